@@ -1,0 +1,45 @@
+//! The bytes that are judged, held, shown and sent.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::sha256;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Request {
+    pub method: String,
+    /// The path below the mount, and the query, as the agent wrote them.
+    pub target: String,
+    /// The headers that are forwarded, with lower-case names.
+    pub headers: Vec<(String, String)>,
+    /// JSON and forms are both UTF-8, and nothing else is accepted.
+    pub body: String,
+}
+
+impl Request {
+    pub fn path_and_query(&self) -> (&str, &str) {
+        self.target.split_once('?').unwrap_or((&self.target, ""))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Headers as policy reads them. One that is given twice is joined, as HTTP defines.
+    pub fn joined_headers(&self) -> BTreeMap<String, String> {
+        let mut joined = BTreeMap::<String, String>::new();
+        for (name, value) in &self.headers {
+            joined
+                .entry(name.clone())
+                .and_modify(|all| all.extend([", ", value]))
+                .or_insert_with(|| value.clone());
+        }
+        joined
+    }
+
+    pub fn sha256(&self) -> String {
+        let headers = self.headers.iter().flat_map(|(name, value)| [name.as_str(), value]);
+        hex::encode(sha256([self.method.as_str(), &self.target, &self.body].into_iter().chain(headers)))
+    }
+}

@@ -1,0 +1,145 @@
+//! A call's states, and the one table of moves between them.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Denied,
+    PendingApproval,
+    Approved,
+    Rejected,
+    Expired,
+    Cancelled,
+    Executing,
+    Succeeded,
+    Failed,
+    OutcomeUnknown,
+}
+
+use State::*;
+
+impl State {
+    pub const ALL: [Self; 10] = [
+        Denied,
+        PendingApproval,
+        Approved,
+        Rejected,
+        Expired,
+        Cancelled,
+        Executing,
+        Succeeded,
+        Failed,
+        OutcomeUnknown,
+    ];
+
+    pub fn may_become(self, next: Self) -> bool {
+        matches!(
+            (self, next),
+            (PendingApproval, Approved | Rejected | Expired | Cancelled)
+                | (Approved, Executing | Denied | Expired | Cancelled | PendingApproval)
+                | (Executing, Succeeded | Failed | OutcomeUnknown | Approved)
+                | (OutcomeUnknown, Succeeded | Failed)
+                // A late success, over a person's word that it failed.
+                | (Failed, Succeeded)
+                // After a restore, the lost future may have sent it.
+                | (PendingApproval | Approved, OutcomeUnknown)
+        )
+    }
+
+    pub fn is_open(self) -> bool {
+        self.is_waiting() || self.is_in_flight()
+    }
+
+    pub fn is_waiting(self) -> bool {
+        matches!(self, PendingApproval | Approved)
+    }
+
+    /// The upstream may have acted, and has not said so.
+    pub fn is_in_flight(self) -> bool {
+        matches!(self, Executing | OutcomeUnknown)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Denied => "denied",
+            PendingApproval => "pending_approval",
+            Approved => "approved",
+            Rejected => "rejected",
+            Expired => "expired",
+            Cancelled => "cancelled",
+            Executing => "executing",
+            Succeeded => "succeeded",
+            Failed => "failed",
+            OutcomeUnknown => "outcome_unknown",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for State {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let unknown =
+            || format!("`{text}` is not a state; use one of {}", Self::ALL.map(Self::name).join(", "));
+        Self::ALL.into_iter().find(|state| state.name() == text).ok_or_else(unknown)
+    }
+}
+
+/// In order of strength: deny beats hold beats allow.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Allow,
+    Hold,
+    #[default]
+    Deny,
+}
+
+impl Effect {
+    pub fn leads_to(self) -> State {
+        match self {
+            Self::Allow => Succeeded,
+            Self::Hold => PendingApproval,
+            Self::Deny => Denied,
+        }
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Allow => "allow",
+            Self::Hold => "hold",
+            Self::Deny => "deny",
+        })
+    }
+}
+
+/// What became of the money after the upstream accepted the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Settlement {
+    Submitted,
+    Confirmed,
+    Reversed,
+}
+
+impl Settlement {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Submitted => "submitted",
+            Self::Confirmed => "confirmed",
+            Self::Reversed => "reversed",
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Checkpoints, as C2SP signed notes under Ed25519.
+
+use std::{fmt, str::FromStr};
+
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use sha2::{Digest, Sha256};
+
+use super::merkle::Hash;
+
+const ED25519_TYPE: u8 = 1;
+const MOST_SIGNATURES: usize = 100;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    pub origin: String,
+    pub size: u64,
+    pub root: Hash,
+}
+
+impl Checkpoint {
+    /// Reads a note that one of `keys` has signed.
+    pub fn open(note: &str, keys: &[VerifierKey]) -> Result<Self, String> {
+        let mut lines = open(note, keys)?.lines();
+        let mut read = || {
+            let (origin, size) = (lines.next()?.to_owned(), lines.next()?.parse().ok()?);
+            Some(Self { origin, size, root: Hash::from_base64(lines.next()?)? })
+        };
+        read().ok_or_else(|| "it is signed, but is not an origin, a size and a root".into())
+    }
+}
+
+pub struct Signer {
+    pair: Ed25519KeyPair,
+    verifier: VerifierKey,
+}
+
+impl Signer {
+    pub fn new(name: &str, seed: &[u8; 32]) -> Self {
+        #[expect(clippy::expect_used, reason = "any 32 bytes are a seed")]
+        let pair = Ed25519KeyPair::from_seed_unchecked(seed).expect("an Ed25519 seed");
+        Self { verifier: VerifierKey::new(name, pair.public_key().as_ref()), pair }
+    }
+
+    pub fn verifier(&self) -> &VerifierKey {
+        &self.verifier
+    }
+
+    pub fn sign(&self, checkpoint: &Checkpoint) -> String {
+        let text = format!("{}\n{}\n{}\n", checkpoint.origin, checkpoint.size, checkpoint.root);
+        let signature =
+            STANDARD.encode([&self.verifier.id[..], self.pair.sign(text.as_bytes()).as_ref()].concat());
+        format!("{text}\n— {} {signature}\n", self.verifier.name)
+    }
+}
+
+/// Written `name+id+key`.
+#[derive(Clone, Debug)]
+pub struct VerifierKey {
+    name: String,
+    id: [u8; 4],
+    public: Vec<u8>,
+}
+
+impl VerifierKey {
+    fn new(name: &str, public: &[u8]) -> Self {
+        let hash = Sha256::new()
+            .chain_update(name)
+            .chain_update([b'\n', ED25519_TYPE])
+            .chain_update(public)
+            .finalize();
+        Self { name: name.into(), id: [hash[0], hash[1], hash[2], hash[3]], public: public.into() }
+    }
+}
+
+impl fmt::Display for VerifierKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}+{}+{}",
+            self.name,
+            hex::encode(self.id),
+            STANDARD.encode([&[ED25519_TYPE], &self.public[..]].concat())
+        )
+    }
+}
+
+impl FromStr for VerifierKey {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let read = || {
+            let mut parts = text.trim().splitn(3, '+');
+            let (name, id, bytes) = (parts.next()?, parts.next()?, STANDARD.decode(parts.next()?).ok()?);
+            let key =
+                Self::new(name, bytes.strip_prefix(&[ED25519_TYPE]).filter(|public| public.len() == 32)?);
+            (hex::encode(key.id) == id).then_some(key)
+        };
+        read().ok_or_else(|| "this is not a verifier key; give a line that `tillkeeper audit keys` prints, or a file of them".into())
+    }
+}
+
+/// The note's text, if one of `keys` signed it.
+pub fn open<'n>(note: &'n str, keys: &[VerifierKey]) -> Result<&'n str, String> {
+    let end = note.rfind("\n\n").ok_or("it is not a signed note, or its line ends were changed")?;
+    let (text, mut signed) = (&note[..=end], false);
+    for line in note[end + 2..].lines().take(MOST_SIGNATURES) {
+        let parts = line.strip_prefix("— ").and_then(|line| line.split_once(' '));
+        let (name, bytes) = parts
+            .and_then(|(name, bytes)| Some((name, STANDARD.decode(bytes).ok()?)))
+            .ok_or("a signature line is damaged")?;
+        for key in keys.iter().filter(|key| key.name == name && bytes.starts_with(&key.id)) {
+            UnparsedPublicKey::new(&ED25519, &key.public)
+                .verify(text.as_bytes(), &bytes[key.id.len()..])
+                .map_err(|_| "its signature does not match its text")?;
+            signed = true;
+        }
+    }
+    if signed { Ok(text) } else { Err("it is not signed by the key that was given".into()) }
+}

@@ -1,0 +1,331 @@
+//! Exact amounts, in ISO 4217 minor units.
+
+use std::{cmp::Ordering, collections::BTreeMap, fmt, str::FromStr};
+
+use rust_decimal::{Decimal, prelude::ToPrimitive};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Money {
+    pub minor: i64,
+    pub currency: Currency,
+}
+
+/// What a call moves. An unknown amount is above every threshold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amount {
+    Exact(Money),
+    Unknown,
+}
+
+impl Amount {
+    pub fn exact(self) -> Option<Money> {
+        match self {
+            Self::Exact(money) => Some(money),
+            Self::Unknown => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Currency(iso_currency::Currency);
+
+impl Currency {
+    pub fn code(self) -> &'static str {
+        self.0.code()
+    }
+
+    fn decimals(self) -> u32 {
+        self.0.exponent().map_or(0, u32::from)
+    }
+}
+
+impl FromStr for Currency {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        const COMMON: [&str; 10] = ["USD", "EUR", "GBP", "JPY", "CAD", "AUD", "CHF", "CNY", "INR", "BRL"];
+        let code = text.to_ascii_uppercase();
+        // Gold and the test codes have no minor unit, so no amount in them is exact.
+        iso_currency::Currency::from_code(&code)
+            .filter(|known| known.exponent().is_some())
+            .map(Self)
+            .ok_or_else(|| {
+                match COMMON.iter().find(|common| strsim::damerau_levenshtein(common, &code) == 1) {
+                    Some(near) => format!("`{text}` is not an ISO 4217 currency; did you mean `{near}`?"),
+                    None => format!("`{text}` is not an ISO 4217 currency; write a code such as `USD`"),
+                }
+            })
+    }
+}
+
+impl Ord for Currency {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.code().cmp(other.code())
+    }
+}
+
+impl PartialOrd for Currency {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// One figure for each currency. A currency that is not listed counts as above.
+#[derive(Clone, Debug, Default)]
+pub struct Threshold(pub Vec<Money>);
+
+impl Threshold {
+    pub fn figure(&self, currency: Currency) -> Option<i64> {
+        self.0.iter().find(|figure| figure.currency == currency).map(|figure| figure.minor)
+    }
+
+    pub fn covers(&self, amount: Option<Amount>) -> bool {
+        amount
+            .and_then(Amount::exact)
+            .is_some_and(|money| self.figure(money.currency).is_some_and(|figure| money.minor <= figure))
+    }
+}
+
+/// Running totals, by currency.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sums(pub BTreeMap<Currency, i128>);
+
+impl Sums {
+    pub fn add(&mut self, currency: Currency, minor: i128) {
+        let sum = self.0.entry(currency).or_default();
+        *sum = sum.saturating_add(minor);
+        if *sum == 0 {
+            self.0.remove(&currency);
+        }
+    }
+
+    pub fn add_amount(&mut self, amount: Option<Amount>) {
+        if let Some(money) = amount.and_then(Amount::exact) {
+            self.add(money.currency, money.minor.into());
+        }
+    }
+}
+
+/// How a tool writes its numbers.
+#[derive(Clone, Debug, Default)]
+pub struct Units {
+    pub major: bool,
+    /// Where the provider's minor unit differs from ISO 4217's.
+    pub decimals: BTreeMap<Currency, u32>,
+}
+
+impl Units {
+    pub fn minor(&self, number: Decimal, currency: Currency) -> Result<i64, String> {
+        let theirs =
+            if self.major { 0 } else { self.decimals.get(&currency).copied().unwrap_or(currency.decimals()) };
+        let number = number.normalize();
+        let too_large = || format!("{number} is too large");
+        let scaled = number.mantissa().checked_mul(10i128.pow(currency.decimals())).ok_or_else(too_large)?;
+        let divisor = 10i128.checked_pow(number.scale() + theirs).ok_or_else(too_large)?;
+        if scaled % divisor != 0 || (!self.major && number.scale() > 0) {
+            return Err(format!("{number} is finer than the smallest unit of {}", currency.code()));
+        }
+        (scaled / divisor).to_i64().ok_or_else(too_large)
+    }
+}
+
+/// Reads a JSON number, or a plain decimal, without rounding.
+pub fn parse_decimal(text: &str) -> Option<Decimal> {
+    let (digits, exponent) = match text.split_once(['e', 'E']) {
+        Some((digits, exponent)) => (digits, exponent.parse::<i8>().ok()?),
+        None => (text, 0),
+    };
+    if !digits.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        return None;
+    }
+    let number = Decimal::from_str_exact(digits).ok()?.normalize();
+    let scale = i64::from(number.scale()) - i64::from(exponent);
+    let mantissa = number.mantissa().checked_mul(10i128.checked_pow(u32::try_from(-scale).unwrap_or(0))?)?;
+    Decimal::try_from_i128_with_scale(mantissa, u32::try_from(scale).unwrap_or(0)).ok().map(|n| n.normalize())
+}
+
+/// Reads money as people write it: `100 USD`, `usd 19.99`, `1,000.00 USD`.
+impl FromStr for Money {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let number = text.trim_matches(|c: char| c.is_alphabetic() || c.is_whitespace());
+        let code = text.replacen(number, "", 1);
+        if code.trim().is_empty() || number.is_empty() {
+            return Err(format!(
+                "`{text}` needs a number and a currency code, as in `100 USD`; \
+                 inside [ ], put quotes around a figure that has a comma"
+            ));
+        }
+        let currency: Currency = code.trim().parse()?;
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let mut groups = whole.split(',');
+        let first = groups.next().unwrap_or_default();
+        let grouped =
+            (1..=3).contains(&first.len()) && !first.starts_with('0') && groups.all(|group| group.len() == 3);
+        // With three decimals, `1,000` is one dinar to some readers and a thousand to others.
+        let two_readings = fraction.is_empty() && currency.decimals() == 3;
+        let clear = (!whole.contains(',') || (grouped && !two_readings))
+            && fraction.len() <= currency.decimals() as usize;
+        let plain = number.bytes().all(|byte| byte.is_ascii_digit() || b",.".contains(&byte))
+            && !fraction.contains(',');
+        let decimal =
+            parse_decimal(&number.replace(',', "")).filter(|_| clear && plain).ok_or_else(|| {
+                let example = Self { minor: 1234 * 10i64.pow(currency.decimals()), currency };
+                format!("`{text}` is ambiguous or not an amount; write it like `{example}`")
+            })?;
+        Ok(Self { minor: Units { major: true, ..Units::default() }.minor(decimal, currency)?, currency })
+    }
+}
+
+fn write_minor(f: &mut fmt::Formatter<'_>, minor: i128, currency: Currency) -> fmt::Result {
+    let (decimals, sign) = (currency.decimals(), if minor < 0 { "-" } else { "" });
+    let (size, scale) = (minor.unsigned_abs(), 10u128.pow(decimals));
+    write!(f, "{sign}{}", size / scale)?;
+    if decimals > 0 {
+        write!(f, ".{:01$}", size % scale, decimals as usize)?;
+    }
+    write!(f, " {}", currency.code())
+}
+
+impl fmt::Display for Money {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_minor(f, self.minor.into(), self.currency)
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(money) => money.fmt(f),
+            Self::Unknown => f.write_str("an unknown amount"),
+        }
+    }
+}
+
+impl fmt::Display for Sums {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return f.write_str("nothing");
+        }
+        for (index, (currency, minor)) in self.0.iter().enumerate() {
+            f.write_str(if index == 0 { "" } else { " + " })?;
+            write_minor(f, *minor, *currency)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Threshold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Money::to_string).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Serialize for Threshold {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(Money::to_string))
+    }
+}
+
+impl Serialize for Currency {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.code())
+    }
+}
+
+impl<'de> Deserialize<'de> for Currency {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Written {
+    minor: Option<i64>,
+    currency: Option<Currency>,
+    #[serde(skip_deserializing)]
+    text: String,
+}
+
+impl Serialize for Amount {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let money = self.exact();
+        Written { minor: money.map(|m| m.minor), currency: money.map(|m| m.currency), text: self.to_string() }
+            .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Written { minor, currency, .. } = Written::deserialize(deserializer)?;
+        Ok(minor
+            .zip(currency)
+            .map_or(Self::Unknown, |(minor, currency)| Self::Exact(Money { minor, currency })))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn money_is_read_as_people_write_it() {
+        for (text, expected) in [
+            ("19.99 USD", "19.99 USD"),
+            ("1,000.00 usd", "1000.00 USD"),
+            ("EUR\u{a0}1,234,567", "1234567.00 EUR"),
+            ("15000JPY", "15000 JPY"),
+            ("1.5 KWD", "1.500 KWD"),
+            ("0 USD", "0.00 USD"),
+        ] {
+            assert_eq!(text.parse::<Money>().unwrap().to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn ambiguous_money_is_refused() {
+        for text in [
+            "100",
+            "USD",
+            "$100",
+            "1.000 EUR",
+            "1,00 EUR",
+            "1.000,00 EUR",
+            "1,000 KWD",
+            "1.5 JPY",
+            "-5 USD",
+            "1e3 USD",
+            "1 000 USD",
+            "0,100 USD",
+            "5 XAU",
+            "1k USD",
+            "99999999999999999999 USD",
+        ] {
+            assert!(text.parse::<Money>().is_err(), "{text}");
+        }
+        assert!("5 UDS".parse::<Money>().unwrap_err().contains("did you mean `USD`"));
+    }
+
+    #[test]
+    fn numbers_convert_exactly_or_not_at_all() {
+        let minor = |units: &Units, text, code: &str| {
+            units.minor(parse_decimal(text).unwrap(), code.parse().unwrap()).ok()
+        };
+        let major = Units { major: true, ..Units::default() };
+        assert_eq!(minor(&major, "19.99", "USD"), Some(1999));
+        assert_eq!(minor(&major, "1.999e1", "USD"), Some(1999));
+        assert_eq!(minor(&major, "2E2", "USD"), Some(20000));
+        assert_eq!(minor(&major, "19.999", "USD"), None);
+        assert_eq!(minor(&major, "1e20", "USD"), None);
+        let stripe = Units {
+            major: false,
+            decimals: [("ISK".parse().unwrap(), 2), ("MGA".parse().unwrap(), 0)].into(),
+        };
+        assert_eq!(minor(&stripe, "300000", "isk"), Some(3000));
+        assert_eq!(minor(&stripe, "300050", "isk"), None);
+        assert_eq!(minor(&stripe, "5", "mga"), Some(500));
+        assert_eq!(minor(&stripe, "5.5", "mga"), None);
+        assert_eq!(parse_decimal("1_000"), None);
+    }
+}

@@ -1,0 +1,118 @@
+//! Outgoing TLS, and the HTTP client for everything but upstream calls.
+
+use std::{
+    error::Error,
+    path::Path,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+
+/// A login provider's or a token endpoint's answer is small.
+pub const SMALL_REPLY_BYTES: usize = 1 << 20;
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+#[derive(Clone, PartialEq)]
+pub struct Egress {
+    pub proxy: http::Uri,
+    pub except: Vec<String>,
+}
+
+/// One for the process, so that no client can be made without it.
+static EGRESS: std::sync::OnceLock<Egress> = std::sync::OnceLock::new();
+
+pub fn use_egress(egress: Option<&Egress>) {
+    egress.inspect(|egress| _ = EGRESS.set((*egress).clone()));
+}
+
+pub fn proxy_for(host: &str) -> Option<&'static http::Uri> {
+    EGRESS
+        .get()
+        .filter(|egress| !egress.except.iter().any(|name| name.eq_ignore_ascii_case(host)))
+        .map(|egress| &egress.proxy)
+}
+
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Ok(certificates) if certificates.is_empty() => {
+            Err(format!("{} holds no certificate; it must be PEM", path.display()))
+        }
+        result => {
+            result.map_err(|error| format!("cannot read the certificates in {}: {error}", path.display()))
+        }
+    }
+}
+
+pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+pub fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
+    let mut roots = SYSTEM_ROOTS.clone();
+    if let Some(path) = ca_file {
+        for certificate in certificates(path)? {
+            Arc::make_mut(&mut roots)
+                .add(certificate)
+                .map_err(|error| format!("{}: {error}", path.display()))?;
+        }
+    }
+    Ok(ClientConfig::builder_with_provider(cryptography())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+#[expect(clippy::disallowed_methods, reason = "this is where the options are spelled out")]
+pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<reqwest::Client, String> {
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(tls(ca_file)?)
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .no_proxy()
+        .proxy(reqwest::Proxy::custom(|url| proxy_for(url.host_str()?).map(ToString::to_string)))
+        .timeout(timeout)
+        .pool_idle_timeout(Duration::from_secs(5))
+        .user_agent(concat!("tillkeeper/", env!("CARGO_PKG_VERSION")))
+        .build()
+        .map_err(|error| describe(&error))
+}
+
+/// Sends, and reads at most `most` bytes of text.
+pub async fn fetch(request: reqwest::RequestBuilder, most: usize) -> Result<(u16, String), String> {
+    let failed = |error: reqwest::Error| describe(&error.without_url());
+    let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        if body.len() + chunk.len() > most {
+            return Err(format!("the reply is larger than {most} bytes"));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok((response.status().as_u16(), String::from_utf8(body).map_err(|_| "the reply is not UTF-8")?))
+}
+
+/// An error and its causes, on one line.
+pub fn describe(error: &(dyn Error + 'static)) -> String {
+    let mut parts: Vec<_> =
+        std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string).collect();
+    parts.dedup();
+    parts.join(": ")
+}
+
+pub fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Domain(domain)) => domain == "localhost",
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}

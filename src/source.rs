@@ -1,0 +1,153 @@
+//! YAML files, read with positions so that a mistake can be underlined.
+
+mod problem;
+mod types;
+
+use std::{cell::RefCell, fs, io::Read, path::Path, sync::Arc};
+
+use serde::de::DeserializeOwned;
+
+pub use problem::{Place, Problem, Problems, suggest};
+pub use types::{At, Entries, List, given};
+
+const FILE_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+    /// Set for a pack's policy, whose entries reach only this upstream's tools.
+    pub upstream: Option<String>,
+}
+
+thread_local! {
+    /// Serde passes no context, so this is how each [`At`] learns which file it stands in.
+    static READING: RefCell<Option<Arc<Source>>> = const { RefCell::new(None) };
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        // Lines that end in CR alone are YAML too, and would be counted as one.
+        let text = if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") };
+        Arc::new(Self { name: name.into(), text, upstream: None })
+    }
+
+    pub fn read(path: &Path) -> Result<Arc<Self>, Problem> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        fs::File::open(path)
+            .and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| Problem::new(format!("cannot read {name}: {error}")))?;
+        if bytes.len() as u64 > FILE_BYTES {
+            return Err(
+                Problem::new(format!("{name} is larger than 8 MiB")).help("split it into several files")
+            );
+        }
+        let wrong_encoding = |what: String| Problem::new(format!("{name} {what}")).help("save it as UTF-8");
+        if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) || bytes.contains(&0) {
+            return Err(wrong_encoding("is UTF-16, or not text".into()));
+        }
+        let text = str::from_utf8(&bytes).map_err(|error| {
+            let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+            wrong_encoding(format!("is not UTF-8 at line {line}"))
+        })?;
+        Ok(Self::new(name, text))
+    }
+
+    pub fn parse<T: DeserializeOwned>(self: &Arc<Self>) -> Result<T, Problem> {
+        if self.text.lines().all(|line| line.trim().is_empty() || line.trim().starts_with('#')) {
+            // A save that was cut short must not read as "no rules".
+            return Err(Problem::new(format!("{} is empty", self.name))
+                .help("start it with `version: 1`, or remove it"));
+        }
+        READING.set(Some(self.clone()));
+        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+        let parsed = serde_saphyr::from_str_with_options(&self.text, options);
+        READING.set(None);
+        parsed.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(self: &Arc<Self>, error: &serde_saphyr::Error) -> Problem {
+        use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
+        let place = self.place(error.location());
+        match error.without_snippet() {
+            Error::SerdeUnknownField { field, expected, .. } => place
+                .word(field)
+                .problem(format!("unknown key `{field}`"))
+                .help(suggest(field, expected.iter().copied())),
+            Error::SerdeUnknownVariant { variant, expected, .. } => place
+                .problem(format!("unknown value `{variant}`"))
+                .help(suggest(variant, expected.iter().copied())),
+            Error::SerdeMissingField { field, .. } => {
+                place.problem(format!("`{field}` is missing")).help(format!("add `{field}:` to this entry"))
+            }
+            other => place.problem(UserMessageFormatter.format_message(other)).help(self.likely_cause()),
+        }
+    }
+
+    /// What editors and chat windows leave in a file, and nobody can see.
+    fn likely_cause(&self) -> String {
+        let causes = [
+            ("\t", "a tab; indent with spaces"),
+            ("\u{a0}", "a no-break space; type a plain one"),
+            ("```", "a Markdown fence; remove it"),
+        ];
+        let found = self.text.lines().zip(1..).find_map(|(line, number)| {
+            causes
+                .iter()
+                .find(|(mark, _)| line.contains(mark))
+                .map(|(_, cause)| format!("line {number} has {cause}"))
+        });
+        found.unwrap_or("check the value and its indentation; quote text that has `: `, `,`, `#` or `{`, or starts with `*` or `!`".into())
+    }
+
+    fn place(self: &Arc<Self>, location: Option<serde_saphyr::Location>) -> Place {
+        let span = location.map(|location| location.span());
+        let bytes = |count: Option<u64>| count.and_then(|count| usize::try_from(count).ok()).unwrap_or(0);
+        let start = bytes(span.and_then(|span| span.byte_offset()));
+        Place::new(self.clone(), start..start + bytes(span.and_then(|span| span.byte_len())))
+    }
+}
+
+/// Names go into URLs, headers, SQL patterns and terminals, so they are kept plain.
+pub fn is_name(name: &str) -> bool {
+    const NAME_BYTES: usize = 100;
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.@+".contains(&byte));
+    plain && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.len() <= NAME_BYTES
+}
+
+pub fn check_name(name: &At<String>, problems: &mut Problems) {
+    if !is_name(name) {
+        problems.add(
+            name.problem(format!("`{}` is not a valid name", name.escape_debug()))
+                .help("use up to 100 letters, digits and `_-.@+`, starting with a letter or digit"),
+        );
+    }
+}
+
+pub fn check_version(version: &At<u32>, problems: &mut Problems) {
+    if version.value != 1 {
+        problems.add(
+            version
+                .problem(format!("version {} is unknown", version.value))
+                .help("this release reads `version: 1`"),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_line_ends_are_read_and_invisible_slips_are_named() {
+        let read = |text| Source::new("f", text).parse::<std::collections::BTreeMap<String, Vec<u8>>>();
+        assert_eq!(read("# a\rb:\r  - 1\r").unwrap()["b"], [1]);
+        for (text, cause) in
+            [("a:\n\t- 1\n", "line 2 has a tab"), ("a:\u{a0}[1]\n", "line 1 has a no-break space")]
+        {
+            assert!(read(text).unwrap_err().to_string().contains(cause));
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Mistakes in files: what is wrong, where, and how to mend it.
+
+use std::{fmt, ops::Range, sync::Arc};
+
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
+use serde::Serialize;
+
+use super::{At, Source};
+
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub source: Arc<Source>,
+    range: Range<usize>,
+}
+
+impl Place {
+    pub(super) fn new(source: Arc<Source>, range: Range<usize>) -> Self {
+        let range = source.text.floor_char_boundary(range.start)..source.text.floor_char_boundary(range.end);
+        Self { source, range }
+    }
+
+    /// Narrows to the next `word` that stands alone, from here on.
+    pub fn word(&self, word: &str) -> Self {
+        let rest = &self.source.text[self.range.start..];
+        let joins = |c: char| c.is_alphanumeric() || c == '_';
+        let alone = |at: &usize| !rest[..*at].ends_with(joins) && !rest[at + word.len()..].starts_with(joins);
+        let start = rest.match_indices(word).map(|(at, _)| at).find(alone).map(|at| self.range.start + at);
+        start.map_or_else(|| self.clone(), |start| Self::new(self.source.clone(), start..start + word.len()))
+    }
+
+    pub fn line(&self) -> usize {
+        1 + self.source.text[..self.range.start].matches('\n').count()
+    }
+
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        Problem { place: Some(self.clone()), ..Problem::new(message) }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.source.name, self.line())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    message: String,
+    help: Option<String>,
+    place: Option<Place>,
+}
+
+impl Problem {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), help: None, place: None }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// With the file's lines and an underline.
+    fn render(&self, output: &mut String) -> fmt::Result {
+        let mut diagnostic = MietteDiagnostic::new(&self.message);
+        diagnostic.help = self.help.clone();
+        let report = match &self.place {
+            Some(Place { source, range }) => {
+                Report::new(diagnostic.with_label(LabeledSpan::underline(range.clone())))
+                    .with_source_code(NamedSource::new(&source.name, source.text.clone()))
+            }
+            None => Report::new(diagnostic),
+        };
+        GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor())
+            .with_wrap_lines(false)
+            .render_report(output, report.as_ref())
+    }
+}
+
+/// One line, with none of the file's other text: this form goes to logs and the API.
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.place.iter().try_for_each(|place| write!(f, "{place}: "))?;
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+    }
+}
+
+impl Serialize for Problem {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let place = self.place.as_ref();
+        serde_json::json!({
+            "file": place.map(|place| &place.source.name),
+            "line": place.map(Place::line),
+            "span": place.map(|place| &place.source.text[place.range.clone()]),
+            "message": self.message,
+            "hint": self.help,
+        })
+        .serialize(serializer)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Problems(Vec<Problem>);
+
+impl Problems {
+    const MOST: usize = 50;
+
+    pub fn add(&mut self, problem: Problem) {
+        let range = |problem: &Problem| {
+            problem.place.as_ref().map(|place| (place.source.name.clone(), place.range.clone()))
+        };
+        // One slip in a rule that covers many tools is told once.
+        let told = problem.place.is_some() && self.0.iter().any(|known| range(known) == range(&problem));
+        if self.0.len() < Self::MOST && !told {
+            self.0.push(problem);
+        }
+    }
+
+    pub fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.add(problem)).ok()
+    }
+
+    /// Parses text. An error reads "what is wrong; how to mend it".
+    pub fn read<T>(&mut self, text: &At<String>, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        self.keep(parse(text).map_err(|error| match error.split_once("; ") {
+            Some((message, help)) => text.problem(message).help(help),
+            None => text.problem(error),
+        }))
+    }
+
+    pub fn finish<T>(self, value: T) -> Result<T, Self> {
+        if self.0.is_empty() { Ok(value) } else { Err(self) }
+    }
+
+    pub fn render(&self) -> String {
+        let mut output = String::new();
+        for problem in &self.0 {
+            if problem.render(&mut output).is_err() {
+                output.push_str(&problem.to_string());
+            }
+            output.push('\n');
+        }
+        output.trim_end().to_owned()
+    }
+}
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+/// The nearest known name, or else the list of them.
+pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -> String {
+    const LISTED: usize = 16;
+    let mut known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    known.sort_unstable();
+    known.dedup();
+    let distance = |name: &String| strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
+    match known.iter().min_by_key(|name| distance(name)) {
+        Some(near) if distance(near) <= wrong.len().div_ceil(3) => format!("did you mean `{near}`?"),
+        Some(_) => {
+            let more = if known.len() > LISTED { ", …" } else { "" };
+            format!("use one of: {}{more}", known[..known.len().min(LISTED)].join(", "))
+        }
+        None => "none is defined".into(),
+    }
+}

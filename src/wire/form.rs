@@ -1,0 +1,151 @@
+//! Forms and query strings, with Rack-style brackets: `lines[0][amount]=5`, `expand[]=charge`.
+
+use percent_encoding::utf8_percent_encode;
+
+use super::{Map, Shape, Value, WireError, decode, path::RESERVED, quote};
+
+/// Every leaf is text, and `a[0]` makes a map: only a schema can say what they stand for.
+pub fn parse(text: &str, shape: Shape) -> Result<Map, WireError> {
+    let mut root = Map::new();
+    for (key, value) in pairs(text)? {
+        let path = split_key(&key).ok_or_else(|| {
+            WireError::Invalid(format!(
+                "the key {} is ambiguous; write `a`, `a[b]`, `a[0][b]` or `a[]`",
+                quote(&key)
+            ))
+        })?;
+        if path.len() > shape.depth {
+            return Err(WireError::TooLarge(format!("a key nests deeper than {} levels", shape.depth)));
+        }
+        insert(&mut root, &path, value, &key, shape)?;
+    }
+    Ok(root)
+}
+
+pub fn pairs(text: &str) -> Result<Vec<(String, String)>, WireError> {
+    if text.contains(';') {
+        return Err(WireError::Invalid("some servers split a form at `;`; write it as `%3B`".into()));
+    }
+    if text.contains(|c: char| c.is_ascii_control()) {
+        return Err(WireError::Invalid(
+            "the form has a raw line break or control character; percent-encode it".into(),
+        ));
+    }
+    let pair = |pair: &str| {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Ok((decode(&key.replace('+', " "))?, decode(&value.replace('+', " "))?))
+    };
+    text.split('&').filter(|pair| !pair.is_empty()).map(pair).collect()
+}
+
+/// `a[b][]` is `["a", "b", ""]`. Only the last part may be empty.
+fn split_key(key: &str) -> Option<Vec<&str>> {
+    let (name, mut rest) = key.split_at(key.find('[').unwrap_or(key.len()));
+    let mut path = vec![name];
+    while !rest.is_empty() {
+        let (part, after) = rest.strip_prefix('[')?.split_once(']')?;
+        if part.is_empty() && !after.is_empty() {
+            return None;
+        }
+        path.push(part);
+        rest = after;
+    }
+    // Rack trims a name's leading spaces, and PHP cuts one at a NUL.
+    let plain = !name.is_empty() && name.trim() == name && !key.contains(char::is_control);
+    (plain && !path.iter().any(|part| part.contains(['[', ']']))).then_some(path)
+}
+
+fn insert(map: &mut Map, path: &[&str], value: String, key: &str, shape: Shape) -> Result<(), WireError> {
+    let twice = || WireError::Invalid(format!("the key {} is given twice, or in two shapes", quote(key)));
+    let too_many = || WireError::TooLarge(format!("{} has more than {} items", quote(key), shape.list_items));
+    let Some((name, rest)) = path.split_first() else { return Err(twice()) };
+    if map.len() >= shape.list_items && !map.contains_key(*name) {
+        return Err(too_many());
+    }
+    match (map.entry((*name).to_owned()).or_default(), rest) {
+        (slot @ Value::Null, []) => *slot = Value::Text(value),
+        (slot @ Value::Null, [""]) => *slot = Value::List(vec![Value::Text(value)]),
+        (Value::List(items), [""]) if items.len() >= shape.list_items => return Err(too_many()),
+        (Value::List(items), [""]) => items.push(Value::Text(value)),
+        (_, [] | [""]) => return Err(twice()),
+        (Value::Map(inner), _) => insert(inner, rest, value, key, shape)?,
+        (slot @ Value::Null, _) => {
+            let mut inner = Map::new();
+            insert(&mut inner, rest, value, key, shape)?;
+            *slot = Value::Map(inner);
+        }
+        _ => return Err(twice()),
+    }
+    Ok(())
+}
+
+/// Writes arguments as a form. Nulls are left out.
+pub fn write(map: &Map) -> String {
+    fn add(pairs: &mut Vec<String>, key: &str, value: &Value) {
+        match value {
+            Value::Null => {}
+            Value::List(items) => {
+                items
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, item)| add(pairs, &format!("{key}%5B{index}%5D"), item));
+            }
+            Value::Map(map) => {
+                for (name, item) in map {
+                    add(pairs, &format!("{key}%5B{}%5D", utf8_percent_encode(name, RESERVED)), item);
+                }
+            }
+            Value::Text(text) => pairs.push(format!("{key}={}", utf8_percent_encode(text, RESERVED))),
+            other => pairs.push(format!("{key}={}", utf8_percent_encode(&other.to_string(), RESERVED))),
+        }
+    }
+    let mut pairs = Vec::new();
+    for (name, value) in map {
+        add(&mut pairs, &utf8_percent_encode(name, RESERVED).to_string(), value);
+    }
+    pairs.join("&")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<String, WireError> {
+        parse(text, Shape::TRUSTED).map(|map| Value::Map(map).to_string())
+    }
+
+    #[test]
+    fn brackets_nest_whether_or_not_they_are_encoded() {
+        assert_eq!(
+            read("a[0][b]=1&a%5B1%5D%5Bb%5D=x+y").unwrap(),
+            r#"{"a":{"0":{"b":"1"},"1":{"b":"x y"}}}"#
+        );
+        assert_eq!(read("expand[]=a&expand[]=b&&c").unwrap(), r#"{"c":"","expand":["a","b"]}"#);
+    }
+
+    #[test]
+    fn ambiguous_forms_are_refused() {
+        for text in [
+            "a=1&a=2",
+            "a=1&%61=2",
+            "a=1&a[b]=2",
+            "a[]=1&a[0]=2",
+            "a[0]=1&a[]=2",
+            "a[][b]=1",
+            "a[b=1",
+            "a]=1",
+            "a[b]c=1",
+            "[a]=1",
+            "=1",
+            "a=1;b=2",
+            "a=%zz",
+            "a=%ff",
+            "+a=1",
+            "a%00b=1",
+            "a=1\n",
+            "a[[b]]=1",
+        ] {
+            assert!(matches!(read(text), Err(WireError::Invalid(_))), "{text}");
+        }
+    }
+}
