@@ -1,0 +1,119 @@
+# yaml-language-server: $schema=../../config/schemas/policy.json
+# `tillkeeper policy test` runs these offline. `<<: *base` copies the first test, and a key beside it replaces that part.
+version: 1
+
+tests:
+  - &base
+    name: a small, recent refund is automatic
+    now: 2026-03-10T12:00:00Z
+    user: { sub: c-1 }
+    call: &call { agent: support-bot, tool: refund_order, args: { order_id: o-1, amount: 49.99, reason: damaged } }
+    facts: &facts
+      order: &order
+        id: o-1
+        customer_id: c-1
+        currency: USD
+        total_cents: 900000
+        refunded_cents: 0
+        paid_at: "2026-03-01T09:00:00Z"
+        disputed: false
+      risk: { score: 10 }
+    expect: { effect: allow, amount: 49.99 USD, answer: We have issued your refund of 49.99 USD. }
+
+  - <<: *base
+    name: a customer can read their own order
+    call: { agent: support-bot, tool: get_order, args: { order_id: o-1 } }
+    expect: { effect: allow }
+
+  - <<: *base
+    name: another customer's order is not refunded
+    user: { sub: c-2 }
+    expect: { effect: deny, rules: [own-orders-only] }
+
+  - <<: *base
+    name: nothing is refunded when nobody is signed in
+    user: null
+    expect: { effect: deny, rules: [own-orders-only] }
+
+  - <<: *base
+    name: an invented order is denied
+    facts: { order: null }
+    expect: { effect: deny, rules: [facts.order] }
+
+  - <<: *base
+    name: a refund cannot name a destination
+    call: { <<: *call, args: { order_id: o-1, amount: 20, reason: damaged, to: acct-9 } }
+    expect: { code: invalid_request }
+
+  - <<: *base
+    name: a disputed order is not refunded
+    facts: { <<: *facts, order: { <<: *order, disputed: true } }
+    expect: { effect: deny, rules: [no-open-dispute] }
+
+  - <<: *base
+    name: after 30 days a person decides
+    now: 2026-04-15T12:00:00Z
+    expect: { effect: hold, rules: [review] }
+
+  - <<: *base
+    name: after 90 days it is too late
+    now: 2026-06-15T12:00:00Z
+    expect: { effect: deny, answer: This order is too old for us to refund. }
+
+  - <<: *base
+    name: more than is left is denied
+    facts: { <<: *facts, order: { <<: *order, refunded_cents: 896000 } }
+    expect: { effect: deny, rules: [within-what-was-paid] }
+
+  - <<: *base
+    name: the same refund twice is a duplicate
+    earlier: [{ call: *call, ago: 2h }]
+    expect: { code: duplicate }
+
+  - <<: *base
+    name: small refunds add up
+    earlier:
+      - { call: { <<: *call, args: { order_id: o-1, amount: 260, reason: damaged } }, ago: 5d }
+    expect: { effect: hold, rules: [customer-month] }
+
+  - <<: *base
+    name: the day's budget holds
+    earlier:
+      - call: { <<: *call, args: { order_id: o-1, amount: 5000, reason: damaged } }
+      - call: { <<: *call, args: { order_id: o-1, amount: 4990, reason: damaged } }
+    expect: { code: limit_exceeded, rules: [company-day] }
+
+  - <<: *base
+    name: a risky customer goes to the risk team
+    facts: { <<: *facts, risk: { score: 85 } }
+    expect: { effect: hold, approvers: { roles: [risk] } }
+
+  - <<: *base
+    name: so does everyone while the fraud service is down
+    facts: { <<: *facts, risk: unavailable }
+    expect: { effect: hold, rules: [risk-unknown] }
+
+  - <<: *base
+    name: a support lead may approve 240 dollars
+    call: { <<: *call, args: { order_id: o-1, amount: 240, reason: damaged } }
+    expect: { effect: hold, approvers: { roles: [support-lead, finance] } }
+
+  - <<: *base
+    name: only finance may approve 800 dollars
+    call: { <<: *call, args: { order_id: o-1, amount: 800, reason: damaged } }
+    expect: { effect: hold, approvers: { roles: [finance] } }
+
+  - <<: *base
+    name: 2,400 dollars take two people
+    call: { <<: *call, args: { order_id: o-1, amount: 2400, reason: damaged } }
+    expect: { effect: hold, approvers: { roles: [finance], quorum: 2 } }
+
+  - <<: *base
+    name: 8,000 dollars are blocked
+    call: { <<: *call, args: { order_id: o-1, amount: 8000, reason: damaged } }
+    expect: { effect: deny, rules: [too-large] }
+
+  - <<: *base
+    name: a currency with no figure is blocked
+    facts: { <<: *facts, order: { <<: *order, currency: GBP } }
+    expect: { effect: deny, rules: [too-large] }

@@ -1,0 +1,89 @@
+# yaml-language-server: $schema=../../config/schemas/policy.json
+# The pack supplies Stripe's tools and facts. What is allowed is up to this file.
+version: 1
+
+rules:
+  - { name: reads, for: read, effect: allow }
+
+  - name: within-what-was-paid
+    for: refund
+    when: amount.minor > values.refundable_minor
+    effect: deny
+    reason: That is more than is left to refund.
+
+  - name: no-open-dispute
+    for: refund
+    when: values.disputed
+    effect: deny
+    reason: This payment cannot be refunded here.
+    note: It is disputed, so a refund could pay the customer twice.
+
+  # A currency that is not listed counts as above.
+  - name: small-refunds
+    for: refund
+    up_to: [100 USD, 90 EUR]
+    effect: allow
+
+  - name: review-refunds
+    for: refund
+    over: [100 USD, 90 EUR]
+    effect: hold
+    approvers: { roles: [support-lead, finance] }
+    expires: 4h
+    reason: A refund of this size needs a person's approval.
+
+# Above every row, a refund is denied and nobody is asked.
+authority:
+  - { role: support-lead, for: refund, up_to: [500 USD, 450 EUR] }
+  - { role: finance, for: refund, up_to: [5000 USD, 4500 EUR] }
+
+limits:
+  - name: daily-budget
+    for: refund
+    window: 24h
+    total: [10000 USD, 9000 EUR]
+    effect: deny
+    reason: Today's budget for refunds is spent.
+
+answers:
+  - for: refund
+    pending_approval: We are reviewing your refund of {amount}.
+    succeeded: We have issued your refund of {amount}.
+
+redact:
+  - for: stripe_*
+    fields: [email, receipt_email, phone, address]
+
+tests:
+  - name: a charge can be read
+    call: { agent: support-bot, tool: stripe_get_charge, args: { id: ch_1 } }
+    expect: { effect: allow }
+
+  - name: a small refund is paid at once
+    call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 1999 } }
+    facts:
+      charge: &charge { id: ch_1, currency: usd, amount: 500000, amount_refunded: 0, created: 1767225600, disputed: false }
+    expect: { effect: allow, amount: 19.99 USD }
+
+  - name: with no amount, all that remains is judged
+    call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1 } }
+    facts: { charge: { <<: *charge, amount_refunded: 476000 } }
+    expect: { effect: hold, amount: 240 USD, rules: [review-refunds] }
+
+  - name: a refund of more than is left is denied
+    call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 2000 } }
+    facts: { charge: { <<: *charge, amount_refunded: 499000 } }
+    expect: { effect: deny, rules: [within-what-was-paid] }
+
+  - name: a disputed charge is not refunded
+    call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 2000 } }
+    facts: { charge: { <<: *charge, disputed: true } }
+    expect: { effect: deny, rules: [no-open-dispute] }
+
+  - name: the day's budget holds
+    earlier:
+      - call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 500000 } }
+      - call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 499000 } }
+    call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 2000 } }
+    facts: { charge: *charge }
+    expect: { code: limit_exceeded }

@@ -1,0 +1,94 @@
+//! Policy: files are compiled to tools, and a tool judges its calls. Pure once loaded.
+
+mod compile;
+mod decide;
+mod derive;
+mod expr;
+pub mod file;
+mod route;
+mod schema;
+mod tool;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use decide::{Limit, Match, Rule, Verdict};
+pub use derive::{Derivation, FactRead, Locator, Lookup, Stop};
+pub use expr::{Expr, Scope};
+pub use route::Route;
+pub use tool::{Outcome, Tool};
+
+use crate::{
+    config::Config,
+    source::{Problem, Problems, Source},
+};
+
+const MOST_FILES: usize = 2000;
+const MOST_FOLDER_DEPTH: usize = 16;
+
+pub struct Policy {
+    /// The SHA-256 of `bundle`.
+    pub hash: String,
+    /// Every file's text, as one JSON document. An audit export holds it.
+    pub bundle: String,
+    pub tools: BTreeMap<String, Arc<Tool>>,
+    pub rules: Vec<Arc<Rule>>,
+    pub limits: Vec<Arc<Limit>>,
+    /// Names how repeats are told, for all tools.
+    pub repeat_meter: crate::call::Tag,
+    pub tests: Vec<file::TestFile>,
+    pub router: route::Router,
+}
+
+impl Policy {
+    pub fn load(config: &Config) -> Result<Self, Problems> {
+        Self::compile(config, &read_folder(&config.policies)?)
+    }
+
+    /// A policy that was in force once, with today's configuration and packs.
+    pub fn from_bundle(config: &Config, bundle: &str) -> Option<Self> {
+        let files: BTreeMap<String, String> = serde_json::from_str(bundle).ok()?;
+        let own = files.iter().filter(|(name, _)| is_yaml(Path::new(name)));
+        Self::compile(config, &own.map(|(name, text)| Source::new(name, text)).collect::<Vec<_>>()).ok()
+    }
+}
+
+/// Every YAML file under `folder`, in order of name.
+pub fn read_folder(folder: &Path) -> Result<Vec<Arc<Source>>, Problem> {
+    let mut paths = Vec::new();
+    collect(folder, 0, &mut paths)?;
+    paths.sort();
+    paths.iter().map(|path| Source::read(path)).collect()
+}
+
+fn collect(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<(), Problem> {
+    let unreadable = |error| {
+        Problem::new(format!("cannot read the policy folder {}: {error}", folder.display()))
+            .help("`policies` names a folder, relative to the configuration file")
+    };
+    for entry in fs::read_dir(folder).map_err(unreadable)? {
+        let path = entry.map_err(unreadable)?.path();
+        if depth > MOST_FOLDER_DEPTH || paths.len() > MOST_FILES {
+            return Err(Problem::new(format!("{} is too deep, or has too many files", folder.display()))
+                .help("look for a link that loops"));
+        }
+        // Editors' lock files, and the `..data` folders through which Kubernetes swaps a ConfigMap.
+        if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+            continue;
+        }
+        if path.is_dir() {
+            collect(&path, depth + 1, paths)?;
+        } else if is_yaml(&path) {
+            paths.push(path);
+        }
+    }
+    Ok(())
+}
+
+fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
+}

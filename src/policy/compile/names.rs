@@ -1,0 +1,207 @@
+//! Checks that every name in an expression exists on the tool that it runs for.
+
+use std::sync::Arc;
+
+use super::Compiler;
+use crate::{
+    money::Currency,
+    policy::{Expr, Tool, derive::Work, expr::CALL_FIELDS, schema::Declared},
+    source::{Problem, suggest},
+    wire::Value,
+};
+
+/// When an expression runs, which decides what it can read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    Match,
+    Account,
+    Judge,
+    Outcome,
+}
+
+impl Stage {
+    fn roots(self) -> &'static [&'static str] {
+        match self {
+            Self::Match => &["args"],
+            Self::Account => &["args", "call", "agent", "user"],
+            Self::Judge => &["args", "facts", "values", "amount", "call", "agent", "user", "now"],
+            Self::Outcome => &["reply", "args", "facts", "values", "amount", "call", "agent", "user", "now"],
+        }
+    }
+}
+
+impl Compiler<'_> {
+    pub(super) fn check_names<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e Arc<Expr>>,
+        tool: &Tool,
+        stage: Stage,
+    ) {
+        for expr in exprs {
+            let check = Check { expr, tool, has_users: self.config.users.is_some() };
+            let paths = expr.paths.iter().map(|path| check.path(path, stage));
+            let comparisons = expr.comparisons.iter().map(|(path, constant)| {
+                match (self.names_for(path), constant.as_text()) {
+                    (Some(known), Some(name)) => check.among(name, &format!("`{path}` can never be"), known),
+                    _ => check.comparison(path, constant),
+                }
+            });
+            let found: Vec<_> = paths.chain(comparisons).filter_map(Result::err).collect();
+            found.into_iter().for_each(|problem| self.problems.add(problem));
+        }
+    }
+
+    /// All that a path can hold, if it holds a name from the files.
+    fn names_for(&self, path: &str) -> Option<Vec<&str>> {
+        let tools = self.files.iter().flat_map(|file| &file.tools);
+        Some(match path {
+            "call.tool" => tools.map(|(name, _)| name.as_str()).collect(),
+            "call.action" => {
+                tools.map(|(name, tool)| tool.action.as_ref().unwrap_or(name).as_str()).collect()
+            }
+            "call.upstream" => self.config.upstreams.keys().map(String::as_str).collect(),
+            "agent.name" => self.config.directory.agents.keys().map(String::as_str).collect(),
+            _ => return None,
+        })
+    }
+}
+
+struct Check<'a> {
+    expr: &'a Expr,
+    tool: &'a Tool,
+    has_users: bool,
+}
+
+impl Check<'_> {
+    fn problem(&self, word: &str, message: String) -> Problem {
+        self.expr.source.place.word(word).problem(message)
+    }
+
+    fn among<S: AsRef<str>>(
+        &self,
+        name: &str,
+        what: &str,
+        known: impl IntoIterator<Item = S> + Clone,
+    ) -> Result<(), Problem> {
+        if known.clone().into_iter().any(|other| other.as_ref() == name) {
+            return Ok(());
+        }
+        Err(self.problem(name, format!("{what} `{name}`")).help(suggest(name, known)))
+    }
+
+    fn path(&self, path: &str, stage: Stage) -> Result<(), Problem> {
+        let (tool, steps) = (self.tool, path.split('.').collect::<Vec<_>>());
+        let work = || tool.steps.iter().map(|step| &step.work);
+        let lacks = |what: &str| format!("`{}` has no {what}", tool.name);
+        self.among(steps[0], "nothing here is called", stage.roots())?;
+        match steps[..] {
+            ["args", ref rest @ ..] => self.argument(rest).map(drop),
+            ["facts", name, ref rest @ ..] => {
+                let facts =
+                    || work().filter_map(|work| if let Work::Fact(fact) = work { Some(fact) } else { None });
+                self.among(name, &lacks("fact"), facts().map(|fact| &fact.name).collect::<Vec<_>>())?;
+                let keep = facts().filter(|fact| fact.name == name).flat_map(|fact| &fact.keep);
+                let mut kept: Vec<Vec<&str>> = keep.map(|path| path.split('.').collect()).collect();
+                for (depth, field) in rest.iter().enumerate() {
+                    if kept.iter().any(|path| path.len() == depth) {
+                        break;
+                    }
+                    self.among(
+                        field,
+                        &format!("the fact `{name}` does not keep"),
+                        kept.iter().map(|path| path[depth]),
+                    )?;
+                    kept.retain(|path| path[depth] == *field);
+                }
+                Ok(())
+            }
+            ["values", name, ..] => {
+                let known: Vec<_> = work()
+                    .filter_map(|work| if let Work::Value(name, _) = work { Some(name) } else { None })
+                    .collect();
+                let help = format!(
+                    "{} Supply it with `extend`, or narrow this entry's `for`",
+                    sentence(suggest(name, &known))
+                );
+                self.among(name, &lacks("value"), &known).map_err(|problem| problem.help(help))
+            }
+            ["amount", ..] if !tool.has_amount() => Err(self
+                .problem("amount", lacks("amount"))
+                .help("give the tool an `amount`, or narrow this entry's `for`")),
+            ["user", ..] if !self.has_users => Err(self
+                .problem("user", "`user` is always null, because no login is configured".into())
+                .help("add `users: {issuer, audience, jwks_url}` to the configuration")),
+            ["amount", field, ..] => self.among(field, "`amount` has no", ["minor", "currency"]),
+            ["agent", field, ..] => self.among(field, "`agent` has no", ["name", "owner"]),
+            ["reply", field, ..] => self.among(field, "`reply` has no", ["status", "headers", "body"]),
+            ["call", "headers", name, ..] if name != name.to_lowercase() => Err(self
+                .problem(name, "header names are in lower case here".into())
+                .help(format!("write `{}`", name.to_lowercase()))),
+            ["call", field, ..] if stage == Stage::Account => {
+                self.among(field, "`account` cannot read", ["headers"])
+            }
+            ["call", field, ..] => self.among(field, "`call` has no", CALL_FIELDS),
+            ["now", field, ..] => Err(self
+                .problem(field, "`now` has no fields".into())
+                .help("call a method: `now.getHours('UTC')`")),
+            _ => Ok(()),
+        }
+    }
+
+    /// What the schema says of an argument, if it says anything.
+    fn argument(&self, steps: &[&str]) -> Result<Option<&Declared>, Problem> {
+        let mut declared = &self.tool.schema.root;
+        for name in steps {
+            // An undeclared key that `additionalProperties` lets through is only believable below the top.
+            let free = declared.additional.is_some() && !(std::ptr::eq(declared, &self.tool.schema.root));
+            if free && !declared.properties.contains_key(*name) {
+                return Ok(None);
+            }
+            self.among(name, &format!("`{}` has no argument", self.tool.name), declared.properties.keys())?;
+            declared = &declared.properties[*name];
+        }
+        Ok(Some(declared))
+    }
+
+    /// CEL finds `"150" == 150` false without complaint, so a deny that can never match would pass unseen.
+    fn comparison(&self, path: &str, constant: &Value) -> Result<(), Problem> {
+        let text = constant.as_id().map_or_else(|| constant.to_string(), String::from);
+        let never =
+            |help: String| Err(self.problem(&text, format!("`{path}` can never be {constant}")).help(help));
+        let steps: Vec<_> = path.split('.').collect();
+        match (&steps[..], constant) {
+            (_, Value::Null) => Ok(()),
+            (["amount", "currency"], _) => match text.parse::<Currency>() {
+                Ok(currency) if currency.code() == text => Ok(()),
+                Ok(currency) => never(format!("write `{}`", currency.code())),
+                Err(error) => never(error),
+            },
+            (["args", rest @ ..], _) => {
+                let Ok(Some(declared)) = self.argument(rest) else { return Ok(()) };
+                let fits = |name: &String| match constant {
+                    Value::Text(_) => name == "string",
+                    Value::Number(_) => name == "number" || name == "integer",
+                    _ => name == "boolean",
+                };
+                match &declared.choices {
+                    Some(choices) if constant.as_text().is_some() && !choices.contains(constant) => {
+                        never(suggest(&text, choices.iter().filter_map(Value::as_id)))
+                    }
+                    _ if declared.types.is_empty() || declared.types.iter().any(fits) => Ok(()),
+                    _ => never(format!("it is of type {}", declared.types.join(" or "))),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn sentence(text: String) -> String {
+    if text.ends_with('?') { text } else { text + "." }
+}
+
+impl Tool {
+    pub(super) fn has_amount(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.work, Work::Amount(_)))
+    }
+}

@@ -1,0 +1,155 @@
+//! CEL expressions: parsed once, and run against a call.
+
+mod parse;
+mod scope;
+
+use std::sync::{Arc, LazyLock};
+
+use cel::{Context, Env, ExecutionError, IdedExpr};
+
+pub use scope::{CALL_FIELDS, Scope};
+
+use crate::{
+    money::{Units, parse_decimal},
+    source::At,
+    wire::Value,
+};
+
+/// Shared, because building one costs some thirty times an evaluation.
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib().with_optional_support(false);
+    #[expect(clippy::expect_used, reason = "it fails only if it is added twice")]
+    env.add_extension(cel::extensions::strings).expect("the string functions");
+    Arc::new(env)
+});
+
+#[derive(Debug)]
+pub struct Expr {
+    pub source: At<String>,
+    tree: IdedExpr,
+    /// Every dotted name that it reads, such as `facts.order.currency`.
+    pub paths: Vec<String>,
+    /// Each name that is compared for equality with a constant.
+    pub comparisons: Vec<(String, Value)>,
+    /// Set if it is nothing but a name. Those are read directly, so a number never passes through a float.
+    bare_path: Option<String>,
+}
+
+/// The functions of one tool: `minor` reads numbers in that tool's units.
+pub struct Functions(Context<'static, 'static>);
+
+impl Functions {
+    pub fn new(units: Units) -> Self {
+        let minor = move |number: cel::Value, currency: Arc<String>| {
+            let fail = |error: String| ExecutionError::function_error("minor", error);
+            let number = scope::from_cel(&number).map_err(fail)?;
+            let decimal = number
+                .as_id()
+                .and_then(parse_decimal)
+                .ok_or_else(|| fail(format!("{number} is not a number")))?;
+            currency.parse().and_then(|currency| units.minor(decimal, currency)).map_err(fail)
+        };
+        let sum = |items: Arc<Vec<cel::Value>>| {
+            let add = |sum: i64, item: &cel::Value| {
+                if let cel::Value::Int(item) = item { sum.checked_add(*item) } else { None }
+            };
+            items
+                .iter()
+                .try_fold(0, add)
+                .ok_or_else(|| ExecutionError::function_error("sum", "it takes whole numbers"))
+        };
+        let mut context = Context::with_env(ENV.clone());
+        #[expect(clippy::expect_used, reason = "CEL has no functions of these names")]
+        context.add_function("minor", minor).and(context.add_function("sum", sum)).expect("free names");
+        Self(context)
+    }
+}
+
+impl Expr {
+    pub fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, String> {
+        if let Some(value) = self.bare_path.as_ref().and_then(|path| scope.lookup(path)) {
+            return Ok(value.into_owned());
+        }
+        let mut context = scope.functions.0.new_inner_scope();
+        context.set_variable_resolver(scope);
+        let result = context.resolve(&self.tree).map_err(|error| error.to_string());
+        result.and_then(|value| scope::from_cel(&value)).map_err(|error| self.failure(&error))
+    }
+
+    pub fn holds(&self, scope: &Scope<'_>) -> Result<bool, String> {
+        match self.evaluate(scope)? {
+            Value::Bool(flag) => Ok(flag),
+            other => Err(self.failure(&format!("it gave {other}, not true or false"))),
+        }
+    }
+
+    /// Text or a number, or null.
+    pub fn id(&self, scope: &Scope<'_>) -> Result<Option<String>, String> {
+        match self.evaluate(scope)? {
+            Value::Null => Ok(None),
+            Value::Text(text) | Value::Number(text) => Ok(Some(text)),
+            other => Err(self.failure(&format!("it gave {other}, not text or a number"))),
+        }
+    }
+
+    fn failure(&self, error: &str) -> String {
+        const SHOWN_CHARS: usize = 300;
+        format!("`{}` failed: {}", self.source.trim(), error.chars().take(SHOWN_CHARS).collect::<String>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        call::Inputs,
+        source::Source,
+        time::Time,
+        wire::{Shape, json},
+    };
+
+    fn run(text: &str) -> Result<String, String> {
+        let source: At<String> = Source::new("test", &json::write(text)).parse().unwrap();
+        let expr = Expr::parse(&source).map_err(|problem| problem.to_string())?;
+        let args =
+            json::parse(r#"{"n":150,"price":19.99,"none":null,"lines":[{"n":1},{"n":2}]}"#, Shape::TRUSTED)
+                .unwrap();
+        let inputs = Inputs { args, headers: [("x-a".into(), "b".into())].into(), ..Inputs::default() };
+        let functions = Functions::new(Units { major: true, ..Units::default() });
+        let scope = Scope { inputs: &inputs, now: Time(86_400_000), reply: None, functions: &functions };
+        expr.evaluate(&scope).map(|value| value.to_string())
+    }
+
+    #[test]
+    fn expressions_read_the_call() {
+        for (text, expected) in [
+            ("args.n + 1", "151"),
+            ("args.price > 19 && args.n < 150.5", "true"),
+            ("minor(args.price, 'usd')", "1999"),
+            ("args.lines.map(line, line.n)", "[1,2]"),
+            ("[has(args.none), has(args.n), has(user.sub)]", "[false,true,false]"),
+            ("[call.headers['x-a'], call.headers['x-b']]", r#"["b",null]"#),
+            ("now - duration('1d')", r#""1970-01-01T00:00:00.000Z""#),
+            ("'A b'.lowerAscii().split(' ')", r#"["a","b"]"#),
+        ] {
+            assert_eq!(run(text).as_deref(), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn mistakes_fail_rather_than_read_as_false() {
+        for (text, expected) in [
+            ("user.sub == 'a'", "failed"),
+            ("args.none > 1", "failed"),
+            ("minor(19.999, 'USD')", "finer"),
+            ("1.0 / 0.0", "failed"),
+            ("args.n >", "cannot read"),
+            ("'a'.startswith('a')", "did you mean `startsWith`"),
+            ("duration('soon')", "soon"),
+            ("args.lines.all(a, args.lines.all(b, args.lines.all(c, true)))", "nest"),
+        ] {
+            let error = run(text).unwrap_err();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
+    }
+}

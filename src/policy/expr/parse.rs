@@ -1,0 +1,197 @@
+//! Parses an expression and lists what it reads. The CEL crate has no checker, so this is where slips are caught.
+
+use cel::{
+    Context, IdedExpr,
+    common::ast::{CallExpr, EntryExpr, Expr as Node, LiteralValue, SelectExpr, operators},
+};
+
+use super::{ENV, Expr, scope};
+use crate::{
+    source::{At, Problem, suggest},
+    time::{millis, parse_duration},
+    wire::Value,
+};
+
+const MOST_BYTES: usize = 2048;
+const MOST_DEPTH: u16 = 32;
+/// CEL has no budget. Lists are bounded, so this bounds the work.
+const MOST_NESTED_LOOPS: usize = 2;
+
+const FUNCTIONS: &str = "minor sum size contains startsWith endsWith matches int uint double string bool type dyn duration \
+    timestamp getFullYear getMonth getDate getDayOfMonth getDayOfWeek getDayOfYear getHours getMinutes getSeconds \
+    getMilliseconds charAt indexOf lastIndexOf lowerAscii upperAscii replace split substring trim join";
+const TYPES: [&str; 8] = ["int", "uint", "double", "string", "bool", "list", "map", "null_type"];
+
+impl Expr {
+    pub fn parse(source: &At<String>) -> Result<Self, Problem> {
+        if source.len() > MOST_BYTES {
+            return Err(source
+                .problem("this expression is too long")
+                .help("move parts of it into the tool's `values`"));
+        }
+        let mut tree = ENV.parser().max_recursion_depth(MOST_DEPTH).parse(source).map_err(|errors| {
+            let first = errors.errors.first().map(|error| error.msg.as_str()).unwrap_or_default();
+            source
+                .problem(format!(
+                    "cannot read this expression: {}",
+                    first.split(" expecting {").next().unwrap_or(first)
+                ))
+                .help("it is CEL: write `&&`, `||`, `!`, `==`, and put text in straight quotes")
+        })?;
+        let mut walk = Walk { source, locals: Vec::new(), paths: Vec::new(), comparisons: Vec::new() };
+        walk.visit(&mut tree)?;
+        let Walk { paths, comparisons, .. } = walk;
+        Ok(Self { source: source.clone(), bare_path: dotted(&tree), tree, paths, comparisons })
+    }
+}
+
+struct Walk<'a> {
+    source: &'a At<String>,
+    /// Each enclosing loop's own names.
+    locals: Vec<[String; 2]>,
+    paths: Vec<String>,
+    comparisons: Vec<(String, Value)>,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, tree: &mut IdedExpr) -> Result<(), Problem> {
+        index_to_select(tree);
+        if let Some(path) = dotted(tree) {
+            if self.is_global(&path) && !self.paths.contains(&path) {
+                self.paths.push(path);
+            }
+            return Ok(());
+        }
+        match &mut tree.expr {
+            Node::Select(select) if select.test => {
+                // An absent argument reads as null, so `has` must treat null as absent.
+                let mut field = node(Node::Select(SelectExpr { test: false, ..select.clone() }));
+                self.visit(&mut field)?;
+                let present =
+                    |value| call(operators::NOT_EQUALS, vec![value, node(Node::Literal(LiteralValue::Null))]);
+                let checks =
+                    call(operators::LOGICAL_AND, vec![present(*select.operand.clone()), tree.clone()]);
+                *tree = call(operators::LOGICAL_AND, vec![checks, present(field)]);
+            }
+            Node::Select(select) => self.visit(&mut select.operand)?,
+            Node::Call(call) => {
+                call.target
+                    .as_deref_mut()
+                    .into_iter()
+                    .chain(&mut call.args)
+                    .try_for_each(|part| self.visit(part))?;
+                self.check_call(call)?;
+            }
+            Node::List(list) => list.elements.iter_mut().try_for_each(|item| self.visit(item))?,
+            Node::Map(map) => {
+                for entry in &mut map.entries {
+                    if let EntryExpr::MapEntry(entry) = &mut entry.expr {
+                        self.visit(&mut entry.key)?;
+                        self.visit(&mut entry.value)?;
+                    }
+                }
+            }
+            Node::Comprehension(each) => {
+                self.visit(&mut each.iter_range)?;
+                self.locals.push([each.iter_var.clone(), each.accu_var.clone()]);
+                if self.locals.len() > MOST_NESTED_LOOPS {
+                    return Err(self
+                        .source
+                        .problem("loops nest more than two deep")
+                        .help("flatten the expression"));
+                }
+                self.visit(&mut each.loop_step)?;
+                self.locals.pop();
+            }
+            Node::Struct(_) => {
+                return Err(self.source.problem("messages are not supported").help("use a map: `{'a': 1}`"));
+            }
+            Node::Ident(_) | Node::Literal(_) | Node::Unspecified => {}
+        }
+        Ok(())
+    }
+
+    fn is_global(&self, path: &str) -> bool {
+        let root = path.split('.').next().unwrap_or_default();
+        !TYPES.contains(&path) && !self.locals.iter().flatten().any(|local| local == root)
+    }
+
+    fn check_call(&mut self, called: &mut CallExpr) -> Result<(), Problem> {
+        let name = called.func_name.as_str();
+        if name.starts_with(char::is_alphabetic) && !FUNCTIONS.split(' ').any(|known| known == name) {
+            let problem = self.source.place.word(name).problem(format!("unknown function `{name}`"));
+            return Err(problem.help(suggest(name, FUNCTIONS.split(' '))));
+        }
+        match (name, &mut called.args[..]) {
+            (operators::EQUALS | operators::NOT_EQUALS | operators::IN, [left, right]) => {
+                for (path, other) in [(&*left, &*right), (&*right, &*left)] {
+                    let Some(path) = dotted(path).filter(|path| self.is_global(path)) else { continue };
+                    let constants = match &other.expr {
+                        Node::List(list) if name == operators::IN => &list.elements[..],
+                        _ if name == operators::IN => &[],
+                        _ => std::slice::from_ref(other),
+                    };
+                    self.comparisons
+                        .extend(constants.iter().filter_map(constant).map(|value| (path.clone(), value)));
+                }
+            }
+            ("duration" | "timestamp", [argument]) => {
+                let Some(Value::Text(text)) = constant(argument) else { return Ok(()) };
+                // CEL has no days, but the rest of the file does.
+                if let ("duration", Ok(duration)) = (name, parse_duration(&text)) {
+                    argument.expr =
+                        Node::Literal(LiteralValue::String(format!("{}ms", millis(duration)).into()));
+                }
+                if Context::with_env(ENV.clone()).resolve(&call(name, vec![argument.clone()])).is_err() {
+                    let problem = self.source.place.word(&text).problem(format!("`{text}` is not a {name}"));
+                    return Err(
+                        problem.help("write `duration('30d')` or `timestamp('2026-01-31T00:00:00Z')`")
+                    );
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Turns `a['b']` into `a.b`, so that both are checked and looked up alike.
+fn index_to_select(tree: &mut IdedExpr) {
+    match &mut tree.expr {
+        Node::Select(select) => index_to_select(&mut select.operand),
+        Node::Call(CallExpr { func_name, args, .. }) if func_name == operators::INDEX => {
+            if let [operand, key] = &mut args[..]
+                && let Some(Value::Text(field)) =
+                    constant(key).filter(|key| key.as_text().is_some_and(|key| !key.contains('.')))
+            {
+                index_to_select(operand);
+                tree.expr =
+                    Node::Select(SelectExpr { operand: Box::new(operand.clone()), field, test: false });
+            }
+        }
+        _ => {}
+    }
+}
+
+fn dotted(tree: &IdedExpr) -> Option<String> {
+    match &tree.expr {
+        Node::Ident(name) => Some(name.clone()),
+        Node::Select(select) if !select.test => {
+            Some(format!("{}.{}", dotted(&select.operand)?, select.field))
+        }
+        _ => None,
+    }
+}
+
+fn constant(tree: &IdedExpr) -> Option<Value> {
+    let Node::Literal(literal) = &tree.expr else { return None };
+    scope::from_cel(&cel::Value::try_from(literal.to_val().as_ref()).ok()?).ok()
+}
+
+fn node(expr: Node) -> IdedExpr {
+    IdedExpr { id: 0, expr }
+}
+
+fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
+    node(Node::Call(CallExpr { func_name: function.into(), target: None, args }))
+}

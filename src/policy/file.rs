@@ -1,0 +1,424 @@
+//! The policy files' format. The doc comments become help text in editors.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    call::{Code, Effect, Settlement, State},
+    config::file::Or,
+    redact::Detector,
+    source::{At, Entries, List, given},
+};
+
+type Text = At<String>;
+type Json = serde_json::Value;
+
+/// A tillkeeper policy file. Every file in the folder is read, and order never matters.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyFile {
+    pub version: At<u32>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, ToolFile>")]
+    pub tools: Entries<ToolFile>,
+    #[serde(default)]
+    pub extend: Vec<ExtendFile>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, FactFile>")]
+    pub facts: Entries<FactFile>,
+    #[serde(default)]
+    pub rules: Vec<RuleFile>,
+    #[serde(default)]
+    pub authority: Vec<AuthorityFile>,
+    #[serde(default)]
+    pub limits: Vec<LimitFile>,
+    #[serde(default)]
+    pub repeats: Vec<RepeatFile>,
+    #[serde(default)]
+    pub redact: Vec<RedactFile>,
+    #[serde(default)]
+    pub answers: Vec<AnswersFile>,
+    #[serde(default)]
+    pub tests: Vec<TestFile>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ToolFile {
+    /// Shown to the agent.
+    pub description: Option<String>,
+    pub upstream: Text,
+    /// A method and a path, or a list of them. `{name}` is one segment, and a string argument.
+    pub route: Option<List>,
+    /// In place of `route`: the name of an MCP upstream's tool.
+    pub mcp: Option<Text>,
+    /// An expression over `args` that picks this tool among those that share its route.
+    #[serde(rename = "match", default, deserialize_with = "given")]
+    pub matcher: Option<Text>,
+    /// Groups tools with one consequence. The default is the tool's name.
+    pub action: Option<Text>,
+    /// The JSON Schema of one object that joins path, query and body.
+    pub args: Option<At<Json>>,
+    #[serde(default)]
+    pub body: Body,
+    /// Marks a tool that changes nothing, although its method is not GET.
+    #[serde(default)]
+    pub read: bool,
+    /// Lets a reply that is not text pass.
+    #[serde(default)]
+    pub binary: bool,
+    /// The thing acted on, by its canonical id.
+    #[serde(default, deserialize_with = "given")]
+    pub subject: Option<Text>,
+    #[serde(default, deserialize_with = "given")]
+    pub customer: Option<Text>,
+    /// The provider's sub-account that the call names.
+    #[serde(default, deserialize_with = "given")]
+    pub account: Option<Text>,
+    /// How to find the amount, or `unknown`.
+    #[serde(default, deserialize_with = "given")]
+    pub amount: Option<At<Or<AmountFile>>>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub values: Entries<Text>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub labels: Entries<Text>,
+    /// An expression over `reply`: the id by which the provider's events and lists name what this call made.
+    pub provider_id: Option<Text>,
+    /// Overrides how a reply is read. The first entry that holds applies.
+    #[serde(default)]
+    pub outcome: Vec<OutcomeFile>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Body {
+    #[default]
+    Json,
+    Form,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AmountFile {
+    /// An expression. A list is summed.
+    pub value: Text,
+    /// An expression, or a bare code.
+    pub currency: Text,
+    pub unit: Unit,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Minor,
+    Major,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OutcomeFile {
+    /// An expression over `reply.status`, `reply.headers` and `reply.body`.
+    pub when: Text,
+    /// `succeeded`, `failed` or `outcome_unknown`.
+    pub state: Option<At<State>>,
+    pub settlement: Option<Settlement>,
+    /// `false` forbids sending an unknown call again.
+    pub resend: Option<bool>,
+    /// `true` says that this failure describes the first send even when it answers a resend.
+    #[serde(default)]
+    pub proof: bool,
+}
+
+/// Amends tools, a pack's too.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExtendFile {
+    #[serde(rename = "for")]
+    pub targets: List,
+    pub args: Option<At<Json>>,
+    pub subject: Option<Text>,
+    pub customer: Option<Text>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub values: Entries<Text>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub labels: Entries<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FactFile {
+    #[serde(rename = "for")]
+    pub targets: List,
+    /// The fact is `null` when this is false.
+    #[serde(default, deserialize_with = "given")]
+    pub when: Option<Text>,
+    pub http: Option<HttpFact>,
+    pub sql: Option<SqlFact>,
+    /// The only fields that survive. `a.b` reaches into an object.
+    pub keep: List,
+    /// Kept fields that may change between approval and sending.
+    pub volatile: Option<List>,
+    /// Makes "not found" `null` rather than a denial.
+    #[serde(default)]
+    pub optional: bool,
+    pub on_error: Option<OnError>,
+    /// What the agent is told when it is not found.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    /// The agent gets `unavailable`.
+    Fail,
+    /// The fact is `null`, so that a rule can hold the call.
+    Continue,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpFact {
+    pub upstream: Text,
+    /// Each `{…}` is an expression that becomes one encoded segment.
+    pub path: Text,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SqlFact {
+    pub database: Text,
+    /// Returns one row or none. `$1`, `$2` and so on are the parameters.
+    pub query: Text,
+    /// One expression for each parameter.
+    pub params: Option<List>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RuleFile {
+    pub name: Text,
+    /// A tool, an action, a glob, or a list of these.
+    #[serde(rename = "for")]
+    pub targets: List,
+    #[serde(default, deserialize_with = "given")]
+    pub when: Option<Text>,
+    /// For `allow`: at most this much, one figure for each currency.
+    #[serde(default, deserialize_with = "given")]
+    pub up_to: Option<List>,
+    /// For `hold` and `deny`: more than this, or in a currency that is not listed.
+    #[serde(default, deserialize_with = "given")]
+    pub over: Option<List>,
+    pub effect: At<Effect>,
+    /// For `hold`: matches only when no allow does.
+    #[serde(default)]
+    pub otherwise: bool,
+    pub approvers: Option<At<ApproversFile>>,
+    /// How long people have to decide. The default is `1h`.
+    pub expires: Option<Text>,
+    /// Records the rule without enforcing it.
+    #[serde(default)]
+    pub shadow: bool,
+    /// Text that groups reports, such as a gate or a tier.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// For the agent.
+    pub reason: Option<String>,
+    /// For people only.
+    pub note: Option<String>,
+    /// For the customer.
+    pub answer: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApproversFile {
+    pub roles: List,
+    /// How many different people must sign. The default is 1.
+    pub quorum: Option<At<u8>>,
+    /// Counts only signatures that a passkey made for this call. A token cannot meet it.
+    #[serde(default)]
+    pub passkey: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AuthorityFile {
+    pub role: Text,
+    #[serde(rename = "for")]
+    pub targets: List,
+    /// Left out, the role may approve any amount.
+    #[serde(default, deserialize_with = "given")]
+    pub up_to: Option<List>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LimitFile {
+    pub name: Text,
+    #[serde(rename = "for")]
+    pub targets: List,
+    #[serde(default, deserialize_with = "given")]
+    pub when: Option<Text>,
+    /// Expressions. Each combination of their values has its own budget.
+    #[serde(default, deserialize_with = "given")]
+    pub per: Option<List>,
+    pub window: Text,
+    /// One budget: half of one figure and half of another use it up.
+    #[serde(default, deserialize_with = "given")]
+    pub total: Option<List>,
+    #[serde(default, deserialize_with = "given")]
+    pub count: Option<u32>,
+    /// `hold` or `deny`.
+    pub effect: At<Effect>,
+    pub approvers: Option<At<ApproversFile>>,
+    pub expires: Option<Text>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    pub reason: Option<String>,
+    pub note: Option<String>,
+    pub answer: Option<Text>,
+}
+
+/// Changes what counts as a repeat, and what happens to one.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RepeatFile {
+    #[serde(rename = "for")]
+    pub targets: List,
+    /// Expressions to compare, in place of upstream, subject and amount.
+    pub by: Option<List>,
+    /// The default is `24h`.
+    pub window: Option<Text>,
+    /// The default is `deny`.
+    pub effect: Option<At<Effect>>,
+    pub approvers: Option<At<ApproversFile>>,
+    pub expires: Option<Text>,
+    pub reason: Option<String>,
+    pub answer: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RedactFile {
+    #[serde(rename = "for")]
+    pub targets: List,
+    /// Key names, matched at any depth, or paths such as `$.data[*].email`.
+    #[serde(default, deserialize_with = "given")]
+    pub fields: Option<List>,
+    /// The only fields that pass.
+    #[serde(default, deserialize_with = "given")]
+    pub keep: Option<List>,
+    #[serde(default)]
+    pub detect: Vec<Detector>,
+    /// Regular expressions.
+    #[serde(default, deserialize_with = "given")]
+    pub patterns: Option<List>,
+}
+
+/// Text for the customer. It may hold `{amount}`, `{call}`, `{reference}`, `{subject}` and `{customer}`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AnswersFile {
+    #[serde(rename = "for")]
+    pub targets: List,
+    denied: Option<Text>,
+    pending_approval: Option<Text>,
+    approved: Option<Text>,
+    rejected: Option<Text>,
+    expired: Option<Text>,
+    cancelled: Option<Text>,
+    executing: Option<Text>,
+    succeeded: Option<Text>,
+    failed: Option<Text>,
+    outcome_unknown: Option<Text>,
+    submitted: Option<Text>,
+    confirmed: Option<Text>,
+    reversed: Option<Text>,
+}
+
+impl AnswersFile {
+    pub fn entries(&self) -> impl Iterator<Item = (&'static str, &Text)> {
+        [
+            (State::Denied.name(), &self.denied),
+            (State::PendingApproval.name(), &self.pending_approval),
+            (State::Approved.name(), &self.approved),
+            (State::Rejected.name(), &self.rejected),
+            (State::Expired.name(), &self.expired),
+            (State::Cancelled.name(), &self.cancelled),
+            (State::Executing.name(), &self.executing),
+            (State::Succeeded.name(), &self.succeeded),
+            (State::Failed.name(), &self.failed),
+            (State::OutcomeUnknown.name(), &self.outcome_unknown),
+            (Settlement::Submitted.name(), &self.submitted),
+            (Settlement::Confirmed.name(), &self.confirmed),
+            (Settlement::Reversed.name(), &self.reversed),
+        ]
+        .into_iter()
+        .filter_map(|(name, text)| Some((name, text.as_ref()?)))
+    }
+}
+
+/// A made-up call that `policy test` runs offline.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TestFile {
+    pub name: Text,
+    pub call: CallFile,
+    /// Each fact's document, `null` for "not found", or `unavailable` for an outage.
+    #[serde(default)]
+    pub facts: BTreeMap<String, Json>,
+    /// The signed-in user's claims.
+    pub user: Option<Json>,
+    pub now: Option<Text>,
+    #[serde(default)]
+    pub earlier: Vec<EarlierFile>,
+    pub expect: At<ExpectFile>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallFile {
+    pub agent: String,
+    pub tool: String,
+    #[serde(default)]
+    pub args: BTreeMap<String, Json>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    pub reference: Option<String>,
+}
+
+/// A call that came before the test's own.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EarlierFile {
+    pub call: CallFile,
+    /// These replace the test's facts of the same name.
+    #[serde(default)]
+    pub facts: BTreeMap<String, Json>,
+    pub user: Option<Json>,
+    /// How long before `now`. The default is `1m`.
+    pub ago: Option<Text>,
+    /// What became of it. The default is `succeeded`.
+    pub state: Option<State>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExpectFile {
+    pub effect: Option<Effect>,
+    /// Exactly the rules and limits that decide.
+    pub rules: Option<List>,
+    /// Such as `240 USD`, or `unknown`.
+    pub amount: Option<Text>,
+    /// One of the hold's requirements, after authority has narrowed its roles.
+    pub approvers: Option<ApproversFile>,
+    pub code: Option<Code>,
+    /// The customer's text.
+    pub answer: Option<String>,
+}

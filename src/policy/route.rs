@@ -1,0 +1,199 @@
+//! Finds the tool that a request names.
+
+use std::{str::FromStr, sync::Arc};
+
+use super::Tool;
+use crate::{
+    config::{Agent, UpstreamConfig},
+    wire::{Map, Value, WireError, mcp, path},
+};
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub method: String,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Part {
+    Literal(String),
+    Parameter(String),
+}
+
+impl Route {
+    /// A call to an MCP upstream is held and judged as a JSON body, sent to its tool's name.
+    pub fn for_mcp(tool: &str) -> Result<Self, String> {
+        path::encode(tool)
+            .map_err(|_| "this is not the name of an MCP tool; write one such as `create_refund`")?;
+        Ok(Self { method: mcp::CALL.into(), parts: vec![Part::Literal(tool.into())] })
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Parameter(name) => Some(name.as_str()),
+            Part::Literal(_) => None,
+        })
+    }
+
+    fn literals(&self) -> impl Iterator<Item = Option<&str>> {
+        self.parts.iter().map(|part| match part {
+            Part::Literal(text) => Some(text.as_str()),
+            Part::Parameter(_) => None,
+        })
+    }
+
+    pub fn same_shape(&self, other: &Self) -> bool {
+        self.method == other.method && self.literals().eq(other.literals())
+    }
+
+    /// Whether some request fits both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let fit = self
+            .literals()
+            .zip(other.literals())
+            .all(|(ours, theirs)| ours.zip(theirs).is_none_or(|(a, b)| a == b));
+        self.method == other.method && self.parts.len() == other.parts.len() && fit
+    }
+
+    fn fits(&self, method: &str, segments: &[String], same: fn(&str, &str) -> bool) -> bool {
+        self.parts.len() == segments.len()
+            && self.method == method
+            && self
+                .literals()
+                .zip(segments)
+                .all(|(literal, segment)| literal.is_none_or(|text| same(text, segment)))
+    }
+
+    /// The path's arguments, if the request fits.
+    pub fn bind(&self, method: &str, segments: &[String]) -> Option<Map> {
+        let values = self.literals().zip(segments).filter(|(literal, _)| literal.is_none());
+        self.fits(method, segments, str::eq).then(|| {
+            self.parameters()
+                .zip(values)
+                .map(|(name, (_, text))| (name.to_owned(), text.as_str().into()))
+                .collect()
+        })
+    }
+
+    /// Builds the path, taking its parameters out of `args`.
+    pub fn fill(&self, args: &mut Map) -> Result<String, WireError> {
+        let mut segment = |part: &Part| match part {
+            Part::Literal(text) => path::encode(text),
+            Part::Parameter(name) => match args.remove(name).as_ref().and_then(Value::as_id) {
+                Some(text) => path::encode(text),
+                None => Err(WireError::Invalid(format!("`{name}` is required, as text"))),
+            },
+        };
+        Ok(format!("/{}", self.parts.iter().map(&mut segment).collect::<Result<Vec<_>, _>>()?.join("/")))
+    }
+}
+
+impl FromStr for Route {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bad = |why: &str| {
+            format!("`{text}` is not a route: {why}; write a method and a path, as in `GET /orders/{{id}}`")
+        };
+        let (method, path) = text.trim().split_once(' ').ok_or_else(|| bad("it needs two parts"))?;
+        let method = method.to_uppercase();
+        if !["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str()) {
+            return Err(bad("the method is unknown"));
+        }
+        let mut route = Self { method, parts: Vec::new() };
+        for segment in
+            path::segments(path.trim()).map_err(|error| bad(&error.to_string().replace("; ", ", ")))?
+        {
+            let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+            if name.unwrap_or(&segment).contains(['{', '}', '*', ' ']) || name == Some("") {
+                return Err(bad("a `{name}` must be one whole segment"));
+            }
+            if route.parameters().any(|known| Some(known) == name) {
+                return Err(bad("a parameter is named twice"));
+            }
+            route
+                .parts
+                .push(name.map_or(Part::Literal(segment.clone()), |name| Part::Parameter(name.into())));
+        }
+        Ok(route)
+    }
+}
+
+impl std::fmt::Display for Route {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let text = |part: &Part| match part {
+            Part::Literal(text) => text.clone(),
+            Part::Parameter(name) => format!("{{{name}}}"),
+        };
+        write!(f, "{} /{}", self.method, self.parts.iter().map(text).collect::<Vec<_>>().join("/"))
+    }
+}
+
+#[derive(Default)]
+pub struct Router {
+    /// Longest mount first.
+    mounts: Vec<Mounted>,
+}
+
+struct Mounted {
+    upstream: Arc<UpstreamConfig>,
+    /// A literal segment comes before a parameter. Tools that share a route stand together.
+    routes: Vec<(Route, Vec<Arc<Tool>>)>,
+}
+
+impl Router {
+    pub(super) fn new<'a>(
+        upstreams: impl Iterator<Item = &'a Arc<UpstreamConfig>>,
+        tools: &[Arc<Tool>],
+    ) -> Self {
+        let mounted = |upstream: &Arc<UpstreamConfig>| {
+            let mut routes: Vec<(Route, Vec<Arc<Tool>>)> = Vec::new();
+            for tool in tools.iter().filter(|tool| tool.upstream.name == upstream.name) {
+                for route in &tool.routes {
+                    match routes.iter_mut().find(|(known, _)| known.same_shape(route)) {
+                        Some((_, sharing)) => sharing.push(tool.clone()),
+                        None => routes.push((route.clone(), vec![tool.clone()])),
+                    }
+                }
+            }
+            routes.sort_by_cached_key(|(route, _)| {
+                route.literals().map(|literal| literal.is_none()).collect::<Vec<_>>()
+            });
+            Mounted { upstream: upstream.clone(), routes }
+        };
+        let mut mounts: Vec<_> = upstreams.map(mounted).collect();
+        mounts.sort_by_key(|mounted| std::cmp::Reverse(mounted.upstream.mount.len()));
+        Self { mounts }
+    }
+
+    /// The upstream with the longest mount that this path is under.
+    pub fn mounted(&self, segments: &[String]) -> Option<&Arc<UpstreamConfig>> {
+        self.mounts
+            .iter()
+            .map(|mounted| &mounted.upstream)
+            .find(|upstream| segments.starts_with(&upstream.mount))
+    }
+
+    /// The tools on the route that an agent's request fits. Upstreams that share a mount are told apart by the agent.
+    pub fn find(&self, agent: &Agent, method: &str, segments: &[String]) -> Option<&[Arc<Tool>]> {
+        let mount = &self.mounted(segments)?.mount;
+        let sharing = self.mounts.iter().filter(|mounted| mounted.upstream.mount == *mount);
+        sharing
+            .filter_map(|mounted| mounted.find(method, &segments[mount.len()..]))
+            .find(|tools| tools.iter().any(|tool| agent.may_call(&tool.name, &tool.action)))
+    }
+
+    /// The same, for a path below a known upstream's mount.
+    pub fn find_below(&self, upstream: &str, method: &str, segments: &[String]) -> Option<&[Arc<Tool>]> {
+        self.mounts.iter().find(|mounted| mounted.upstream.name == upstream)?.find(method, segments)
+    }
+}
+
+impl Mounted {
+    /// Every tool takes part, not only the agent's: `/customers/{id}` must not reach `/customers/export`,
+    /// nor `/customers/EXPORT` on a server that ignores case.
+    fn find(&self, method: &str, segments: &[String]) -> Option<&[Arc<Tool>]> {
+        let (route, tools) =
+            self.routes.iter().find(|(route, _)| route.fits(method, segments, str::eq_ignore_ascii_case))?;
+        route.fits(method, segments, str::eq).then_some(tools)
+    }
+}

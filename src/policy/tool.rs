@@ -1,0 +1,276 @@
+//! A tool, with all the policy that covers it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    Expr, Limit, Rule, Scope,
+    decide::{Authority, Repeat},
+    derive::{Step, Work},
+    expr::Functions,
+    file::Body,
+    route::Route,
+    schema::{self, Schema},
+};
+use crate::{
+    call::{Code, Inputs, Refusal, Request, Settlement, State},
+    config::{Agent, UpstreamConfig},
+    money::Units,
+    redact::{self, Redacted},
+    time::Time,
+    wire::{Map, Shape, Value, WireError, form, json, path, quote},
+};
+
+pub struct Tool {
+    pub name: String,
+    pub description: Option<String>,
+    pub action: String,
+    pub upstream: Arc<UpstreamConfig>,
+    pub routes: Vec<Route>,
+    pub read: bool,
+    pub schema: Schema,
+    pub rules: Vec<Arc<Rule>>,
+    pub limits: Vec<Arc<Limit>>,
+    pub redaction: redact::Rules,
+    pub(super) body: Body,
+    pub(super) matcher: Option<Arc<Expr>>,
+    pub(super) account: Option<Arc<Expr>>,
+    /// Facts, values, subject, customer, amount and labels, each after those that it reads.
+    pub(super) steps: Vec<Step>,
+    pub(super) outcomes: Vec<OutcomeRule>,
+    pub(super) provider_id: Option<Arc<Expr>>,
+    /// `None` if the action has no rows.
+    pub(super) authority: Option<Vec<Arc<Authority>>>,
+    pub(super) repeat: Option<Arc<Repeat>>,
+    pub(super) answers: Arc<BTreeMap<String, String>>,
+    pub(super) units: Units,
+    pub(super) functions: Functions,
+    pub(super) policy_hash: String,
+}
+
+pub(super) struct OutcomeRule {
+    pub when: Arc<Expr>,
+    pub state: Option<State>,
+    pub settlement: Option<Settlement>,
+    pub resend: bool,
+    pub proof: bool,
+}
+
+/// What a reply says about a call.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub provider_id: Option<String>,
+    pub state: State,
+    pub settlement: Option<Settlement>,
+    /// Whether an unknown call may be sent again.
+    pub resend: bool,
+    /// Whether this also settles a call that was sent before. A resend may be refused because the first one paid.
+    pub proof: bool,
+}
+
+impl Body {
+    fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Form => "application/x-www-form-urlencoded",
+        }
+    }
+}
+
+impl Tool {
+    pub fn scope<'a>(&'a self, inputs: &'a Inputs, now: Time) -> Scope<'a> {
+        Scope { inputs, now, reply: None, functions: &self.functions }
+    }
+
+    pub fn unknown() -> Refusal {
+        Code::UnknownTool.because("This agent has no such tool. Nothing was sent. GET /_tillkeeper/tools lists the tools that it has.")
+    }
+
+    /// Reads a request as the one tool on its route whose `match` holds.
+    pub fn identify(
+        candidates: &[Arc<Self>],
+        agent: &Agent,
+        request: &Request,
+        shape: Shape,
+        now: Time,
+    ) -> Result<(Arc<Self>, Inputs), Refusal> {
+        let (mut matched, mut unreadable) = (Vec::new(), None);
+        for tool in candidates {
+            match tool.read_args(request, shape).map(|args| tool.inputs(agent, args, request, now)) {
+                Ok(inputs) => {
+                    match tool.matcher.as_ref().map_or(Ok(true), |expr| expr.holds(&tool.scope(&inputs, now)))
+                    {
+                        Ok(true) => matched.push((tool.clone(), inputs)),
+                        Ok(false) => {}
+                        Err(_) => {
+                            return Err(WireError::Invalid(
+                                "its arguments do not say which tool it is".into(),
+                            )
+                            .into());
+                        }
+                    }
+                }
+                Err(error) if agent.may_call(&tool.name, &tool.action) => {
+                    unreadable = unreadable.or(Some(error))
+                }
+                Err(_) => {}
+            }
+        }
+        match matched.pop() {
+            Some(_) if !matched.is_empty() => {
+                Err(WireError::Invalid("its arguments match more than one tool".into()).into())
+            }
+            Some((tool, inputs)) if agent.may_call(&tool.name, &tool.action) => Ok((tool, inputs)),
+            Some(_) => Err(Self::unknown()),
+            None => Err(unreadable.map_or_else(Self::unknown, Refusal::from)),
+        }
+    }
+
+    fn inputs(&self, agent: &Agent, args: Value, request: &Request, now: Time) -> Inputs {
+        Inputs {
+            agent: agent.name.clone(),
+            owner: agent.owner.clone(),
+            tool: self.name.clone(),
+            action: self.action.clone(),
+            upstream: self.upstream.name.clone(),
+            read: self.read,
+            created_at: now,
+            args,
+            headers: request.joined_headers(),
+            ..Inputs::default()
+        }
+    }
+
+    fn read_args(&self, request: &Request, shape: Shape) -> Result<Value, WireError> {
+        let (path, query) = request.path_and_query();
+        let segments = path::segments(path)?;
+        let bound = self.routes.iter().find_map(|route| route.bind(&request.method, &segments));
+        let mut text =
+            bound.ok_or_else(|| WireError::Invalid("the path is not one of this tool's routes".into()))?;
+        schema::join(&mut text, form::parse(query, shape)?)?;
+        let mut typed = Map::new();
+        if !request.body.is_empty() {
+            if matches!(request.method.as_str(), "GET" | "HEAD") {
+                return Err(WireError::Invalid("a GET has no body; put its arguments in the query".into()));
+            }
+            self.check_content_type(request.header("content-type").unwrap_or_default())?;
+            match self.body {
+                Body::Form => schema::join(&mut text, form::parse(&request.body, shape)?)?,
+                Body::Json => match json::parse(&request.body, shape)? {
+                    Value::Map(map) => typed = map,
+                    _ => return Err(WireError::Invalid("the body must be a JSON object".into())),
+                },
+            }
+        }
+        self.schema.read(text, typed)
+    }
+
+    fn check_content_type(&self, given: &str) -> Result<(), WireError> {
+        let plain = given.to_ascii_lowercase().replace([' ', '\t'], "");
+        match plain.strip_prefix(self.body.media_type()) {
+            Some("" | ";charset=utf-8" | ";charset=\"utf-8\"") => Ok(()),
+            _ => Err(WireError::Invalid(format!(
+                "the content type is {}, and this tool takes `{}` in UTF-8",
+                quote(given),
+                self.body.media_type()
+            ))),
+        }
+    }
+
+    /// Checks arguments that came as JSON while they still are: in a form, `[]` would vanish and `null` mean "all of it".
+    pub fn check_typed(&self, args: &Map) -> Result<(), WireError> {
+        let amount = self.steps.iter().filter(|step| matches!(step.work, Work::Amount(_)));
+        let mut read = amount.flat_map(|step| step.work.expressions()).flat_map(|expr| &expr.paths);
+        let is_null = |path: &&str| {
+            let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+            args.get(first).and_then(|value| value.at(rest.split_terminator('.'))).is_some_and(Value::is_null)
+        };
+        if let Some(path) = read.find_map(|path| path.strip_prefix("args.").filter(is_null)) {
+            return Err(WireError::Invalid(format!("`{path}` is null; give a value, or leave it out")));
+        }
+        let given = args
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name.clone(), value.clone()));
+        self.schema.read(Map::new(), given.collect()).map(drop)
+    }
+
+    /// Builds the HTTP request for arguments that came as JSON. From here on it is judged like any other.
+    pub fn build_request(&self, mut args: Map) -> Result<Request, WireError> {
+        args.retain(|_, value| !value.is_null());
+        let usable =
+            self.routes.iter().rev().filter(|route| route.parameters().all(|name| args.contains_key(name)));
+        let route = usable.max_by_key(|route| route.parameters().count()).or(self.routes.first());
+        let route = route.ok_or_else(|| WireError::Invalid("the tool has no route".into()))?;
+        let (mut target, mut headers, mut body) = (route.fill(&mut args)?, Vec::new(), String::new());
+        if !matches!(route.method.as_str(), "GET" | "HEAD" | "DELETE") {
+            headers.push(("content-type".into(), self.body.media_type().into()));
+            body = if self.body == Body::Form { form::write(&args) } else { json::write(&args) };
+        } else if !args.is_empty() {
+            target = format!("{target}?{}", form::write(&args));
+        }
+        Ok(Request { method: route.method.clone(), target, headers, body })
+    }
+
+    /// The headers that name the account. A fact on the same upstream is read with them.
+    pub fn account_headers(&self) -> impl Iterator<Item = &str> {
+        self.account.iter().flat_map(|expr| &expr.paths).filter_map(|path| path.strip_prefix("call.headers."))
+    }
+
+    pub fn reads_outcome(&self) -> bool {
+        !self.outcomes.is_empty() || self.provider_id.is_some()
+    }
+
+    pub fn outcome(&self, inputs: &Inputs, reply: &Redacted, now: Time) -> Outcome {
+        let status = reply.status();
+        let accepted = (200..300).contains(&status);
+        let unclear = if self.read { State::Failed } else { State::OutcomeUnknown };
+        let state = match status {
+            _ if accepted => State::Succeeded,
+            408 | 409 => unclear,
+            400..500 => State::Failed,
+            _ => unclear,
+        };
+        let mut outcome =
+            Outcome { provider_id: None, state, settlement: None, resend: true, proof: accepted };
+        if self.reads_outcome() {
+            let headers = reply.headers().iter().map(|(name, value)| (name, value.as_str().into())).collect();
+            let document =
+                [("status", i64::from(status).into()), ("headers", headers), ("body", reply.document())];
+            let document: Value = document.into_iter().collect();
+            let scope = Scope { reply: Some(&document), ..self.scope(inputs, now) };
+            // The rules would read a withheld body as empty, and might miss what it reports.
+            let blind = |rule: &OutcomeRule| {
+                let matters = |other: State| other != state && (accepted || other != State::Failed);
+                reply.withheld().is_some() && !matches!(status, 401 | 429) && rule.state.is_some_and(matters)
+            };
+            match self
+                .outcomes
+                .iter()
+                .map(|rule| (rule, rule.when.holds(&scope)))
+                .find(|(rule, held)| *held != Ok(false) || blind(rule))
+            {
+                Some((rule, Ok(true))) => {
+                    let state = rule
+                        .state
+                        .map_or(state, |state| if state == State::OutcomeUnknown { unclear } else { state });
+                    let proof = accepted || rule.proof || state == State::Succeeded;
+                    outcome = Outcome {
+                        provider_id: None,
+                        state,
+                        settlement: rule.settlement,
+                        resend: rule.resend,
+                        proof,
+                    };
+                }
+                Some(_) => outcome.state = unclear,
+                None => {}
+            }
+            outcome.provider_id =
+                self.provider_id.as_ref().filter(|_| accepted).and_then(|expr| expr.id(&scope).ok()?);
+        }
+        if outcome.state == State::Succeeded && inputs.amount.is_some() {
+            outcome.settlement.get_or_insert(Settlement::Submitted);
+        }
+        outcome
+    }
+}
