@@ -1,0 +1,212 @@
+//! Either database: a pool for reading, and a connection for whoever holds the lock.
+
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, PgConnection, PgPool, Row as _, SqlitePool,
+    pool::PoolOptions,
+    postgres::PgConnectOptions,
+    sqlite::{SqliteConnectOptions, SqliteSynchronous},
+};
+
+use super::{
+    StoreError,
+    postgres::{self, numbered},
+    sql::{Found, Insert, Lookup, PAGE_BYTES, Param, Row, within},
+    sqlite::{BUSY_TIMEOUT, Sqlite},
+};
+use crate::faults;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
+const READERS: u32 = 4;
+
+pub enum Database {
+    Sqlite(PathBuf, SqlitePool),
+    Postgres(Box<PgConnectOptions>, PgPool),
+}
+
+/// The writer's own connection. Dropping it rolls back whatever it had begun.
+pub enum Connection {
+    Sqlite(Sqlite),
+    Postgres(PgConnection),
+}
+
+macro_rules! bound {
+    ($sql:expr, $params:expr) => {{
+        let mut query = sqlx::query(AssertSqlSafe($sql));
+        for param in $params {
+            query = match param {
+                Param::Int(value) => query.bind(value),
+                Param::Text(value) => query.bind(value),
+                Param::Bytes(value) => query.bind(value),
+            };
+        }
+        query
+    }};
+}
+
+macro_rules! fetch {
+    ($executor:expr, $sql:expr, $params:expr, $row:path) => {
+        Ok::<Vec<Row>, StoreError>(
+            bound!($sql, $params).fetch_all($executor).await?.into_iter().map($row).collect(),
+        )
+    };
+}
+
+/// Rows whose second column is sealed, up to `PAGE_BYTES` of it, and whether that cut them short.
+macro_rules! page {
+    ($executor:expr, $sql:expr, $params:expr, $row:path) => {{
+        let (mut stream, mut rows, mut bytes) = (bound!($sql, $params).fetch($executor), Vec::new(), 0);
+        while bytes < PAGE_BYTES
+            && let Some(row) = futures_util::TryStreamExt::try_next(&mut stream).await?
+        {
+            bytes += row.try_get::<&[u8], _>(1).map_or(0, <[u8]>::len);
+            rows.push($row(row));
+        }
+        Ok::<(Vec<Row>, bool), StoreError>((rows, bytes >= PAGE_BYTES))
+    }};
+}
+
+fn pool<D: sqlx::Database>() -> PoolOptions<D> {
+    PoolOptions::new()
+        .max_connections(READERS)
+        .acquire_timeout(CONNECT_TIMEOUT)
+        .idle_timeout(Duration::from_secs(60))
+}
+
+impl Database {
+    pub fn sqlite(path: &Path) -> Self {
+        // A reader also makes checkpoints, which must reach the disk as surely as commits do.
+        let options = SqliteConnectOptions::new()
+            .filename(path)
+            .synchronous(SqliteSynchronous::Full)
+            .pragma("fullfsync", "ON")
+            .pragma("cache_size", "-512")
+            .pragma("temp_store", "MEMORY")
+            .busy_timeout(BUSY_TIMEOUT)
+            .disable_statement_logging();
+        Self::Sqlite(path.into(), pool().test_before_acquire(false).connect_lazy_with(options))
+    }
+
+    pub fn postgres(url: &str) -> Result<Self, StoreError> {
+        let options = PgConnectOptions::from_str(url)
+            .map_err(|_| {
+                StoreError::Refused(
+                    "the store's URL is malformed; write `postgres://USER:PASSWORD@HOST/DATABASE`".into(),
+                )
+            })?
+            .application_name("tillkeeper")
+            // A replica that stalls while it holds the lock is cut off, so that the others go on.
+            .options([("idle_in_transaction_session_timeout", "5000"), ("statement_timeout", "20000")])
+            .disable_statement_logging();
+        Ok(Self::Postgres(Box::new(options.clone()), pool().connect_lazy_with(options)))
+    }
+
+    pub async fn connect(&self) -> Result<Connection, StoreError> {
+        let connect = async {
+            match self {
+                Self::Sqlite(path, _) => Sqlite::open(path).await.map(Connection::Sqlite),
+                Self::Postgres(options, _) => {
+                    let mut connection = Connection::Postgres(options.connect().await?);
+                    connection.script(postgres::SETTINGS).await.map(|()| connection)
+                }
+            }
+        };
+        within(CONNECT_TIMEOUT, connect).await
+    }
+
+    pub async fn read(&self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>, StoreError> {
+        let read = async {
+            match self {
+                Self::Sqlite(_, pool) => fetch!(pool, sql, params, Row::Sqlite),
+                Self::Postgres(_, pool) => fetch!(pool, numbered(sql, "$"), params, Row::Postgres),
+            }
+        };
+        within(READ_TIMEOUT, read).await
+    }
+
+    pub async fn page(&self, sql: &str, params: Vec<Param>) -> Result<(Vec<Row>, bool), StoreError> {
+        let read = async {
+            match self {
+                Self::Sqlite(_, pool) => page!(pool, sql, params, Row::Sqlite),
+                Self::Postgres(_, pool) => page!(pool, numbered(sql, "$"), params, Row::Postgres),
+            }
+        };
+        within(READ_TIMEOUT, read).await
+    }
+}
+
+impl Connection {
+    pub fn is_postgres(&self) -> bool {
+        matches!(self, Self::Postgres(_))
+    }
+
+    /// Begins a transaction that may write, and runs a first query in it.
+    pub async fn begin(&mut self, then: &'static str) -> Result<Vec<Row>, StoreError> {
+        match self {
+            Self::Sqlite(connection) => connection.begin(then).await,
+            Self::Postgres(_) => {
+                self.script("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+                self.run(then, Vec::new()).await
+            }
+        }
+    }
+
+    pub async fn script(&mut self, sql: &str) -> Result<(), StoreError> {
+        match self {
+            Self::Sqlite(connection) => connection.script(sql).await,
+            Self::Postgres(connection) => {
+                Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await.map(drop)?)
+            }
+        }
+    }
+
+    pub async fn run(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>, StoreError> {
+        match self {
+            Self::Sqlite(connection) => Ok(connection.rows(sql, params, usize::MAX).await?.0),
+            Self::Postgres(connection) => fetch!(connection, numbered(sql, "$"), params, Row::Postgres),
+        }
+    }
+
+    pub async fn page(&mut self, sql: &str, params: Vec<Param>) -> Result<(Vec<Row>, bool), StoreError> {
+        match self {
+            Self::Sqlite(connection) => connection.rows(sql, params, PAGE_BYTES).await,
+            Self::Postgres(connection) => page!(connection, numbered(sql, "$"), params, Row::Postgres),
+        }
+    }
+
+    /// At most `most` rows in all. Each lookup must have values.
+    pub async fn look_up(&mut self, lookups: Vec<Lookup>, most: usize) -> Result<Vec<Found>, StoreError> {
+        match self {
+            _ if lookups.is_empty() => Ok(Vec::new()),
+            Self::Sqlite(connection) => connection.look_up(lookups, most).await,
+            Self::Postgres(connection) => postgres::look_up(connection, lookups, most).await,
+        }
+    }
+
+    pub async fn change(&mut self, sql: &str, params: Vec<Param>) -> Result<(), StoreError> {
+        may_write()?;
+        self.run(sql, params).await.map(drop)
+    }
+
+    pub async fn insert(&mut self, mut inserts: Vec<Insert>) -> Result<(), StoreError> {
+        may_write()?;
+        inserts.retain(|insert| !insert.rows.is_empty());
+        match self {
+            Self::Sqlite(connection) => connection.insert(inserts).await,
+            Self::Postgres(connection) => postgres::insert(connection, inserts).await,
+        }
+    }
+}
+
+fn may_write() -> Result<(), StoreError> {
+    match faults::step("store.write") {
+        true => Err(StoreError::Unavailable("a test failed this write".into())),
+        false => Ok(()),
+    }
+}

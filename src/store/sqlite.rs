@@ -1,0 +1,155 @@
+//! The writer's connection to SQLite. sqlx would cross to another thread and back for every statement.
+//! This crosses once for all of a batch's lookups, and once for all of its rows.
+
+use std::{path::Path, thread, time::Duration};
+
+use rusqlite::{
+    OpenFlags, ToSql, params_from_iter,
+    types::{ToSqlOutput, Value, ValueRef},
+};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    StoreError,
+    sql::{Found, Insert, Lookup, Param, Row, marks},
+};
+
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const STATEMENTS: usize = 64;
+const PRAGMAS: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    -- Erased bytes are overwritten, and a WAL that once grew is cut back.
+    PRAGMA secure_delete = ON;
+    PRAGMA journal_size_limit = 67108864;
+    PRAGMA wal_autocheckpoint = 8000;
+    PRAGMA temp_store = MEMORY;";
+
+type Work = Box<dyn FnOnce(&rusqlite::Connection) + Send>;
+
+/// It has a thread of its own: tokio's shared ones can all be stuck in name lookups.
+pub struct Sqlite(mpsc::Sender<Work>);
+
+impl Sqlite {
+    pub async fn open(path: &Path) -> Result<Self, StoreError> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = rusqlite::Connection::open_with_flags(path, flags)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(STATEMENTS);
+        let (sender, mut queue) = mpsc::channel::<Work>(1);
+        let serve = move || {
+            while let Some(work) = queue.blocking_recv() {
+                work(&connection);
+            }
+        };
+        thread::Builder::new()
+            .name("sqlite".into())
+            .spawn(serve)
+            .map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        let sqlite = Self(sender);
+        sqlite.script(PRAGMAS).await.map(|()| sqlite)
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (reply, replied) = oneshot::channel();
+        self.0.send(Box::new(|connection| drop(reply.send(work(connection))))).await.ok();
+        Ok(replied.await.map_err(|_| StoreError::Unavailable("its thread stopped".into()))??)
+    }
+
+    pub async fn script(&self, sql: &str) -> Result<(), StoreError> {
+        let sql = sql.to_owned();
+        self.with(move |connection| connection.execute_batch(&sql)).await
+    }
+
+    pub async fn begin(&self, then: &'static str) -> Result<Vec<Row>, StoreError> {
+        self.with(|connection| {
+            connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+            connection.prepare_cached(then)?.query_map([], cells)?.map(|row| row.map(Row::Direct)).collect()
+        })
+        .await
+    }
+
+    /// Stops once the rows' second columns have `most_bytes`, and says whether it did.
+    pub async fn rows(
+        &self,
+        sql: &str,
+        params: Vec<Param>,
+        most_bytes: usize,
+    ) -> Result<(Vec<Row>, bool), StoreError> {
+        let sql = sql.to_owned();
+        self.with(move |connection| {
+            let (mut statement, mut rows, mut bytes) = (connection.prepare_cached(&sql)?, Vec::new(), 0);
+            for row in statement.query_map(params_from_iter(&params), cells)? {
+                let row = row?;
+                bytes += if let Some(Value::Blob(sealed)) = row.get(1) { sealed.len() } else { 0 };
+                rows.push(Row::Direct(row));
+                if bytes >= most_bytes {
+                    return Ok((rows, true));
+                }
+            }
+            Ok((rows, false))
+        })
+        .await
+    }
+
+    pub async fn look_up(&self, lookups: Vec<Lookup>, most: usize) -> Result<Vec<Found>, StoreError> {
+        self.with(move |connection| {
+            let mut found = Vec::new();
+            for (lookup, Lookup { sql, values }) in lookups.iter().enumerate() {
+                let mut statement = connection.prepare_cached(sql)?;
+                for (values, params) in values.iter().enumerate() {
+                    for row in statement.query_map(params_from_iter(params), cells)?.take(most - found.len())
+                    {
+                        found.push(Found { lookup, values, row: Row::Direct(row?) });
+                    }
+                }
+            }
+            Ok(found)
+        })
+        .await
+    }
+
+    pub async fn insert(&self, inserts: Vec<Insert>) -> Result<(), StoreError> {
+        let insert = |connection: &rusqlite::Connection| {
+            for Insert { into, conflict, rows } in &inserts {
+                let marks = marks(rows.first().map_or(0, Vec::len));
+                let mut statement =
+                    connection.prepare_cached(&format!("INSERT INTO {into} VALUES ({marks}) {conflict}"))?;
+                for row in rows {
+                    statement.execute(params_from_iter(row))?;
+                }
+            }
+            // Memory is freed fastest by the thread that took it.
+            Ok(inserts)
+        };
+        self.with(insert).await.map(drop)
+    }
+}
+
+fn cells(row: &rusqlite::Row<'_>) -> rusqlite::Result<Vec<Value>> {
+    let cell = |value: ValueRef<'_>| match value {
+        ValueRef::Integer(number) => Value::Integer(number),
+        // Bytes that are not text are damage to one row, which `Row::get` reports as that.
+        ValueRef::Text(text) => {
+            String::from_utf8(text.into()).map_or_else(|error| Value::Blob(error.into_bytes()), Value::Text)
+        }
+        ValueRef::Blob(bytes) => Value::Blob(bytes.into()),
+        ValueRef::Real(number) => Value::Real(number),
+        ValueRef::Null => Value::Null,
+    };
+    (0..row.as_ref().column_count()).map(|column| row.get_ref(column).map(cell)).collect()
+}
+
+impl ToSql for Param {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        match self {
+            Self::Int(number) => number.to_sql(),
+            Self::Text(text) => text.to_sql(),
+            Self::Bytes(bytes) => bytes.to_sql(),
+        }
+    }
+}
