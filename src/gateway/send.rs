@@ -1,0 +1,170 @@
+//! The end of the path: send, redact, record.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Gateway, Report,
+    asked::{Asked, details},
+};
+use crate::{
+    admit::{Book, Ending, Needs},
+    call::{Call, CallId, Effect, Inputs, Refusal, Request, State},
+    clock,
+    ledger::Line,
+    policy::{Tool, Verdict},
+    setup::Setup,
+    store::{Clearance, Store, StoreError, Uncleared},
+    upstream::Exchange,
+};
+
+/// An answer that cannot be recorded is kept and tried this often, this far apart. After that it stays unknown.
+const RECORD_TRIES: usize = 2400;
+const RECORD_PAUSE: Duration = Duration::from_millis(250);
+/// How long the agent waits for those tries.
+const RECORD_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Gateway {
+    /// Runs a decision that may start a send.
+    #[tracing::instrument(target = "traces", name = "admit", skip_all)]
+    pub(super) async fn clear<T: Send + 'static>(
+        &self,
+        needs: Needs,
+        decide: impl FnOnce(&mut Book) -> T + Send + 'static,
+    ) -> Result<(T, Option<Clearance>), StoreError> {
+        self.store.clear(needs, decide).await.map_err(|Uncleared { error, attempt }| {
+            // The store may show it as started. Only this process knows that it never was.
+            if let Some((id, attempt)) = attempt {
+                let ending = Ending::NotSent("the store did not confirm the start".into());
+                self.tasks.spawn(keep_recording(self.store.clone(), id, attempt, ending));
+            }
+            error
+        })
+    }
+
+    pub(super) async fn send(
+        &self,
+        setup: &Setup,
+        tool: &Arc<Tool>,
+        clearance: Clearance,
+        request: &Request,
+    ) -> Report {
+        let started = clearance.call().clone();
+        let (id, attempt) = (started.id, started.sending.attempt);
+        let exchange = match setup.upstreams.get(&started.inputs.upstream) {
+            Some(upstream) => upstream.send(clearance, request).await,
+            None => Exchange::NotSent("its upstream is gone".into()),
+        };
+        let ending = redact(setup, tool, &started.inputs, exchange).await;
+
+        let mut recorded = record(&self.store, id, attempt, ending.clone()).await.ok().flatten();
+        if recorded.is_none() {
+            let retries = self.tasks.spawn(keep_recording(self.store.clone(), id, attempt, ending.clone()));
+            recorded =
+                tokio::time::timeout(RECORD_PATIENCE, retries).await.ok().and_then(Result::ok).flatten();
+        }
+        let Some(call) = recorded else {
+            return Report {
+                state: State::OutcomeUnknown,
+                sent: None,
+                answer: None,
+                ..Report::of(&started, None)
+            };
+        };
+        if call.state == State::OutcomeUnknown {
+            tracing::warn!(call = %id, "the outcome is unknown: {}", ending.summary());
+        } else if call.history.last().is_some_and(|event| event.event == "alarm") {
+            tracing::error!(call = %id, "the upstream paid a call that a person had marked as failed");
+        } else if matches!(ending, Ending::NotSent(_)) {
+            tracing::warn!(call = %id, "{}", ending.summary());
+        }
+        match ending {
+            Ending::Answered(reply, outcome) if outcome.state == call.state => Report::of(&call, Some(reply)),
+            _ => Report::of(&call, None),
+        }
+    }
+
+    /// A read that is neither held nor limited. It touches the store only to add its record.
+    pub(super) async fn read(
+        &self,
+        asked: &Asked,
+        inputs: Inputs,
+        verdict: Verdict,
+    ) -> Result<Report, Refusal> {
+        let slot = self.store.record_slot().await?;
+        let redactor = asked.setup.redactor(&asked.tool);
+        let mut details = details(redactor, &inputs, &verdict);
+        let (state, sent, result) = if verdict.effect == Effect::Allow {
+            let exchange = asked.upstream()?.read(&asked.request).await;
+            let ending = redact(&asked.setup, &asked.tool, &inputs, exchange).await;
+            // What agents read is often personal, so its record names it by hash.
+            details.extend(ending.details(0));
+            match ending {
+                Ending::Answered(reply, outcome) => (outcome.state, Some(true), Some(reply)),
+                failure => {
+                    tracing::warn!(call = %asked.id, "a read failed: {}", failure.summary());
+                    (State::Failed, matches!(failure, Ending::NotSent(_)).then_some(false), None)
+                }
+            }
+        } else {
+            (State::Denied, Some(false), None)
+        };
+        let report = Report::of_read(asked.id, &inputs, &verdict, state, sent, result);
+        let line = Line {
+            call: Some(asked.id),
+            step: Some(1),
+            rules: verdict.grounds.iter().map(|ground| ground.name.clone()).collect(),
+            shadow: verdict.shadow,
+            policy: Some(verdict.policy),
+            code: report.code,
+            status: report.result.as_ref().map(|reply| reply.status()),
+            ..Line::new(format!("call.{state}"), clock::now(), &inputs.agent).about(&inputs)
+        };
+        slot.fill(line.with(details)).await?;
+        Ok(report)
+    }
+}
+
+async fn redact(setup: &Setup, tool: &Arc<Tool>, inputs: &Inputs, exchange: Exchange) -> Ending {
+    let answered = |tool: &Tool, inputs: &Inputs, reply: crate::upstream::Reply| {
+        // Policy may redact the very field that says whether money moved.
+        let whole = tool.reads_outcome().then(|| reply.barely_redacted());
+        let reply = reply.redact(&tool.redaction);
+        let outcome = tool.outcome(inputs, whole.as_ref().unwrap_or(&reply), clock::now());
+        Ending::Answered(reply, outcome)
+    };
+    match exchange {
+        Exchange::NotSent(why) => Ending::NotSent(setup.redactor(tool).text(&why)),
+        Exchange::Unknown(why) => Ending::Unknown(setup.redactor(tool).text(&why)),
+        Exchange::Answered(reply) if reply.is_large() => {
+            let (tool, inputs) = (tool.clone(), inputs.clone());
+            let work = tokio::task::spawn_blocking(move || answered(&tool, &inputs, reply));
+            work.await.unwrap_or_else(|_| Ending::Unknown("the answer could not be redacted".into()))
+        }
+        Exchange::Answered(reply) => answered(tool, inputs, reply),
+    }
+}
+
+async fn record(
+    store: &Store,
+    id: CallId,
+    attempt: u32,
+    ending: Ending,
+) -> Result<Option<Arc<Call>>, StoreError> {
+    store
+        .transact(Needs::call(id), move |book| {
+            book.finish(id, attempt, ending);
+            book.call(id).cloned()
+        })
+        .await
+}
+
+async fn keep_recording(store: Store, id: CallId, attempt: u32, ending: Ending) -> Option<Arc<Call>> {
+    for _ in 0..RECORD_TRIES {
+        if let Ok(call) = record(&store, id, attempt, ending.clone()).await {
+            return call;
+        }
+        tokio::time::sleep(RECORD_PAUSE).await;
+    }
+    tracing::error!(call = %id, "could not record how a send ended: {}", ending.summary());
+    None
+}
