@@ -1,0 +1,204 @@
+//! Calls and freezes, through the control API.
+
+use clap::{Args, Subcommand};
+use http::Method;
+use serde_json::json;
+
+use super::{
+    Context, Done,
+    client::Client,
+    describe::{self, text},
+    output,
+};
+use crate::{
+    call::{CallId, State},
+    time::Time,
+    wire::{Value, path},
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List calls, newest first
+    List {
+        /// Such as `succeeded` or `outcome_unknown`
+        #[arg(long)]
+        state: Option<State>,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Show one call, from its request to its result
+    Show { id: CallId },
+    /// Withdraw a call that has not started (admin)
+    Cancel(Target),
+    /// Make a new call from an expired one, judged afresh (admin)
+    Renew(Target),
+    /// Say what became of a call whose outcome is unknown, after asking the provider (admin)
+    Resolve {
+        #[command(flatten)]
+        target: Target,
+        #[arg(long, value_parser = ["succeeded", "failed"])]
+        outcome: String,
+    },
+    /// Print a call's receipt, which `audit verify` checks offline
+    Receipt {
+        id: CallId,
+        /// Add a proof back to the checkpoint of this size
+        #[arg(long, value_name = "SIZE")]
+        since: Option<u64>,
+    },
+}
+
+#[derive(Args)]
+pub struct Target {
+    id: CallId,
+    /// For other people and the record
+    #[arg(long)]
+    comment: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Filter {
+    #[arg(long)]
+    agent: Option<String>,
+    #[arg(long)]
+    tool: Option<String>,
+    #[arg(long)]
+    subject: Option<String>,
+    #[arg(long)]
+    customer: Option<String>,
+    #[arg(long)]
+    reference: Option<String>,
+    /// A date or a time, such as 2026-01-31
+    #[arg(long, value_name = "TIME")]
+    since: Option<Time>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<Time>,
+    #[arg(long, default_value = "50")]
+    limit: std::num::NonZeroU16,
+    /// Go on from where an earlier list ended
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<String>,
+}
+
+impl Filter {
+    pub async fn fetch(self, client: &Client, path: &str, state: Option<State>) -> Done<Value> {
+        let filters = [
+            ("state", state.map(|state| state.to_string())),
+            ("agent", self.agent),
+            ("tool", self.tool),
+            ("subject", self.subject),
+            ("customer", self.customer),
+            ("reference", self.reference),
+            ("since", self.since.map(|time| time.to_string())),
+            ("until", self.until.map(|time| time.to_string())),
+        ];
+        client.list(path, &filters, self.limit.get().into(), self.after).await
+    }
+}
+
+pub async fn run(context: &Context, command: Command) -> Done {
+    let client = Client::new(context)?;
+    let (id, verb, body) = match command {
+        Command::List { state, filter } => {
+            let page = filter.fetch(&client, "/v1/calls", state).await?;
+            let columns = [
+                ("ID", "id"),
+                ("STATE", "state"),
+                ("SETTLEMENT", "settlement"),
+                ("AMOUNT", "amount.text"),
+                ("TOOL", "tool"),
+                ("AGENT", "agent"),
+                ("CREATED", "created_at"),
+            ];
+            return context
+                .show(&page, describe::list(&page, columns, "There is no such call that you may see."));
+        }
+        Command::Show { id } => {
+            let call = client.get(&format!("/v1/calls/{id}")).await?;
+            return context.show(&call, describe::call(&call));
+        }
+        Command::Receipt { id, since } => {
+            let request =
+                client.request(Method::GET, &format!("/v1/calls/{id}/receipt")).query(&[("since", since)]);
+            return output::print(&serde_json::to_string_pretty(&client.send(request).await?)?);
+        }
+        Command::Cancel(Target { id, comment }) => (id, "cancel", json!({ "comment": comment })),
+        Command::Renew(Target { id, comment }) => (id, "renew", json!({ "comment": comment })),
+        Command::Resolve { target, outcome } => {
+            (target.id, "resolve", json!({ "comment": target.comment, "outcome": outcome }))
+        }
+    };
+    let call = client.post(&format!("/v1/calls/{id}/{verb}"), &body).await?;
+    context.show(&call, format!("{} is {}.", text(&call, "id"), text(&call, "state")))
+}
+
+#[derive(Args)]
+pub struct Freeze {
+    /// Only this agent's writes
+    #[arg(long)]
+    agent: Option<String>,
+    /// Only writes to this upstream
+    #[arg(long)]
+    upstream: Option<String>,
+    /// Only this action, such as `refund`
+    #[arg(long)]
+    action: Option<String>,
+    /// For other people and the record
+    #[arg(long)]
+    comment: Option<String>,
+    /// List the freezes that stand, and change nothing
+    #[arg(long, conflicts_with_all = ["agent", "upstream", "action", "comment"])]
+    list: bool,
+}
+
+#[derive(Args)]
+pub struct Unfreeze {
+    /// It may be left out when only one freeze stands
+    id: Option<String>,
+    /// For other people and the record
+    #[arg(long)]
+    comment: Option<String>,
+}
+
+fn freezes(page: &Value) -> String {
+    let columns = [
+        ("ID", "id"),
+        ("AGENT", "agent"),
+        ("UPSTREAM", "upstream"),
+        ("ACTION", "action"),
+        ("BY", "actor"),
+        ("SINCE", "created_at"),
+        ("COMMENT", "comment"),
+    ];
+    describe::list(page, columns, "Nothing is frozen.")
+}
+
+pub async fn freeze(context: &Context, Freeze { agent, upstream, action, comment, list }: Freeze) -> Done {
+    let client = Client::new(context)?;
+    if list {
+        let page = client.get("/v1/freezes").await?;
+        return context.show(&page, freezes(&page));
+    }
+    let freeze = client
+        .post(
+            "/v1/freezes",
+            &json!({ "agent": agent, "upstream": upstream, "action": action, "comment": comment }),
+        )
+        .await?;
+    context.show(&freeze, format!("Frozen. To lift it: tillkeeper unfreeze {}", text(&freeze, "id")))
+}
+
+pub async fn unfreeze(context: &Context, Unfreeze { id, comment }: Unfreeze) -> Done {
+    let client = Client::new(context)?;
+    let page = client.get("/v1/freezes").await?;
+    let id = match (id, describe::items(&page, "data")) {
+        (Some(id), _) => id,
+        (None, [only]) => text(only, "id"),
+        (None, []) => return Err("nothing is frozen".into()),
+        (None, _) => return Err(format!("several freezes stand; name one\n{}", freezes(&page)).into()),
+    };
+    let request = client
+        .request(Method::DELETE, &format!("/v1/freezes/{}", path::encode(&id)?))
+        .json(&json!({ "comment": comment }));
+    context.show(&client.send(request).await?, output::one_line(&format!("Lifted {id}.")))
+}

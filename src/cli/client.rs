@@ -1,0 +1,117 @@
+//! A client of the control API.
+
+use std::{env, path::PathBuf, time::Duration};
+
+use http::Method;
+
+use super::{Context, Done, describe::text};
+use crate::{
+    net,
+    wire::{Shape, Value, json},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(90);
+pub const REPLY_BYTES: usize = 512 << 20;
+const PAGE: usize = 200;
+
+pub struct Client {
+    http: reqwest::Client,
+    url: String,
+    token: String,
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+impl Client {
+    pub fn new(context: &Context) -> Done<Self> {
+        Self::of_listener(context, false)
+    }
+
+    pub fn of_listener(context: &Context, for_agents: bool) -> Done<Self> {
+        let token = variable("TILLKEEPER_TOKEN").ok_or(
+            "set TILLKEEPER_TOKEN to your own token; `tillkeeper init` and `demo` make the first ones",
+        )?;
+        let url = match variable("TILLKEEPER_URL") {
+            Some(url) if url.starts_with("http://") || url.starts_with("https://") => url,
+            Some(_) => return Err("TILLKEEPER_URL must start with http:// or https://".into()),
+            None if !context.config.exists() => {
+                let (name, port) = if for_agents { ("agents'", 8080) } else { ("control", 8081) };
+                return Err(format!(
+                    "set TILLKEEPER_URL to the {name} listener, such as http://127.0.0.1:{port}"
+                )
+                .into());
+            }
+            None => {
+                // A freeze must not wait for the files to be mended.
+                let config = context.load().map_err(|why| {
+                    format!("{why}\n\nTo reach the running gateway without this file, set TILLKEEPER_URL.")
+                })?;
+                let scheme = if config.fixed.tls.is_some() { "https" } else { "http" };
+                let address = if for_agents { config.fixed.agents } else { config.fixed.control };
+                config.public_url.filter(|_| !for_agents).unwrap_or(format!("{scheme}://{address}"))
+            }
+        };
+        let http = net::client(variable("TILLKEEPER_CA_FILE").map(PathBuf::from).as_deref(), TIMEOUT)?;
+        Ok(Self { http, url: url.trim_end_matches('/').into(), token })
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    pub async fn send(&self, request: reqwest::RequestBuilder) -> Done<Value> {
+        let (status, body) = net::fetch(request, REPLY_BYTES).await.map_err(|why| {
+            format!(
+                "no answer from {}: {why}; check TILLKEEPER_URL, and that the gateway is running",
+                self.url
+            )
+        })?;
+        let document = json::parse(&body, Shape::TRUSTED)
+            .map_err(|_| format!("{} answered {status}, and not as tillkeeper does", self.url))?;
+        match document.get("error").filter(|_| status != 200) {
+            Some(error) if text(error, "message").starts_with("The agent's token") => Err(format!(
+                "{} is the agents' listener; set TILLKEEPER_URL to the control listener",
+                self.url
+            )
+            .into()),
+            Some(error) => {
+                Err(super::output::one_line(&format!("{} ({})", text(error, "message"), text(error, "code")))
+                    .into())
+            }
+            None if status != 200 => Err(format!("{} answered {status}", self.url).into()),
+            None => Ok(document),
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> Done<Value> {
+        self.send(self.request(Method::GET, path)).await
+    }
+
+    pub async fn post(&self, path: &str, body: &serde_json::Value) -> Done<Value> {
+        self.send(self.request(Method::POST, path).json(body)).await
+    }
+
+    /// Up to `most` items, over as many pages as it takes, as one list.
+    pub async fn list(
+        &self,
+        path: &str,
+        filters: &[(&str, Option<String>)],
+        most: usize,
+        mut after: Option<String>,
+    ) -> Done<Value> {
+        let mut items = Vec::new();
+        while items.len() < most {
+            let paging =
+                [("limit", Some((most - items.len()).min(PAGE).to_string())), ("after", after.take())];
+            let page = self.send(self.request(Method::GET, path).query(filters).query(&paging)).await?;
+            items.extend_from_slice(super::describe::items(&page, "data"));
+            after = page.get("next").and_then(Value::as_text).map(String::from);
+            if after.is_none() {
+                break;
+            }
+        }
+        Ok([("data", Value::List(items)), ("next", after.as_deref().into())].into_iter().collect())
+    }
+}

@@ -1,0 +1,195 @@
+//! The tools for writing policy.
+
+mod bypass;
+mod coverage;
+mod draft;
+mod explain;
+mod history;
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{
+    Context, Done,
+    output::{self, count},
+};
+use crate::{
+    clock,
+    config::{Config, file::ConfigFile},
+    policy::{Policy, file::PolicyFile},
+    rehearsal::{Rehearsal, scene},
+    source::Problems,
+    time::Time,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Read the policy files in this folder, rather than the configured one
+    #[arg(long, global = true, value_name = "DIR")]
+    policies: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate the configuration and the policy files
+    Check,
+    /// Run the files' tests offline, and name the rules that none reached
+    Test {
+        /// Fail if a rule or a limit was not reached
+        #[arg(long)]
+        strict: bool,
+    },
+    /// Trace a stored or made-up call through facts, rules, limits and requirements
+    Explain(explain::Options),
+    /// Replay stored calls under a proposed policy, limits included
+    #[command(
+        after_help = "Example:\n  cp -r policies proposed   # then edit proposed/\n  tillkeeper policy backtest --policies proposed --since 2026-01-01"
+    )]
+    Backtest(Period),
+    /// Compare policy with an OpenAPI file, or look for ways around the gateway in source code
+    Coverage(coverage::Options),
+    /// Report what the shadow rules would have done
+    Shadow(Period),
+    /// Print the JSON Schema that gives editors completion
+    Schema {
+        #[arg(value_parser = ["policy", "config"], default_value = "policy")]
+        of: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct Period {
+    /// A date or a time, such as 2026-01-31
+    #[arg(long, value_name = "TIME")]
+    since: Option<Time>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<Time>,
+}
+
+pub fn schemas() -> impl Iterator<Item = (&'static str, String)> {
+    [("policy", schemars::schema_for!(PolicyFile)), ("config", schemars::schema_for!(ConfigFile))]
+        .into_iter()
+        .map(|(name, schema)| (name, format!("{:#}\n", schema.to_value())))
+}
+
+fn load(context: &Context, folder: Option<PathBuf>) -> Result<(Config, Arc<Policy>), Problems> {
+    let mut config = Config::load(&context.config)?;
+    config.policies = folder.unwrap_or(config.policies);
+    Policy::load(&config).map(|policy| (config, Arc::new(policy)))
+}
+
+pub async fn run(context: &Context, Options { policies, command }: Options) -> Done {
+    if let Command::Schema { of } = &command {
+        return schemas().filter(|(name, _)| name == of).try_for_each(|(_, schema)| output::print(&schema));
+    }
+    let proposed = policies.is_some();
+    let (config, policy) = match load(context, policies) {
+        Ok(loaded) => loaded,
+        Err(problems) if context.json => {
+            context.show(&json!({ "ok": false, "problems": problems }), "")?;
+            return Err("the files have problems".into());
+        }
+        Err(problems) => return Err(problems.render().into()),
+    };
+    match command {
+        Command::Check | Command::Schema { .. } => check(context, &config, &policy),
+        Command::Test { strict } => test(context, &config, &policy, strict),
+        Command::Explain(options) => explain::run(context, &config, policy, proposed, options).await,
+        Command::Backtest(period) => history::backtest(context, &config, policy, period).await,
+        Command::Coverage(options) => coverage::run(context, &config, &policy, options),
+        Command::Shadow(period) => history::shadow(context, &config, &policy, period).await,
+    }
+}
+
+fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
+    let mut warnings = BTreeSet::new();
+    for tool in policy.tools.values() {
+        let grounds =
+            tool.rules.iter().map(|rule| &rule.ground).chain(tool.limits.iter().map(|limit| &limit.ground));
+        for needed in grounds.filter_map(|ground| ground.requirement.as_ref()) {
+            for agent in
+                config.directory.agents.values().filter(|agent| agent.may_call(&tool.name, &tool.action))
+            {
+                let others = config
+                    .directory
+                    .people
+                    .values()
+                    .filter(|person| Some(&person.name) != agent.owner.as_ref());
+                let able = others
+                    .filter(|person| person.roles.iter().any(|role| needed.roles.contains(role)))
+                    .count();
+                if able < needed.quorum && config.login.is_none() {
+                    warnings.insert(format!(
+                        "`{}` needs {needed}, and {able} could sign for `{}`, whose owner never counts",
+                        needed.rule, agent.name
+                    ));
+                }
+            }
+        }
+    }
+    let sizes = [
+        (policy.tools.len(), "tool"),
+        (policy.rules.len(), "rule"),
+        (policy.limits.len(), "limit"),
+        (policy.tests.len(), "test"),
+    ];
+    let listed: String = warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();
+    let data = json!({
+        "ok": true, "hash": policy.hash, "problems": [], "warnings": warnings,
+        "tools": policy.tools.len(), "rules": policy.rules.len(), "limits": policy.limits.len(), "tests": policy.tests.len(),
+    });
+    context.show(
+        &data,
+        format!("{listed}The files are valid: {}.", sizes.map(|(size, noun)| count(size, noun)).join(", ")),
+    )
+}
+
+fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) -> Done {
+    let grounds =
+        policy.rules.iter().map(|rule| &rule.ground).chain(policy.limits.iter().map(|limit| &limit.ground));
+    let mut unreached: BTreeSet<_> = grounds.map(|ground| ground.name.clone()).collect();
+    let (mut text, mut results, mut failed) = (String::new(), Vec::new(), 0);
+    for test in &policy.tests {
+        let problems = Rehearsal::new(config, policy.clone()).play(test, clock::now()).map_or_else(
+            |why| vec![why],
+            |result| {
+                for name in result.iter().flat_map(|judged| judged.reached()) {
+                    unreached.remove(&name);
+                }
+                scene::differences(&test.expect, &result)
+            },
+        );
+        if problems.is_empty() {
+            text += &format!("ok    {}\n", test.name);
+        } else {
+            failed += 1;
+            text +=
+                &format!("FAIL  {} ({})\n      {}\n", test.name, test.name.place, problems.join("\n      "));
+        }
+        results.push(json!({ "name": test.name.value, "place": test.name.place.to_string(), "passed": problems.is_empty(), "problems": problems }));
+    }
+    let passed = results.len() - failed;
+    text += &if results.is_empty() {
+        "The files have no `tests`.\n".into()
+    } else {
+        format!("\n{passed} passed, {failed} failed.\n")
+    };
+    if !unreached.is_empty() {
+        text += &format!("No test reached: {}", unreached.iter().cloned().collect::<Vec<_>>().join(", "));
+    }
+    context.show(
+        &json!({ "passed": passed, "failed": failed, "tests": results, "unreached": unreached }),
+        text,
+    )?;
+    match failed {
+        0 if strict && !unreached.is_empty() => {
+            Err("with --strict, every rule and limit needs a test that reaches it".into())
+        }
+        0 => Ok(()),
+        _ => Err(format!("{} failed; `policy explain --test NAME` traces one", count(failed, "test")).into()),
+    }
+}
