@@ -1,0 +1,33 @@
+//! The product, through its real binary. The same tests run on SQLite and, with `TILLKEEPER_TEST_POSTGRES`, on PostgreSQL.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod approvals;
+mod audit;
+mod bounds;
+mod commands;
+mod console;
+mod coverage;
+mod crashes;
+mod facts;
+mod files;
+mod formats;
+mod identity;
+mod keys;
+mod limits;
+mod mcp_door;
+mod mcp_upstreams;
+mod notifications;
+mod operations;
+mod outcomes;
+mod recheck;
+mod rehearsals;
+mod replies;
+mod requests;
+mod retries;
+mod settlement;
+mod stripe;
+mod tls;

@@ -1,0 +1,177 @@
+//! At most once, or we say "unknown".
+
+use crate::support::*;
+
+fn without_idempotency() -> App {
+    App::new().set("upstreams.shop.idempotency", json!(null))
+}
+
+fn resolve(app: &App, id: &str, outcome: &str) -> Message {
+    app.admin(&format!("calls/{id}/resolve"), json!({ "outcome": outcome, "comment": "Asked the provider." }))
+}
+
+fn edit_config(app: &App, from: &str, to: &str) {
+    app.write("config/tillkeeper.yaml", app.read("config/tillkeeper.yaml").replace(from, to));
+    app.reload();
+}
+
+/// Sends a refund that the shop sits on, and returns its id.
+fn stalled(app: &App) -> (Connection, String) {
+    app.shop.next_writes([Act::Stall]);
+    let mut connection = Connection::open(&app.server().agents);
+    connection.write(&app.refund("o-1", 5).key("k").wire());
+    until("the shop has it", || app.shop.count() == 1);
+    (connection, app.get("/v1/calls").data()[0]["id"].as_str().unwrap().into())
+}
+
+#[test]
+fn without_idempotency_a_lost_answer_is_never_sent_again() {
+    let mut app = without_idempotency().start();
+    app.shop.next_writes([Act::PayThen(Vec::new())]);
+    let reply = app.refund("o-1", 5).key("k").send().is(502, "outcome_unknown");
+    assert_eq!(reply.json["error"]["sent"], json!(null));
+    app.restart();
+    app.advance(HOUR);
+    app.let_worker_run();
+    app.refund("o-1", 5).key("k").send().is(502, "outcome_unknown");
+    app.refund("o-1", 5).key("new").send().is(502, "outcome_unknown");
+    assert_eq!(app.refund("o-1", 6).send().is(409, "in_progress").json["error"]["original"], reply.id());
+    assert_eq!(app.shop.count(), 1);
+
+    app.person("lead", &format!("POST /v1/calls/{}/resolve", reply.id()))
+        .json(json!({ "outcome": "failed" }))
+        .send()
+        .is(403, "not_authorized");
+    resolve(&app, &reply.id(), "succeeded").ok();
+    resolve(&app, &reply.id(), "failed").is(409, "wrong_state");
+    app.refund("o-1", 5).send().is(403, "duplicate");
+    app.refund("o-1", 6).send().ok();
+}
+
+#[test]
+fn unclear_answers_are_unknown() {
+    let app = without_idempotency().set("upstreams.shop.timeout", "2s").start();
+    let cut_short = Act::PayThen(b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\n{".into());
+    let acts = [408, 409, 500, 503]
+        .map(|status| json_reply(status, "{}"))
+        .into_iter()
+        .chain([Act::Stall, cut_short]);
+    for (act, number) in acts.zip(1..) {
+        app.shop.next_writes([act]);
+        app.refund(&format!("o-{number}"), 5).send().is(502, "outcome_unknown");
+        assert_eq!(app.shop.count(), number);
+    }
+}
+
+#[test]
+fn a_resend_has_the_same_key_and_bytes_and_only_proof_settles_it() {
+    let app =
+        App::new().with("limits: [{ name: one, for: refund, window: 1s, count: 1, effect: deny }]").start();
+    app.shop.next_writes([
+        Act::PayThen(Vec::new()),
+        json_reply(409, "{}"),
+        json_reply(401, "{}"),
+        json_reply(400, "{}"),
+        Act::Stall,
+    ]);
+    let id = app.refund("o-1", 5).key("k").send().is(502, "outcome_unknown").id();
+    until("three resends were refused", || app.shop.count() == 5 || (app.advance(SECOND / 10), false).1);
+    assert_eq!(app.call(&id)["state"], "outcome_unknown");
+    app.refund("o-2", 5).send().is(403, "limit_exceeded");
+    resolve(&app, &id, "failed").is(409, "in_progress");
+
+    app.shop.release();
+    app.reaches(&id, "succeeded");
+    assert_eq!(app.refund("o-1", 5).key("k").send().ok().json["id"], "re-1");
+    let writes = app.shop.writes();
+    assert!(
+        writes.iter().all(|write| (&write.headers, &write.body) == (&writes[0].headers, &writes[0].body))
+    );
+    assert_eq!((writes.len(), app.shop.books().paid.len()), (5, 1));
+}
+
+#[test]
+fn there_is_no_resend_late_frozen_under_another_secret_or_after_resolve() {
+    let changes: [fn(&App, &str); 6] = [
+        |app, _| edit_config(app, "24h", "2s"),
+        |app, _| edit_config(app, "Idempotency-Key", "X-Key"),
+        |app, _| app.advance(12 * HOUR),
+        |app, id| drop(resolve(app, id, "failed").ok()),
+        |app, _| {
+            app.secret("shop-key", "another-account");
+            until("the secret is loaded", || app.log().contains("loaded the changed secrets"));
+        },
+        |app, _| drop(app.admin("freezes", json!({ "agent": "second" })).ok()),
+    ];
+    for change in changes {
+        let app = App::new()
+            .set("agents.second", json!({ "token_sha256": digest("second"), "tools": "refund" }))
+            .start();
+        app.shop.next_writes([Act::Drop]);
+        let id = app.refund("o-1", 5).by("second").send().is(502, "outcome_unknown").id();
+        change(&app, &id);
+        app.advance(5 * SECOND);
+        app.let_worker_run();
+        app.let_worker_run();
+        assert_eq!(app.shop.count(), 1);
+    }
+}
+
+#[test]
+fn a_late_success_overrides_a_persons_failed_and_raises_an_alarm() {
+    let app = without_idempotency().start();
+    let (_connection, id) = stalled(&app);
+    resolve(&app, &id, "failed").is(409, "in_progress");
+    app.advance(60 * SECOND);
+    app.reaches(&id, "outcome_unknown");
+    resolve(&app, &id, "failed").ok();
+    app.shop.release();
+    app.reaches(&id, "succeeded");
+    assert_eq!(app.events(&format!("call={id}")).last().unwrap(), "call.alarm");
+    until("the alarm is logged", || app.log().contains("a person had marked as failed"));
+}
+
+#[test]
+fn a_try_that_provably_did_not_run_leaves_a_call_approved() {
+    let app = without_idempotency().start();
+    let id = app.refund("o-1", 240).send().held();
+    app.shop.next_writes([json_reply(429, "{}"), json_reply(401, "{}")]);
+    app.approve("lead", &id).ok();
+    app.reaches_in_time(&id, "succeeded");
+    assert_eq!((app.shop.count(), app.shop.books().paid.len()), (3, 1));
+}
+
+#[test]
+fn an_allowed_call_that_cannot_connect_fails_as_not_sent() {
+    // Bound and not listening, so connections are refused and nobody else can take the port.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let policy = "tools: { ping: { upstream: down, route: POST /ping } }\nrules: [{ name: pings, for: ping, effect: allow }]";
+    let mut app = App::new()
+        .set("upstreams.down.url", format!("http://{}", socket.local_addr().unwrap()))
+        .with(policy)
+        .start();
+    let ping = app.agent("POST /down/ping").key("k");
+    let error = ping.send().is(503, "unavailable").json["error"].take();
+    assert_eq!((&error["state"], &error["sent"]), (&json!("failed"), &json!(false)));
+    app.change("upstreams.down.url", app.shop.url.clone());
+    app.reload();
+    ping.send().ok();
+}
+
+#[test]
+fn sigterm_finishes_the_sends_under_way() {
+    let mut app = App::running();
+    let (mut connection, id) = stalled(&app);
+    app.agent("GET /shop/customers/c-1").send().ok();
+    app.server().signal("TERM");
+    until("it is stopping", || app.log().contains("stopping"));
+    app.shop.release();
+    assert_has(&connection.rest(), "re-1");
+    assert!(app.process().child.wait().unwrap().success());
+    app.restart();
+    assert_eq!(
+        (&app.call(&id)["state"], app.events("event=call.succeeded").len(), app.shop.count()),
+        (&json!("succeeded"), 2, 1)
+    );
+}

@@ -1,0 +1,96 @@
+"""The docs' examples, as they stand there."""
+
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+import yaml
+from harness import BINARY, ROOT, free_port
+from test_stripe import new_charge
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+
+
+def blocks(page, language, start=""):
+    found = re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return [block for block in found if block.startswith(start)]
+
+
+def shell(folder, script, **environment):
+    """Runs the script, and ends whatever it left running."""
+    environment["PATH"] = f"{os.path.dirname(BINARY)}:{os.environ['PATH']}"
+    with (folder / "output").open("w+") as output:
+        process = subprocess.Popen(
+            ["bash", "-ec", script + "\nexit 0"],
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        status = process.wait()
+        subprocess.run(["bash", "-c", f"kill -{signal.SIGKILL:d} -- -{process.pid}"], capture_output=True)
+        output.seek(0)
+        text = output.read()
+    assert status == 0, text
+    return text
+
+
+def test_the_guide_and_the_audit_page(tmp_path, provider, localstripe):
+    agents, control, charge = free_port(), free_port(), new_charge(provider)
+    edits = f"s#https://api.stripe.com#{localstripe}#; s/:8080/:{agents}/; s/:8081/:{control}/"
+    script = "\n".join(blocks("docs/guide.md", "sh") + blocks("docs/audit.md", "sh"))
+    wait = "curl -s --retry 60 --retry-delay 1 --retry-connrefused"
+    for old, new in {
+        "cd gateway\n": f"cd gateway\nsed -i '{edits}' config/tillkeeper.yaml\n",
+        "serve &\n": f"serve &\n{wait} http://127.0.0.1:{control}/readyz\n",
+        ":8080/v1": f":{agents}/v1",
+    }.items():
+        assert old in script
+        script = script.replace(old, new)
+    (folder := tmp_path / "reader").mkdir()
+    text = shell(folder, script, STRIPE_KEY="sk_test_12345", CHARGE=charge)
+    for part in "approval_required", "is now succeeded", "by lead-2", "1 fewer hold", "Pruned":
+        assert part in text
+    assert sorted(refund.amount for refund in provider.refunds.list({"charge": charge})) == [1999, 15000]
+
+
+@pytest.mark.parametrize("page", ["agents", "configuration", "console", "policy", "providers"])
+def test_yaml_examples_load(gateway, page):
+    page = f"docs/{page}.md"
+    settings, policies = blocks(page, "yaml", "# In the configuration"), blocks(page, "yaml", "# In a policy")
+    assert len(settings) + len(policies) == len(blocks(page, "yaml"))
+
+    def read(text):
+        # With this loader `on` stays a word.
+        return yaml.load(text, yaml.BaseLoader)
+
+    config = read(blocks("docs/configuration.md", "yaml")[0]) | {"version": 1}
+    config["people"]["both"] = {"roles": ["finance", "admin"], "email": "both@example.com"}
+    for block in settings:
+        for key, value in read(block).items():
+            config[key] = config[key] | value if isinstance(config.get(key), dict) else value
+    gateway.write("config/tillkeeper.yaml", yaml.dump(config | {"version": 1}, sort_keys=False))
+    tools = """tools:
+  get_it: { upstream: shop, route: GET /it }
+  refund: { upstream: shop, route: POST /it }"""
+    for number, block in enumerate(policies if page == "docs/policy.md" else [*policies, tools]):
+        gateway.write(f"policies/{number}.yaml", "version: 1\n" + block)
+    assert ("1 passed" in gateway.run("policy", "test")) == (page == "docs/policy.md")
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_readmes_policy_loads(gateway, provider):
+    gateway.write("policies/policy.yaml", *blocks("README.md", "yaml"))
+    assert "3 rules, 1 limit" in gateway.run("policy", "check")
