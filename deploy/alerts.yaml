@@ -1,0 +1,69 @@
+# Prometheus rules. Scrape /metrics on each replica's control listener, as the job `tillkeeper`.
+groups:
+  - name: tillkeeper
+    rules:
+      - alert: TillkeeperDown
+        expr: up{job="tillkeeper"} == 0 or absent(up{job="tillkeeper"})
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: A replica does not answer. Calls to it send nothing.
+          runbook: docs/runbook.md#the-store-is-down
+      - alert: TillkeeperStoreDown
+        expr: tillkeeper_store_up == 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: The store cannot be read, so every write gets 503.
+          runbook: docs/runbook.md#the-store-is-down
+      - alert: TillkeeperPaidAfterFailed
+        expr: increase(tillkeeper_records_total{event="call.alarm"}[15m]) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The provider paid a call that a person had marked as failed.
+          runbook: docs/runbook.md#an-unknown-outcome
+      - alert: TillkeeperOutcomeUnknown
+        expr: max(tillkeeper_calls_unknown) > 0
+        for: 10m
+        labels: { severity: page }
+        annotations:
+          summary: A call may or may not have been paid, and resends have not settled it.
+          runbook: docs/runbook.md#an-unknown-outcome
+      - alert: TillkeeperReconcileDiffers
+        expr: tillkeeper_reconcile_findings != 0
+        labels: { severity: ticket }
+        annotations:
+          summary: The refunds of {{ $labels.upstream }} differ from ours, or could not be listed.
+          runbook: docs/runbook.md#reconcile-has-findings
+      - alert: TillkeeperReloadRefused
+        expr: tillkeeper_reload_failed == 1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: The changed files are refused, and the last good ones are in force.
+          runbook: docs/runbook.md#a-refused-reload
+      - alert: TillkeeperFrozen
+        expr: max(tillkeeper_freezes) > 0
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: Writes have been frozen for an hour.
+          runbook: docs/runbook.md#freezing
+      - alert: TillkeeperNotificationsFail
+        expr: increase(tillkeeper_notifications_total{result="failed"}[15m]) > 5
+        labels: { severity: ticket }
+        annotations:
+          summary: Approvers may not be hearing of holds. GET /v1/notifications says why.
+      - alert: TillkeeperSlowStore
+        expr: histogram_quantile(0.99, rate(tillkeeper_commit_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: Commits are slow, and every write waits for two.
+          runbook: docs/runbook.md#the-store-is-down
+      - alert: TillkeeperCertificateExpires
+        expr: (tillkeeper_certificate_expiry_seconds > 0) - time() < 14 * 86400
+        labels: { severity: ticket }
+        annotations:
+          summary: The listeners' certificate expires within two weeks.
+          runbook: docs/runbook.md#rotation
