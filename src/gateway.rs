@@ -217,8 +217,10 @@ impl Gateway {
             faults::step("call.judged");
             let subject = inputs.subject.clone();
             let arrival = Box::new(asked.arrival(identity(), inputs, verdict, facts_version)?);
+            let place = asked.place_at_store().await?;
             let (admission, clearance) =
                 Box::pin(self.clear(arrival.needs(tagger), |book| book.arrive(*arrival))).await?;
+            drop(place);
             if let Some(clearance) = clearance {
                 return Ok(Handled::Done(
                     Box::pin(self.send(&asked.setup, tool, clearance, &asked.request)).await,
@@ -252,9 +254,9 @@ impl Gateway {
         conclude(Admission::Stale)
     }
 
-    async fn precheck(&self, asked: &Asked, identity: Identity) -> Result<Precheck, StoreError> {
-        let inputs = asked.inputs.without_details();
-        self.store.transact(identity.needs(), move |book| book.precheck(identity, &inputs)).await
+    async fn precheck(&self, asked: &Asked, identity: Identity) -> Result<Precheck, Refusal> {
+        let (inputs, _place) = (asked.inputs.without_details(), asked.place_at_store().await?);
+        Ok(self.store.transact(identity.needs(), move |book| book.precheck(identity, &inputs)).await?)
     }
 
     /// Waits as the agent asked, and in any case for a call that is about to be answered.

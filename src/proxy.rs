@@ -11,17 +11,16 @@ use std::sync::Arc;
 use http::{Response, StatusCode, request::Parts};
 use http_body_util::Full;
 use hyper::body::Incoming as Body;
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     body::Held,
-    call::{Code, Refusal, Request},
+    call::{Refusal, Request},
     config::{Agent, Pack},
     door::{self, Reply},
     gateway::{Failure, Gateway, Incoming, Report},
     policy::Tool,
     redact::Redactor,
-    setup::Setup,
+    setup::{Place, Setup},
     wire::path,
 };
 
@@ -76,7 +75,7 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
     let visit = Visit { gateway, setup: setup.clone(), agent, parts };
     let served = async {
         sized?;
-        let place = visit.take_place()?;
+        let place = setup.pace.get(&visit.agent.name).ok_or_else(Tool::unknown)?.enter().await?;
         // Rare branches are boxed, here and further on: a future is copied whole at each move.
         match segments.as_deref().map_err(Clone::clone)? {
             [first, rest @ ..] if first == OWN_PREFIX => {
@@ -105,29 +104,7 @@ impl Visit {
         self.setup.policy.tools.values().filter(|tool| self.agent.may_call(&tool.name, &tool.action))
     }
 
-    fn take_place(&self) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
-        let Some(pace) = self.setup.pace.get(&self.agent.name) else { return Ok(None) };
-        let slow_down = |why: &str| {
-            Code::RateLimited.because(format!(
-                "This agent {why}. Nothing was sent. Wait a moment, then retry with the same key."
-            ))
-        };
-        if pace.rate.as_ref().is_some_and(|rate| rate.check().is_err()) {
-            return Err(slow_down("is calling faster than its rate"));
-        }
-        pace.under_way
-            .clone()
-            .try_acquire_owned()
-            .map(Some)
-            .map_err(|_| slow_down("has too many calls under way"))
-    }
-
-    async fn forward(
-        &self,
-        segments: &[String],
-        body: Body,
-        place: Option<OwnedSemaphorePermit>,
-    ) -> Result<Reply, Ended> {
+    async fn forward(&self, segments: &[String], body: Body, place: Place) -> Result<Reply, Ended> {
         let (method, uri) = (self.parts.method.as_str(), &self.parts.uri);
         headers::check(&self.parts.headers)?;
         let Some(candidates) = self.setup.policy.router.find(&self.agent, method, segments) else {

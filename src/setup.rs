@@ -1,12 +1,13 @@
 //! One consistent version of configuration, policy and secrets. A request uses one from start to end.
 
+mod pace;
 pub mod reload;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::sync::Semaphore;
+
+pub use pace::{Pace, Place};
 
 use crate::{
     call::Tagger,
@@ -18,9 +19,6 @@ use crate::{
     time::Time,
     upstream::{Upstream, add_secret_forms},
 };
-
-/// So that one agent cannot take every place from the others.
-const CALLS_PER_AGENT: usize = 1024;
 
 #[derive(Clone)]
 pub struct Setup {
@@ -36,13 +34,6 @@ pub struct Setup {
     pub loaded_at: Time,
     /// Why the files on disk are not the ones in force.
     pub error: Option<String>,
-}
-
-/// How fast one agent may call, on this replica.
-pub struct Pace {
-    quota: Option<Quota>,
-    pub rate: Option<DefaultDirectRateLimiter>,
-    pub under_way: Arc<Semaphore>,
 }
 
 impl Setup {
@@ -87,10 +78,7 @@ impl Setup {
                 .and_then(|before| before.pace.get(&agent.name))
                 .filter(|pace| pace.quota == agent.rate)
                 .cloned();
-            let under_way = Arc::new(Semaphore::new(CALLS_PER_AGENT));
-            kept.unwrap_or_else(|| {
-                Arc::new(Pace { quota: agent.rate, rate: agent.rate.map(RateLimiter::direct), under_way })
-            })
+            kept.unwrap_or_else(|| Arc::new(Pace::new(agent.rate)))
         };
         Ok(Self {
             databases: config

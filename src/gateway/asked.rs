@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::sync::SemaphorePermit;
+
 use super::Incoming;
 use crate::{
     admit::{Arrival, Identity, Renewal},
@@ -87,6 +89,14 @@ impl Asked {
 
     pub fn upstream(&self) -> Result<&Arc<Upstream>, Refusal> {
         self.setup.upstreams.get(&self.tool.upstream.name).ok_or_else(Tool::unknown)
+    }
+
+    /// A renewal may be of an agent that is gone.
+    pub async fn place_at_store(&self) -> Result<Option<SemaphorePermit<'_>>, Refusal> {
+        match self.setup.pace.get(&self.inputs.agent) {
+            Some(pace) => pace.at_store().await.map(Some),
+            None => Ok(None),
+        }
     }
 
     pub fn arrival(

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use hyper::body::Incoming as Body;
 use serde_json::{Value as Json, json};
-use tokio::sync::OwnedSemaphorePermit;
 
 use self::envelope::{Envelope, Fault, TASKS};
 use super::{Ended, Visit, by_name, own};
@@ -15,6 +14,7 @@ use crate::{
     call::{Code, Refusal},
     door::{self, Reply},
     gateway::Report,
+    setup::Place,
     wire::{Value, mcp, quote},
 };
 
@@ -24,7 +24,7 @@ const INSTRUCTIONS: &str = "Calls pass through a policy gateway. One that is hel
 /// Policy reloads, so a list goes stale.
 const LIST_TTL_MS: u64 = 3000;
 
-pub(super) async fn handle(visit: &Visit, body: Body, place: Option<OwnedSemaphorePermit>) -> Reply {
+pub(super) async fn handle(visit: &Visit, body: Body, place: Place) -> Reply {
     let mut id = Value::Null;
     let served = async {
         envelope::check_transport(&visit.parts)?;

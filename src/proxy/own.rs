@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use hyper::body::Incoming as Body;
 use serde_json::json;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Ended, Visit, by_name, headers, mcp};
 use crate::{
@@ -14,6 +13,7 @@ use crate::{
     gateway::Report,
     policy::Tool,
     redact::Redactor,
+    setup::Place,
     store::CallFilter,
     wire::json,
 };
@@ -22,13 +22,13 @@ pub(super) async fn handle(
     visit: &Visit,
     segments: &[String],
     body: Body,
-    place: Option<OwnedSemaphorePermit>,
+    place: Place,
 ) -> Result<Reply, Ended> {
     let segments: Vec<_> = segments.iter().map(String::as_str).collect();
     let asked = match (visit.parts.method.as_str(), &segments[..]) {
         ("POST", ["tools", name]) => return invoke(visit, name, body, place).await,
         (_, ["mcp"]) => return Ok(Box::pin(mcp::handle(visit, body, place)).await),
-("GET", ["tools"]) => Ok(tools(visit)),
+        ("GET", ["tools"]) => Ok(tools(visit)),
         ("GET", ["calls"]) => calls(visit).await,
         ("GET", ["calls", id]) => call(visit, id).await,
         ("POST", ["calls", id, "cancel"]) => cancel(visit, id).await.map(|call| call_reply(200, &Report::of(&call, None))),
@@ -62,12 +62,7 @@ fn tools(visit: &Visit) -> Reply {
 }
 
 /// For agents with plain function calling.
-async fn invoke(
-    visit: &Visit,
-    name: &str,
-    body: Body,
-    place: Option<OwnedSemaphorePermit>,
-) -> Result<Reply, Ended> {
+async fn invoke(visit: &Visit, name: &str, body: Body, place: Place) -> Result<Reply, Ended> {
     headers::check(&visit.parts.headers)?;
     Query::parse(visit.parts.uri.query(), &[])?;
     let (text, held) = visit.read_body(body).await?;

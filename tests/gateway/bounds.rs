@@ -53,6 +53,21 @@ fn a_flood_from_one_agent_does_not_starve_another() {
 }
 
 #[test]
+fn calls_that_wait_for_a_slow_upstream_do_not_hold_up_the_agents_others() {
+    let app = App::running();
+    app.shop.next_writes(vec![Act::Stall; 80]);
+    together(81, |n| match n {
+        80 => {
+            until("all have arrived", || app.shop.count() == 80);
+            app.agent("GET /shop/customers/c-1").send().ok();
+            app.shop.release();
+        }
+        _ => drop(app.refund(&format!("o-{n}"), 1).send().ok()),
+    });
+    assert_eq!(app.shop.books().paid.len(), 80);
+}
+
+#[test]
 fn an_agent_has_only_so_many_holds() {
     let app = App::new().set("bounds.open_holds", 3).set("bounds.wait", "1s").start();
     let replies = together(8, |n| app.refund(&format!("o-{n}"), 240).header("prefer", "wait=3600").send());
