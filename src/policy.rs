@@ -1,5 +1,6 @@
 //! Policy: files are compiled to tools, and a tool judges its calls. Pure once loaded.
 
+mod arguments;
 mod compile;
 mod decide;
 mod derive;

@@ -35,6 +35,11 @@ pub struct Expr {
     bare_path: Option<String>,
 }
 
+/// Whether `path` reads the thing called `name`, a part of it, or a whole that holds it.
+pub(super) fn touches(path: &str, name: &str) -> bool {
+    path.split('.').zip(name.split('.')).all(|(a, b)| a == b)
+}
+
 /// The functions of one tool: `minor` reads numbers in that tool's units.
 pub struct Functions(Context<'static, 'static>);
 
@@ -66,6 +71,10 @@ impl Functions {
 }
 
 impl Expr {
+    pub(super) fn reads(&self, name: &str) -> bool {
+        self.paths.iter().any(|path| touches(path, name))
+    }
+
     pub fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, String> {
         if let Some(value) = self.bare_path.as_ref().and_then(|path| scope.lookup(path)) {
             return Ok(value.into_owned());

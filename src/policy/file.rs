@@ -63,6 +63,8 @@ pub struct ToolFile {
     pub args: Option<At<Json>>,
     #[serde(default)]
     pub body: Body,
+    /// The arguments that the upstream reads from a write's query. The default is all for DELETE, and else none.
+    pub query: Option<List>,
     /// Marks a tool that changes nothing, although its method is not GET.
     #[serde(default)]
     pub read: bool,

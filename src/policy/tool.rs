@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     Expr, Limit, Rule, Scope,
     decide::{Authority, Repeat},
-    derive::{Step, Work},
+    derive::Step,
     expr::Functions,
     file::Body,
     route::Route,
-    schema::{self, Schema},
+    schema::Schema,
 };
 use crate::{
     call::{Code, Inputs, Refusal, Request, Settlement, State},
@@ -17,7 +17,7 @@ use crate::{
     money::Units,
     redact::{self, Redacted},
     time::Time,
-    wire::{Map, Shape, Value, WireError, form, json, path, quote},
+    wire::{Shape, Value, WireError},
 };
 
 pub struct Tool {
@@ -32,6 +32,8 @@ pub struct Tool {
     pub limits: Vec<Arc<Limit>>,
     pub redaction: redact::Rules,
     pub(super) body: Body,
+    /// The arguments that the upstream reads from a write's query, if policy says.
+    pub(super) query: Option<Vec<String>>,
     pub(super) matcher: Option<Arc<Expr>>,
     pub(super) account: Option<Arc<Expr>>,
     /// Facts, values, subject, customer, amount and labels, each after those that it reads.
@@ -65,15 +67,6 @@ pub struct Outcome {
     pub resend: bool,
     /// Whether this also settles a call that was sent before. A resend may be refused because the first one paid.
     pub proof: bool,
-}
-
-impl Body {
-    fn media_type(self) -> &'static str {
-        match self {
-            Self::Json => "application/json",
-            Self::Form => "application/x-www-form-urlencoded",
-        }
-    }
 }
 
 impl Tool {
@@ -138,77 +131,6 @@ impl Tool {
             headers: request.joined_headers(),
             ..Inputs::default()
         }
-    }
-
-    fn read_args(&self, request: &Request, shape: Shape) -> Result<Value, WireError> {
-        let (path, query) = request.path_and_query();
-        let segments = path::segments(path)?;
-        let bound = self.routes.iter().find_map(|route| route.bind(&request.method, &segments));
-        let mut text =
-            bound.ok_or_else(|| WireError::Invalid("the path is not one of this tool's routes".into()))?;
-        schema::join(&mut text, form::parse(query, shape)?)?;
-        let mut typed = Map::new();
-        if !request.body.is_empty() {
-            if matches!(request.method.as_str(), "GET" | "HEAD") {
-                return Err(WireError::Invalid("a GET has no body; put its arguments in the query".into()));
-            }
-            self.check_content_type(request.header("content-type").unwrap_or_default())?;
-            match self.body {
-                Body::Form => schema::join(&mut text, form::parse(&request.body, shape)?)?,
-                Body::Json => match json::parse(&request.body, shape)? {
-                    Value::Map(map) => typed = map,
-                    _ => return Err(WireError::Invalid("the body must be a JSON object".into())),
-                },
-            }
-        }
-        self.schema.read(text, typed)
-    }
-
-    fn check_content_type(&self, given: &str) -> Result<(), WireError> {
-        let plain = given.to_ascii_lowercase().replace([' ', '\t'], "");
-        match plain.strip_prefix(self.body.media_type()) {
-            Some("" | ";charset=utf-8" | ";charset=\"utf-8\"") => Ok(()),
-            _ => Err(WireError::Invalid(format!(
-                "the content type is {}, and this tool takes `{}` in UTF-8",
-                quote(given),
-                self.body.media_type()
-            ))),
-        }
-    }
-
-    /// Checks arguments that came as JSON while they still are: in a form, `[]` would vanish and `null` mean "all of it".
-    pub fn check_typed(&self, args: &Map) -> Result<(), WireError> {
-        let amount = self.steps.iter().filter(|step| matches!(step.work, Work::Amount(_)));
-        let mut read = amount.flat_map(|step| step.work.expressions()).flat_map(|expr| &expr.paths);
-        let is_null = |path: &&str| {
-            let (first, rest) = path.split_once('.').unwrap_or((path, ""));
-            args.get(first).and_then(|value| value.at(rest.split_terminator('.'))).is_some_and(Value::is_null)
-        };
-        if let Some(path) = read.find_map(|path| path.strip_prefix("args.").filter(is_null)) {
-            return Err(WireError::Invalid(format!("`{path}` is null; give a value, or leave it out")));
-        }
-        let given = args
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(name, value)| (name.clone(), value.clone()));
-        self.schema.read(Map::new(), given.collect()).map(drop)
-    }
-
-    /// Builds the HTTP request for arguments that came as JSON. From here on it is judged like any other.
-    pub fn build_request(&self, mut args: Map) -> Result<Request, WireError> {
-        args.retain(|_, value| !value.is_null());
-        let usable =
-            self.routes.iter().rev().filter(|route| route.parameters().all(|name| args.contains_key(name)));
-        let route = usable.max_by_key(|route| route.parameters().count()).or(self.routes.first());
-        let route = route.ok_or_else(|| WireError::Invalid("the tool has no route".into()))?;
-        let (mut target, mut headers, mut body) = (route.fill(&mut args)?, Vec::new(), String::new());
-        if !matches!(route.method.as_str(), "GET" | "HEAD" | "DELETE") {
-            headers.push(("content-type".into(), self.body.media_type().into()));
-            body = if self.body == Body::Form { form::write(&args) } else { json::write(&args) };
-        } else if !args.is_empty() {
-            target = format!("{target}?{}", form::write(&args));
-        }
-        Ok(Request { method: route.method.clone(), target, headers, body })
     }
 
     /// The headers that name the account. A fact on the same upstream is read with them.

@@ -40,6 +40,12 @@ fn a_slip_in_policy_is_underlined_with_a_hint() {
             "did you mean `maximum`",
         ),
         (
+            "tools: { t: { upstream: shop, route: POST /t, query: dyr, args: { properties: { dry: {} } } } }"
+                .into(),
+            "dyr",
+            "did you mean `dry`",
+        ),
+        (
             "limits: [{ name: l, for: refund, window: 1 day, count: 1, effect: deny }]".into(),
             "1 day",
             "not a duration",

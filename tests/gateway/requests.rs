@@ -84,6 +84,38 @@ fn ambiguous_and_malformed_requests_are_refused_and_recorded() {
 }
 
 #[test]
+fn an_argument_that_the_upstream_might_ignore_decides_nothing() {
+    let policy = "
+tools:
+  credit:
+    upstream: shop
+    route: POST /credits
+    query: dry
+    args: &args { properties: { dry: { type: boolean }, sum: { type: integer }, note: { type: string } } }
+  void: { upstream: shop, route: DELETE /credits, args: *args }
+  close: { upstream: shop, route: POST /close, args: *args, amount: unknown }
+rules:
+  - { name: harmless, for: [credit, void], when: args.dry == true || args.sum == 1, effect: allow }
+  - { name: closes, for: close, effect: allow }";
+    let app = App::new().with(policy).start();
+    for (line, body, saying) in [
+        ("POST /shop/refunds?amount=5", json!({ "order_id": "o-1" }), "put it in the body"),
+        ("POST /shop/credits?sum=1", json!({}), "put it in the body"),
+        ("POST /shop/credits", json!({ "dry": true }), "put it in the query"),
+        ("DELETE /shop/credits", json!({ "sum": 1 }), "put it in the query"),
+        ("POST /shop/close?note=a", json!({}), "put it in the body"),
+    ] {
+        assert_has(&app.agent(line).json(body).send().is(400, "invalid_request"), saying);
+    }
+    assert_eq!(app.shop.count(), 0);
+
+    app.agent("POST /shop/credits?dry=true&note=a").send().ok();
+    app.agent("POST /_tillkeeper/tools/credit").json(json!({ "dry": true, "sum": 9 })).send().ok();
+    let sent = app.shop.writes().pop().unwrap();
+    assert_eq!((sent.line.as_str(), sent.body.as_str()), ("POST /credits?dry=true", r#"{"sum":9}"#));
+}
+
+#[test]
 fn what_no_tool_or_rule_names_is_not_sent() {
     let app = App::running();
     for line in [

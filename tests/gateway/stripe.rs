@@ -45,6 +45,15 @@ fn a_held_form_is_shown_and_sent_as_it_was_written() {
 }
 
 #[test]
+fn a_post_takes_no_query() {
+    let app = app();
+    for query in ["amount=100", "reason=duplicate"] {
+        app.agent(&format!("POST /v1/refunds?{query}")).form("charge=ch_1").send().is(400, "invalid_request");
+    }
+    assert_eq!(app.shop.count(), 0);
+}
+
+#[test]
 fn the_amount_is_the_true_one() {
     let app = app();
     let judged = |form| app.call(&refund(&app, form).send().id())["amount"]["text"].take();

@@ -52,20 +52,20 @@ fn declare(object: &mut Json, name: &str, schema: Json, required: bool) {
     }
 }
 
+fn query_parameters<'d>(document: &'d Json, route: &'d Route<'_>) -> impl Iterator<Item = &'d Json> {
+    let lists =
+        [route.item, route.operation()].into_iter().filter_map(|holder| holder["parameters"].as_array());
+    let parameters = lists.flatten().map(|parameter| resolve(document, parameter));
+    parameters.filter(|parameter| parameter["in"] == "query")
+}
+
 /// One schema for query and body, and whether the body is a form.
 pub fn arguments(document: &Json, route: &Route<'_>) -> (Json, bool) {
     let content = &resolve(document, &route.operation()["requestBody"])["content"];
     let (json, form) = (&content["application/json"], &content["application/x-www-form-urlencoded"]);
     let is_form = json.is_null() && !form.is_null();
     let mut args = simplify(document, &(if is_form { form } else { json })["schema"], DEPTH);
-    let parameters = [route.item, route.operation()]
-        .into_iter()
-        .filter_map(|holder| holder["parameters"].as_array())
-        .flatten();
-    for parameter in parameters
-        .map(|parameter| resolve(document, parameter))
-        .filter(|parameter| parameter["in"] == "query")
-    {
+    for parameter in query_parameters(document, route) {
         let name = parameter["name"].as_str().unwrap_or_default();
         declare(
             &mut args,
@@ -98,11 +98,18 @@ pub fn tools(document: &Json, upstream: &str, routes: &[Route<'_>]) -> String {
         let (args, is_form) = arguments(document, route);
         let body = json!(is_form.then_some("form"));
         let summary = json!(route.operation()["summary"].as_str());
+        let query: Vec<_> = query_parameters(document, route).map(|parameter| &parameter["name"]).collect();
+        let is_usual = match route.method.as_str() {
+            "GET" | "HEAD" => true,
+            "DELETE" => route.operation()["requestBody"].is_null(),
+            _ => query.is_empty(),
+        };
         for (key, value) in [
             ("description", summary),
             ("upstream", json!(upstream)),
             ("route", json!(line)),
             ("body", body),
+            ("query", json!((!is_usual).then_some(query))),
             ("args", args),
         ] {
             text.extend((!value.is_null()).then(|| format!("    {key}: {value}\n")));

@@ -13,14 +13,14 @@ use crate::{
     policy::{
         Tool,
         derive::{CurrencySource, Fact, Step, Work},
-        expr::Functions,
+        expr::{Functions, touches},
         file::{AmountFile, Body, ExtendFile, OutcomeFile, ToolFile, Unit},
         route::Route,
         schema::Schema,
         tool::OutcomeRule,
     },
     redact,
-    source::{At, Entries, check_name, suggest},
+    source::{At, Entries, List, check_name, suggest},
 };
 
 type Text = At<String>;
@@ -107,6 +107,7 @@ impl<'a> Compiler<'a> {
             routes,
             schema: self.problems.keep(Schema::new(&schemas, &parameters, &name.place))?,
             body: file.body,
+            query: file.query.as_ref().map(List::texts),
             matcher: self.optional_expr(&file.matcher),
             account: file
                 .account
@@ -127,6 +128,11 @@ impl<'a> Compiler<'a> {
             answers: Arc::default(),
             policy_hash: policy_hash.into(),
         };
+        let declared = &tool.schema.root.properties;
+        for name in List::items(&file.query).iter().filter(|name| !declared.contains_key(name.as_str())) {
+            let problem = name.problem(format!("`{name}` is not one of this tool's `args`"));
+            self.problems.add(problem.help(suggest(name, declared.keys())));
+        }
         self.check_names(&tool.matcher, &tool, Stage::Match);
         self.check_names(&tool.account, &tool, Stage::Account);
         self.check_names(tool.steps.iter().flat_map(|step| step.work.expressions()), &tool, Stage::Judge);
@@ -146,14 +152,14 @@ impl<'a> Compiler<'a> {
             (Protocol::Http, Some(list), None) if !list.items.is_empty() => {
                 return list.items.iter().filter_map(|text| self.problems.read(text, str::parse)).collect();
             }
-            (Protocol::Mcp, None, Some(tool)) if file.body == Body::Json => {
+            (Protocol::Mcp, None, Some(tool)) if file.body == Body::Json && file.query.is_none() => {
                 return self.problems.read(tool, Route::for_mcp).into_iter().collect();
             }
             (Protocol::Http, ..) => {
                 ("a tool on an HTTP upstream has a `route`, and no `mcp`", "write `route: POST /refunds`")
             }
             (Protocol::Mcp, ..) => (
-                "a tool on an MCP upstream has `mcp`, and no `route` or `body`",
+                "a tool on an MCP upstream has `mcp`, and no `route`, `body` or `query`",
                 "write `mcp: create_refund`",
             ),
         };
@@ -329,14 +335,9 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// Whether `path` reads the thing called `name`, a part of it, or a whole that holds it.
-fn touches(path: &str, name: &str) -> bool {
-    path.split('.').zip(name.split('.')).all(|(a, b)| a == b)
-}
-
 fn reads(work: &Work, other: &Work) -> bool {
     let name = other.name();
-    work.expressions().iter().flat_map(|expr| &expr.paths).any(|path| touches(path, &name))
+    work.expressions().iter().any(|expr| expr.reads(&name))
 }
 
 impl Tool {

@@ -1,0 +1,126 @@
+//! Reads a tool's arguments from a request, and writes them into one.
+
+use super::{Tool, derive::Work, file::Body, schema};
+use crate::{
+    call::Request,
+    wire::{Map, Shape, Value, WireError, form, json, path, quote},
+};
+
+impl Body {
+    fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Form => "application/x-www-form-urlencoded",
+        }
+    }
+}
+
+impl Tool {
+    pub(super) fn read_args(&self, request: &Request, shape: Shape) -> Result<Value, WireError> {
+        let (path, query) = request.path_and_query();
+        let segments = path::segments(path)?;
+        let bound = self.routes.iter().find_map(|route| route.bind(&request.method, &segments));
+        let mut text =
+            bound.ok_or_else(|| WireError::Invalid("the path is not one of this tool's routes".into()))?;
+        let query = form::parse(query, shape)?;
+        self.check_place(&request.method, &query, true)?;
+        schema::join(&mut text, query)?;
+        let mut typed = Map::new();
+        if !request.body.is_empty() {
+            if matches!(request.method.as_str(), "GET" | "HEAD") {
+                return Err(WireError::Invalid("a GET has no body; put its arguments in the query".into()));
+            }
+            self.check_content_type(request.header("content-type").unwrap_or_default())?;
+            let fields = match self.body {
+                Body::Form => form::parse(&request.body, shape)?,
+                Body::Json => match json::parse(&request.body, shape)? {
+                    Value::Map(map) => map,
+                    _ => return Err(WireError::Invalid("the body must be a JSON object".into())),
+                },
+            };
+            self.check_place(&request.method, &fields, false)?;
+            schema::join(if self.body == Body::Form { &mut text } else { &mut typed }, fields)?;
+        }
+        self.schema.read(text, typed)
+    }
+
+    fn belongs_in_query(&self, method: &str, name: &str) -> bool {
+        let listed = |names: &Vec<String>| names.iter().any(|listed| listed == name);
+        matches!(method, "GET" | "HEAD") || self.query.as_ref().map_or(method == "DELETE", listed)
+    }
+
+    /// An upstream ignores an argument that is in the wrong place. An amount that it ignores may mean "all of it".
+    fn check_place(&self, method: &str, given: &Map, in_query: bool) -> Result<(), WireError> {
+        let mut misplaced = given.keys().filter(|name| self.belongs_in_query(method, name) != in_query);
+        let Some(name) = misplaced.find(|name| self.is_judged_by(name)) else { return Ok(()) };
+        let (found, wanted) = if in_query { ("query", "body") } else { ("body", "query") };
+        Err(WireError::Invalid(format!(
+            "{} is in the {found}, where the provider might ignore it; put it in the {wanted}",
+            quote(name)
+        )))
+    }
+
+    /// Where the amount is unknown, people judge by all the arguments. A pack's providers take none elsewhere.
+    fn is_judged_by(&self, argument: &str) -> bool {
+        let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
+        let of_limits = self.limits.iter().flat_map(|limit| limit.when.iter().chain(&limit.per));
+        let of_repeats = self.repeat.iter().flat_map(|repeat| repeat.by.iter().flatten());
+        let of_steps = self.steps.iter().flat_map(|step| step.work.expressions());
+        let others =
+            self.matcher.iter().chain(&self.account).chain(of_rules).chain(of_limits).chain(of_repeats);
+        let name = format!("args.{argument}");
+        self.upstream.pack.is_some()
+            || self.steps.iter().any(|step| matches!(step.work, Work::Amount(None)))
+            || others.chain(of_steps).any(|expr| expr.reads(&name))
+    }
+
+    fn check_content_type(&self, given: &str) -> Result<(), WireError> {
+        let plain = given.to_ascii_lowercase().replace([' ', '\t'], "");
+        match plain.strip_prefix(self.body.media_type()) {
+            Some("" | ";charset=utf-8" | ";charset=\"utf-8\"") => Ok(()),
+            _ => Err(WireError::Invalid(format!(
+                "the content type is {}, and this tool takes `{}` in UTF-8",
+                quote(given),
+                self.body.media_type()
+            ))),
+        }
+    }
+
+    /// Checks arguments that came as JSON while they still are: in a form, `[]` would vanish and `null` mean "all of it".
+    pub fn check_typed(&self, args: &Map) -> Result<(), WireError> {
+        let amount = self.steps.iter().filter(|step| matches!(step.work, Work::Amount(_)));
+        let mut read = amount.flat_map(|step| step.work.expressions()).flat_map(|expr| &expr.paths);
+        let is_null = |path: &&str| {
+            let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+            args.get(first).and_then(|value| value.at(rest.split_terminator('.'))).is_some_and(Value::is_null)
+        };
+        if let Some(path) = read.find_map(|path| path.strip_prefix("args.").filter(is_null)) {
+            return Err(WireError::Invalid(format!("`{path}` is null; give a value, or leave it out")));
+        }
+        let given = args
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name.clone(), value.clone()));
+        self.schema.read(Map::new(), given.collect()).map(drop)
+    }
+
+    /// Builds the HTTP request for arguments that came as JSON. From here on it is judged like any other.
+    pub fn build_request(&self, mut args: Map) -> Result<Request, WireError> {
+        args.retain(|_, value| !value.is_null());
+        let usable =
+            self.routes.iter().rev().filter(|route| route.parameters().all(|name| args.contains_key(name)));
+        let route = usable.max_by_key(|route| route.parameters().count()).or(self.routes.first());
+        let route = route.ok_or_else(|| WireError::Invalid("the tool has no route".into()))?;
+        let (mut target, mut headers, mut body) = (route.fill(&mut args)?, Vec::new(), String::new());
+        let (query, fields): (Map, Map) =
+            args.into_iter().partition(|(name, _)| self.belongs_in_query(&route.method, name));
+        if !fields.is_empty() || !matches!(route.method.as_str(), "GET" | "HEAD" | "DELETE") {
+            headers.push(("content-type".into(), self.body.media_type().into()));
+            body = if self.body == Body::Form { form::write(&fields) } else { json::write(&fields) };
+        }
+        if !query.is_empty() {
+            target = format!("{target}?{}", form::write(&query));
+        }
+        Ok(Request { method: route.method.clone(), target, headers, body })
+    }
+}
