@@ -175,8 +175,8 @@ pub struct LimitUse {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sending {
-    /// Rises with each clearance, so that a late answer can be told from the current one.
-    pub attempt: u32,
+    /// Names the latest clearance, so that a late answer can be told from the current one.
+    pub attempt: u64,
     /// How many attempts came after the outcome was already unknown.
     pub resends: u32,
     /// When the send that may have to be repeated started.

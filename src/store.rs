@@ -107,7 +107,7 @@ impl Clearance {
 /// A start whose commit failed. If it did commit, nothing will ever be sent for this attempt.
 pub struct Uncleared {
     pub error: StoreError,
-    pub attempt: Option<(CallId, u32)>,
+    pub attempt: Option<(CallId, u64)>,
 }
 
 /// A place in the queue for a read's record, taken before the read is sent.

@@ -113,6 +113,7 @@ impl Upstream {
             }
         });
         Terms {
+            attempt: rand::random(),
             url: self.config.url.clone(),
             lease: Clearance::VALID_FOR + self.config.timeout + LEASE_MARGIN,
             resend_for: keyed.map(|idempotency| idempotency.kept / 2),

@@ -84,7 +84,7 @@ impl Book {
     }
 
     /// Safe to repeat, since a commit that seemed to fail may have succeeded.
-    pub fn finish(&mut self, id: CallId, attempt: u32, ending: Ending) {
+    pub fn finish(&mut self, id: CallId, attempt: u64, ending: Ending) {
         let Some(call) = self.call(id).cloned() else { return };
         let current = call.sending.attempt == attempt;
         // Unless a resend has started, this is the only send there was, and whatever it says is proof.

@@ -29,6 +29,8 @@ const LONGEST_RESEND_DELAY: Duration = Duration::from_secs(300);
 /// The conditions of a send.
 #[derive(Clone, Default)]
 pub struct Terms {
+    /// Random. A count would come round again after a start whose commit was rolled back.
+    pub attempt: u64,
     pub url: String,
     /// Longer than the send can take.
     pub lease: Duration,
@@ -297,7 +299,7 @@ impl Call {
 
     fn begin_attempt(&mut self, terms: &Terms, now: Time) {
         let sending = &mut self.sending;
-        sending.attempt += 1;
+        sending.attempt = terms.attempt;
         sending.sent = sending.sent.filter(|sent| *sent);
         (sending.started_at, sending.lease_until) = (Some(now), Some(now + terms.lease));
     }

@@ -192,7 +192,7 @@ impl Real {
             policy: self.policy.clone(),
             verdict,
             facts_version: None,
-            terms: terms(),
+            terms: terms(1),
             open_holds: 1000,
             details: Vec::new(),
             renewal: None,
@@ -209,7 +209,7 @@ impl Real {
         }
     }
 
-    fn approve_and_start(&mut self, index: usize, entry: Entry) {
+    fn approve_and_start(&mut self, index: usize, entry: Entry, attempt: u64) {
         let id = self.ids[index];
         let digest = self.book.call(id).unwrap().hold.as_ref().unwrap().digest.clone();
         self.book.sign(id, &digest, &lead(), &self.config.directory).unwrap();
@@ -223,15 +223,15 @@ impl Real {
             policy,
             verdict,
             facts_version: None,
-            terms: terms(),
+            terms: terms(attempt),
             details: Vec::new(),
         };
         self.book.start(check, &self.config.directory);
     }
 }
 
-fn terms() -> Terms {
-    Terms { lease: Duration::from_secs(3600) * LEASE_HOURS as u32, ..Terms::default() }
+fn terms(attempt: u64) -> Terms {
+    Terms { attempt, lease: Duration::from_secs(3600) * LEASE_HOURS as u32, ..Terms::default() }
 }
 
 fn lead() -> Said {
@@ -247,7 +247,7 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
             let ready = |call: &Entry| call.state == State::PendingApproval && !model.is_busy(call.order);
             let Some(index) = model.pick(back, ready) else { return };
             let entry = model.calls[index];
-            real.approve_and_start(index, entry);
+            real.approve_and_start(index, entry, 1);
             model.set(
                 index,
                 if model.over_budget(entry.order, entry.amount) { State::Denied } else { State::Executing },
@@ -277,6 +277,22 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
                 };
             }
         }
+    }
+}
+
+#[test]
+fn word_that_a_rolled_back_start_sent_nothing_leaves_another_replicas_send_alone() {
+    let (mut model, mut real) = (Model::default(), Real::new());
+    take(Step::Ask { order: 1, amount: 150, key: None }, &mut model, &mut real);
+    let (id, stored) = (real.ids[0], real.book.call(real.ids[0]).unwrap().clone());
+    let [lost, sending] = [7, 8].map(|attempt| {
+        real.book.put(stored.clone());
+        real.approve_and_start(0, model.calls[0], attempt);
+        real.book.call(id).unwrap().sending.attempt
+    });
+    for (attempt, state) in [(lost, State::Executing), (sending, State::Approved)] {
+        real.book.finish(id, attempt, Ending::NotSent(String::new()));
+        assert_eq!(real.book.call(id).unwrap().state, state);
     }
 }
 

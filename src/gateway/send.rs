@@ -147,7 +147,7 @@ async fn redact(setup: &Setup, tool: &Arc<Tool>, inputs: &Inputs, exchange: Exch
 async fn record(
     store: &Store,
     id: CallId,
-    attempt: u32,
+    attempt: u64,
     ending: Ending,
 ) -> Result<Option<Arc<Call>>, StoreError> {
     store
@@ -158,7 +158,7 @@ async fn record(
         .await
 }
 
-async fn keep_recording(store: Store, id: CallId, attempt: u32, ending: Ending) -> Option<Arc<Call>> {
+async fn keep_recording(store: Store, id: CallId, attempt: u64, ending: Ending) -> Option<Arc<Call>> {
     for _ in 0..RECORD_TRIES {
         if let Ok(call) = record(&store, id, attempt, ending.clone()).await {
             return call;
