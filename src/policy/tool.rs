@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     call::{Code, Inputs, Refusal, Request, Settlement, State},
-    config::{Agent, UpstreamConfig},
+    config::{Agent, UpstreamConfig, file::Protocol},
     money::Units,
     redact::{self, Redacted},
     time::Time,
@@ -149,6 +149,8 @@ impl Tool {
         let state = match status {
             _ if accepted => State::Succeeded,
             408 | 409 => unclear,
+            // MCP has one sign for a refusal and for a failure after the money has moved.
+            422 if self.upstream.protocol == Protocol::Mcp && inputs.amount.is_some() => unclear,
             400..500 => State::Failed,
             _ => unclear,
         };

@@ -155,8 +155,10 @@ fn unwrap(reply: Reply, id: u64) -> Exchange {
         Some((
             true,
             text,
-            Signs { code: Some(mcp::PARSE_ERROR | -32602..=-32600 | -32022..=-32020), .. },
+            Signs { code: Some(mcp::PARSE_ERROR | -32601..=-32600 | -32022..=-32020), .. },
         )) => (400, text),
+        // Some servers also raise this when a tool has run, and its result fails their own schema.
+        Some((true, text, Signs { code: Some(mcp::INVALID_PARAMS), .. })) => (422, text),
         Some((true, text, _)) => (500, text),
         Some((_, _, signs))
             if signs.task.is_some() || signs.result_type.as_ref().is_some_and(|kind| kind != "complete") =>

@@ -10,6 +10,7 @@ tools:
     match: args.operation == 'PostRefunds'
     args: &args { properties: { operation: { type: string }, amount: { type: integer } } }
     amount: { value: args.amount, currency: USD, unit: minor }
+    outcome: [{ when: \"reply.status == 422 && reply.body.content[0].text.startsWith('Declined')\", state: failed }]
   look: { upstream: tools, mcp: api_write, match: args.operation == 'GetBalance', args: *args, read: true }
 rules:
   - { name: pays, for: [pay, look], effect: allow }
@@ -123,12 +124,15 @@ fn only_a_final_result_settles_a_write() {
         let error = |code: i32| {
             json_reply(200, json!({ "id": request.json["id"], "error": { "code": code, "message": "No." } }))
         };
-        match request.json["params"]["arguments"]["amount"].as_u64().unwrap() {
-            1 => json_reply(
+        let refuse = |text: &str| {
+            json_reply(
                 200,
-                respond(request, json!({ "isError": true, "content": [{ "type": "text", "text": "No." }] })),
-            ),
-            2 => error(-32602),
+                respond(request, json!({ "isError": true, "content": [{ "type": "text", "text": text }] })),
+            )
+        };
+        match request.json["params"]["arguments"]["amount"].as_u64().unwrap() {
+            1 => refuse("Declined. No."),
+            2 => error(-32601),
             3 => error(-32603),
             4 => json_reply(200, respond(request, json!({ "resultType": "input_required" }))),
             5 => json_reply(200, respond(request, json!({ "resultType": "task", "taskId": "t" }))),
@@ -143,10 +147,12 @@ fn only_a_final_result_settles_a_write() {
             ),
             9 => Act::Raw(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n".into()),
             10 => json_reply(404, "{}"),
+            11 => refuse("Output validation error"),
+            12 => error(-32602),
             _ => Act::Drop,
         }
     });
-    for amount in 1..=11 {
+    for amount in 1..=13 {
         let result = pay(&app, amount);
         let state = if amount <= 2 { "failed" } else { "outcome_unknown" };
         assert_eq!(
