@@ -235,6 +235,11 @@ impl Call {
         self.hold.is_some() || self.state.is_open() || (!never_ran && !self.inputs.read)
     }
 
+    /// A read that is stored only because a limit counts it.
+    pub fn is_plain_read(&self) -> bool {
+        self.inputs.read && self.hold.is_none() && self.renews.is_none()
+    }
+
     pub fn reasons(&self) -> Vec<String> {
         self.judgement.rejection.clone().map_or_else(|| reasons(&self.judgement.grounds), |only| vec![only])
     }

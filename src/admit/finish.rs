@@ -48,8 +48,9 @@ impl Ending {
         }
     }
 
-    fn act(&self) -> Act<'static> {
-        Act { comment: Some(self.summary()), ..Act::gateway(self.details(RECORDED_BODY_BYTES)) }
+    fn act(&self, call: &Call) -> Act<'static> {
+        let body_bytes = if call.is_plain_read() { 0 } else { RECORDED_BODY_BYTES };
+        Act { comment: Some(self.summary()), ..Act::gateway(self.details(body_bytes)) }
     }
 }
 
@@ -104,16 +105,16 @@ impl Book {
         match (call.state, told) {
             (State::Executing, _) if !current => {}
             (State::Executing, _) if did_not_run && call.hold.is_some() => {
-                self.advance(id, State::Approved, ending.act(), |call| {
+                self.advance(id, State::Approved, ending.act(&call), |call| {
                     call.sending.sent = Some(false);
                     call.back_off(now);
                 })
             }
             (State::Executing, _) | (State::OutcomeUnknown, State::Succeeded | State::Failed) => {
-                self.end(id, told, ending)
+                self.end(&call, told, ending)
             }
             (State::Failed, State::Succeeded) if call.sending.resolved => {
-                self.end(id, told, ending);
+                self.end(&call, told, ending);
                 self.raise_alarm(id);
             }
             (State::OutcomeUnknown, _) => {
@@ -123,7 +124,7 @@ impl Book {
                         call.back_off(now);
                     }
                 });
-                self.note(id, "still_unknown", ending.act());
+                self.note(id, "still_unknown", ending.act(&call));
             }
             _ => {}
         }
@@ -134,9 +135,9 @@ impl Book {
         self.note(id, "alarm", Act { comment, ..Act::gateway(Vec::new()) });
     }
 
-    fn end(&mut self, id: CallId, state: State, ending: Ending) {
-        let now = self.now;
-        self.advance(id, state, ending.act(), |call| {
+    fn end(&mut self, call: &Call, state: State, ending: Ending) {
+        let (id, now) = (call.id, self.now);
+        self.advance(id, state, ending.act(call), |call| {
             call.sending.resolved = false;
             match &ending {
                 Ending::Answered(reply, outcome) => {
@@ -152,7 +153,7 @@ impl Book {
                 call.back_off(now);
             }
         });
-        if let Ending::Answered(reply, _) = ending {
+        if let (Ending::Answered(reply, _), false) = (ending, call.is_plain_read()) {
             self.changes.results.insert(id, reply);
         }
     }

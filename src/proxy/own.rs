@@ -87,18 +87,22 @@ fn call_reply(status: u16, report: &Report) -> Reply {
     door::about_call(door::json_reply(status, report), report.id, report.state)
 }
 
+fn may_fetch(visit: &Visit, call: &Call) -> bool {
+    call.inputs.agent == visit.agent.name && !call.is_plain_read()
+}
+
 async fn calls(visit: &Visit) -> Result<Reply, Refusal> {
     let query = Query::parse(visit.parts.uri.query(), &super::CALL_FILTERS)?;
     let filter = CallFilter { agent: Some(visit.agent.name.clone()), ..query.calls()? };
     let (calls, next) = visit.gateway.store.calls(&filter).await?;
-    let own = calls.iter().filter(|call| call.inputs.agent == visit.agent.name);
+    let own = calls.iter().filter(|call| may_fetch(visit, call));
     Ok(door::list_reply(&own.map(|call| Report::of(call, None)).collect::<Vec<_>>(), next))
 }
 
 pub(super) async fn own_call(visit: &Visit, id: &str) -> Result<Arc<Call>, Refusal> {
     let id = door::call_id(id)?;
     let call = visit.gateway.store.call(id).await.map_err(|error| Refusal { sent: None, ..error.into() })?;
-    call.filter(|call| call.inputs.agent == visit.agent.name).ok_or_else(|| Refusal::no_such_call(id))
+    call.filter(|call| may_fetch(visit, call)).ok_or_else(|| Refusal::no_such_call(id))
 }
 
 async fn call(visit: &Visit, id: &str) -> Result<Reply, Refusal> {

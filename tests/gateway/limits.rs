@@ -25,6 +25,21 @@ fn of_200_concurrent_refunds_exactly_six_are_paid() {
 }
 
 #[test]
+fn a_read_that_a_limit_counts_leaves_no_reply_behind() {
+    let app = App::new()
+        .with("limits: [{ name: pace, for: get_customer, window: 1h, count: 1, effect: deny }]")
+        .start();
+    let read = app.agent("GET /shop/customers/c-1");
+    let reply = read.send().ok();
+    assert_has(&reply, "gold");
+    read.send().is(403, "limit_exceeded");
+    app.agent(&format!("GET /_tillkeeper/calls/{}", reply.id())).send().is(404, "not_found");
+    assert!(app.agent("GET /_tillkeeper/calls").send().data().is_empty());
+    assert_lacks(&app.call(&reply.id()), "gold");
+    assert_lacks(&app.get("/v1/audit"), "gold");
+}
+
+#[test]
 fn currencies_share_one_budget() {
     let app = App::new().with(&limit("total: [100 USD, 80 EUR], effect: deny")).start();
     app.shop.order("o-2", "currency", "eur");
