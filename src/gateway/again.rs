@@ -176,6 +176,12 @@ impl Gateway {
                 ground.reason.as_deref().unwrap_or_default()
             ))
         };
+        // It would be denied, and a call is renewed only once.
+        if self.store.registry().await?.is_frozen(&old.inputs) {
+            return Err(
+                Code::WrongState.because(format!("{} is under a freeze. Lift that, then renew it.", old.id))
+            );
+        }
         let asked = reread(&self.setup(), old, self.stored_request(old).await?).map_err(cannot)?;
         let (gateway, asked) = (self.clone(), Asked { renewal: Some(Renewal { of: old.id, by }), ..asked });
         let handled = self.tasks.spawn(async move { gateway.handle(&asked).await }).await;

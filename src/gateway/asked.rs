@@ -46,13 +46,7 @@ impl Asked {
             return Err(Code::InvalidRequest
                 .because(format!("These arguments belong to the tool `{}`. Nothing was sent.", tool.name)));
         }
-        let in_body =
-            match tool.upstream.idempotency_for(&request.method).map(|idempotency| &idempotency.place) {
-                Some(KeyPlace::Field(field)) => {
-                    inputs.args.get(field).and_then(|key| key.as_id()).map(String::from)
-                }
-                _ => None,
-            };
+        let in_body = key_in_body(&tool, request, &inputs);
         let basic = |text: Option<String>| text.map(|text| Redactor::basic(&setup.secrets).text(&text));
         let inputs = Inputs {
             user,
@@ -125,10 +119,9 @@ impl Asked {
 
     /// Derived rather than random, so that the provider still sees a retry as one after this store has been lost.
     fn upstream_key(&self) -> String {
-        let place = self.tool.upstream.idempotency.as_ref().map(|idempotency| &idempotency.place);
-        match (&self.key, place) {
-            (Some(key), Some(KeyPlace::Field(_))) => key.clone(),
-            (Some(key), _) => {
+        match (key_in_body(&self.tool, &self.request, &self.inputs), &self.key) {
+            (Some(key), _) => key,
+            (None, Some(key)) => {
                 let hash = sha256(
                     ["tillkeeper upstream key", key]
                         .into_iter()
@@ -138,9 +131,14 @@ impl Asked {
                     .into_uuid()
                     .to_string()
             }
-            (None, _) => self.id.uuid().to_string(),
+            (None, None) => self.id.uuid().to_string(),
         }
     }
+}
+
+fn key_in_body(tool: &Tool, request: &Request, inputs: &Inputs) -> Option<String> {
+    let KeyPlace::Field(field) = &tool.upstream.idempotency_for(&request.method)?.place else { return None };
+    inputs.args.get(field)?.as_id().map(String::from)
 }
 
 /// What a record keeps of a judged call.

@@ -170,8 +170,8 @@ impl Report {
                     )),
                 ),
             },
-            // A hold has used up its key.
-            (State::Failed, None) if self.expires_at.is_some() => (
+            // A hold has used up its key, and so has one that was renewed.
+            (State::Failed, None) if self.expires_at.is_some() || self.renews.is_some() => (
                 Code::ReplyWithheld,
                 self.withheld("No reply from the provider is stored. To ask again, use a new key."),
             ),

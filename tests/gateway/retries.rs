@@ -146,3 +146,19 @@ fn a_retry_follows_a_renewal() {
     app.approve("lead", &new).ok();
     assert_eq!((request.send().ok().id(), app.shop.count()), (new, 1));
 }
+
+#[test]
+fn a_renewal_outlasts_a_freeze_and_names_the_key_in_its_body() {
+    let app = App::new().set("upstreams.shop.idempotency", json!({ "field": "note", "kept": "1h" })).start();
+    let old = app
+        .agent("POST /shop/refunds")
+        .json(json!({ "order_id": "o-1", "amount": 240, "note": "k" }))
+        .send()
+        .held();
+    app.advance(HOUR);
+    let renew = || app.admin(&format!("calls/{old}/renew"), json!({}));
+    app.admin("freezes", json!({})).ok();
+    renew().is(409, "wrong_state");
+    app.run_as("ops", "unfreeze").ok();
+    assert_eq!(app.call(&renew().ok().id())["upstream_key"], "k");
+}
