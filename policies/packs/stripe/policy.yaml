@@ -23,17 +23,17 @@ tools:
     subject: facts.charge.id
     customer: facts.charge.customer
     amount:
-      value: >-
-        args.amount != null ? args.amount
-        : (facts.charge.amount_captured != null ? facts.charge.amount_captured : facts.charge.amount)
-        - facts.charge.amount_refunded
+      value: "args.amount != null ? args.amount : values.remaining"
       currency: facts.charge.currency
       unit: minor
     values:
-      paid_minor: >-
-        minor(facts.charge.amount_captured != null ? facts.charge.amount_captured : facts.charge.amount,
-        facts.charge.currency)
-      refundable_minor: values.paid_minor - minor(facts.charge.amount_refunded, facts.charge.currency)
+      captured: "facts.charge.amount_captured != null ? facts.charge.amount_captured : facts.charge.amount"
+      # Before API version 2025-03-31, what was never captured counts as refunded. After it, this can only overstate.
+      unrefunded: >-
+        (values.captured > facts.charge.amount ? values.captured : facts.charge.amount) - facts.charge.amount_refunded
+      remaining: "values.unrefunded < values.captured ? values.unrefunded : values.captured"
+      paid_minor: minor(values.captured, facts.charge.currency)
+      refundable_minor: minor(values.remaining, facts.charge.currency)
       paid_at: timestamp(facts.charge.created)
       disputed: facts.charge.disputed == true
     provider_id: reply.body.id
@@ -101,8 +101,11 @@ tools:
     subject: facts.invoice.id
     customer: facts.invoice.customer
     values:
-      stated: "args.amount != null ? args.amount : sum(args.lines.map(line, line.amount))"
-      # Tax on the lines can make this the larger.
+      # Lines leave tax out. Until the invoice is paid nothing shows how much, so all of its tax is counted.
+      hidden_tax: >-
+        facts.invoice.status == 'paid' || facts.invoice.total_excluding_tax == null ? 0
+        : facts.invoice.total - facts.invoice.total_excluding_tax
+      stated: "args.amount != null ? args.amount : sum(args.lines.map(line, line.amount)) + values.hidden_tax"
       paid_out: sum([args.refund_amount, args.credit_amount, args.out_of_band_amount].filter(part, part != null))
     amount:
       value: "values.paid_out > values.stated ? values.paid_out : values.stated"
@@ -339,7 +342,7 @@ facts:
   invoice:
     for: UPSTREAM_create_credit_note
     http: { upstream: "UPSTREAM", path: "/v1/invoices/{args.invoice}" }
-    keep: [id, customer, currency, amount_paid, post_payment_credit_notes_amount]
+    keep: [id, customer, currency, status, total, total_excluding_tax, amount_paid, post_payment_credit_notes_amount]
 
   transfer:
     for: UPSTREAM_reverse_transfer

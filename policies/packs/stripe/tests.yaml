@@ -10,6 +10,16 @@ tests:
     facts: { charge: &charge { id: ch_1, currency: usd, amount: 9000, amount_refunded: 1000, created: 1 } }
     expect: { effect: allow, amount: 80 USD }
 
+  - name: what was never captured is not taken for a refund
+    call: { agent: bot, tool: stripe_create_refund, args: { charge: ch_1 } }
+    facts: { charge: { <<: *charge, amount: 100000, amount_captured: 55000, amount_refunded: 45000 } }
+    expect: { effect: deny, amount: 550 USD }
+
+  - name: nor is it refunded
+    call: { agent: bot, tool: stripe_create_refund, args: { charge: ch_1 } }
+    facts: { charge: { <<: *charge, amount: 100000, amount_captured: 5500, amount_refunded: 0 } }
+    expect: { amount: 55 USD }
+
   - name: the older route is a refund too
     call: { agent: bot, tool: stripe_refund_charge, args: { charge: ch_1, amount: 500 } }
     facts: { charge: *charge }
@@ -29,6 +39,11 @@ tests:
     call: { agent: bot, tool: stripe_create_credit_note, args: { invoice: in_1, lines: [{ amount: 3000 }, { amount: 4000 }] } }
     facts: { invoice: &invoice { id: in_1, currency: usd } }
     expect: { amount: 70 USD }
+
+  - name: on an open invoice they may bring all its tax
+    call: { agent: bot, tool: stripe_create_credit_note, args: { invoice: in_1, lines: [{ amount: 10000 }] } }
+    facts: { invoice: { <<: *invoice, status: open, total: 12500, total_excluding_tax: 10000 } }
+    expect: { effect: deny, amount: 125 USD }
 
   - name: what it pays out counts where that is more
     call: { agent: bot, tool: stripe_create_credit_note, args: { invoice: in_1, lines: [{ amount: 10 }], refund_amount: 9000, credit_amount: 2000 } }
