@@ -44,7 +44,10 @@ pub async fn receive(
                     Code::Unavailable.because("A call on this payment is under way. Send the event again.")
                 );
             }
-            _ => known_call(store, upstream, &notice).await?.into_iter().collect(),
+            _ => match known_call(store, upstream, &notice).await? {
+                None => unnamed_call(store, upstream, &notice).await?.into_iter().collect(),
+                Some(call) => vec![call],
+            },
         };
         for call in calls {
             apply(store, call.id, &notice, &actor).await?;
@@ -64,6 +67,21 @@ async fn known_call(
         (None, Some(key)) => Ok(store.call_named(name, key).await?.filter(|call| call.provider_id.is_none())),
         (found, _) => Ok(found),
     }
+}
+
+/// A paid call whose reply gave no id. The store finds only calls in doubt by their key.
+async fn unnamed_call(
+    store: &Store,
+    upstream: &Upstream,
+    notice: &Notice,
+) -> Result<Option<Arc<Call>>, StoreError> {
+    let is_it = |call: &Arc<Call>| {
+        call.state == State::Succeeded
+            && call.provider_id.is_none()
+            && notice.key.is_some()
+            && call.upstream_key == notice.key
+    };
+    Ok(calls_of_subject(store, upstream, notice).await?.into_iter().find(is_it))
 }
 
 /// Whether a call that the notice may be about is being sent, or will be again.

@@ -49,6 +49,9 @@ answers:
   - for: refund
     pending_approval: We are reviewing your refund of {amount}.
     succeeded: We have issued your refund of {amount}.
+  # Stripe's answer means only that the reader has been asked.
+  - for: stripe_refund_at_terminal
+    succeeded: Present your card at the reader to get your refund of {amount}.
 
 redact:
   - for: stripe_*

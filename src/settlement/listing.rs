@@ -25,8 +25,10 @@ pub(super) async fn read(
     let headers: Vec<_> = settings.account_header.clone().zip(account.cloned()).into_iter().collect();
     let (mut notices, mut target) = (BTreeMap::new(), first.clone());
     for number in 1..=MOST_PAGES {
-        let at =
-            |why: &str| format!("page {number} of {}: {why}", first.split('?').next().unwrap_or_default());
+        let at = |why: &str| {
+            let whose = account.map(|account| format!(" in {account}")).unwrap_or_default();
+            format!("page {number} of {}{whose}: {why}", first.split('?').next().unwrap_or_default())
+        };
         let request = Request { method: "GET".into(), target, headers: headers.clone(), body: String::new() };
         let page = match upstream.read(&request).await {
             Exchange::Answered(reply) if reply.status == 200 => reply.document().map_err(|why| at(&why))?,

@@ -75,9 +75,16 @@ pub async fn run(
         &upstream.config.pack.as_ref().ok_or("only an upstream with a `pack` can be reconciled")?.settings;
     let list = settings.refunds.as_ref().ok_or(cannot)?;
 
-    let named = setup.config.directory.agents.values().flat_map(|agent| &agent.accounts);
+    let tools = || setup.policy.tools.values().filter(|tool| tool.upstream.name == name);
+    let agents = setup.config.directory.agents.values();
+    let named = agents
+        .filter(|agent| tools().any(|tool| agent.may_call(&tool.name, &tool.action)))
+        .flat_map(|agent| &agent.accounts);
+    // With a space it is the values of two headers.
     let is_listable = |account: &&String| {
-        settings.account_header.is_some() && account.starts_with(&settings.account_prefix)
+        settings.account_header.is_some()
+            && account.starts_with(&settings.account_prefix)
+            && !account.contains(' ')
     };
     let accounts: BTreeSet<_> = named.filter(is_listable).map(Some).chain([None]).collect();
     let (mut refunds, mut keyed) = (BTreeMap::new(), BTreeSet::new());

@@ -95,6 +95,17 @@ fn an_event_with_our_key_proves_an_unknown_call_and_an_early_one_is_asked_for_ag
     );
 }
 
+#[test]
+fn an_event_with_our_key_names_a_refund_whose_reply_did_not() {
+    let app = app();
+    app.shop.next_writes([json_reply(200, json!({ "object": "charge", "id": "ch_1" }))]);
+    let id = app.agent("POST /v1/charges/ch_1/refund").form("amount=500").send().ok().id();
+    for (status, key) in [("pending", app.call(&id)["upstream_key"].take()), ("failed", json!(null))] {
+        signed(&app, &event(object("re_1", 500, status), &key), "whsec_test", NOW).send().ok();
+    }
+    assert_eq!(app.call(&id)["settlement"], "reversed");
+}
+
 fn list(app: &App, what: &str, after: &str, act: Act) {
     app.shop.page(&format!("/v1/{what}{after}"), act);
 }
