@@ -101,7 +101,11 @@ pub async fn run(context: &Context, command: Command) -> Done {
             let (root, earlier) =
                 (Hash::from_base64(&report.root).ok_or("the export has no root")?, store.pruned().await?);
             let pruned = store
-                .prune((report.size, root), before.map_or(Time(i64::MAX), |time| Time(time.0 - 1)))
+                .prune(
+                    (report.size, root),
+                    report.last_absent,
+                    before.map_or(Time(i64::MAX), |time| Time(time.0 - 1)),
+                )
                 .await?;
             let text = format!(
                 "Pruned {}; {} of this export stay, being newer or behind an open call. Keep the export: it is now the only copy.",
@@ -139,6 +143,12 @@ fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>
     let Report { origin, size, records, pruned, details_absent, .. } = &report;
     let mut text =
         format!("{story}Verified {}, in the log {origin} at size {size}.", count(*records, "record"));
+    if keys.first().is_some_and(|current| current.to_string() != report.key) {
+        text += &format!(
+            "\nIt is signed by {}, which is not the first key given. Trust it only if you had it before that key was retired.",
+            report.key
+        );
+    }
     if *pruned > 0 {
         text += &format!("\nThe first {pruned} were pruned, and are here only as hashes.");
     }

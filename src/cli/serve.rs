@@ -61,6 +61,7 @@ pub async fn restored(context: &Context) -> Done {
     let (freeze, unknown) = context.store(Opening::Existing).await?.restored().await?;
     let text = format!(
         "Writes are frozen, the log has a new origin, and {} now unknown.\n\
+         Repeat each `passkey remove`, `secret set` and `key rotate` made since the backup, which has undone them.\n\
          Start the gateway, compare `tillkeeper calls list --state outcome_unknown` with the provider, and resolve each call.\n\
          Limits and repeat checks do not know of calls made after the backup. When you are ready: tillkeeper unfreeze {freeze}",
         output::count(unknown, "open write") + if unknown == 1 { " is" } else { " are" }

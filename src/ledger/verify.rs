@@ -30,17 +30,25 @@ pub struct Report {
     pub details: u64,
     /// Details that a record names and that are not here. Erasure is allowed, and looks like this.
     pub details_absent: u64,
+    #[serde(skip)]
+    pub last_absent: Option<u64>,
     pub policies: usize,
+    /// The key that signed it.
+    pub key: String,
 }
 
 impl Report {
-    fn new(checkpoint: &Checkpoint) -> Self {
-        Self {
+    fn open(note: &str, keys: &[VerifierKey]) -> Result<(Self, Checkpoint), String> {
+        let checkpoint = Checkpoint::open(note, keys)?;
+        let signer = keys.iter().find(|key| Checkpoint::open(note, std::slice::from_ref(key)).is_ok());
+        let report = Self {
             origin: checkpoint.origin.clone(),
             size: checkpoint.size,
             root: checkpoint.root.to_string(),
+            key: signer.map(VerifierKey::to_string).unwrap_or_default(),
             ..Self::default()
-        }
+        };
+        Ok((report, checkpoint))
     }
 }
 
@@ -86,6 +94,7 @@ impl Lines {
             Some(b'\n') if self.line.ends_with(b"\r") => {
                 Err(self.at("its line ends were changed to CRLF; copy the export as binary"))
             }
+            Some(b'\n') if self.line.is_empty() => Err(self.at("the line is empty")),
             Some(b'\n') | None => Ok(read > 0),
             Some(_) => Err(self.at("the line is cut short")),
         }
@@ -139,8 +148,10 @@ fn check_since(since: &Checkpoint, now: &Checkpoint, holds: bool) -> Result<(), 
 }
 
 pub fn export(folder: &Path, keys: &[VerifierKey], since: Option<&Checkpoint>) -> Result<Report, String> {
-    let checkpoint = read_checkpoint(&folder.join(export::CHECKPOINT), keys)?;
-    let (mut report, mut tree) = (Report::new(&checkpoint), Frontier::default());
+    let path = folder.join(export::CHECKPOINT);
+    let (mut report, checkpoint) =
+        Report::open(&read_text(&path)?, keys).map_err(|error| format!("{}: {error}", path.display()))?;
+    let mut tree = Frontier::default();
     let mut earlier_holds = since.is_some_and(|since| since.size == 0);
     let mut push = |tree: &mut Frontier, hash| {
         tree.push(hash, |_, _, _| {});
@@ -176,7 +187,10 @@ pub fn export(folder: &Path, keys: &[VerifierKey], since: Option<&Checkpoint>) -
                 report.details += 1;
                 details.advance()?;
             }
-            None => report.details_absent += u64::from(links.details.is_some()),
+            None if links.details.is_some() => {
+                (report.details_absent, report.last_absent) = (report.details_absent + 1, Some(index))
+            }
+            None => {}
         }
         if let Some(policy) = links.policy.filter(|policy| !policies.contains(*policy)) {
             policies.insert(policy.to_owned());
@@ -258,9 +272,9 @@ pub fn receipt(
     if receipt.version > VERSION {
         return Err(format!("this receipt has version {}; use a newer tillkeeper", receipt.version));
     }
-    let checkpoint =
-        Checkpoint::open(&receipt.checkpoint, keys).map_err(|error| format!("the checkpoint: {error}"))?;
-    let (mut report, mut lines) = (Report::new(&checkpoint), Vec::new());
+    let (mut report, checkpoint) =
+        Report::open(&receipt.checkpoint, keys).map_err(|error| format!("the checkpoint: {error}"))?;
+    let mut lines = Vec::new();
     for (record, step) in receipt.records.into_iter().zip(1..) {
         let at = |problem: &str| format!("record {step}: {problem}");
         if !merkle::is_included(

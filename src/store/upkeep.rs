@@ -82,11 +82,21 @@ impl Store {
 
     /// Drops the records that an export of this size and root holds, up to `before`, and keeps their hashes.
     /// Returns how many are now pruned.
-    pub async fn prune(&self, (size, root): (u64, Hash), before: Time) -> Result<u64, StoreError> {
+    pub async fn prune(
+        &self,
+        (size, root): (u64, Hash),
+        last_without_details: Option<u64>,
+        before: Time,
+    ) -> Result<u64, StoreError> {
         let log = self.head().await?.log;
         let proof = self.proof(merkle::consistency_path(size, log.tree.size())).await?;
         if !merkle::is_consistent((size, root), (log.tree.size(), log.tree.root()), &proof) {
             return Err(StoreError::Refused("that export is not of this log; nothing was pruned".into()));
+        }
+        if let Some(index) = last_without_details.filter(|index| *index >= log.erased.max(log.pruned)) {
+            return Err(StoreError::Refused(format!(
+                "that export lacks the details of record {index}, which would be lost; nothing was pruned. Make a new export"
+            )));
         }
         // An open call keeps its records, so that it can still get a whole receipt.
         let oldest_open = "SELECT min(r.position) FROM calls c JOIN records r ON r.call_id = c.id WHERE c.identity_tag IS NOT NULL";

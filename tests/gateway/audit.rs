@@ -53,6 +53,7 @@ fn any_change_to_an_export_fails_and_says_where() {
     for (file, from, to, saying) in [
         ("records.jsonl", "\n", "\r\n", "CRLF"),
         ("details.jsonl", "240", "241", "details.jsonl:"),
+        ("details.jsonl", "\n", "\n\n", "the line is empty"),
         ("checkpoint", &format!("\n{}\n", lines.len()), "\n1\n", "signature does not match"),
         (&policy, "100 USD", "900 USD", "not the policy"),
     ] {
@@ -111,10 +112,12 @@ fn pruning_and_erasing_break_no_proof() {
     let (mut app, id) = busy();
     app.export("first");
     app.refund("o-3", 5).key("k").send().ok();
-    app.write("first/records.jsonl.bak", app.read("first/records.jsonl"));
-    app.write("first/records.jsonl", "");
-    app.run("audit prune first").fails("nothing was pruned");
-    app.write("first/records.jsonl", app.read("first/records.jsonl.bak"));
+    for file in ["first/records.jsonl", "first/details.jsonl"] {
+        let whole = app.read(file);
+        app.write(file, "");
+        app.run("audit prune first").fails("nothing was pruned");
+        app.write(file, whole);
+    }
     let pruned = app.run("audit prune first --json").json()["pruned"].take();
     assert_eq!(app.export("second")["pruned"], pruned);
     assert_lacks(&app.read("second/records.jsonl"), &id);
@@ -132,6 +135,7 @@ fn pruning_and_erasing_break_no_proof() {
     assert_eq!(app.export("third")["details"], 0);
     app.run("audit verify third --key keys.txt --since first").ok();
     app.run("audit verify first --key keys.txt --since third").fails("only");
+    app.run("audit prune third").ok();
     assert_eq!(app.refund("o-3", 5).key("k").send().header("tillkeeper-state"), Some("succeeded"));
     assert_eq!(app.shop.count(), 3);
 }

@@ -135,5 +135,6 @@ fn the_signing_key_rotates_and_old_checkpoints_still_verify() {
     until("the server has the new key", || app.get("/v1/keys").data().len() == 2);
     app.export("after");
     app.run("audit verify after --key old.txt").fails("not signed by the key");
-    app.run("audit verify after --key keys.txt --since before/checkpoint").ok();
+    assert_lacks(&app.run("audit verify after --key keys.txt --since before/checkpoint").ok(), "retired");
+    assert_has(&app.run("audit verify before --key keys.txt").ok(), "before that key was retired");
 }
