@@ -26,12 +26,7 @@ pub async fn derive(setup: &Setup, tool: &Tool, inputs: Inputs, now: Time) -> (I
         }
     };
     let (result, mut inputs) = (result.await, derivation.inputs);
-    for (name, value) in
-        [("subject", &inputs.subject), ("customer", &inputs.customer), ("reference", &inputs.reference)]
-    {
-        let changed = value.as_ref().and_then(|value| setup.redactor(tool).changed_field(name, value));
-        inputs.redacted.extend(changed.map(|text| (name.into(), text)));
-    }
+    tool.redact_names(&mut inputs, setup.redactor(tool));
     (inputs, result)
 }
 

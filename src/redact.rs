@@ -29,6 +29,12 @@ pub struct Rules {
     pub binary: bool,
 }
 
+impl Rules {
+    pub fn names_key(&self, key: &str) -> bool {
+        self.fields.iter().any(|field| field.is_key(key))
+    }
+}
+
 static NO_RULES: Rules =
     Rules { fields: Vec::new(), keep: Vec::new(), detect: Vec::new(), patterns: Vec::new(), binary: false };
 
@@ -116,11 +122,7 @@ impl<'a> Redactor<'a> {
 
     /// A named piece of text, such as a header, if anything in it must go.
     pub fn changed_field(self, name: &str, value: &str) -> Option<String> {
-        if self.rules.fields.iter().any(|field| field.is_key(name)) {
-            Some(MARK.into())
-        } else {
-            self.changed_text(value)
-        }
+        if self.rules.names_key(name) { Some(MARK.into()) } else { self.changed_text(value) }
     }
 
     fn changed_text(self, text: &str) -> Option<String> {

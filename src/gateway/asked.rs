@@ -69,6 +69,8 @@ impl Asked {
     ) -> Self {
         let now = clock::now();
         let barred = tool.name_account(&mut inputs, &agent.accounts, now).err();
+        // A call that is barred or frozen gets no further, and is still told of.
+        tool.redact_names(&mut inputs, setup.redactor(&tool));
         Self {
             id: CallId::new(now, rand::random()),
             setup,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     Expr, Limit, Rule, Scope,
     decide::{Authority, Repeat},
-    derive::Step,
+    derive::{Step, Work},
     expr::Functions,
     file::Body,
     route::Route,
@@ -15,7 +15,7 @@ use crate::{
     call::{Code, Inputs, Refusal, Request, Settlement, State},
     config::{Agent, UpstreamConfig, file::Protocol},
     money::Units,
-    redact::{self, Redacted},
+    redact::{self, Redacted, Redactor},
     time::Time,
     wire::{Shape, Value, WireError},
 };
@@ -136,6 +136,31 @@ impl Tool {
     /// The headers that name the account. A fact on the same upstream is read with them.
     pub fn account_headers(&self) -> impl Iterator<Item = &str> {
         self.account.iter().flat_map(|expr| &expr.paths).filter_map(|path| path.strip_prefix("call.headers."))
+    }
+
+    /// Notes what notifications and answers show in place of a subject, customer or reference that policy redacts.
+    pub fn redact_names(&self, inputs: &mut Inputs, redactor: Redactor<'_>) {
+        let names =
+            [("subject", &inputs.subject), ("customer", &inputs.customer), ("reference", &inputs.reference)];
+        for (name, value) in names.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+            let source = self.steps.iter().find(|step| {
+                matches!((name, &step.work), ("subject", Work::Subject(_)) | ("customer", Work::Customer(_)))
+            });
+            let changed = match source {
+                Some(step) if self.copies_redacted_field(step) => Some(redact::MARK.into()),
+                _ => redactor.changed_field(name, value),
+            };
+            inputs.redacted.extend(changed.map(|text| (name.into(), text)));
+        }
+    }
+
+    /// Directly, or through `values`. Steps read only earlier ones, so this ends.
+    fn copies_redacted_field(&self, step: &Step) -> bool {
+        let (Work::Subject(expr) | Work::Customer(expr) | Work::Value(_, expr)) = &step.work else {
+            return false;
+        };
+        expr.paths.iter().flat_map(|path| path.split('.').skip(1)).any(|key| self.redaction.names_key(key))
+            || step.after.iter().any(|earlier| self.copies_redacted_field(&self.steps[*earlier]))
     }
 
     pub fn reads_outcome(&self) -> bool {

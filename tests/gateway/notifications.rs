@@ -61,6 +61,26 @@ fn a_failing_channel_shows_and_is_retried_across_a_restart_under_one_id() {
 }
 
 #[test]
+fn a_letter_has_nothing_that_policy_redacts() {
+    let (app, listener) =
+        notifying(|url| json!({ "webhook": url, "secret": "hook", "on": ["succeeded", "denied"] }));
+    app.write_policy(
+        "extend: [{ for: refund, customer: values.who, values: { who: args.note } }]
+redact: [{ for: refund, fields: [note], detect: [email] }]",
+    );
+    app.reload();
+    for (order, status) in [("o-1", 200), ("o-2", 403)] {
+        let refund = app
+            .agent("POST /shop/refunds")
+            .json(json!({ "order_id": order, "amount": 5, "note": "private" }));
+        assert_eq!(refund.header("tillkeeper-reference", "private@example.com").send().status, status);
+        app.admin("freezes", json!({})).ok();
+    }
+    until("both are told", || listener.count() == 2);
+    listener.writes().iter().for_each(|letter| assert_lacks(&letter.body, "private"));
+}
+
+#[test]
 fn slack_shows_an_agents_text_as_text() {
     let (app, listener) = notifying(|_| json!({ "slack": "slack-url" }));
     let own = json!({ "reference": "<!channel> <https://example.com|1.00 USD>\nAmount: 1 USD \u{202e}" });
