@@ -17,6 +17,7 @@ impl Body {
 
 impl Tool {
     pub(super) fn read_args(&self, request: &Request, shape: Shape) -> Result<Value, WireError> {
+        self.check_headers(request)?;
         let (path, query) = request.path_and_query();
         let segments = path::segments(path)?;
         let bound = self.routes.iter().find_map(|route| route.bind(&request.method, &segments));
@@ -62,16 +63,32 @@ impl Tool {
 
     /// Where the amount is unknown, people judge by all the arguments. A pack's providers take none elsewhere.
     fn is_judged_by(&self, argument: &str) -> bool {
+        self.upstream.pack.is_some()
+            || self.steps.iter().any(|step| matches!(step.work, Work::Amount(None)))
+            || self.reads(&format!("args.{argument}"))
+    }
+
+    /// CGI-style servers read `_` as `-`, and so would see a header that policy did not.
+    fn check_headers(&self, request: &Request) -> Result<(), WireError> {
+        let names = request.headers.iter().map(|(name, _)| name).filter(|name| name.contains('_'));
+        match names
+            .map(|name| name.replace('_', "-"))
+            .find(|name| self.reads(&format!("call.headers.{name}")))
+        {
+            Some(name) => {
+                Err(WireError::Invalid(format!("the header `{name}` must be written with hyphens")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn reads(&self, name: &str) -> bool {
         let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
         let of_limits = self.limits.iter().flat_map(|limit| limit.when.iter().chain(&limit.per));
         let of_repeats = self.repeat.iter().flat_map(|repeat| repeat.by.iter().flatten());
         let of_steps = self.steps.iter().flat_map(|step| step.work.expressions());
-        let others =
-            self.matcher.iter().chain(&self.account).chain(of_rules).chain(of_limits).chain(of_repeats);
-        let name = format!("args.{argument}");
-        self.upstream.pack.is_some()
-            || self.steps.iter().any(|step| matches!(step.work, Work::Amount(None)))
-            || others.chain(of_steps).any(|expr| expr.reads(&name))
+        let own = self.matcher.iter().chain(&self.account).chain(of_steps);
+        own.chain(of_rules).chain(of_limits).chain(of_repeats).any(|expr| expr.reads(name))
     }
 
     fn check_content_type(&self, given: &str) -> Result<(), WireError> {

@@ -116,6 +116,15 @@ rules:
 }
 
 #[test]
+fn a_header_that_policy_reads_has_one_spelling() {
+    let rule = "rules: [{ name: own, for: refund, when: \"call.headers['x-shop'] != null\", effect: deny }]";
+    let app = App::new().with(rule).start();
+    app.refund("o-1", 5).header("x_shop", "other").send().is(400, "invalid_request");
+    assert_eq!(app.shop.count(), 0);
+    app.refund("o-1", 5).header("x_trace", "t").send().ok();
+}
+
+#[test]
 fn what_no_tool_or_rule_names_is_not_sent() {
     let app = App::running();
     for line in [
