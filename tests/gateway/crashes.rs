@@ -136,13 +136,15 @@ fn a_store_that_cannot_grow_gives_503_and_sends_nothing() {
         app.kill();
         app.serve_by(limited);
     }
-    let paid = (0..1000).take_while(|n| app.refund(&format!("o-{n}"), 5).send().status == 200).count();
-    let sent = app.shop.count();
-    assert!(paid < 1000 && sent <= paid + 1);
-    for n in 0..5 {
-        app.refund(&format!("o-full-{n}"), 5).send().is(503, "unavailable");
-    }
-    assert_eq!(app.shop.count(), sent);
+    // A checkpoint may make room again for a while.
+    let (mut asked, mut refused) = (0, 0);
+    until("five calls are refused", || {
+        let (sent, reply) = (app.shop.count(), app.refund(&format!("o-{asked}"), 5).send());
+        let is_refused = reply.status == 503;
+        assert_eq!(app.shop.count(), sent + usize::from(!is_refused), "{reply}");
+        (asked, refused) = (asked + 1, refused + usize::from(is_refused));
+        refused == 5
+    });
     app.get("/healthz").ok();
     app.kill();
     app.export("export");
