@@ -30,8 +30,9 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Whether a field of this name is redacted somewhere.
     pub fn names_key(&self, key: &str) -> bool {
-        self.fields.iter().any(|field| field.is_key(key))
+        self.fields.iter().filter_map(Selector::last_key).any(|named| named.eq_ignore_ascii_case(key))
     }
 }
 
@@ -122,7 +123,11 @@ impl<'a> Redactor<'a> {
 
     /// A named piece of text, such as a header, if anything in it must go.
     pub fn changed_field(self, name: &str, value: &str) -> Option<String> {
-        if self.rules.names_key(name) { Some(MARK.into()) } else { self.changed_text(value) }
+        if self.rules.fields.iter().any(|field| field.is_key(name)) {
+            Some(MARK.into())
+        } else {
+            self.changed_text(value)
+        }
     }
 
     fn changed_text(self, text: &str) -> Option<String> {

@@ -13,6 +13,7 @@ use crate::{
     call::{Call, CallId, Code, Found, Inputs, Refusal},
     config::Config,
     policy::{FactRead, Lookup, Policy, Stop, Tool, Verdict},
+    redact::{Redactor, Secrets},
     wire::{Map, Value, path},
 };
 
@@ -76,13 +77,14 @@ impl<'c> Rehearsal<'c> {
         };
         let (mut inputs, mut unknown) =
             (Inputs { user: asked.user.clone(), reference: asked.reference.clone(), ..inputs }, None);
-        let (inputs, derived) = match tool.name_account(&mut inputs, &agent.accounts, now) {
+        let (mut inputs, derived) = match tool.name_account(&mut inputs, &agent.accounts, now) {
             Err(stop) => (inputs, Err(stop)),
             Ok(()) => tool.derive(inputs, now, |read| {
                 look_up(read).unwrap_or_else(|why| Lookup::Failed(unknown.get_or_insert(why).clone()))
             }),
         };
         unknown.map_or(Ok(()), Err)?;
+        tool.redact_names(&mut inputs, Redactor { rules: &tool.redaction, secrets: &Secrets::default() });
         let (reached_rules, verdict) = match derived {
             Ok(()) => (true, tool.decide(&inputs, now, &self.book.tagger)),
             Err(Stop::Denied(ground)) => (false, tool.refuse(ground, Code::Denied)),

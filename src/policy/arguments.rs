@@ -1,8 +1,11 @@
 //! Reads a tool's arguments from a request, and writes them into one.
 
-use super::{Tool, derive::Work, file::Body, schema};
+use std::sync::Arc;
+
+use super::{Expr, Tool, derive::Work, file::Body, schema};
 use crate::{
     call::Request,
+    config::KeyPlace,
     wire::{Map, Shape, Value, WireError, form, json, path, quote},
 };
 
@@ -63,32 +66,41 @@ impl Tool {
 
     /// Where the amount is unknown, people judge by all the arguments. A pack's providers take none elsewhere.
     fn is_judged_by(&self, argument: &str) -> bool {
+        let key = self.upstream.idempotency.as_ref().map(|idempotency| &idempotency.place);
         self.upstream.pack.is_some()
+            || matches!(key, Some(KeyPlace::Field(field)) if field == argument)
             || self.steps.iter().any(|step| matches!(step.work, Work::Amount(None)))
-            || self.reads(&format!("args.{argument}"))
+            || self.expressions().any(|expr| expr.reads(&format!("args.{argument}")))
     }
 
-    /// CGI-style servers read `_` as `-`, and so would see a header that policy did not.
+    /// CGI-style servers read `_` and `-` alike, and so would see a header that policy did not.
     fn check_headers(&self, request: &Request) -> Result<(), WireError> {
-        let names = request.headers.iter().map(|(name, _)| name).filter(|name| name.contains('_'));
-        match names
-            .map(|name| name.replace('_', "-"))
-            .find(|name| self.reads(&format!("call.headers.{name}")))
-        {
-            Some(name) => {
-                Err(WireError::Invalid(format!("the header `{name}` must be written with hyphens")))
-            }
-            None => Ok(()),
-        }
+        let is_twin = |given: &str, judged: &str| {
+            given != judged && given.split(['_', '-']).eq(judged.split(['_', '-']))
+        };
+        let twin = self
+            .judged_headers
+            .iter()
+            .find(|judged| request.headers.iter().any(|(name, _)| is_twin(name, judged)));
+        twin.map_or(Ok(()), |name| {
+            Err(WireError::Invalid(format!("the header `{name}` must be spelt just so")))
+        })
     }
 
-    fn reads(&self, name: &str) -> bool {
+    /// Call it once every rule, limit and repeat has been added.
+    pub(super) fn note_judged_headers(&mut self) {
+        let paths = self.expressions().flat_map(|expr| &expr.paths);
+        self.judged_headers =
+            paths.filter_map(|path| path.strip_prefix("call.headers.")).map(String::from).collect();
+    }
+
+    pub(super) fn expressions(&self) -> impl Iterator<Item = &Arc<Expr>> {
         let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
         let of_limits = self.limits.iter().flat_map(|limit| limit.when.iter().chain(&limit.per));
         let of_repeats = self.repeat.iter().flat_map(|repeat| repeat.by.iter().flatten());
         let of_steps = self.steps.iter().flat_map(|step| step.work.expressions());
         let own = self.matcher.iter().chain(&self.account).chain(of_steps);
-        own.chain(of_rules).chain(of_limits).chain(of_repeats).any(|expr| expr.reads(name))
+        own.chain(of_rules).chain(of_limits).chain(of_repeats)
     }
 
     fn check_content_type(&self, given: &str) -> Result<(), WireError> {

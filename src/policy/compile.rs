@@ -54,6 +54,7 @@ impl Policy {
         compiler.redactions(&mut tools);
         compiler.answers(&mut tools);
         compiler.problems.finish(())?;
+        tools.iter_mut().for_each(Tool::note_judged_headers);
 
         let tools: Vec<_> = tools.into_iter().map(Arc::new).collect();
         Ok(Self {

@@ -1,6 +1,9 @@
 //! A tool, with all the policy that covers it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     Expr, Limit, Rule, Scope,
@@ -34,6 +37,7 @@ pub struct Tool {
     pub(super) body: Body,
     /// The arguments that the upstream reads from a write's query, if policy says.
     pub(super) query: Option<Vec<String>>,
+    pub(super) judged_headers: BTreeSet<String>,
     pub(super) matcher: Option<Arc<Expr>>,
     pub(super) account: Option<Arc<Expr>>,
     /// Facts, values, subject, customer, amount and labels, each after those that it reads.

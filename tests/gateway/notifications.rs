@@ -66,7 +66,7 @@ fn a_letter_has_nothing_that_policy_redacts() {
         notifying(|url| json!({ "webhook": url, "secret": "hook", "on": ["succeeded", "denied"] }));
     app.write_policy(
         "extend: [{ for: refund, customer: values.who, values: { who: args.note } }]
-redact: [{ for: refund, fields: [note], detect: [email] }]",
+redact: [{ for: refund, fields: [$.note], detect: [email] }]",
     );
     app.reload();
     for (order, status) in [("o-1", 200), ("o-2", 403)] {

@@ -91,14 +91,18 @@ tools:
     upstream: shop
     route: POST /credits
     query: dry
-    args: &args { properties: { dry: { type: boolean }, sum: { type: integer }, note: { type: string } } }
+    args: &args { properties: { dry: { type: boolean }, sum: { type: integer }, note: {}, key: {} } }
   void: { upstream: shop, route: DELETE /credits, args: *args }
   close: { upstream: shop, route: POST /close, args: *args, amount: unknown }
 rules:
   - { name: harmless, for: [credit, void], when: args.dry == true || args.sum == 1, effect: allow }
   - { name: closes, for: close, effect: allow }";
-    let app = App::new().with(policy).start();
+    let app = App::new()
+        .set("upstreams.shop.idempotency", json!({ "field": "key", "kept": "1h" }))
+        .with(policy)
+        .start();
     for (line, body, saying) in [
+        ("POST /shop/credits?key=k", json!({ "sum": 1 }), "put it in the body"),
         ("POST /shop/refunds?amount=5", json!({ "order_id": "o-1" }), "put it in the body"),
         ("POST /shop/credits?sum=1", json!({}), "put it in the body"),
         ("POST /shop/credits", json!({ "dry": true }), "put it in the query"),

@@ -108,6 +108,7 @@ impl<'a> Compiler<'a> {
             schema: self.problems.keep(Schema::new(&schemas, &parameters, &name.place))?,
             body: file.body,
             query: file.query.as_ref().map(List::texts),
+            judged_headers: Default::default(),
             matcher: self.optional_expr(&file.matcher),
             account: file
                 .account
