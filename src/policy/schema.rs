@@ -1,5 +1,7 @@
 //! A tool's arguments: declared by JSON Schema, and read strictly.
 
+mod merge;
+
 use std::collections::BTreeMap;
 
 use rust_decimal::prelude::ToPrimitive;
@@ -10,11 +12,6 @@ use crate::{
     source::{At, Place, Problem, suggest},
     wire::{Map, Value, WireError, quote},
 };
-
-/// `$ref` and `patternProperties` are left out: what is declared must be plain to see.
-const KEYWORDS: &str = "type properties required additionalProperties items enum const minimum maximum exclusiveMinimum \
-    exclusiveMaximum multipleOf minLength maxLength pattern format minItems maxItems uniqueItems minProperties maxProperties \
-    dependentRequired oneOf anyOf allOf not if then else title description examples";
 
 pub struct Schema {
     /// As agents are shown it.
@@ -38,30 +35,20 @@ pub struct Declared {
 
 impl Schema {
     /// Joins the tool's own `args`, those of `extend`, and its routes' parameters.
-    pub fn new(parts: &[&At<Json>], parameters: &[(String, bool)], place: &Place) -> Result<Self, Problem> {
-        let mut document =
-            json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false });
-        for part in parts {
-            check_keywords(part, &part.place)?;
-            let entries =
-                part.as_object().ok_or_else(|| part.problem("`args` must be the schema of an object"))?;
-            for (keyword, value) in entries {
-                match (&mut document[keyword], value) {
-                    (Json::Object(all), Json::Object(more)) if keyword == "properties" => {
-                        all.extend(more.clone())
-                    }
-                    (Json::Array(all), Json::Array(more)) if keyword == "required" => add_new(all, more),
-                    (slot, _) => *slot = value.clone(),
-                }
-            }
-        }
-        let place = parts.first().map_or(place, |part| &part.place);
+    pub fn new(
+        own: Option<&At<Json>>,
+        extensions: &[&At<Json>],
+        parameters: &[(String, bool)],
+        place: &Place,
+    ) -> Result<Self, Problem> {
+        let mut document = merge::all(own, extensions)?;
+        let place = own.or(extensions.first().copied()).map_or(place, |part| &part.place);
         for (name, in_every_route) in parameters {
             if let Some(properties) = document["properties"].as_object_mut() {
                 properties.entry(name).or_insert(json!({ "type": "string" }));
             }
             if let (Some(required), true) = (document["required"].as_array_mut(), in_every_route) {
-                add_new(required, &[name.as_str().into()]);
+                merge::add_new(required, &[name.as_str().into()]);
             }
         }
         let validator = jsonschema::options()
@@ -126,36 +113,6 @@ pub fn join(args: &mut Map, more: Map) -> Result<(), WireError> {
             )));
         }
         args.insert(name, value);
-    }
-    Ok(())
-}
-
-fn add_new(all: &mut Vec<Json>, more: &[Json]) {
-    for item in more {
-        if !all.contains(item) {
-            all.push(item.clone());
-        }
-    }
-}
-
-/// JSON Schema ignores a keyword that it does not know, so a misspelt `maximum` would bound nothing.
-fn check_keywords(schema: &Json, place: &Place) -> Result<(), Problem> {
-    for (keyword, value) in schema.as_object().into_iter().flatten() {
-        let inner: Vec<&Json> = match keyword.as_str() {
-            "properties" => {
-                value.as_object().into_iter().flat_map(|properties| properties.values()).collect()
-            }
-            "oneOf" | "anyOf" | "allOf" => value.as_array().into_iter().flatten().collect(),
-            "items" | "additionalProperties" | "not" | "if" | "then" | "else" => vec![value],
-            known if KEYWORDS.split(' ').any(|name| name == known) => Vec::new(),
-            unknown => {
-                let problem = place
-                    .word(unknown)
-                    .problem(format!("`{unknown}` is not a schema keyword that is supported"));
-                return Err(problem.help(suggest(unknown, KEYWORDS.split(' '))));
-            }
-        };
-        inner.into_iter().try_for_each(|schema| check_keywords(schema, place))?;
     }
     Ok(())
 }

@@ -46,6 +46,25 @@ fn a_slip_in_policy_is_underlined_with_a_hint() {
             "did you mean `dry`",
         ),
         (
+            "extend: [{ for: refund, args: { properties: { extra: { maximum: 5 } } } }]".into(),
+            "maximum",
+            "add `type: integer`",
+        ),
+        (
+            "extend: [{ for: refund, args: { properties: { note: { enum: [a] } } } }, \
+             { for: refund, args: { properties: { note: { title: b } } } }]"
+                .into(),
+            "note",
+            "extends a tool with `note` too",
+        ),
+        (
+            "tools: { t: { upstream: shop, route: POST /t, args: { not: { maxProperties: 0 } } } }\n\
+             extend: [{ for: t, args: { not: { minProperties: 9 } } }]"
+                .into(),
+            "not",
+            "under `allOf`",
+        ),
+        (
             "limits: [{ name: l, for: refund, window: 1 day, count: 1, effect: deny }]".into(),
             "1 day",
             "not a duration",

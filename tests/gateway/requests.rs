@@ -129,6 +129,16 @@ fn a_header_that_policy_reads_has_one_spelling() {
 }
 
 #[test]
+fn an_extension_adds_to_what_a_tool_says_of_an_argument() {
+    let app = App::new()
+        .with("extend: [{ for: refund, args: { properties: { amount: { maximum: 50 } } } }]")
+        .start();
+    app.agent("POST /shop/orders/o-1/refund").form("amount=51").send().is(400, "invalid_request");
+    app.agent("POST /shop/orders/o-1/refund").form("amount=50").send().ok();
+    assert_eq!(app.shop.count(), 1);
+}
+
+#[test]
 fn what_no_tool_or_rule_names_is_not_sent() {
     let app = App::running();
     for line in [

@@ -90,8 +90,7 @@ impl<'a> Compiler<'a> {
         let in_every = |name: &str| routes.iter().all(|route| route.parameters().any(|other| other == name));
         let parameters: Vec<_> =
             routes.iter().flat_map(Route::parameters).map(|name| (name.to_owned(), in_every(name))).collect();
-        let schemas: Vec<_> =
-            file.args.iter().chain(extensions.iter().flat_map(|extension| &extension.args)).collect();
+        let more_args: Vec<_> = extensions.iter().flat_map(|extension| &extension.args).collect();
         let units = Units {
             major: matches!(file.amount.as_deref(), Some(Or::Mapping(amount)) if amount.unit == Unit::Major),
             decimals: (pack.iter().flat_map(|pack| &pack.decimals))
@@ -105,7 +104,12 @@ impl<'a> Compiler<'a> {
             action: file.action.as_ref().unwrap_or(name).to_string(),
             read: file.read || reads > 0,
             routes,
-            schema: self.problems.keep(Schema::new(&schemas, &parameters, &name.place))?,
+            schema: self.problems.keep(Schema::new(
+                file.args.as_ref(),
+                &more_args,
+                &parameters,
+                &name.place,
+            ))?,
             body: file.body,
             query: file.query.as_ref().map(List::texts),
             judged_headers: Default::default(),
