@@ -30,7 +30,7 @@ pub enum Database {
 }
 
 macro_rules! query {
-    ($sql:expr, $params:expr) => {{
+    ($sql:expr, $params:expr, $fraction:ty) => {{
         // Not prepared for reuse: PostgreSQL would hold the next call to this call's parameter types.
         let mut query = sqlx::query(AssertSqlSafe($sql)).persistent(false);
         for param in $params {
@@ -38,7 +38,10 @@ macro_rules! query {
                 (Value::Null, _) => query.bind(None::<String>),
                 (Value::Bool(flag), _) => query.bind(*flag),
                 (Value::Number(_), Some(Ok(whole))) => query.bind(whole),
-                (Value::Text(text) | Value::Number(text), _) => query.bind(text.clone()),
+                (Value::Number(text), _) => {
+                    query.bind(text.parse::<$fraction>().map_err(|error| sqlx::Error::Encode(error.into()))?)
+                }
+                (Value::Text(text), _) => query.bind(text.clone()),
                 (Value::Time(time), _) => query.bind(time.to_string()),
                 (other, _) => query.bind(other.to_string()),
             };
@@ -104,10 +107,13 @@ impl Database {
     async fn rows(&self, query: &str, params: &[Value]) -> Result<Vec<Value>, sqlx::Error> {
         match self {
             Self::Postgres(pool) => {
-                let rows =
-                    query!(format!("SELECT row_to_json(fact)::text FROM ({query}\n) fact LIMIT 2"), params)
-                        .fetch_all(pool)
-                        .await?;
+                let rows = query!(
+                    format!("SELECT row_to_json(fact)::text FROM ({query}\n) fact LIMIT 2"),
+                    params,
+                    rust_decimal::Decimal
+                )
+                .fetch_all(pool)
+                .await?;
                 rows.iter()
                     .map(|row| {
                         json::parse(row.try_get(0)?, Shape::TRUSTED)
@@ -121,7 +127,8 @@ impl Database {
                     .lock_handle()
                     .await?
                     .set_progress_handler(SQLITE_STEPS, move || Instant::now() < deadline);
-                let rows = query!(format!("SELECT * FROM ({query}\n) LIMIT 2"), params)
+                // SQLite has no decimals, and ranks text above every number. This is how it reads a literal.
+                let rows = query!(format!("SELECT * FROM ({query}\n) LIMIT 2"), params, f64)
                     .fetch_all(&mut *connection)
                     .await?;
                 rows.iter().map(sqlite_row).collect()

@@ -119,6 +119,13 @@ fn sql_facts_bind_their_parameters_and_cannot_write() {
     refund("twice").is(503, "unavailable");
     refund("good").ok();
 
+    app.write_policy(
+        &policy("SELECT blocked FROM flags WHERE name = 'bad' AND 10 + 10 >= $1")
+            .replace("args.note", "args.amount"),
+    );
+    app.reload();
+    assert_has(&app.refund("o-2", 19.99).send().is(403, "denied"), "Blocked.");
+
     for query in [
         "DELETE FROM flags WHERE name = $1 RETURNING blocked",
         "SELECT $1) x; DELETE FROM flags; SELECT * FROM (SELECT 1",
