@@ -9,6 +9,7 @@ pub mod file;
 mod route;
 mod schema;
 mod tool;
+mod warnings;
 
 use std::{
     collections::BTreeMap,

@@ -112,7 +112,7 @@ impl Setup {
         self.policy.tools.get(tool).map_or_else(|| Redactor::basic(&self.secrets), |tool| self.redactor(tool))
     }
 
-    /// Secrets that are missing or unusable. The calls that need them get `unavailable`.
+    /// Secrets that are missing or unusable, for which calls get `unavailable`, and policy's warnings.
     pub fn problems(&self) -> Vec<String> {
         let upstreams = self
             .upstreams
@@ -128,6 +128,7 @@ impl Setup {
                 problems.push(missing);
             }
         }
+        problems.extend(self.policy.warnings(&self.config));
         problems
     }
 }

@@ -105,7 +105,17 @@ impl Source {
     fn place(self: &Arc<Self>, location: Option<serde_saphyr::Location>) -> Place {
         let span = location.map(|location| location.span());
         let bytes = |count: Option<u64>| count.and_then(|count| usize::try_from(count).ok()).unwrap_or(0);
-        let start = bytes(span.and_then(|span| span.byte_offset()));
+        // A syntax error has only a line and a column.
+        let by_line = |location: serde_saphyr::Location| {
+            let [line, column] =
+                [location.line(), location.column()].map(|count| bytes(Some(count)).saturating_sub(1));
+            let line_start: usize = self.text.split_inclusive('\n').take(line).map(str::len).sum();
+            line_start + self.text[line_start..].chars().take(column).map(char::len_utf8).sum::<usize>()
+        };
+        let start = match span.and_then(|span| span.byte_offset()).filter(|offset| *offset > 0) {
+            None => location.map_or(0, by_line),
+            offset => bytes(offset),
+        };
         Place::new(self.clone(), start..start + bytes(span.and_then(|span| span.byte_len())))
     }
 }

@@ -106,31 +106,7 @@ pub async fn run(context: &Context, Options { policies, command }: Options) -> D
 }
 
 fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
-    let mut warnings = BTreeSet::new();
-    for tool in policy.tools.values() {
-        let grounds =
-            tool.rules.iter().map(|rule| &rule.ground).chain(tool.limits.iter().map(|limit| &limit.ground));
-        for needed in grounds.filter_map(|ground| ground.requirement.as_ref()) {
-            for agent in
-                config.directory.agents.values().filter(|agent| agent.may_call(&tool.name, &tool.action))
-            {
-                let others = config
-                    .directory
-                    .people
-                    .values()
-                    .filter(|person| Some(&person.name) != agent.owner.as_ref());
-                let able = others
-                    .filter(|person| person.roles.iter().any(|role| needed.roles.contains(role)))
-                    .count();
-                if able < needed.quorum && config.login.is_none() {
-                    warnings.insert(format!(
-                        "`{}` needs {needed}, and {able} could sign for `{}`, whose owner never counts",
-                        needed.rule, agent.name
-                    ));
-                }
-            }
-        }
-    }
+    let warnings = policy.warnings(config);
     let sizes = [
         (policy.tools.len(), "tool"),
         (policy.rules.len(), "rule"),
@@ -178,6 +154,7 @@ fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) 
     } else {
         format!("\n{passed} passed, {failed} failed.\n")
     };
+    text.extend(policy.warnings(config).iter().map(|warning| format!("warning: {warning}\n")));
     if !unreached.is_empty() {
         text += &format!("No test reached: {}", unreached.iter().cloned().collect::<Vec<_>>().join(", "));
     }

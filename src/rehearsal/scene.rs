@@ -185,6 +185,12 @@ pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec
         wanted.filter(|wanted| *wanted != got).map(|wanted| format!("{what}: expected {wanted}, got {got}"))
     };
     let mut differences: Vec<_> = checks.into_iter().filter_map(differs).collect();
+    if let Some(call) = call.filter(|_| !differences.is_empty()) {
+        differences.extend(call.judgement.grounds.iter().map(|ground| {
+            let why = ground.note.as_ref().or(ground.reason.as_ref());
+            format!("decided by `{}`{}", ground.name, why.map(|why| format!(": {why}")).unwrap_or_default())
+        }));
+    }
     // A slip in the test's own arguments is refused too, and must not pass for the denial that was meant.
     if let Err(refusal) = result
         && (expect.code.is_none() || !differences.is_empty())

@@ -16,6 +16,8 @@ fn a_slip_in_policy_is_underlined_with_a_hint() {
         (when("args.note.startswith('a')"), "startswith", "did you mean `startsWith`"),
         (when("amount.currency == 'usd'"), "usd", "write `USD`"),
         (when("args.amount == '150'"), "150", "can never be"),
+        (when("amount < 50"), "amount", "use `up_to` or `over`"),
+        ("\n\ntools: { t: { upstream: shop, route: GET /t/{id} } }".into(), "", "\"line\":4"),
         (when("user.sub == 'a'"), "user", "no login is configured"),
         (when("args.amount >"), "\"args.amount >\"", "cannot read this expression"),
         (when(&format!("{}true{}", "(".repeat(900), ")".repeat(900))), "", "cannot read this expression"),
@@ -81,6 +83,17 @@ fn a_slip_in_policy_is_underlined_with_a_hint() {
     app.write_policy(&format!("\n{}", when("args.ammount > 5")));
     let shown = app.run("serve").fails("policies/more.yaml:3:");
     assert_has(&shown, &format!("{}───────", " ".repeat(60)));
+}
+
+#[test]
+fn what_is_valid_but_unlikely_is_warned_of_wherever_policy_is_loaded() {
+    let limit = "limits: [{ name: l, for: delete_customer, per: call.customer, window: 1h, count: 1, \
+                 effect: hold, approvers: { roles: risk, quorum: 9 } }]";
+    let app = App::new().with(limit).start();
+    for told in [app.run("policy check").ok(), app.run("policy test").ok(), app.log()] {
+        assert_has(&told, "`delete_customer` has no `customer`");
+        assert_has(&told, "could sign");
+    }
 }
 
 #[test]

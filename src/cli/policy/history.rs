@@ -62,6 +62,13 @@ fn describe(found: &Findings) -> String {
         count(found.calls, "call"),
         found.unchanged
     )];
+    if !found.cannot_tell.is_empty() {
+        let judged = found.calls - found.cannot_tell.values().sum::<u64>();
+        lines.push(format!(
+            "The figures below cover only the {} that could be judged.",
+            count(judged, "call")
+        ));
+    }
     lines.push(match before.cmp(&after) {
         std::cmp::Ordering::Equal => format!("As many holds as before: {before}."),
         std::cmp::Ordering::Greater => {

@@ -122,6 +122,16 @@ impl Walk<'_> {
             let problem = self.source.place.word(name).problem(format!("unknown function `{name}`"));
             return Err(problem.help(suggest(name, FUNCTIONS.split(' '))));
         }
+        let is_amount =
+            |side: &IdedExpr| dotted(side).is_some_and(|path| path == "amount" && self.is_global(&path));
+        if called.args.iter().any(is_amount)
+            && called.args.iter().any(|side| matches!(constant(side), Some(Value::Number(_))))
+        {
+            let problem = self.source.place.word("amount").problem("`amount` is not a number".to_owned());
+            return Err(
+                problem.help("use `up_to` or `over`, or compare `amount.minor` and `amount.currency`")
+            );
+        }
         match (name, &mut called.args[..]) {
             (operators::EQUALS | operators::NOT_EQUALS | operators::IN, [left, right]) => {
                 for (path, other) in [(&*left, &*right), (&*right, &*left)] {

@@ -1,0 +1,56 @@
+//! What is valid, and is probably not what was meant.
+
+use std::collections::BTreeSet;
+
+use super::{Policy, Tool, derive::Work};
+use crate::config::Config;
+
+impl Policy {
+    pub fn warnings(&self, config: &Config) -> BTreeSet<String> {
+        self.tools
+            .values()
+            .flat_map(|tool| too_few_signers(tool, config).into_iter().chain(shared_counters(tool)))
+            .collect()
+    }
+}
+
+fn too_few_signers(tool: &Tool, config: &Config) -> Vec<String> {
+    let (directory, mut warnings) = (&config.directory, Vec::new());
+    let grounds =
+        tool.rules.iter().map(|rule| &rule.ground).chain(tool.limits.iter().map(|limit| &limit.ground));
+    for needed in grounds.filter_map(|ground| ground.requirement.as_ref()) {
+        for agent in directory.agents.values().filter(|agent| agent.may_call(&tool.name, &tool.action)) {
+            let others =
+                directory.people.values().filter(|person| Some(&person.name) != agent.owner.as_ref());
+            let able =
+                others.filter(|person| person.roles.iter().any(|role| needed.roles.contains(role))).count();
+            if able < needed.quorum && config.login.is_none() {
+                warnings.push(format!(
+                    "`{}` needs {needed}, and {able} could sign for `{}`, whose owner never counts",
+                    needed.rule, agent.name
+                ));
+            }
+        }
+    }
+    warnings
+}
+
+fn shared_counters(tool: &Tool) -> Vec<String> {
+    let has = |is_it: fn(&Work) -> bool| tool.steps.iter().any(|step| is_it(&step.work));
+    let keys = [
+        ("customer", has(|work| matches!(work, Work::Customer(_)))),
+        ("subject", has(|work| matches!(work, Work::Subject(_)))),
+    ];
+    let mut warnings = Vec::new();
+    for (key, _) in keys.into_iter().filter(|(_, is_set)| !is_set) {
+        let path = format!("call.{key}");
+        for limit in tool.limits.iter().filter(|limit| limit.per.iter().any(|per| per.paths.contains(&path)))
+        {
+            warnings.push(format!(
+                "`{}` is per {key}, and `{}` has no `{key}`, so all its calls share one count; give it one with `extend`",
+                limit.ground.name, tool.name
+            ));
+        }
+    }
+    warnings
+}
