@@ -85,6 +85,11 @@ pub async fn run(context: &Context, command: Command) -> Done {
                 format!("Wrote {} to {}.", count(calls, "call"), path.display()),
             )
         }
+        Command::Export { path, .. }
+            if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("csv")) =>
+        {
+            Err("a whole export is a folder; for one CSV file of calls, add `--csv`".into())
+        }
         Command::Export { path, .. } => {
             let store = open().await?;
             export::log(&store, &path).await?;
@@ -120,7 +125,12 @@ pub async fn run(context: &Context, command: Command) -> Done {
 fn read_keys(given: &[String]) -> Done<Vec<VerifierKey>> {
     let mut keys = Vec::new();
     for key in given {
-        let text = if Path::new(key).exists() { verify::read_text(Path::new(key))? } else { key.clone() };
+        // A key has a `+` in it, so anything else is meant as a file.
+        let text = if Path::new(key).exists() || !key.contains('+') {
+            verify::read_text(Path::new(key))?
+        } else {
+            key.clone()
+        };
         for line in text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty()) {
             keys.push(line.parse().map_err(|why| format!("--key: {why}"))?);
         }

@@ -58,7 +58,7 @@ pub async fn backup(context: &Context, file: &Path) -> Done {
 }
 
 pub async fn restored(context: &Context) -> Done {
-    let (freeze, unknown) = context.store(Opening::Existing).await?.restored().await?;
+    let (freeze, unknown) = context.store(Opening::Alone).await?.restored().await?;
     let text = format!(
         "Writes are frozen, the log has a new origin, and {} now unknown.\n\
          Repeat each `passkey remove`, `secret set` and `key rotate` made since the backup, which has undone them.\n\

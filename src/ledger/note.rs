@@ -115,5 +115,7 @@ pub fn open<'n>(note: &'n str, keys: &[VerifierKey]) -> Result<&'n str, String> 
             signed = true;
         }
     }
-    if signed { Ok(text) } else { Err("it is not signed by the key that was given".into()) }
+    let advice =
+        "it is not signed by the key that was given; if the key was rotated, ask for today's `audit keys`";
+    if signed { Ok(text) } else { Err(advice.into()) }
 }

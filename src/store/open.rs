@@ -29,6 +29,8 @@ pub enum Opening {
     Create,
     /// Works beside a server, and refuses a store that does not exist.
     Existing,
+    /// Refuses a store that does not exist, and a SQLite file that a server has.
+    Alone,
 }
 
 pub(super) fn check_format(format: i64) -> Result<(), StoreError> {
@@ -55,7 +57,7 @@ impl Store {
         if let StoreAddress::Sqlite(path) = &fixed.store
             && !path.exists()
         {
-            if opening == Opening::Existing {
+            if matches!(opening, Opening::Existing | Opening::Alone) {
                 return Err(absent());
             }
             // Only here is it certain that no sealed data waits for a key that has gone missing.
@@ -80,7 +82,7 @@ impl Store {
             ))
         })?;
         if !exists(&mut connection).await? {
-            if opening == Opening::Existing {
+            if matches!(opening, Opening::Existing | Opening::Alone) {
                 return Err(absent());
             }
             create(&mut connection, &master).await?;
@@ -114,16 +116,15 @@ pub(super) fn prepare_file(path: &Path, opening: Opening) -> Result<Option<File>
         Err(error) if error.kind() != ErrorKind::AlreadyExists || !path.exists() => {
             return Err(unwritable(path, &error));
         }
-        _ if opening != Opening::Server => return Ok(None),
+        _ if !matches!(opening, Opening::Server | Opening::Alone) => return Ok(None),
         _ => {}
     }
     let lock_path = path.canonicalize().unwrap_or_else(|_| path.into()).with_added_extension("lock");
     let lock = File::create(&lock_path).map_err(|error| unwritable(&lock_path, &error))?;
     lock.try_lock().map_err(|_| {
-        StoreError::Refused(format!(
-            "another server is using {}; stop it, or use PostgreSQL to run several",
-            path.display()
-        ))
+        let otherwise =
+            if opening == Opening::Server { ", or use PostgreSQL to run several" } else { " first" };
+        StoreError::Refused(format!("another server is using {}; stop it{otherwise}", path.display()))
     })?;
     Ok(Some(lock))
 }

@@ -145,6 +145,7 @@ fn the_csv_is_safe_in_a_spreadsheet() {
     let app = App::running();
     app.shop.order("o-1", "customer", "+SUM(A1)\n\"x\"");
     app.refund("o-1", 19.9).header("tillkeeper-reference", "=1+1,@x").send().ok();
+    app.run("audit export calls.csv").fails("add `--csv`");
     app.run("audit export calls.csv --csv").ok();
     let mut reader = csv::Reader::from_path(app.path("calls.csv")).unwrap();
     let rows: Vec<std::collections::BTreeMap<String, String>> =
@@ -172,6 +173,7 @@ fn after_a_restore_nothing_that_the_lost_time_may_have_paid_is_sent() {
         app.run("backup copy.db").ok();
         app.run("backup copy.db").fails("name a new file");
         app.run("serve").fails("another server");
+        app.run("restored").fails("stop it first");
         Database::sqlite(&app.path("copy.db"))
     };
     app.approve("lead", &id).ok();
