@@ -84,7 +84,7 @@ impl From<StoreError> for Refusal {
                 sent: None,
                 ..Code::Unavailable.because("The store failed while it recorded this request. Retry with the same key to learn whether it stands.")
             },
-            _ => Code::Unavailable.because("The gateway's store is unavailable. This try sent nothing. Retry with the same key."),
+            _ => Code::Unavailable.because("The gateway is stopping, or its store is unavailable. This try sent nothing. Retry with the same key."),
         }
     }
 }

@@ -157,10 +157,10 @@ impl Server {
 
     pub async fn stop(mut self) {
         let (gateway, setup) = (&self.gateway, self.gateway.setup());
+        gateway.tasks.close();
         tracing::info!("stopping, after the calls that are under way");
         self.background.shutdown().await;
         self.stopping.cancel();
-        gateway.tasks.close();
         self.connections.close();
         let slowest =
             setup.config.upstreams.values().map(|upstream| upstream.timeout).max().unwrap_or_default();

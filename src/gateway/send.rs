@@ -31,6 +31,10 @@ impl Gateway {
         needs: Needs,
         decide: impl FnOnce(&mut Book) -> T + Send + 'static,
     ) -> Result<(T, Option<Clearance>), StoreError> {
+        // A stop waits as long as one send can take, so a later one could be cut off from its record.
+        if self.tasks.is_closed() {
+            return Err(StoreError::Unavailable("this process is stopping".into()));
+        }
         self.store.clear(needs, decide).await.map_err(|Uncleared { error, attempt }| {
             // The store may show it as started. Only this process knows that it never was.
             if let Some((id, attempt)) = attempt {

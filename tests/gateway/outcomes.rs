@@ -175,3 +175,17 @@ fn sigterm_finishes_the_sends_under_way() {
         (&json!("succeeded"), 2, 1)
     );
 }
+
+#[test]
+fn no_send_starts_after_sigterm() {
+    let app = App::running();
+    app.shop.page("/orders/o-1", Act::Stall);
+    let mut connection = Connection::open(&app.server().agents);
+    connection.write(&app.refund("o-1", 5).wire());
+    until("its fact is being read", || app.shop.reads_of("/orders/o-1") == 1);
+    app.server().signal("TERM");
+    until("it is stopping", || app.log().contains("stopping"));
+    app.shop.release();
+    Message::read(&mut connection.0).unwrap().is(503, "unavailable");
+    assert_eq!(app.shop.count(), 0);
+}
