@@ -35,16 +35,19 @@ pub(super) struct Credentials {
 
 enum Kind {
     Fixed(Arc<Credential>),
-    Oauth2(Oauth2),
+    Oauth2(Arc<Oauth2>),
     Unusable(String),
 }
+
+/// An access token, and until when to use it.
+type Token = (Arc<Credential>, Time);
 
 struct Oauth2 {
     client: reqwest::Client,
     token_url: String,
     login: Credential,
     /// Locked while a token is fetched, so that a crowd fetches one.
-    token: Mutex<Option<(Arc<Credential>, Time)>>,
+    token: Arc<Mutex<Option<Token>>>,
 }
 
 /// A secret, and the forms in which it travels.
@@ -110,12 +113,12 @@ impl Credentials {
             config.auth.secrets().into_iter().map(|name| Some(values.get(name)?.expose_secret())).collect();
         let kind = match (missing.map_or_else(|| headers(&config.auth, values), Err), &config.auth) {
             (Err(why), _) => Kind::Unusable(why),
-            (Ok(headers), Auth::Oauth2 { token_url, .. }) => Kind::Oauth2(Oauth2 {
+            (Ok(headers), Auth::Oauth2 { token_url, .. }) => Kind::Oauth2(Arc::new(Oauth2 {
                 client: net::client(config.ca_file.as_deref(), config.timeout)?,
                 token_url: token_url.clone(),
                 login: Credential { headers, secrets },
-                token: Mutex::new(None),
-            }),
+                token: Arc::default(),
+            })),
             (Ok(headers), _) => Kind::Fixed(Arc::new(Credential { headers, secrets })),
         };
         let key_name = config.idempotency.as_ref().map(|idempotency| idempotency.place.name());
@@ -155,15 +158,22 @@ impl Credentials {
 }
 
 impl Oauth2 {
-    async fn current(&self) -> Result<Arc<Credential>, String> {
+    async fn current(self: &Arc<Self>) -> Result<Arc<Credential>, String> {
+        let mut token = self.token.clone().lock_owned().await;
+        if let Some((credential, _)) = token.as_ref().filter(|(_, until)| *until > clock::now()) {
+            return Ok(credential.clone());
+        }
+        // In a task of its own, so that a token which comes too late for this call is there for the next.
+        let oauth = self.clone();
+        let fetch = async move { Ok(token.insert(oauth.fetch().await?).0.clone()) };
+        tokio::spawn(fetch).await.map_err(|error| error.to_string())?
+    }
+
+    async fn fetch(&self) -> Result<Token, String> {
         #[derive(Deserialize)]
         struct Granted {
             access_token: String,
             expires_in: Option<serde_json::Value>,
-        }
-        let mut token = self.token.lock().await;
-        if let Some((credential, _)) = token.as_ref().filter(|(_, until)| *until > clock::now()) {
-            return Ok(credential.clone());
         }
         let request = self.client.post(&self.token_url).headers(self.login.headers.iter().cloned().collect());
         let (status, body) =
@@ -182,7 +192,6 @@ impl Oauth2 {
         let seconds =
             granted.expires_in.and_then(|life| life.as_u64().or_else(|| life.as_str()?.parse().ok()));
         let life = Duration::from_secs(seconds.unwrap_or(DEFAULT_TOKEN_SECONDS));
-        *token = Some((credential.clone(), clock::now() + (life - life / 5)));
-        Ok(credential)
+        Ok((credential, clock::now() + (life - life / 5)))
     }
 }

@@ -121,7 +121,7 @@ impl Server {
                 // A server may also pass on a 404 from behind the tool, after running it.
                 let answered = Message::read(&reply.decoded().unwrap_or_default())
                     .is_some_and(|message| message.answers() == Some(id));
-                match is_write && (answered || session.responds(self).await) {
+                match is_write && (answered || !session.is_gone(self).await) {
                     true => Exchange::Unknown("it answered 404, and its session may not have ended".into()),
                     false => Exchange::NotSent("the MCP session had ended".into()),
                 }

@@ -166,6 +166,21 @@ fn only_a_final_result_settles_a_write() {
 }
 
 #[test]
+fn a_404_is_no_proof_that_nothing_ran_unless_the_session_is_seen_to_be_gone() {
+    let (app, server) = with_server(|_| Act::Stall);
+    let mut script = server.books().script.take().unwrap();
+    let mut has_run = false;
+    server.books().script =
+        Some(Box::new(move |request, flag| match request.json["method"].as_str().unwrap() {
+            "tools/call" => (has_run = true, json_reply(404, "{}")).1,
+            "ping" if has_run => json_reply(500, "{}"),
+            _ => script(request, flag),
+        }));
+    assert_eq!(pay(&app, 5)["_meta"]["tillkeeper/call"]["state"], "outcome_unknown");
+    assert_eq!(calls(&server).len(), 1);
+}
+
+#[test]
 fn a_command_that_does_not_start_sends_nothing_and_says_why() {
     let mut app = App::new()
         .set("upstreams.tools", json!({ "protocol": "mcp", "command": ["./missing"] }))

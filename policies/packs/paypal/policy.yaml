@@ -30,7 +30,8 @@ tools:
       paid_at: timestamp(facts.capture.create_time)
     provider_id: reply.body.id
     outcome: &outcome
-      - when: reply.status == 422 && type(reply.body.details) == list && reply.body.details.exists(one, one.issue == 'PREVIOUS_REQUEST_IN_PROGRESS')
+      - &in_progress
+        when: reply.status == 422 && type(reply.body.details) == list && reply.body.details.exists(one, one.issue == 'PREVIOUS_REQUEST_IN_PROGRESS')
         state: outcome_unknown
       - when: reply.status < 300 && (reply.body.status in ['FAILED', 'CANCELLED'] || reply.body.state in ['failed', 'cancelled'])
         state: failed
@@ -86,7 +87,9 @@ tools:
       value: args.items.map(item, item.amount.value)
       currency: args.items.map(item, item.amount.currency)
       unit: major
-    outcome: *outcome
+    outcome:
+      - *in_progress
+      - { when: "reply.status < 300 && reply.body.batch_header.batch_status == 'DENIED'", state: failed }
 
   UPSTREAM_get_capture: { description: Read a captured payment., upstream: "UPSTREAM", route: "GET /v2/payments/captures/{id}", action: read }
   UPSTREAM_get_refund: { description: Read a refund., upstream: "UPSTREAM", route: "GET /v2/payments/refunds/{id}", action: read }

@@ -75,9 +75,25 @@ impl Session {
         self.child.as_ref().is_some_and(Child::has_ended)
     }
 
+    fn probe(&self) -> &'static str {
+        if self.version == mcp::MODERN { "server/discover" } else { "ping" }
+    }
+
     pub async fn responds(&self, server: &Server) -> bool {
-        let probe = if self.version == mcp::MODERN { "server/discover" } else { "ping" };
-        (self.id.is_none() && self.child.is_none()) || self.result_of(server, probe, json!({})).await.is_ok()
+        (self.id.is_none() && self.child.is_none())
+            || self.result_of(server, self.probe(), json!({})).await.is_ok()
+    }
+
+    /// Only a 404 says so. Any other failure proves nothing.
+    pub async fn is_gone(&self, server: &Server) -> bool {
+        matches!(self.request(server, self.probe(), json!({})).await, Exchange::Answered(reply) if reply.status == 404)
+    }
+
+    async fn request(&self, server: &Server, method: &str, params: Json) -> Exchange {
+        let (params, end_by) = (params.to_string(), Instant::now() + server.config.timeout);
+        let outgoing =
+            Outgoing { request: &Request::default(), key: None, awaits: None, start_by: end_by, end_by };
+        self.ask(server, method, &params[1..params.len() - 1], Vec::new(), outgoing, false).await.1
     }
 
     /// For the protocol's own requests. Also returns the reply's session id.
@@ -87,10 +103,7 @@ impl Session {
         method: &str,
         params: Json,
     ) -> Result<(Json, Option<String>), String> {
-        let (params, end_by) = (params.to_string(), Instant::now() + server.config.timeout);
-        let outgoing =
-            Outgoing { request: &Request::default(), key: None, awaits: None, start_by: end_by, end_by };
-        match self.ask(server, method, &params[1..params.len() - 1], Vec::new(), outgoing, false).await.1 {
+        match self.request(server, method, params).await {
             Exchange::Answered(reply) => {
                 let mut message: Json = serde_json::from_slice(&reply.decoded()?).unwrap_or_default();
                 let result = message.get_mut("result").map(Json::take);
