@@ -54,10 +54,10 @@ fn a_slip_in_policy_is_underlined_with_a_hint() {
         ),
         (
             "extend: [{ for: refund, args: { properties: { note: { enum: [a] } } } }, \
-             { for: refund, args: { properties: { note: { title: b } } } }]"
+             { for: refund, args: { properties: { note: { enum: [b] } } } }]"
                 .into(),
-            "note",
-            "extends a tool with `note` too",
+            "enum",
+            "sets `args.properties.note.enum` too",
         ),
         (
             "tools: { t: { upstream: shop, route: POST /t, args: { not: { maxProperties: 0 } } } }\n\
@@ -65,6 +65,18 @@ fn a_slip_in_policy_is_underlined_with_a_hint() {
                 .into(),
             "not",
             "under `allOf`",
+        ),
+        (
+            "extend: [{ for: refund, args: { allOf: [{ properties: { note: { maximum: 5 } } }] } }]".into(),
+            "maximum",
+            "text would get past",
+        ),
+        (
+            "extend: [{ for: refund, args: { additionalProperties: false } }, \
+             { for: refund, args: { additionalProperties: true } }]"
+                .into(),
+            "additionalProperties",
+            "keep one",
         ),
         (
             "limits: [{ name: l, for: refund, window: 1 day, count: 1, effect: deny }]".into(),

@@ -15,77 +15,104 @@ const NUMERIC: [&str; 5] = ["minimum", "maximum", "exclusiveMinimum", "exclusive
 /// To replace one of these would drop the tool's own condition.
 const CONDITIONS: [&str; 7] = ["oneOf", "anyOf", "not", "if", "then", "else", "dependentRequired"];
 
-/// An extension's keywords are laid over the tool's, for each argument. Two extensions cannot both set one thing,
-/// since order never matters.
+/// An extension's keywords are laid over the tool's, at every depth.
 pub(super) fn all(own: Option<&At<Json>>, extensions: &[&At<Json>]) -> Result<Json, Problem> {
     let mut document =
         json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false });
-    let mut claims = BTreeMap::new();
-    for (part, extends) in
-        own.iter().map(|own| (own, false)).chain(extensions.iter().map(|part| (part, true)))
-    {
+    let (parts, mut claims) = (own.iter().chain(extensions), Claims::new());
+    for (index, part) in parts.clone().enumerate() {
+        part.as_object().ok_or_else(|| part.problem("`args` must be the schema of an object"))?;
         check_keywords(part, &part.place)?;
-        let mut claim = |name: &str, is_argument: bool| match extends
-            .then(|| claims.insert((name.to_owned(), is_argument), &part.place))
-            .flatten()
-        {
-            Some(other) => Err(part
-                .place
-                .word(name)
-                .problem(format!("{other} extends a tool with `{name}` too"))
-                .help("keep one, or narrow its `for`")),
-            None => Ok(()),
-        };
-        let entries =
-            part.as_object().ok_or_else(|| part.problem("`args` must be the schema of an object"))?;
-        for (keyword, value) in entries {
-            match (keyword.as_str(), &mut document[keyword], value) {
-                ("properties", Json::Object(all), Json::Object(more)) => {
-                    for (name, schema) in more {
-                        claim(name, true)?;
-                        let slot = all.entry(name).or_insert(Json::Null);
-                        lay_over(slot, schema);
-                        check_bounds(name, slot, &part.place)?;
-                    }
-                }
-                ("required" | "allOf", Json::Array(all), Json::Array(more)) => add_new(all, more),
-                (_, slot, _) if slot == value => {}
-                (keyword, slot, _) if CONDITIONS.contains(&keyword) && !slot.is_null() => {
-                    let problem =
-                        part.place.word(keyword).problem(format!("the tool already has `{keyword}`"));
-                    return Err(problem.help("put this one under `allOf`, so that both hold"));
-                }
-                (keyword, slot, _) => {
-                    claim(keyword, false)?;
-                    *slot = value.clone();
-                }
-            }
-        }
+        let is_own = index == 0 && own.is_some();
+        let claims = if is_own { &mut Claims::new() } else { &mut claims };
+        Layer { place: &part.place, claims }.lay(&mut document, part, "args")?;
     }
+    parts.into_iter().try_for_each(|part| check_bounds(part, &document, &part.place))?;
     Ok(document)
 }
 
-fn lay_over(slot: &mut Json, schema: &Json) {
-    match (slot, schema) {
-        (Json::Object(own), Json::Object(more)) => {
-            more.iter().for_each(|(key, value)| lay_over(own.entry(key).or_insert(Json::Null), value))
+/// What extensions have set, by path. Two cannot differ, since order never matters.
+type Claims = BTreeMap<String, (Json, Place)>;
+
+struct Layer<'a> {
+    place: &'a Place,
+    claims: &'a mut Claims,
+}
+
+impl Layer<'_> {
+    fn lay(&mut self, slot: &mut Json, schema: &Json, path: &str) -> Result<(), Problem> {
+        let Some(keywords) = schema.as_object() else { return self.set(slot, schema, path) };
+        self.set(&mut Json::Null, &json!({}), path)?;
+        if !slot.is_object() {
+            *slot = json!({});
         }
-        (slot, _) => *slot = schema.clone(),
+        for (keyword, value) in keywords {
+            let path = format!("{path}.{keyword}");
+            match (keyword.as_str(), &mut slot[keyword], value) {
+                ("properties", all @ (Json::Null | Json::Object(_)), Json::Object(more)) => {
+                    *all = if all.is_null() { json!({}) } else { all.take() };
+                    more.iter().try_for_each(|(name, inner)| {
+                        self.lay(&mut all[name], inner, &format!("{path}.{name}"))
+                    })?
+                }
+                ("items" | "additionalProperties", slot, _) => self.lay(slot, value, &path)?,
+                ("required" | "allOf", Json::Array(all), Json::Array(more)) => add_new(all, more),
+                (keyword, slot, _) if CONDITIONS.contains(&keyword) && !slot.is_null() && slot != value => {
+                    let problem =
+                        self.place.word(keyword).problem(format!("the tool already has `{keyword}`"));
+                    return Err(problem.help("put this one under `allOf`, so that both hold"));
+                }
+                (_, slot, _) => self.set(slot, value, &path)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, slot: &mut Json, value: &Json, path: &str) -> Result<(), Problem> {
+        let (first, other) =
+            self.claims.entry(path.into()).or_insert_with(|| (value.clone(), self.place.clone()));
+        if first != value {
+            let word = self.place.word(path.rsplit('.').next().unwrap_or_default());
+            return Err(word
+                .problem(format!("{other} sets `{path}` too"))
+                .help("keep one, or narrow its `for`"));
+        }
+        *slot = value.clone();
+        Ok(())
     }
 }
 
-/// A bound ignores what is not a number, and without a `type` a form's digits stay text.
-fn check_bounds(name: &str, schema: &Json, place: &Place) -> Result<(), Problem> {
-    if let Some(bound) = NUMERIC.iter().find(|bound| !schema[bound].is_null() && schema["type"].is_null()) {
-        let problem =
-            place.word(bound).problem(format!("`{name}` has a `{bound}`, which text would get past"));
-        return Err(problem.help("add `type: integer` or `type: number`"));
+/// A bound ignores what is not a number, and without a numeric `type` a form's digits stay text.
+/// `declared` is the whole schema of the value that `schema` speaks of.
+fn check_bounds(schema: &Json, declared: &Json, place: &Place) -> Result<(), Problem> {
+    let kind = schema.get("type").unwrap_or(&declared["type"]);
+    let admits =
+        |name: &str| kind == name || kind.as_array().is_some_and(|kinds| kinds.contains(&name.into()));
+    for (keyword, value) in schema.as_object().into_iter().flatten() {
+        let inner: Vec<(&Json, &Json)> = match keyword.as_str() {
+            bound
+                if NUMERIC.contains(&bound)
+                    && (admits("string") || !(admits("integer") || admits("number"))) =>
+            {
+                let problem = place.word(bound).problem(format!("text would get past this `{bound}`"));
+                return Err(
+                    problem.help("add `type: integer` or `type: number`; for money, use a rule's `up_to`")
+                );
+            }
+            "properties" => {
+                let fields = value.as_object().into_iter().flatten();
+                fields.map(|(name, inner)| (inner, &declared[keyword][name])).collect()
+            }
+            "items" | "additionalProperties" => vec![(value, &declared[keyword])],
+            "oneOf" | "anyOf" | "allOf" => {
+                value.as_array().into_iter().flatten().map(|one| (one, declared)).collect()
+            }
+            "not" | "if" | "then" | "else" => vec![(value, declared)],
+            _ => Vec::new(),
+        };
+        inner.into_iter().try_for_each(|(schema, declared)| check_bounds(schema, declared, place))?;
     }
-    let fields =
-        schema["properties"].as_object().into_iter().flatten().map(|(name, inner)| (name.as_str(), inner));
-    let members =
-        ["items", "additionalProperties"].into_iter().filter_map(|key| Some((name, schema.get(key)?)));
-    fields.chain(members).try_for_each(|(name, inner)| check_bounds(name, inner, place))
+    Ok(())
 }
 
 pub(super) fn add_new(all: &mut Vec<Json>, more: &[Json]) {
