@@ -78,6 +78,21 @@ impl Agent {
     pub fn may_call(&self, tool: &str, action: &str) -> bool {
         self.tools.iter().any(|target| target.closeness(tool, action).is_some())
     }
+
+    /// Leaves it those of `tools` that it has and that `entries` cover, however either is written.
+    fn keep_tools<'e>(&mut self, entries: impl Iterator<Item = &'e str>, tools: &[(&str, &str)]) {
+        let Some(place) = self.tools.first().map(|target| target.text.place.clone()) else { return };
+        let target = |text: &str| Target::new(&At { value: text.into(), place: place.clone() });
+        let entries: Vec<_> = entries.map(target).collect();
+        let stays = |(tool, action): &(&str, &str)| {
+            self.may_call(tool, action) && entries.iter().any(|entry| entry.closeness(tool, action).is_some())
+        };
+        let (kept, lost): (Vec<_>, Vec<_>) = tools.iter().copied().partition(stays);
+        // A tool's name may also be the action of another.
+        let names =
+            kept.iter().map(|(tool, _)| tool).filter(|tool| lost.iter().all(|(_, action)| action != *tool));
+        self.tools = names.map(|tool| target(tool)).collect();
+    }
 }
 
 impl Person {
@@ -216,7 +231,8 @@ impl Directory {
     }
 
     /// Only what `file` still grants. It is read loosely, since a removal must work even while the rest is refused.
-    pub fn restricted_to(&self, file: &serde_json::Value) -> Self {
+    /// `tools` are those in force, each with its action.
+    pub fn restricted_to(&self, file: &serde_json::Value, tools: &[(&str, &str)]) -> Self {
         let lists = |section: &str, name: &str, key: &str, wanted: &str| {
             let same = |item: &serde_json::Value| {
                 item.as_str().is_some_and(|text| text.eq_ignore_ascii_case(wanted))
@@ -247,7 +263,9 @@ impl Directory {
         }
         for (name, agent) in &mut next.agents {
             let agent = Arc::make_mut(agent);
-            agent.tools.retain(|target| lists("agents", name, "tools", &target.text));
+            let entry = &file["agents"][name]["tools"];
+            let listed = entry.as_array().map_or(std::slice::from_ref(entry), Vec::as_slice);
+            agent.keep_tools(listed.iter().filter_map(|item| item.as_str()), tools);
             agent.accounts.retain(|account| lists("agents", name, "accounts", account));
         }
         next

@@ -145,7 +145,8 @@ impl Reloader {
         if let Ok(Ok(loose)) = files.config.as_ref().map(|source| source.parse::<serde_json::Value>())
             && ["agents", "people"].iter().any(|section| loose.get(section).is_some())
         {
-            kept.config.directory = kept.config.directory.restricted_to(&loose);
+            let tools: Vec<_> = kept.policy.tools.values().map(|tool| (&*tool.name, &*tool.action)).collect();
+            kept.config.directory = kept.config.directory.restricted_to(&loose, &tools);
             self.setup.store(Arc::new(kept.clone()));
         }
         match built {

@@ -174,9 +174,11 @@ fn a_bad_reload_keeps_the_old_policy_but_not_a_removed_token() {
     assert_has(&app.get("/metrics"), "tillkeeper_reload_failed 1");
     connection.send(&app.refund("o-1", 5)).ok();
 
+    app.change("agents.bot.tools", "refund*");
     app.change("people.lead", json!(null));
     until("the token is refused", || app.person("lead", "GET /v1/approvals").send().status == 401);
     connection.send(&app.refund("o-2", 5)).ok();
+    connection.send(&app.agent("GET /shop/customers/c-1")).is(404, "unknown_tool");
     app.write_policy("rules: [{ name: none, for: refund, when: args.amount > 0, effect: deny }]");
     until("the good save applies", || app.get("/v1/policy").json["hash"] != hash);
     connection.send(&app.refund("o-3", 5)).is(403, "denied");
