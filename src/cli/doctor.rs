@@ -107,6 +107,11 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
         "commits reach the disk".into()
     });
 
+    checks.add("freezes", store.registry().await, |registry| match registry.freezes.len() {
+        0 => "there are none".into(),
+        _ => "writes are frozen; see `tillkeeper freeze --list`".into(),
+    });
+
     let newest = store
         .records(&RecordFilter { newest_first: true, limit: 1, ..RecordFilter::default() })
         .await

@@ -19,6 +19,8 @@ fn doctor_names_each_failure_with_its_fix_and_sends_nothing() {
     )
     .unwrap();
     assert_has(&app.run("doctor").ok(), "commits reach the disk");
+    app.admin("freezes", json!({})).ok();
+    assert_has(&app.run("doctor").ok(), "writes are frozen");
 
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
