@@ -60,11 +60,9 @@ def approval(gateway: Gateway, mount: str = "shop") -> Callable[[], object]:
 def throughput(rig: Rig) -> None:
     nginx, haproxy, gateway = rig.nginx_proxy(), rig.haproxy(), Gateway(rig)
     row("Workload", "A second", "× nginx", "nginx, a second")
-    rates = {}
     for name, kind in (
         ("haproxy", ""),
         ("Read", "read"),
-        ("Read over MCP", "mcp"),
         ("Write", "write"),
         ("Write with one fact", "fact"),
     ):
@@ -76,14 +74,18 @@ def throughput(rig: Rig) -> None:
             )
             for _ in range(ROUNDS)
         ]
-        rates[kind] = median(ours for _, ours in rounds)
         row(
             name,
-            f"{rates[kind]:,.0f}",
+            f"{median(ours for _, ours in rounds):,.0f}",
             spread([ours / theirs for theirs, ours in rounds]),
             f"{median(theirs for theirs, _ in rounds):,.0f}",
         )
-    row("Cost of a read over MCP", f"{rates['read'] / rates['mcp']:.2f} × a read by proxy")
+    pairs = [(gateway.load("read", SECONDS).rate, gateway.load("mcp", SECONDS).rate) for _ in range(ROUNDS)]
+    row(
+        "Read over MCP",
+        f"{median(mcp for _, mcp in pairs):,.0f}",
+        spread([plain / mcp for plain, mcp in pairs]) + " × the cost of a read by proxy",
+    )
     row("Peak memory", f"{gateway.megabytes():.0f} MB")
 
 
@@ -170,12 +172,7 @@ def inbox(gateway: Gateway) -> Callable[[], object]:
 
 def growth(rig: Rig) -> None:
     small, large = Gateway(rig), Gateway(rig)
-    milliseconds(lambda: refund(small, 1, 200), 100)
-    row(
-        "One write with 100 calls in its limit's window",
-        f"{milliseconds(lambda: refund(small, 1, 200), 200):.2f} ms",
-    )
-    row("Calls stored", "Waiting", "One write", "Inbox", "Store", "`audit verify`", "`policy backtest`")
+    row("Calls stored", "Waiting", "Store", "`audit verify`", "`policy backtest`")
     for gateway, size in (small, 100_000), (large, 1_000_000):
         for kind, event, count in (
             ("hold", "pending_approval", size // 10),
@@ -183,17 +180,9 @@ def growth(rig: Rig) -> None:
         ):
             while (lacking := count - gateway.recorded(event)) > 0:
                 gateway.load(kind, 1 + lacking // 20_000)
-
-        def write(gateway: Gateway = gateway) -> None:
-            refund(gateway, 1, 200)
-
         waiting = gateway.recorded("pending_approval")
         calls = waiting + gateway.recorded()
-        cells = [
-            f"{milliseconds(write, 200):.2f} ms",
-            f"{milliseconds(inbox(gateway), 30):.1f} ms",
-            f"{gateway.stored() / calls:,.0f} B a call",
-        ]
+        cells = [f"{gateway.stored() / calls:,.0f} B a call"]
         gateway.timed("audit", "export", "export")
         key = gateway.timed("audit", "keys")[2].decode().strip()
         for command, counted in (
@@ -205,6 +194,16 @@ def growth(rig: Rig) -> None:
         shutil.rmtree(gateway.folder / "export")
         row(f"{calls:,}", f"{waiting:,}", *cells)
     os.sync()
+    for name, on_small, on_large in (
+        ("One write", lambda: refund(small, 1, 200), lambda: refund(large, 1, 200)),
+        ("The inbox", inbox(small), inbox(large)),
+    ):
+        pairs = [(milliseconds(on_small, 40), milliseconds(on_large, 40)) for _ in range(ROUNDS)]
+        row(
+            f"{name}, larger store",
+            f"{median(slow for _, slow in pairs):.1f} ms",
+            spread([slow / quick for quick, slow in pairs]) + " × the smaller",
+        )
     ratios = [small.load("write", 2).rate / large.load("write", 2).rate for _ in range(ROUNDS)]
     row(
         "Cost of writes under load, larger store",
