@@ -170,6 +170,23 @@ def inbox(gateway: Gateway) -> Callable[[], object]:
     return open_page
 
 
+def window(rig: Rig) -> None:
+    few, many = Gateway(rig), Gateway(rig)
+    milliseconds(lambda: refund(few, 1, 200), 100)
+    while many.recorded() < 100_000:
+        many.load("write", SECONDS)
+    os.sync()
+    compare(
+        "One write, 100,000 calls in the window", lambda: refund(few, 1, 200), lambda: refund(many, 1, 200)
+    )
+
+
+def compare(name: str, on_small: Callable[[], object], on_large: Callable[[], object]) -> None:
+    pairs = [(milliseconds(on_small, 40), milliseconds(on_large, 40)) for _ in range(ROUNDS)]
+    ratios = [large / small for small, large in pairs]
+    row(name, f"{median(large for _, large in pairs):.1f} ms", spread(ratios) + " × the smaller")
+
+
 def growth(rig: Rig) -> None:
     small, large = Gateway(rig), Gateway(rig)
     row("Calls stored", "Waiting", "Store", "`audit verify`", "`policy backtest`")
@@ -194,16 +211,8 @@ def growth(rig: Rig) -> None:
         shutil.rmtree(gateway.folder / "export")
         row(f"{calls:,}", f"{waiting:,}", *cells)
     os.sync()
-    for name, on_small, on_large in (
-        ("One write", lambda: refund(small, 1, 200), lambda: refund(large, 1, 200)),
-        ("The inbox", inbox(small), inbox(large)),
-    ):
-        pairs = [(milliseconds(on_small, 40), milliseconds(on_large, 40)) for _ in range(ROUNDS)]
-        row(
-            f"{name}, larger store",
-            f"{median(slow for _, slow in pairs):.1f} ms",
-            spread([slow / quick for quick, slow in pairs]) + " × the smaller",
-        )
+    compare("One write, larger store", lambda: refund(small, 1, 200), lambda: refund(large, 1, 200))
+    compare("The inbox, larger store", inbox(small), inbox(large))
     ratios = [small.load("write", 2).rate / large.load("write", 2).rate for _ in range(ROUNDS)]
     row(
         "Cost of writes under load, larger store",
@@ -273,7 +282,7 @@ def prepare() -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (throughput, latency, postgres, rules, replies, overload, growth, soak)
+        for part in (throughput, latency, postgres, rules, replies, overload, window, growth, soak)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
