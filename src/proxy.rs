@@ -75,7 +75,7 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
     let visit = Visit { gateway, setup: setup.clone(), agent, parts };
     let served = async {
         sized?;
-        let place = setup.pace.get(&visit.agent.name).ok_or_else(Tool::unknown)?.enter().await?;
+        let place = setup.pace(&visit.agent.name)?.enter().await?;
         // Rare branches are boxed, here and further on: a future is copied whole at each move.
         match segments.as_deref().map_err(Clone::clone)? {
             [first, rest @ ..] if first == OWN_PREFIX => {

@@ -75,11 +75,11 @@ async fn unnamed_call(
     upstream: &Upstream,
     notice: &Notice,
 ) -> Result<Option<Arc<Call>>, StoreError> {
+    if notice.key.is_none() {
+        return Ok(None);
+    }
     let is_it = |call: &Arc<Call>| {
-        call.state == State::Succeeded
-            && call.provider_id.is_none()
-            && notice.key.is_some()
-            && call.upstream_key == notice.key
+        call.state == State::Succeeded && call.provider_id.is_none() && call.upstream_key == notice.key
     };
     Ok(calls_of_subject(store, upstream, notice).await?.into_iter().find(is_it))
 }

@@ -7,10 +7,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use secrecy::{ExposeSecret, SecretString};
 
-pub use pace::{Pace, Place};
+pub use pace::Place;
 
+use self::pace::Pace;
 use crate::{
-    call::Tagger,
+    call::{Refusal, Tagger},
     config::{Agent, Config},
     database::Database,
     identity::UserVerifier,
@@ -30,7 +31,7 @@ pub struct Setup {
     pub secrets: Arc<Secrets>,
     /// The values of the secrets that sign or check something.
     pub values: Arc<BTreeMap<String, SecretString>>,
-    pub pace: BTreeMap<String, Arc<Pace>>,
+    pace: BTreeMap<String, Arc<Pace>>,
     pub loaded_at: Time,
     /// Why the files on disk are not the ones in force.
     pub error: Option<String>,
@@ -96,6 +97,11 @@ impl Setup {
             loaded_at: now,
             error: None,
         })
+    }
+
+    /// Every configured agent has one.
+    pub fn pace(&self, agent: &str) -> Result<&Arc<Pace>, Refusal> {
+        self.pace.get(agent).ok_or_else(Tool::unknown)
     }
 
     pub fn secret(&self, name: &str) -> Result<&str, String> {

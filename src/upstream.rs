@@ -108,9 +108,7 @@ impl Upstream {
     pub fn terms(&self, method: &str, inputs: &Inputs) -> Terms {
         let keyed = self.config.idempotency_for(method).filter(|idempotency| match &idempotency.place {
             KeyPlace::Header(_) => true,
-            KeyPlace::Field(field) => {
-                inputs.args.get(field).is_some_and(|key| key.as_id().is_some_and(|key| !key.is_empty()))
-            }
+            place => place.in_args(&inputs.args).is_some_and(|key| !key.is_empty()),
         });
         Terms {
             attempt: rand::random(),

@@ -67,6 +67,12 @@ impl KeyPlace {
         let (Self::Header(name) | Self::Field(name)) = self;
         name
     }
+
+    /// The key, if it travels among the arguments.
+    pub fn in_args<'a>(&self, args: &'a crate::wire::Value) -> Option<&'a str> {
+        let Self::Field(field) = self else { return None };
+        args.get(field)?.as_id()
+    }
 }
 
 impl Auth {

@@ -9,7 +9,7 @@ use crate::{
     admit::{Arrival, Identity, Renewal},
     call::{CallId, Code, Inputs, Refusal, Request, sha256},
     clock,
-    config::{Agent, KeyPlace},
+    config::Agent,
     identity,
     ledger::Details,
     policy::{Stop, Tool, Verdict},
@@ -87,12 +87,8 @@ impl Asked {
         self.setup.upstreams.get(&self.tool.upstream.name).ok_or_else(Tool::unknown)
     }
 
-    /// A renewal may be of an agent that is gone.
-    pub async fn place_at_store(&self) -> Result<Option<SemaphorePermit<'_>>, Refusal> {
-        match self.setup.pace.get(&self.inputs.agent) {
-            Some(pace) => pace.at_store().await.map(Some),
-            None => Ok(None),
-        }
+    pub async fn place_at_store(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        self.setup.pace(&self.inputs.agent)?.at_store().await
     }
 
     pub fn arrival(
@@ -139,8 +135,7 @@ impl Asked {
 }
 
 fn key_in_body(tool: &Tool, request: &Request, inputs: &Inputs) -> Option<String> {
-    let KeyPlace::Field(field) = &tool.upstream.idempotency_for(&request.method)?.place else { return None };
-    inputs.args.get(field)?.as_id().map(String::from)
+    tool.upstream.idempotency_for(&request.method)?.place.in_args(&inputs.args).map(String::from)
 }
 
 /// What a record keeps of a judged call.

@@ -94,7 +94,7 @@ impl Tool {
             paths.filter_map(|path| path.strip_prefix("call.headers.")).map(String::from).collect();
     }
 
-    pub(super) fn expressions(&self) -> impl Iterator<Item = &Arc<Expr>> {
+    fn expressions(&self) -> impl Iterator<Item = &Arc<Expr>> {
         let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
         let of_limits = self.limits.iter().flat_map(|limit| limit.when.iter().chain(&limit.per));
         let of_repeats = self.repeat.iter().flat_map(|repeat| repeat.by.iter().flatten());

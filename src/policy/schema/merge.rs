@@ -19,15 +19,12 @@ const CONDITIONS: [&str; 7] = ["oneOf", "anyOf", "not", "if", "then", "else", "d
 pub(super) fn all(own: Option<&At<Json>>, extensions: &[&At<Json>]) -> Result<Json, Problem> {
     let mut document =
         json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false });
-    let (parts, mut claims) = (own.iter().chain(extensions), Claims::new());
-    for (index, part) in parts.clone().enumerate() {
-        part.as_object().ok_or_else(|| part.problem("`args` must be the schema of an object"))?;
-        check_keywords(part, &part.place)?;
-        let is_own = index == 0 && own.is_some();
-        let claims = if is_own { &mut Claims::new() } else { &mut claims };
-        Layer { place: &part.place, claims }.lay(&mut document, part, "args")?;
+    if let Some(own) = own {
+        Layer::add(&mut document, own, &mut Claims::new())?;
     }
-    parts.into_iter().try_for_each(|part| check_bounds(part, &document, &part.place))?;
+    let mut claims = Claims::new();
+    extensions.iter().try_for_each(|part| Layer::add(&mut document, part, &mut claims))?;
+    own.iter().chain(extensions).try_for_each(|part| check_bounds(part, &document, &part.place))?;
     Ok(document)
 }
 
@@ -40,9 +37,16 @@ struct Layer<'a> {
 }
 
 impl Layer<'_> {
+    fn add(document: &mut Json, part: &At<Json>, claims: &mut Claims) -> Result<(), Problem> {
+        part.as_object().ok_or_else(|| part.problem("`args` must be the schema of an object"))?;
+        check_keywords(part, &part.place)?;
+        Layer { place: &part.place, claims }.lay(document, part, "args")
+    }
+
     fn lay(&mut self, slot: &mut Json, schema: &Json, path: &str) -> Result<(), Problem> {
         let Some(keywords) = schema.as_object() else { return self.set(slot, schema, path) };
-        self.set(&mut Json::Null, &json!({}), path)?;
+        // A schema here differs from another extension's `true` or `false`.
+        self.claim(&json!({}), path)?;
         if !slot.is_object() {
             *slot = json!({});
         }
@@ -50,7 +54,9 @@ impl Layer<'_> {
             let path = format!("{path}.{keyword}");
             match (keyword.as_str(), &mut slot[keyword], value) {
                 ("properties", all @ (Json::Null | Json::Object(_)), Json::Object(more)) => {
-                    *all = if all.is_null() { json!({}) } else { all.take() };
+                    if all.is_null() {
+                        *all = json!({});
+                    }
                     more.iter().try_for_each(|(name, inner)| {
                         self.lay(&mut all[name], inner, &format!("{path}.{name}"))
                     })?
@@ -69,6 +75,10 @@ impl Layer<'_> {
     }
 
     fn set(&mut self, slot: &mut Json, value: &Json, path: &str) -> Result<(), Problem> {
+        self.claim(value, path).map(|()| *slot = value.clone())
+    }
+
+    fn claim(&mut self, value: &Json, path: &str) -> Result<(), Problem> {
         let (first, other) =
             self.claims.entry(path.into()).or_insert_with(|| (value.clone(), self.place.clone()));
         if first != value {
@@ -77,7 +87,6 @@ impl Layer<'_> {
                 .problem(format!("{other} sets `{path}` too"))
                 .help("keep one, or narrow its `for`"));
         }
-        *slot = value.clone();
         Ok(())
     }
 }
