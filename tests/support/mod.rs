@@ -4,6 +4,7 @@
 
 pub mod app;
 pub mod database;
+pub mod history;
 pub mod http;
 pub mod shop;
 
