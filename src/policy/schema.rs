@@ -1,6 +1,7 @@
 //! A tool's arguments: declared by JSON Schema, and read strictly.
 
 mod merge;
+pub(super) mod publish;
 
 use std::collections::BTreeMap;
 
@@ -14,8 +15,9 @@ use crate::{
 };
 
 pub struct Schema {
-    /// As agents are shown it.
-    pub document: Json,
+    /// The whole schema, which the gateway enforces.
+    document: Json,
+    pub published: publish::Published,
     pub root: Declared,
     validator: jsonschema::Validator,
 }
@@ -73,7 +75,7 @@ impl Schema {
                 place.word(name).problem(format!("`{name}` is required but not under `properties`"));
             return Err(problem.help(suggest(name, root.properties.keys())));
         }
-        Ok(Self { document, root, validator })
+        Ok(Self { published: publish::Published::new(&document), document, root, validator })
     }
 
     /// Joins a request's arguments. Those in `text` came from a path, query or form, and are converted by type.

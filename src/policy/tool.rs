@@ -12,7 +12,7 @@ use super::{
     expr::Functions,
     file::Body,
     route::Route,
-    schema::Schema,
+    schema::{Schema, publish},
 };
 use crate::{
     call::{Code, Inputs, Refusal, Request, Settlement, State},
@@ -76,6 +76,11 @@ pub struct Outcome {
 impl Tool {
     pub fn scope<'a>(&'a self, inputs: &'a Inputs, now: Time) -> Scope<'a> {
         Scope { inputs, now, reply: None, functions: &self.functions }
+    }
+
+    /// What agents are told of the tool, with the conditions that its published schema cannot state.
+    pub fn published_description(&self) -> Option<String> {
+        publish::describe(self.description.as_deref(), &self.schema.published.conditions)
     }
 
     pub fn unknown() -> Refusal {

@@ -2,15 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use super::{Policy, Tool, derive::Work};
+use super::{Policy, Tool, derive::Work, schema::publish::is_portable_tool_name};
 use crate::config::Config;
 
 impl Policy {
     pub fn warnings(&self, config: &Config) -> BTreeSet<String> {
-        self.tools
-            .values()
-            .flat_map(|tool| too_few_signers(tool, config).into_iter().chain(shared_counters(tool)))
-            .collect()
+        let mut warnings = BTreeSet::new();
+        for tool in self.tools.values() {
+            warnings.extend(too_few_signers(tool, config));
+            warnings.extend(shared_counters(tool));
+            if !is_portable_tool_name(&tool.name) {
+                warnings.insert(format!(
+                    "model APIs refuse a tool called `{}`; use up to 64 letters, digits, `_` and `-`, starting with a letter",
+                    tool.name
+                ));
+            }
+        }
+        warnings
     }
 }
 

@@ -93,11 +93,11 @@ fn tools(visit: &Visit) -> Vec<Json> {
         },
     });
     let listed = visit.tools().map(|tool| {
-        let mut schema = tool.schema.document.clone();
+        let mut schema = tool.schema.published.schema.clone();
         if !tool.read {
             schema["properties"][by_name::OWN_ARGUMENT] = own.clone();
         }
-        let description = tool.description.as_ref().unwrap_or(&tool.name);
+        let description = tool.published_description().unwrap_or_else(|| tool.name.clone());
         json!({ "name": tool.name, "description": description, "inputSchema": schema, "annotations": { "readOnlyHint": tool.read } })
     });
     let get_call = json!({

@@ -51,11 +51,11 @@ fn tools(visit: &Visit) -> Reply {
             .collect();
         json!({
             "name": tool.name,
-            "description": tool.description,
+            "description": tool.published_description(),
             "action": tool.action,
             "read": tool.read,
             "routes": routes,
-            "args": tool.schema.document,
+            "args": tool.schema.published.schema,
         })
     };
     door::list_reply(&visit.tools().map(describe).collect::<Vec<_>>(), None::<String>)

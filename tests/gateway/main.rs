@@ -31,3 +31,4 @@ mod retries;
 mod settlement;
 mod stripe;
 mod tls;
+mod tool_schemas;
