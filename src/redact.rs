@@ -208,9 +208,10 @@ impl Redacted {
 
     /// The body as a document: its JSON, or else its text.
     pub fn document(&self) -> Value {
-        let Some(text) = str::from_utf8(&self.body).ok().filter(|text| !text.is_empty()) else {
+        let text = str::from_utf8(&self.body).unwrap_or_default().trim_start_matches('\u{feff}');
+        if text.is_empty() {
             return Value::Null;
-        };
+        }
         json::parse(text, Shape::TRUSTED).unwrap_or_else(|_| text.into())
     }
 

@@ -125,7 +125,13 @@ mod tests {
                 .unwrap();
         let inputs = Inputs { args, headers: [("x-a".into(), "b".into())].into(), ..Inputs::default() };
         let functions = Functions::new(Units { major: true, ..Units::default() });
-        let scope = Scope { inputs: &inputs, now: Time(86_400_000), reply: None, functions: &functions };
+        let scope = Scope {
+            inputs: &inputs,
+            now: Time(86_400_000),
+            reply: None,
+            body_is_unreadable: false,
+            functions: &functions,
+        };
         expr.evaluate(&scope).map(|value| value.to_string())
     }
 

@@ -75,7 +75,7 @@ pub struct Outcome {
 
 impl Tool {
     pub fn scope<'a>(&'a self, inputs: &'a Inputs, now: Time) -> Scope<'a> {
-        Scope { inputs, now, reply: None, functions: &self.functions }
+        Scope { inputs, now, reply: None, body_is_unreadable: false, functions: &self.functions }
     }
 
     /// What agents are told of the tool, with the conditions that its published schema cannot state.
@@ -176,6 +176,17 @@ impl Tool {
         !self.outcomes.is_empty() || self.provider_id.is_some()
     }
 
+    /// Whether the rules could find, in the body of a reply with this status, that it means the opposite.
+    fn body_decides(&self, status: u16) -> bool {
+        let mut states = self.outcomes.iter().filter_map(|rule| rule.state);
+        match status {
+            // These say by themselves that there is no body, or that nothing ran.
+            204 | 401 | 429 => false,
+            200..300 => states.any(|state| state != State::Succeeded),
+            _ => states.any(|state| state == State::Succeeded),
+        }
+    }
+
     pub fn outcome(&self, inputs: &Inputs, reply: &Redacted, now: Time) -> Outcome {
         let status = reply.status();
         let accepted = (200..300).contains(&status);
@@ -192,10 +203,12 @@ impl Tool {
             Outcome { provider_id: None, state, settlement: None, resend: true, proof: accepted };
         if self.reads_outcome() {
             let headers = reply.headers().iter().map(|(name, value)| (name, value.as_str().into())).collect();
-            let document =
-                [("status", i64::from(status).into()), ("headers", headers), ("body", reply.document())];
+            let body = reply.document();
+            // Null for every field would make a body that says "Error" in some other form look like one that does not.
+            let body_is_unreadable = body.as_map().is_none() && self.body_decides(status);
+            let document = [("status", i64::from(status).into()), ("headers", headers), ("body", body)];
             let document: Value = document.into_iter().collect();
-            let scope = Scope { reply: Some(&document), ..self.scope(inputs, now) };
+            let scope = Scope { reply: Some(&document), body_is_unreadable, ..self.scope(inputs, now) };
             // The rules would read a withheld body as empty, and might miss what it reports.
             let blind = |rule: &OutcomeRule| {
                 let matters = |other: State| other != state && (accepted || other != State::Failed);

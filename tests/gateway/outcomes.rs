@@ -189,3 +189,55 @@ fn no_send_starts_after_sigterm() {
     Message::read(&mut connection.0).unwrap().is(503, "unavailable");
     assert_eq!(app.shop.count(), 0);
 }
+
+fn app_with_outcome(rules: &str) -> App {
+    let tool = format!("tools: {{ pay: {{ upstream: shop, route: 'POST /pay/{{id}}', outcome: {rules} }} }}");
+    App::new().with(&format!("{tool}\nrules: [{{ name: pay, for: pay, effect: allow }}]")).start()
+}
+
+fn state_after(app: &App, act: Act) -> String {
+    let sent = app.shop.count();
+    app.shop.next_writes([act]);
+    let reply = app.agent(&format!("POST /shop/pay/{sent}")).send();
+    assert_eq!(app.shop.count(), sent + 1);
+    reply.header("tillkeeper-state").unwrap().into()
+}
+
+#[test]
+fn a_reply_that_outcome_cannot_read_is_never_a_success() {
+    let app = app_with_outcome(r#"[{ when: "reply.body.result == 'Error'", state: failed }]"#);
+    assert_eq!(state_after(&app, json_reply(200, "\u{feff}{\"result\":\"Error\"}")), "failed");
+    assert_eq!(state_after(&app, json_reply(200, "\u{feff}{\"result\":\"Paid\"}")), "succeeded");
+    let utf16: Vec<u8> = r#"{"result":"Error"}"#.bytes().flat_map(|byte| [byte, 0]).collect();
+    let unreadable = [
+        json_reply(200, r#"{"result":"Paid","result":"Error"}"#),
+        json_reply(200, r#""{\"result\":\"Error\"}""#),
+        json_reply(200, r#"[{"result":"Error"}]"#),
+        json_reply(200, "null"),
+        json_reply(200, ""),
+        reply(200, "content-type: text/html\r\n", r#"Warning: line 3 {"result":"Error"}"#),
+        reply(200, "content-type: text/xml\r\n", "<result>Error</result>"),
+        reply(200, "content-type: text/plain\r\n", utf16),
+    ];
+    for (number, act) in unreadable.into_iter().enumerate() {
+        assert_eq!(state_after(&app, act), "outcome_unknown", "reply {number}");
+    }
+    assert_eq!(state_after(&app, reply(204, "", "")), "succeeded");
+    assert_eq!(state_after(&app, reply(400, "content-type: text/html\r\n", "Bad request")), "failed");
+}
+
+#[test]
+fn an_unreadable_reply_decides_nothing_unless_the_rules_do_not_need_its_fields() {
+    let text = |status, body| reply(status, "content-type: text/plain\r\n", body);
+    let app = app_with_outcome(
+        "[{ when: '!has(reply.body.error)', state: succeeded }, { when: 'true', state: failed }]",
+    );
+    assert_eq!(state_after(&app, text(200, "Paid, perhaps")), "outcome_unknown");
+    assert_eq!(state_after(&app, text(400, "Bad request")), "outcome_unknown");
+
+    let app = app_with_outcome(
+        r#"[{ when: "reply.status == 202 && reply.body.queued", state: outcome_unknown }, { when: "reply.body == 'NO'", state: failed }]"#,
+    );
+    assert_eq!(state_after(&app, text(200, "OK")), "succeeded");
+    assert_eq!(state_after(&app, text(200, "\u{feff}NO")), "failed");
+}

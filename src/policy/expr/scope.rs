@@ -22,6 +22,8 @@ pub struct Scope<'a> {
     pub inputs: &'a Inputs,
     pub now: Time,
     pub reply: Option<&'a Value>,
+    /// Reading a field of the reply's body fails, where it would otherwise give null.
+    pub body_is_unreadable: bool,
     pub functions: &'a Functions,
 }
 
@@ -47,6 +49,7 @@ impl<'a> Scope<'a> {
             ("user", _) => return inputs.user.at(steps()).map(Cow::Borrowed),
             ("facts", _) => return within(&inputs.facts),
             ("values", _) => return within(&inputs.values),
+            ("reply", _) if self.body_is_unreadable && rest.starts_with("body.") => return None,
             // Replies come in many shapes, so what one lacks reads as null.
             ("reply", _) => {
                 return Some(self.reply?.at(steps()).map_or(Cow::Owned(Value::Null), Cow::Borrowed));

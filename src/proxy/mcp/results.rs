@@ -73,6 +73,7 @@ pub fn of<'a>(report: &'a Report, visit: &Visit) -> ToolResult<'a> {
     };
     let body =
         str::from_utf8(reply.body()).unwrap_or("The reply is binary. Call this tool over HTTP to get it.");
+    let body = body.trim_start_matches('\u{feff}');
     let over_mcp = visit
         .setup
         .policy
