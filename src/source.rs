@@ -8,7 +8,7 @@ use std::{cell::RefCell, fs, io::Read, path::Path, sync::Arc};
 use serde::de::DeserializeOwned;
 
 pub use problem::{Place, Problem, Problems, suggest};
-pub use types::{At, Entries, List, given};
+pub use types::{At, Entries, List, given, not_empty};
 
 const FILE_BYTES: u64 = 8 << 20;
 
@@ -82,6 +82,7 @@ impl Source {
             Error::SerdeMissingField { field, .. } => {
                 place.problem(format!("`{field}` is missing")).help(format!("add `{field}:` to this entry"))
             }
+            other if UserMessageFormatter.format_message(other) == types::EMPTY_KEY => place.empty_key(),
             other => place.problem(UserMessageFormatter.format_message(other)).help(self.likely_cause()),
         }
     }

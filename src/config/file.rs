@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::source::{At, Entries, List, given};
+use crate::source::{At, Entries, List, given, not_empty};
 
 /// A tillkeeper configuration. Relative paths start at this file's folder.
 #[derive(Deserialize, JsonSchema)]
@@ -17,10 +17,13 @@ pub struct ConfigFile {
     /// Where people reach the control listener.
     pub public_url: Option<At<String>>,
     /// `sqlite://PATH` or `postgres://…`. `DATABASE_URL` overrides it.
+    #[serde(default, deserialize_with = "given")]
     pub store: Option<At<String>>,
     /// Holds the master key. `TILLKEEPER_MASTER_KEY` overrides it.
+    #[serde(default, deserialize_with = "given")]
     pub key_file: Option<String>,
     /// The folder of policy files.
+    #[serde(default, deserialize_with = "given")]
     pub policies: Option<String>,
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, UpstreamFile>")]
@@ -37,22 +40,24 @@ pub struct ConfigFile {
     #[serde(default, deserialize_with = "given")]
     pub tls: Option<Tls>,
     /// Verifies the `Tillkeeper-User` header.
+    #[serde(default, deserialize_with = "given")]
     pub users: Option<UsersFile>,
     /// Lets people sign in to the console through the company's OpenID Connect provider.
     pub login: Option<At<LoginFile>>,
     #[serde(default)]
     pub notify: Vec<At<NotifyFile>>,
     /// Secrets that come from a file or the environment, rather than from `tillkeeper secret set`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     #[schemars(with = "BTreeMap<String, SecretSource>")]
     pub secrets: Entries<SecretSource>,
     /// A proxy for outgoing HTTP. `HTTP_PROXY` and its like are never obeyed.
+    #[serde(default, deserialize_with = "given")]
     pub egress: Option<EgressFile>,
     /// Databases that facts may read.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Database>")]
     pub databases: Entries<Database>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub retention: RetentionFile,
 }
 
@@ -88,6 +93,7 @@ pub struct UpstreamFile {
     /// The path prefix on the agents' listener. The default is `/NAME`.
     pub mount: Option<At<String>>,
     /// A provider's tools, facts, redactions, units and error shape.
+    #[serde(default, deserialize_with = "given")]
     pub pack: Option<At<String>>,
     #[serde(default, deserialize_with = "given")]
     pub auth: Option<At<AuthFile>>,
@@ -99,10 +105,12 @@ pub struct UpstreamFile {
     #[serde(default, deserialize_with = "given")]
     pub pass_headers: Option<List>,
     /// The secret that checks the provider's events, which it posts to `/_tillkeeper/webhooks/NAME`.
+    #[serde(default, deserialize_with = "given")]
     pub webhook_secret: Option<At<String>>,
     /// The address that the provider was given, if it signs that and a proxy in front rewrites it.
     pub webhook_url: Option<String>,
     /// How often the worker runs `reconcile`, such as `1h`.
+    #[serde(default, deserialize_with = "given")]
     pub reconcile: Option<At<String>>,
 }
 
@@ -141,6 +149,7 @@ pub struct IdempotencyFile {
     /// How long the upstream remembers a key.
     pub kept: At<String>,
     /// The default is POST.
+    #[serde(default, deserialize_with = "given")]
     pub methods: Option<List>,
 }
 
@@ -150,6 +159,7 @@ pub struct AgentFile {
     /// From `tillkeeper token`. A list lets an old and a new token overlap.
     pub token_sha256: List,
     /// The person who answers for this agent, and so can never approve its calls.
+    #[serde(default, deserialize_with = "given")]
     pub owner: Option<At<String>>,
     /// The tools, actions or globs that it may call.
     pub tools: List,
@@ -167,9 +177,10 @@ pub struct PersonFile {
     pub roles: Option<List>,
     pub token_sha256: Option<List>,
     /// For notifications, and to know this person at the company's login.
+    #[serde(default, deserialize_with = "given")]
     pub email: Option<At<String>>,
     /// Ends this person's sessions and voids their signatures, whatever the company's login says.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub blocked: bool,
 }
 
@@ -207,6 +218,7 @@ pub struct LoginFile {
     /// The default is `openid`, `email` and `profile`.
     pub scopes: Option<List>,
     /// How long the provider's word is taken before it is asked again. The default is `1h`.
+    #[serde(default, deserialize_with = "given")]
     pub session: Option<At<String>>,
     /// Takes an address that comes with no `email_verified`. Set it only if people cannot change their own.
     #[serde(default)]
@@ -242,13 +254,21 @@ pub struct NotifyFile {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BoundsFile {
+    #[serde(default, deserialize_with = "given")]
     pub request_bytes: Option<Size>,
+    #[serde(default, deserialize_with = "given")]
     pub response_bytes: Option<Size>,
+    #[serde(default, deserialize_with = "given")]
     pub header_bytes: Option<Size>,
+    #[serde(default, deserialize_with = "given")]
     pub depth: Option<Size>,
+    #[serde(default, deserialize_with = "given")]
     pub list_items: Option<Size>,
+    #[serde(default, deserialize_with = "given")]
     pub open_holds: Option<Size>,
+    #[serde(default, deserialize_with = "given")]
     pub read_timeout: Option<At<String>>,
+    #[serde(default, deserialize_with = "given")]
     pub wait: Option<At<String>>,
 }
 
@@ -273,8 +293,10 @@ pub struct Database {
 #[serde(deny_unknown_fields)]
 pub struct RetentionFile {
     /// How long an ended call's request bytes are kept. The default is `30d`.
+    #[serde(default, deserialize_with = "given")]
     pub requests: Option<At<String>>,
     /// How long arguments, facts, evidence, comments and results are kept. The default is for ever.
+    #[serde(default, deserialize_with = "given")]
     pub details: Option<At<String>>,
 }
 

@@ -9,7 +9,7 @@ use crate::{
     call::{Code, Effect, Settlement, State},
     config::file::Or,
     redact::Detector,
-    source::{At, Entries, List, given},
+    source::{At, Entries, List, given, not_empty},
 };
 
 type Text = At<String>;
@@ -23,20 +23,20 @@ pub struct PolicyFile {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, ToolFile>")]
     pub tools: Entries<ToolFile>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub extend: Vec<ExtendFile>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     #[schemars(with = "BTreeMap<String, FactFile>")]
     pub facts: Entries<FactFile>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub rules: Vec<RuleFile>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub authority: Vec<AuthorityFile>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub limits: Vec<LimitFile>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub repeats: Vec<RepeatFile>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub redact: Vec<RedactFile>,
     #[serde(default)]
     pub answers: Vec<AnswersFile>,
@@ -58,12 +58,14 @@ pub struct ToolFile {
     #[serde(rename = "match", default, deserialize_with = "given")]
     pub matcher: Option<Text>,
     /// Groups tools with one consequence. The default is the tool's name.
+    #[serde(default, deserialize_with = "given")]
     pub action: Option<Text>,
     /// The JSON Schema of one object that joins path, query and body.
     pub args: Option<At<Json>>,
     #[serde(default)]
     pub body: Body,
     /// The arguments that the upstream reads from a write's query. The default is all for DELETE, and else none.
+    #[serde(default, deserialize_with = "given")]
     pub query: Option<List>,
     /// Marks a tool that changes nothing, although its method is not GET.
     #[serde(default)]
@@ -89,9 +91,10 @@ pub struct ToolFile {
     #[schemars(with = "BTreeMap<String, String>")]
     pub labels: Entries<Text>,
     /// An expression over `reply`: the id by which the provider's events and lists name what this call made.
+    #[serde(default, deserialize_with = "given")]
     pub provider_id: Option<Text>,
     /// Overrides how a reply is read. The first entry that holds applies.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub outcome: Vec<OutcomeFile>,
 }
 
@@ -126,9 +129,11 @@ pub struct OutcomeFile {
     /// An expression over `reply.status`, `reply.headers` and `reply.body`.
     pub when: Text,
     /// `succeeded`, `failed` or `outcome_unknown`.
+    #[serde(default, deserialize_with = "given")]
     pub state: Option<At<State>>,
     pub settlement: Option<Settlement>,
     /// `false` forbids sending an unknown call again.
+    #[serde(default, deserialize_with = "given")]
     pub resend: Option<bool>,
     /// `true` says that this failure describes the first send even when it answers a resend.
     #[serde(default)]
@@ -141,10 +146,13 @@ pub struct OutcomeFile {
 pub struct ExtendFile {
     #[serde(rename = "for")]
     pub targets: List,
+    #[serde(default, deserialize_with = "given")]
     pub args: Option<At<Json>>,
+    #[serde(default, deserialize_with = "given")]
     pub subject: Option<Text>,
+    #[serde(default, deserialize_with = "given")]
     pub customer: Option<Text>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub values: Entries<Text>,
     #[serde(default)]
@@ -222,6 +230,7 @@ pub struct RuleFile {
     pub otherwise: bool,
     pub approvers: Option<At<ApproversFile>>,
     /// How long people have to decide. The default is `1h`.
+    #[serde(default, deserialize_with = "given")]
     pub expires: Option<Text>,
     /// Records the rule without enforcing it.
     #[serde(default)]
@@ -242,9 +251,10 @@ pub struct RuleFile {
 pub struct ApproversFile {
     pub roles: List,
     /// How many different people must sign. The default is 1.
+    #[serde(default, deserialize_with = "given")]
     pub quorum: Option<At<u8>>,
     /// Counts only signatures that a passkey made for this call. A token cannot meet it.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub passkey: bool,
 }
 
@@ -279,6 +289,7 @@ pub struct LimitFile {
     /// `hold` or `deny`.
     pub effect: At<Effect>,
     pub approvers: Option<At<ApproversFile>>,
+    #[serde(default, deserialize_with = "given")]
     pub expires: Option<Text>,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
@@ -294,12 +305,15 @@ pub struct RepeatFile {
     #[serde(rename = "for")]
     pub targets: List,
     /// Expressions to compare, in place of upstream, subject and amount.
+    #[serde(default, deserialize_with = "given")]
     pub by: Option<List>,
     /// The default is `24h`.
+    #[serde(default, deserialize_with = "given")]
     pub window: Option<Text>,
     /// The default is `deny`.
     pub effect: Option<At<Effect>>,
     pub approvers: Option<At<ApproversFile>>,
+    #[serde(default, deserialize_with = "given")]
     pub expires: Option<Text>,
     pub reason: Option<String>,
     pub answer: Option<Text>,
@@ -316,7 +330,7 @@ pub struct RedactFile {
     /// The only fields that pass.
     #[serde(default, deserialize_with = "given")]
     pub keep: Option<List>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub detect: Vec<Detector>,
     /// Regular expressions.
     #[serde(default, deserialize_with = "given")]
@@ -378,7 +392,7 @@ pub struct TestFile {
     /// The signed-in user's claims.
     pub user: Option<Json>,
     pub now: Option<Text>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "not_empty")]
     pub earlier: Vec<EarlierFile>,
     pub expect: At<ExpectFile>,
 }
@@ -413,14 +427,20 @@ pub struct EarlierFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExpectFile {
+    #[serde(default, deserialize_with = "given")]
     pub effect: Option<Effect>,
     /// Exactly the rules and limits that decide.
+    #[serde(default, deserialize_with = "given")]
     pub rules: Option<List>,
     /// Such as `240 USD`, or `unknown`.
+    #[serde(default, deserialize_with = "given")]
     pub amount: Option<Text>,
     /// One of the hold's requirements, after authority has narrowed its roles.
+    #[serde(default, deserialize_with = "given")]
     pub approvers: Option<ApproversFile>,
+    #[serde(default, deserialize_with = "given")]
     pub code: Option<Code>,
     /// The customer's text.
+    #[serde(default, deserialize_with = "given")]
     pub answer: Option<String>,
 }

@@ -28,6 +28,19 @@ impl Place {
         start.map_or_else(|| self.clone(), |start| Self::new(self.source.clone(), start..start + word.len()))
     }
 
+    /// The mistake of leaving a key empty, where this is the place of its value.
+    pub(super) fn empty_key(&self) -> Problem {
+        let before = &self.source.text[..self.range.start];
+        let up_to_key = before.trim_end().trim_end_matches(':').trim_end_matches([' ', '"', '\'']);
+        let start = up_to_key.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').len();
+        let problem = match &up_to_key[start..] {
+            "" => self.problem("this key has no value"),
+            key => Self::new(self.source.clone(), start..up_to_key.len())
+                .problem(format!("`{key}` has no value")),
+        };
+        problem.help("give it one; or remove the key, if its default is what you mean")
+    }
+
     pub fn line(&self) -> usize {
         1 + self.source.text[..self.range.start].matches('\n').count()
     }

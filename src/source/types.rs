@@ -8,6 +8,9 @@ use serde_saphyr::Spanned;
 
 use super::{Place, Problem, READING};
 
+/// Serde carries only text, so `Source::explain` knows this error by these words.
+pub(super) const EMPTY_KEY: &str = "this key has no value";
+
 /// A value, and where it stands.
 #[derive(Clone, Debug)]
 pub struct At<T> {
@@ -79,11 +82,14 @@ impl<T: JsonSchema> JsonSchema for At<T> {
     }
 }
 
-/// For an optional key that must have a value if it is there: a bare `up_to:` must not mean "any amount".
+/// For a key whose absence is the looser reading: a bare `passkey:` must not mean "no passkey".
+pub fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer)?.ok_or_else(|| de::Error::custom(EMPTY_KEY))
+}
+
+/// As [`not_empty`], for an `Option`: a bare `up_to:` must not mean "any amount".
 pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    Option::deserialize(deserializer)?
-        .map(Some)
-        .ok_or_else(|| de::Error::custom("this key has no value; give one or remove it"))
+    not_empty(deserializer).map(Some)
 }
 
 /// One piece of text, or a list of them.

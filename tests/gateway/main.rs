@@ -12,6 +12,7 @@ mod commands;
 mod console;
 mod coverage;
 mod crashes;
+mod empty_keys;
 mod facts;
 mod files;
 mod formats;
