@@ -13,6 +13,27 @@ rules:
     approvers: { roles: [finance] }
     reason: A refund of this size needs a person's approval.
 
+limits:
+  # Without these two, a large refund could be had with nobody asked, as many small ones.
+  - name: each-payment
+    for: refund
+    per: [call.subject]
+    window: 365d
+    total: [300 USD, 270 EUR]
+    effect: hold
+    approvers: { roles: [finance] }
+    reason: The refunds of this payment add up to more than is paid without a person's approval.
+
+  # Adyen does not say whose payment it is. Until `extend` gives `customer` from your own system, each payment counts as one.
+  - name: each-customer
+    for: refund
+    per: ["call.customer != null ? call.customer : call.subject"]
+    window: 365d
+    total: [500 USD, 400 EUR]
+    effect: hold
+    approvers: { roles: [finance] }
+    reason: This customer's refunds add up to more than is paid without a person's approval.
+
 tests:
   - name: a small refund is paid at once
     call:
@@ -27,3 +48,15 @@ tests:
       tool: adyen_create_refund
       args: { version: v72, payment: P1, merchantAccount: YourMerchantAccount, amount: { value: 24000, currency: USD } }
     expect: { effect: hold, amount: 240.00 USD }
+
+  - name: small refunds cannot add up to a large one
+    earlier:
+      - call:
+          agent: support-bot
+          tool: adyen_create_refund
+          args: { version: v72, payment: P1, merchantAccount: YourMerchantAccount, amount: { value: 49000, currency: USD } }
+    call:
+      agent: support-bot
+      tool: adyen_create_refund
+      args: { version: v72, payment: P1, merchantAccount: YourMerchantAccount, amount: { value: 2000, currency: USD } }
+    expect: { effect: hold, rules: [each-payment, each-customer] }

@@ -15,6 +15,27 @@ rules:
     approvers: { roles: [finance] }
     reason: A refund of this size needs a person's approval.
 
+limits:
+  # Without these two, a large refund could be had with nobody asked, as many small ones.
+  - name: each-payment
+    for: refund
+    per: [call.subject]
+    window: 365d
+    total: [300 USD, 270 EUR]
+    effect: hold
+    approvers: { roles: [finance] }
+    reason: The refunds of this payment add up to more than is paid without a person's approval.
+
+  # PayPal does not say whose payment it is. Until `extend` gives `customer` from your own system, each payment counts as one.
+  - name: each-customer
+    for: refund
+    per: ["call.customer != null ? call.customer : call.subject"]
+    window: 365d
+    total: [500 USD, 400 EUR]
+    effect: hold
+    approvers: { roles: [finance] }
+    reason: This customer's refunds add up to more than is paid without a person's approval.
+
 tests:
   - name: a refund can be read
     call: { agent: support-bot, tool: paypal_get_refund, args: { id: R1 } }
@@ -37,3 +58,17 @@ tests:
     facts:
       capture: { id: C1, amount: { value: "500.00", currency_code: USD }, create_time: "2026-01-01T00:00:00Z" }
     expect: { effect: hold, amount: 240.00 USD }
+
+  - name: small refunds cannot add up to a large one
+    earlier:
+      - call:
+          agent: support-bot
+          tool: paypal_create_refund
+          args: { id: C1, amount: { value: "490.00", currency_code: USD } }
+    call:
+      agent: support-bot
+      tool: paypal_create_refund
+      args: { id: C1, amount: { value: "20.00", currency_code: USD } }
+    facts:
+      capture: { id: C1, amount: { value: "900.00", currency_code: USD }, create_time: "2026-01-01T00:00:00Z" }
+    expect: { effect: hold, rules: [each-payment, each-customer] }

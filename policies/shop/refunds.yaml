@@ -36,6 +36,28 @@ authority:
   - { role: finance, for: refund, up_to: [5000 USD, 4500 EUR] }
 
 limits:
+  # Without these two, a large refund could be had with nobody asked, as many small ones.
+  - name: each-payment
+    for: refund
+    per: [call.subject]
+    window: 365d
+    total: [300 USD, 270 EUR]
+    effect: hold
+    approvers: { roles: [support-lead, finance] }
+    expires: 4h
+    reason: The refunds of this payment add up to more than is paid without a person's approval.
+
+  # A payment that names no customer counts as a customer of its own.
+  - name: each-customer
+    for: refund
+    per: ["call.customer != null ? call.customer : call.subject"]
+    window: 365d
+    total: [500 USD, 400 EUR]
+    effect: hold
+    approvers: { roles: [support-lead, finance] }
+    expires: 4h
+    reason: This customer's refunds add up to more than is paid without a person's approval.
+
   - name: daily-budget
     for: refund
     window: 24h
@@ -77,3 +99,19 @@ tests:
     call: { agent: support-bot, tool: refund_order, args: { order_id: o-1, amount: 20 } }
     facts: { order: *order }
     expect: { code: limit_exceeded }
+
+  - name: small refunds cannot add up to a large one
+    earlier:
+      - call: { agent: support-bot, tool: refund_order, args: { order_id: o-1, amount: 290 } }
+    call: { agent: support-bot, tool: refund_order, args: { order_id: o-1, amount: 20 } }
+    facts: { order: *order }
+    expect: { effect: hold, rules: [each-payment] }
+
+  - name: nor can a customer's refunds over several orders
+    earlier:
+      - call: { agent: support-bot, tool: refund_order, args: { order_id: o-2, amount: 490 } }
+        facts: { order: { <<: *order, id: o-2 } }
+        ago: 200d
+    call: { agent: support-bot, tool: refund_order, args: { order_id: o-1, amount: 20 } }
+    facts: { order: *order }
+    expect: { effect: hold, rules: [each-customer] }

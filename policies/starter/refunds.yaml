@@ -128,6 +128,17 @@ limits:
     labels: { gate: amounts, tier: review }
     reason: This refund needs a person's approval.
 
+  # Without this, a patient customer could have the month's allowance twelve times a year with nobody asked.
+  - name: customer-year
+    for: refund
+    per: [call.customer]
+    window: 365d
+    total: [500 USD, 400 EUR]
+    effect: hold
+    approvers: { roles: [support-lead, finance] }
+    labels: { gate: amounts, tier: review }
+    reason: This refund needs a person's approval.
+
   - name: company-day
     for: refund
     window: 24h

@@ -77,6 +77,14 @@ tests:
     expect: { effect: hold, rules: [customer-month] }
 
   - <<: *base
+    name: and they add up over a year
+    earlier:
+      - call: { <<: *call, args: { order_id: o-2, amount: 480, reason: damaged } }
+        facts: { order: { <<: *order, id: o-2, paid_at: "2025-08-01T09:00:00Z" } }
+        ago: 200d
+    expect: { effect: hold, rules: [customer-year] }
+
+  - <<: *base
     name: the day's budget holds
     earlier:
       - call: { <<: *call, args: { order_id: o-1, amount: 5000, reason: damaged } }

@@ -38,6 +38,28 @@ authority:
   - { role: finance, for: refund, up_to: [5000 USD, 4500 EUR] }
 
 limits:
+  # Without these two, a large refund could be had with nobody asked, as many small ones.
+  - name: each-payment
+    for: refund
+    per: [call.subject]
+    window: 365d
+    total: [300 USD, 270 EUR]
+    effect: hold
+    approvers: { roles: [support-lead, finance] }
+    expires: 4h
+    reason: The refunds of this payment add up to more than is paid without a person's approval.
+
+  # A payment that names no customer counts as a customer of its own.
+  - name: each-customer
+    for: refund
+    per: ["call.customer != null ? call.customer : call.subject"]
+    window: 365d
+    total: [500 USD, 400 EUR]
+    effect: hold
+    approvers: { roles: [support-lead, finance] }
+    expires: 4h
+    reason: This customer's refunds add up to more than is paid without a person's approval.
+
   - name: daily-budget
     for: refund
     window: 24h
@@ -90,3 +112,27 @@ tests:
     call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 2000 } }
     facts: { charge: *charge }
     expect: { code: limit_exceeded }
+
+  - name: small refunds cannot add up to a large one
+    earlier:
+      - call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 29000 } }
+    call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 2000 } }
+    facts: { charge: *charge }
+    expect: { effect: hold, rules: [each-payment] }
+
+  - name: nor can a customer's refunds over several payments
+    earlier:
+      - call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_2, amount: 49000 } }
+        facts: { charge: { <<: *charge, id: ch_2, customer: cus_1 } }
+        ago: 200d
+    call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 2000 } }
+    facts: { charge: { <<: *charge, customer: cus_1 } }
+    expect: { effect: hold, rules: [each-customer] }
+
+  - name: two guests do not share a budget
+    earlier:
+      - call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_2, amount: 49000 } }
+        facts: { charge: { <<: *charge, id: ch_2 } }
+    call: { agent: support-bot, tool: stripe_create_refund, args: { charge: ch_1, amount: 2000 } }
+    facts: { charge: *charge }
+    expect: { effect: allow }

@@ -44,18 +44,23 @@ fn too_few_signers(tool: &Tool, config: &Config) -> Vec<String> {
 }
 
 fn shared_counters(tool: &Tool) -> Vec<String> {
-    let has = |is_it: fn(&Work) -> bool| tool.steps.iter().any(|step| is_it(&step.work));
-    let keys = [
-        ("customer", has(|work| matches!(work, Work::Customer(_)))),
-        ("subject", has(|work| matches!(work, Work::Subject(_)))),
-    ];
+    let has_subject = tool.steps.iter().any(|step| matches!(step.work, Work::Subject(_)));
+    let has_customer = tool.steps.iter().any(|step| matches!(step.work, Work::Customer(_)));
     let mut warnings = Vec::new();
-    for (key, _) in keys.into_iter().filter(|(_, is_set)| !is_set) {
-        let path = format!("call.{key}");
-        for limit in tool.limits.iter().filter(|limit| limit.per.iter().any(|per| per.paths.contains(&path)))
-        {
+    for limit in &tool.limits {
+        for per in &limit.per {
+            let reads = |path: &str| per.paths.iter().any(|read| read == path);
+            // An expression that falls back from the customer to the subject needs only one of them.
+            let falls_back = has_subject && reads("call.subject");
+            let lacking = if reads("call.customer") && !has_customer && !falls_back {
+                "customer"
+            } else if reads("call.subject") && !has_subject && !(has_customer && reads("call.customer")) {
+                "subject"
+            } else {
+                continue;
+            };
             warnings.push(format!(
-                "`{}` is per {key}, and `{}` has no `{key}`, so all its calls share one count; give it one with `extend`",
+                "`{}` is per {lacking}, and `{}` has no `{lacking}`, so all its calls share one count; give it one with `extend`",
                 limit.ground.name, tool.name
             ));
         }

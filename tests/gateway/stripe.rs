@@ -135,3 +135,28 @@ fn a_malformed_amount_never_becomes_a_full_refund() {
     }
     assert!(app.shop.books().received.is_empty());
 }
+
+#[test]
+fn a_rejected_refund_cannot_be_had_as_many_small_ones() {
+    let app = app();
+    for id in ["ch_a", "ch_b", "ch_c"] {
+        let charge = json!({ "id": id, "customer": "cus_1", "currency": "usd", "amount": 300_000, "amount_refunded": 0, "created": 1_767_000_000 });
+        app.shop.page(&format!("/v1/charges/{id}"), json_reply(200, charge));
+    }
+    app.reject("lead", &refund(&app, "charge=ch_a&amount=300000").send().held()).ok();
+
+    // Each hold is rejected and two days pass, so that only the money paid can stop the next one.
+    let mut paid = Vec::new();
+    for charge in ["ch_a", "ch_b", "ch_c"] {
+        let before = app.shop.count();
+        for cents in (9995..=10_000).rev() {
+            let reply = refund(&app, &format!("charge={charge}&amount={cents}")).send();
+            if reply.status != 200 {
+                app.reject("lead", &reply.held()).ok();
+            }
+            app.advance(2 * DAY);
+        }
+        paid.push(app.shop.count() - before);
+    }
+    assert_eq!(paid, [3, 2, 0]);
+}
