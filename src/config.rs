@@ -102,6 +102,12 @@ impl Config {
         Ok(Source::read(path).map_err(|problem| if path.exists() { problem } else { problem.help(help) })?)
     }
 
+    /// The root certificates that are read when the files are loaded, and not again at each use.
+    pub fn ca_files(&self) -> Vec<PathBuf> {
+        let upstreams = self.upstreams.values().flat_map(|upstream| &upstream.ca_file);
+        upstreams.chain(self.users.iter().flat_map(|users| &users.ca_file)).cloned().collect()
+    }
+
     pub fn parse(source: &Arc<Source>, path: &Path) -> Result<Self, Problems> {
         let file: ConfigFile = source.parse()?;
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();

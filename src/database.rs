@@ -7,11 +7,13 @@ use std::{
 };
 
 use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, PgPool, Row, SqlitePool, TypeInfo, ValueRef,
+    AssertSqlSafe, Column, ConnectOptions, PgPool, Row, TypeInfo, ValueRef,
     pool::PoolOptions,
     postgres::PgConnectOptions,
     sqlite::{SqliteConnectOptions, SqliteRow},
 };
+
+use tokio::sync::Semaphore;
 
 use crate::{
     config::StoreAddress,
@@ -25,7 +27,8 @@ const CONNECTIONS: u32 = 8;
 const SQLITE_STEPS: i32 = 10_000;
 
 pub enum Database {
-    Sqlite(SqlitePool),
+    /// Opened afresh for each query. A connection that was kept would go on reading a file that has been replaced.
+    Sqlite(SqliteConnectOptions, Semaphore),
     Postgres(PgPool),
 }
 
@@ -50,13 +53,6 @@ macro_rules! query {
     }};
 }
 
-fn pool<D: sqlx::Database>() -> PoolOptions<D> {
-    PoolOptions::new()
-        .max_connections(CONNECTIONS)
-        .acquire_timeout(TIMEOUT)
-        .idle_timeout(Duration::from_secs(60))
-}
-
 impl Database {
     /// Connects only when it is first read.
     pub fn new(url: &str, folder: &Path) -> Result<Self, String> {
@@ -64,9 +60,8 @@ impl Database {
             StoreAddress::Sqlite(path) => {
                 let options =
                     SqliteConnectOptions::new().filename(path).read_only(true).pragma("query_only", "ON");
-                Self::Sqlite(
-                    pool().connect_lazy_with(options.busy_timeout(TIMEOUT).disable_statement_logging()),
-                )
+                let options = options.busy_timeout(TIMEOUT).disable_statement_logging();
+                Self::Sqlite(options, Semaphore::new(CONNECTIONS as usize))
             }
             StoreAddress::Postgres(url) => {
                 let options =
@@ -75,9 +70,11 @@ impl Database {
                     ("default_transaction_read_only", "on".into()),
                     ("statement_timeout", TIMEOUT.as_millis().to_string()),
                 ];
-                Self::Postgres(
-                    pool().connect_lazy_with(options.options(settings).disable_statement_logging()),
-                )
+                let pool = PoolOptions::new()
+                    .max_connections(CONNECTIONS)
+                    .acquire_timeout(TIMEOUT)
+                    .idle_timeout(Duration::from_secs(60));
+                Self::Postgres(pool.connect_lazy_with(options.options(settings).disable_statement_logging()))
             }
         })
     }
@@ -121,15 +118,17 @@ impl Database {
                     })
                     .collect()
             }
-            Self::Sqlite(pool) => {
-                let (mut connection, deadline) = (pool.acquire().await?, Instant::now() + TIMEOUT);
+            Self::Sqlite(options, places) => {
+                let _place = places.acquire().await.map_err(|_| sqlx::Error::PoolClosed)?;
+                let mut connection = options.connect().await?;
+                let deadline = Instant::now() + TIMEOUT;
                 connection
                     .lock_handle()
                     .await?
                     .set_progress_handler(SQLITE_STEPS, move || Instant::now() < deadline);
                 // SQLite has no decimals, and ranks text above every number. This is how it reads a literal.
                 let rows = query!(format!("SELECT * FROM ({query}\n) LIMIT 2"), params, f64)
-                    .fetch_all(&mut *connection)
+                    .fetch_all(&mut connection)
                     .await?;
                 rows.iter().map(sqlite_row).collect()
             }

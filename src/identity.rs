@@ -30,7 +30,9 @@ const CLOCK_LEEWAY: Duration = Duration::from_secs(30);
 const MOST_KEYS: usize = 64;
 
 pub struct UserVerifier {
-    pub settings: Users,
+    settings: Users,
+    /// What `ca_file` held when `client` was made.
+    root: Option<Vec<u8>>,
     client: reqwest::Client,
     keys: ArcSwap<Keys>,
     /// When a fetch was last tried. Locked during one.
@@ -49,14 +51,30 @@ impl Keys {
     }
 }
 
+fn read_root(settings: &Users) -> Option<Vec<u8>> {
+    std::fs::read(settings.ca_file.as_ref()?).ok()
+}
+
 pub fn bad_user(why: &str) -> Refusal {
     Code::Unauthenticated.because(format!("The Tillkeeper-User token was refused: {why}. Nothing was sent."))
 }
 
 impl UserVerifier {
     pub fn new(settings: &Users) -> Result<Self, String> {
+        let root = read_root(settings);
         let client = net::client(settings.ca_file.as_deref(), FETCH_TIMEOUT)?;
-        Ok(Self { settings: settings.clone(), client, keys: ArcSwap::default(), tried: Mutex::default() })
+        Ok(Self {
+            settings: settings.clone(),
+            root,
+            client,
+            keys: ArcSwap::default(),
+            tried: Mutex::default(),
+        })
+    }
+
+    /// Whether a new verifier for these settings would be the same as this one.
+    pub fn is_for(&self, settings: &Users) -> bool {
+        self.settings == *settings && self.root == read_root(settings)
     }
 
     /// The token's claims.

@@ -71,7 +71,7 @@ impl Setup {
                 .map_err(|why| format!("the secret `{secret}`: {why}"))
         };
         let users = match (&config.users, before.and_then(|before| before.users.as_ref())) {
-            (Some(settings), Some(verifier)) if verifier.settings == *settings => Some(verifier.clone()),
+            (Some(settings), Some(verifier)) if verifier.is_for(settings) => Some(verifier.clone()),
             (settings, _) => settings.as_ref().map(UserVerifier::new).transpose()?.map(Arc::new),
         };
         let pace = |agent: &Agent| {

@@ -32,34 +32,38 @@ pub struct Files {
     path: PathBuf,
     config: Result<Arc<Source>, Problems>,
     policies: Result<Vec<Arc<Source>>, Problems>,
+    /// Where the last configuration that could be parsed keeps its policy and its root certificates.
+    policy_folder: PathBuf,
+    ca_files: Vec<PathBuf>,
+    /// The content of each of `ca_files`. It is only compared, so that a replaced one causes a reload.
+    roots: Vec<Option<Vec<u8>>>,
 }
 
 impl Files {
-    /// `known` spares parsing a configuration that has not changed.
-    fn read(path: &Path, known: Option<(&Self, &Path)>) -> (Self, PathBuf) {
+    /// `before` spares parsing a configuration that has not changed.
+    fn read(path: &Path, before: Option<&Self>) -> Self {
         let config = Config::read(path);
-        let folder = match (&config, known) {
-            (Ok(now), Some((Self { config: Ok(before), .. }, folder))) if now == before => folder.into(),
-            _ => (config
-                .as_ref()
-                .ok()
-                .and_then(|source| Config::parse(source, path).ok())
-                .map(|config| config.policies))
-            .or_else(|| known.map(|(_, folder)| folder.into()))
-            .unwrap_or_default(),
-        };
-        (
-            Self {
-                path: path.into(),
-                config,
-                policies: policy::read_folder(&folder).map_err(Problems::from),
-            },
-            folder,
-        )
+        let mut policy_folder = before.map(|files| files.policy_folder.clone()).unwrap_or_default();
+        let mut ca_files = before.map(|files| files.ca_files.clone()).unwrap_or_default();
+        if let Ok(source) = &config
+            && before.is_none_or(|files| files.config.as_ref().ok() != Some(source))
+            && let Ok(parsed) = Config::parse(source, path)
+        {
+            ca_files = parsed.ca_files();
+            policy_folder = parsed.policies;
+        }
+        Self {
+            path: path.into(),
+            config,
+            policies: policy::read_folder(&policy_folder).map_err(Problems::from),
+            roots: ca_files.iter().map(|file| std::fs::read(file).ok()).collect(),
+            policy_folder,
+            ca_files,
+        }
     }
 
     pub fn load(path: &Path) -> Result<(Self, Config, Policy), Problems> {
-        let files = Self::read(path, None).0;
+        let files = Self::read(path, None);
         files.compile().map(|(config, policy)| (files, config, policy))
     }
 
@@ -72,7 +76,9 @@ impl Files {
         fn text<T>(result: &Result<T, Problems>) -> Result<&T, String> {
             result.as_ref().map_err(Problems::to_string)
         }
-        text(&self.config) == text(&other.config) && text(&self.policies) == text(&other.policies)
+        text(&self.config) == text(&other.config)
+            && text(&self.policies) == text(&other.policies)
+            && self.roots == other.roots
     }
 }
 
@@ -106,17 +112,16 @@ impl Reloader {
     }
 
     pub async fn run(mut self, mut hangup: Signal) {
-        let (mut seen, mut folder) = (self.tried.clone(), self.setup.load().config.policies.clone());
+        let mut seen = self.tried.clone();
         loop {
             let forced = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
-            let (before, known) = (seen.clone(), folder.clone());
-            let Ok(read) = spawn_blocking(move || Files::read(&before.path, Some((&before, &known)))).await
-            else {
+            let before = seen.clone();
+            let Ok(read) = spawn_blocking(move || Files::read(&before.path, Some(&before))).await else {
                 continue;
             };
             // A save in several steps must not be caught halfway.
-            let settled = read.0.same(&seen);
-            (seen, folder) = read;
+            let settled = read.same(&seen);
+            seen = read;
             if forced || (settled && !seen.same(&self.tried)) {
                 self.reload(seen.clone()).await;
             }
@@ -192,10 +197,11 @@ impl Reloader {
             );
         }
         setup.problems().iter().for_each(|problem| tracing::warn!("{problem}"));
-        tracing::info!(policy = setup.policy.hash, "loaded the configuration and policy");
+        let policy = setup.policy.clone();
         metrics::reload_failed(false);
         self.store.notify(setup.config.notify.clone());
         self.setup.store(Arc::new(setup));
+        tracing::info!(policy = policy.hash, "loaded the configuration and policy");
     }
 
     fn refuse(&self, kept: Setup, error: String) {
@@ -225,10 +231,10 @@ impl Reloader {
             old.loaded_at,
         ) {
             Ok(setup) => {
-                tracing::info!("loaded the changed secrets");
                 setup.problems().iter().for_each(|problem| tracing::warn!("{problem}"));
                 self.setup.store(Arc::new(Setup { error: old.error.clone(), ..setup }));
                 self.secrets = secrets;
+                tracing::info!("loaded the changed secrets");
             }
             Err(error) => self.refuse(Setup::clone(&old), error),
         }

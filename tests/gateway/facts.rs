@@ -136,3 +136,32 @@ fn sql_facts_bind_their_parameters_and_cannot_write() {
     }
     assert_eq!((crm.run("SELECT name FROM flags").len(), app.shop.count()), (4, 1));
 }
+
+#[test]
+fn a_sqlite_file_that_is_replaced_is_read_at_once() {
+    let policy = "facts: { flag: { for: refund, sql: { database: crm, query: SELECT blocked FROM flags }, keep: [blocked] } }\n\
+        rules: [{ name: blocked, for: refund, when: facts.flag.blocked, effect: deny }]";
+    let app = App::new().set("databases.crm.url", "crm-url").with(policy);
+    let live = app.path("crm.db");
+    let export = |name: &str, blocked: bool| {
+        let file = app.path(name);
+        Database::sqlite(&file)
+            .run(&format!("CREATE TABLE flags (blocked BOOLEAN); INSERT INTO flags VALUES ({blocked})"));
+        file
+    };
+    let files = [("crm.db", false), ("moved", true), ("copied", false), ("linked", true)];
+    let [_, moved, copied, linked] = files.map(|(name, blocked)| export(name, blocked));
+    app.secret("crm-url", &Database::sqlite(&live).url);
+    let app = app.start();
+
+    app.refund("o-1", 5).send().ok();
+    std::fs::rename(moved, &live).unwrap();
+    app.refund("o-2", 5).send().is(403, "denied");
+    std::fs::copy(copied, &live).unwrap();
+    app.refund("o-3", 5).send().ok();
+    std::fs::remove_file(&live).unwrap();
+    app.refund("o-4", 5).send().is(503, "unavailable");
+    std::os::unix::fs::symlink(linked, &live).unwrap();
+    app.refund("o-5", 5).send().is(403, "denied");
+    assert_eq!(app.shop.count(), 2);
+}

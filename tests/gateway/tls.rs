@@ -74,6 +74,16 @@ fn an_upstreams_certificate_must_be_trusted() {
     app.reload();
     pay.send().ok();
     assert_eq!(inner.shop.count(), 1);
+
+    // A root that is replaced stops being trusted, with no signal and no other change.
+    let (other, _) = with_tls();
+    let loads = || app.log().matches("loaded the configuration").count();
+    let before = loads();
+    inner.write("config/cert.pem", other.read("config/cert.pem"));
+    until("the new root is loaded", || loads() > before);
+    let again = app.agent("POST /inner/refunds").json(json!({ "order_id": "o-2", "amount": 5 }));
+    again.send().is(503, "unavailable");
+    assert_eq!(inner.shop.count(), 1);
 }
 
 #[test]
