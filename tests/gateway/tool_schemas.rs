@@ -61,7 +61,7 @@ fn named<'t>(tools: &'t [Json], name: &str) -> &'t Json {
 
 #[test]
 fn every_tool_of_every_pack_has_a_schema_that_model_apis_take() {
-    let mut app = App::new();
+    let mut app = App::new().set("agents.reader", json!(null));
     app.write("policies/base.yaml", "version: 1");
     let packs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/policies/packs")).unwrap();
     let packs: Vec<_> = packs.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();

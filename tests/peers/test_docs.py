@@ -1,14 +1,20 @@
 """The docs' examples, as they stand there."""
 
+import asyncio
+import json
 import os
 import re
 import signal
 import subprocess
 
+import httpx2
 import pytest
+import stripe
 import yaml
-from harness import BINARY, ROOT, free_port
-from test_stripe import new_charge
+from harness import BINARY, ROOT, fetch, free_port
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+from test_stripe import client, new_charge
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
@@ -94,3 +100,50 @@ def test_every_link_leads_somewhere():
 def test_the_readmes_policy_loads(gateway, provider):
     gateway.write("policies/policy.yaml", *blocks("README.md", "yaml"))
     assert "3 rules, 1 limit" in gateway.run("policy", "check")
+
+
+def test_the_guides_set_up_refunds_through_the_official_mcp_client_and_stripe_python(gateway, localstripe):
+    run = gateway.run
+
+    tokens = json.loads(run("init", "--pack", "stripe", "--json"))["tokens"]
+    config = gateway.folder / "config/tillkeeper.yaml"
+    text = config.read_text().replace("https://api.stripe.com", localstripe)
+    config.write_text(re.sub(":808[01]", ":0", text))
+    run("secret", "set", "stripe-key", given="sk_test_12345")
+    gateway.restart()
+    provider = client(localstripe, "sk_test_12345")
+    charge = new_charge(provider)
+
+    def paid():
+        return sorted(refund.amount for refund in provider.refunds.list({"charge": charge}))
+
+    def approve(call):
+        headers = {"Authorization": "Bearer " + tokens["lead-2"], "Prefer": "wait=60"}
+        url = f"{gateway.control}/v1/approvals/{call}"
+        digest = fetch(url, None, {"Authorization": headers["Authorization"]})[1]["digest"]
+        assert fetch(url + "/approve", {"digest": digest}, headers)[1]["state"] == "succeeded"
+
+    async def over_mcp():
+        http = httpx2.AsyncClient(
+            headers={"Authorization": "Bearer " + tokens["support-bot"]}, trust_env=False
+        )
+        async with Client(
+            streamable_http_client(gateway.agents + "/_tillkeeper/mcp", http_client=http)
+        ) as mcp:
+            tools = {tool.name: tool for tool in (await mcp.list_tools()).tools}
+            assert "stripe_create_refund" in tools
+            small = await mcp.call_tool("stripe_create_refund", {"charge": charge, "amount": 1999})
+            assert not small.is_error
+            held = await mcp.call_tool("stripe_create_refund", {"charge": charge, "amount": 15000})
+            assert paid() == [1999]
+            call = held.structured_content["error"]["call"]
+            approve(call)
+            result = await mcp.call_tool("tillkeeper_get_call", {"id": call})
+            assert "We have issued your refund of 150.00 USD." in result.content[-1].text
+
+    asyncio.run(over_mcp())
+    sdk = client(gateway.agents, tokens["support-bot"])
+    assert sdk.refunds.create({"charge": charge, "amount": 500}).amount == 500
+    with pytest.raises(stripe.StripeError, match="It repeats call_"):
+        sdk.refunds.create({"charge": charge, "amount": 15000})
+    assert paid() == [500, 1999, 15000]
