@@ -38,14 +38,18 @@ const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'sel
 type Answer = Result<Reply, Refusal>;
 
 pub fn service(routes: Router<Arc<Gateway>>, gateway: Arc<Gateway>) -> Router {
-    let always = |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
+    let always =
+        |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
     let failed = |_| {
         Code::Unavailable
             .because("The gateway failed. Look at the call before you try again.")
             .into_response()
     };
     let layers = ServiceBuilder::new()
-        .layer(SetSensitiveRequestHeadersLayer::new([header::AUTHORIZATION, header::COOKIE]))
+        .layer(SetSensitiveRequestHeadersLayer::new([
+            header::AUTHORIZATION,
+            header::COOKIE,
+        ]))
         .layer(SetResponseHeaderLayer::if_not_present(
             header::CACHE_CONTROL,
             HeaderValue::from_static("no-store"),
@@ -57,8 +61,9 @@ pub fn service(routes: Router<Arc<Gateway>>, gateway: Arc<Gateway>) -> Router {
         .layer(CatchPanicLayer::custom(failed));
     routes
         .fallback(async || {
-            Code::NotFound
-                .because("There is no such route. This is tillkeeper's control API; try GET /v1/approvals.")
+            Code::NotFound.because(
+                "There is no such route. This is tillkeeper's control API; try GET /v1/approvals.",
+            )
         })
         .method_not_allowed_fallback(async || Refusal {
             status: 405,
@@ -104,16 +109,35 @@ impl FromRequest<Arc<Gateway>> for Visit {
         let token = credential
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim());
-        let Some(person) =
-            token.and_then(|token| setup.config.directory.person_with(&token_digest(token))).cloned()
+        let Some(person) = token
+            .and_then(|token| setup.config.directory.person_with(&token_digest(token)))
+            .cloned()
         else {
             gateway.count_bad_token();
             return Err(Code::Unauthenticated.because("The token is missing, unknown or removed. A person's is needed here, as `Authorization: Bearer TOKEN`; an agent's does not work."));
         };
-        let params = RawPathParams::from_request_parts(&mut parts, gateway).await.ok();
-        let id = params.iter().flatten().map(|(_, value)| value.to_owned()).next().unwrap_or_default();
-        let body = door::read_body(body, BODY_BYTES, &setup.config.bounds).await?.bytes;
-        Ok(Self { desk: Desk { gateway: gateway.clone(), setup, person }, parts, id, body })
+        let params = RawPathParams::from_request_parts(&mut parts, gateway)
+            .await
+            .ok();
+        let id = params
+            .iter()
+            .flatten()
+            .map(|(_, value)| value.to_owned())
+            .next()
+            .unwrap_or_default();
+        let body = door::read_body(body, BODY_BYTES, &setup.config.bounds)
+            .await?
+            .bytes;
+        Ok(Self {
+            desk: Desk {
+                gateway: gateway.clone(),
+                setup,
+                person,
+            },
+            parts,
+            id,
+            body,
+        })
     }
 }
 
@@ -123,12 +147,17 @@ impl Visit {
     }
 
     fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        let body = if self.body.is_empty() { &b"{}"[..] } else { &self.body };
+        let body = if self.body.is_empty() {
+            &b"{}"[..]
+        } else {
+            &self.body
+        };
         // serde would also take a list, by position.
         if !body.trim_ascii_start().starts_with(b"{") {
             return Err(door::invalid("the body must be a JSON object"));
         }
-        serde_json::from_slice(body).map_err(|error| door::invalid(format!("its JSON is wrong ({error})")))
+        serde_json::from_slice(body)
+            .map_err(|error| door::invalid(format!("its JSON is wrong ({error})")))
     }
 
     fn call_id(&self) -> Result<CallId, Refusal> {

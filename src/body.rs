@@ -49,12 +49,23 @@ where
     if body.size_hint().lower() > most as u64 {
         return Err(BodyError::TooLarge);
     }
-    let (mut body, mut held, mut joined) =
-        (pin!(body), Held { bytes: Bytes::new(), place: None }, BytesMut::new());
-    while let Some(frame) =
-        body.frame().await.transpose().map_err(|error| BodyError::Broken(net::describe(&error)))?
+    let (mut body, mut held, mut joined) = (
+        pin!(body),
+        Held {
+            bytes: Bytes::new(),
+            place: None,
+        },
+        BytesMut::new(),
+    );
+    while let Some(frame) = body
+        .frame()
+        .await
+        .transpose()
+        .map_err(|error| BodyError::Broken(net::describe(&error)))?
     {
-        let Ok(data) = frame.into_data() else { continue };
+        let Ok(data) = frame.into_data() else {
+            continue;
+        };
         let length = held.bytes.len() + joined.len() + data.len();
         if length > most {
             return Err(BodyError::TooLarge);

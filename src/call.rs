@@ -241,16 +241,28 @@ impl Call {
     }
 
     pub fn reasons(&self) -> Vec<String> {
-        self.judgement.rejection.clone().map_or_else(|| reasons(&self.judgement.grounds), |only| vec![only])
+        self.judgement
+            .rejection
+            .clone()
+            .map_or_else(|| reasons(&self.judgement.grounds), |only| vec![only])
     }
 
     pub fn rules(&self) -> Vec<String> {
-        self.judgement.grounds.iter().map(|ground| ground.name.clone()).collect()
+        self.judgement
+            .grounds
+            .iter()
+            .map(|ground| ground.name.clone())
+            .collect()
     }
 
     /// The customer's text for where the call stands now.
     pub fn answer(&self) -> Option<String> {
-        let template = answer(&self.judgement.grounds, &self.judgement.answers, self.state, self.settlement);
+        let template = answer(
+            &self.judgement.grounds,
+            &self.judgement.answers,
+            self.state,
+            self.settlement,
+        );
         template.map(|template| self.inputs.fill(template, self.id))
     }
 
@@ -259,7 +271,12 @@ impl Call {
         let hold = self.hold.as_ref();
         match self.state {
             State::PendingApproval => hold.map(|hold| hold.expires_at),
-            State::Approved => self.sending.retry_at.into_iter().chain(hold.map(Hold::start_by)).min(),
+            State::Approved => self
+                .sending
+                .retry_at
+                .into_iter()
+                .chain(hold.map(Hold::start_by))
+                .min(),
             State::Executing => self.sending.lease_until,
             State::OutcomeUnknown => self.sending.retry_at,
             _ => None,

@@ -154,12 +154,12 @@ pub fn main() -> ExitCode {
         Err(why) => return output::fail(&*Box::<dyn std::error::Error>::from(why)),
     };
     // This scheduler takes many calls through each step together, which is much kinder to one core's caches.
-    let mut builder = if is_server && std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1)
-    {
-        tokio::runtime::Builder::new_current_thread()
-    } else {
-        tokio::runtime::Builder::new_multi_thread()
-    };
+    let mut builder =
+        if is_server && std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1) {
+            tokio::runtime::Builder::new_current_thread()
+        } else {
+            tokio::runtime::Builder::new_multi_thread()
+        };
     let runtime = builder.thread_stack_size(STACK_BYTES).enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(&context, command));
@@ -175,7 +175,15 @@ async fn run(context: &Context, command: Command) -> Done {
         Command::Demo(options) => demo::run(options).await,
         Command::Init(options) => init::run(context, &options),
         Command::Serve { no_worker } => {
-            serve::run(context, if no_worker { Role::NoWorker } else { Role::Everything }).await
+            serve::run(
+                context,
+                if no_worker {
+                    Role::NoWorker
+                } else {
+                    Role::Everything
+                },
+            )
+            .await
         }
         Command::Worker { listen } => serve::run(context, Role::Worker(listen)).await,
         Command::Migrate { from } => serve::migrate(context, from).await,

@@ -18,8 +18,11 @@ pub fn turn_back(by: std::time::Duration) {
 pub fn now() -> Time {
     faults::test_time().unwrap_or_else(|| {
         Time(
-            millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
-                - BEHIND_MS.load(std::sync::atomic::Ordering::Relaxed),
+            millis(
+                SystemTime::now()
+                    .duration_since(UNIX_EPOCH)
+                    .unwrap_or_default(),
+            ) - BEHIND_MS.load(std::sync::atomic::Ordering::Relaxed),
         )
     })
 }

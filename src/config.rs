@@ -99,20 +99,33 @@ impl Config {
 
     pub fn read(path: &Path) -> Result<Arc<Source>, Problems> {
         let help = "run `tillkeeper init` to make one, or name it with `--config FILE`";
-        Ok(Source::read(path).map_err(|problem| if path.exists() { problem } else { problem.help(help) })?)
+        Ok(Source::read(path).map_err(|problem| {
+            if path.exists() {
+                problem
+            } else {
+                problem.help(help)
+            }
+        })?)
     }
 
     /// The root certificates that are read when the files are loaded, and not again at each use.
     pub fn ca_files(&self) -> Vec<PathBuf> {
-        let upstreams = self.upstreams.values().flat_map(|upstream| &upstream.ca_file);
-        upstreams.chain(self.users.iter().flat_map(|users| &users.ca_file)).cloned().collect()
+        let upstreams = self
+            .upstreams
+            .values()
+            .flat_map(|upstream| &upstream.ca_file);
+        upstreams
+            .chain(self.users.iter().flat_map(|users| &users.ca_file))
+            .cloned()
+            .collect()
     }
 
     pub fn parse(source: &Arc<Source>, path: &Path) -> Result<Self, Problems> {
         let file: ConfigFile = source.parse()?;
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
-        let relative =
-            |path: &Option<String>, default: &str| join(&folder, path.as_deref().unwrap_or(default));
+        let relative = |path: &Option<String>, default: &str| {
+            join(&folder, path.as_deref().unwrap_or(default))
+        };
         let mut problems = Problems::default();
         let p = &mut problems;
         check_version(&file.version, p);
@@ -122,7 +135,8 @@ impl Config {
             store: store(&file.store, &folder, p),
             key_file: relative(&file.key_file, "../data/master.key"),
             egress: file.egress.as_ref().and_then(|egress| {
-                let plain = |url: url::Url| url.as_str().parse().ok().filter(|_| url.scheme() == "http");
+                let plain =
+                    |url: url::Url| url.as_str().parse().ok().filter(|_| url.scheme() == "http");
                 let read = |text: &str| {
                     upstream::web_url(text, true)
                         .ok()
@@ -131,14 +145,23 @@ impl Config {
                 };
                 Some(crate::net::Egress {
                     proxy: p.read(&egress.proxy, read)?,
-                    except: egress.except.iter().flat_map(crate::source::List::texts).collect(),
+                    except: egress
+                        .except
+                        .iter()
+                        .flat_map(crate::source::List::texts)
+                        .collect(),
                 })
             }),
-            tls: file.tls.as_ref().map(|tls| (join(&folder, &tls.cert_file), join(&folder, &tls.key_file))),
+            tls: file
+                .tls
+                .as_ref()
+                .map(|tls| (join(&folder, &tls.cert_file), join(&folder, &tls.key_file))),
         };
         file.databases.keys().for_each(|name| check_name(name, p));
-        let upstreams =
-            file.upstreams.iter().filter_map(|(name, entry)| UpstreamConfig::new(name, entry, &folder, p));
+        let upstreams = file
+            .upstreams
+            .iter()
+            .filter_map(|(name, entry)| UpstreamConfig::new(name, entry, &folder, p));
         let mut config = Self {
             fixed,
             login: None,
@@ -148,7 +171,9 @@ impl Config {
                 .map(|(name, source)| (name.to_string(), source.clone()))
                 .collect(),
             notify: Arc::default(),
-            upstreams: upstreams.map(|upstream| (upstream.name.clone(), Arc::new(upstream))).collect(),
+            upstreams: upstreams
+                .map(|upstream| (upstream.name.clone(), Arc::new(upstream)))
+                .collect(),
             public_url: file
                 .public_url
                 .as_ref()
@@ -171,16 +196,27 @@ impl Config {
                 .map(|(name, database)| (name.value.clone(), database.url.clone()))
                 .collect(),
             retention: Retention {
-                requests: duration(&file.retention.requests, p).unwrap_or(Duration::from_secs(30 * 86_400)),
+                requests: duration(&file.retention.requests, p)
+                    .unwrap_or(Duration::from_secs(30 * 86_400)),
                 details: duration(&file.retention.details, p),
             },
             folder,
         };
-        config.login =
-            file.login.as_ref().and_then(|login| Login::new(login, &file, &config.folder, &mut problems));
+        config.login = file
+            .login
+            .as_ref()
+            .and_then(|login| Login::new(login, &file, &config.folder, &mut problems));
         let mut names = std::collections::BTreeSet::new();
-        for name in file.notify.iter().flat_map(|entry| &entry.name).filter(|name| !names.insert(*name)) {
-            problems.add(name.problem(format!("another notification is called `{name}`")).help("rename one"));
+        for name in file
+            .notify
+            .iter()
+            .flat_map(|entry| &entry.name)
+            .filter(|name| !names.insert(*name))
+        {
+            problems.add(
+                name.problem(format!("another notification is called `{name}`"))
+                    .help("rename one"),
+            );
         }
         config.notify = Arc::new(
             file.notify
@@ -193,31 +229,45 @@ impl Config {
 }
 
 pub fn duration(text: &Option<At<String>>, problems: &mut Problems) -> Option<Duration> {
-    text.as_ref().and_then(|text| problems.read(text, parse_duration))
+    text.as_ref()
+        .and_then(|text| problems.read(text, parse_duration))
 }
 
 /// Joins, and drops a `folder/..` where no link makes it matter, so that messages name files as people would.
 pub fn join(folder: &Path, path: &str) -> PathBuf {
     let mut joined = PathBuf::new();
-    for component in folder.join(path).components().filter(|component| *component != Component::CurDir) {
-        if component == Component::ParentDir && joined.file_name().is_some() && !joined.is_symlink() {
+    for component in folder
+        .join(path)
+        .components()
+        .filter(|component| *component != Component::CurDir)
+    {
+        if component == Component::ParentDir && joined.file_name().is_some() && !joined.is_symlink()
+        {
             joined.pop();
         } else {
             joined.push(component);
         }
     }
-    if joined.as_os_str().is_empty() { ".".into() } else { joined }
+    if joined.as_os_str().is_empty() {
+        ".".into()
+    } else {
+        joined
+    }
 }
 
 fn address(text: &Option<At<String>>, default_port: u16, problems: &mut Problems) -> SocketAddr {
     let parse = |text: &str| {
-        let first =
-            text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+        let first = text
+            .to_socket_addrs()
+            .ok()
+            .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
         first.ok_or_else(|| {
             format!("`{text}` is not an address; write a host and a port, as in `127.0.0.1:{default_port}`")
         })
     };
-    text.as_ref().and_then(|text| problems.read(text, parse)).unwrap_or(([127, 0, 0, 1], default_port).into())
+    text.as_ref()
+        .and_then(|text| problems.read(text, parse))
+        .unwrap_or(([127, 0, 0, 1], default_port).into())
 }
 
 impl StoreAddress {
@@ -237,18 +287,29 @@ impl StoreAddress {
 }
 
 fn store(url: &Option<At<String>>, folder: &Path, problems: &mut Problems) -> StoreAddress {
-    let from_file = url.as_ref().and_then(|url| problems.read(url, |url| StoreAddress::parse(url, folder)));
-    let from_environment = env::var("DATABASE_URL").ok().filter(|url| !url.is_empty()).and_then(|url| {
-        let parsed = StoreAddress::parse(&url, folder);
-        problems.keep(parsed.map_err(|error| crate::source::Problem::new(format!("DATABASE_URL: {error}"))))
-    });
+    let from_file = url
+        .as_ref()
+        .and_then(|url| problems.read(url, |url| StoreAddress::parse(url, folder)));
+    let from_environment = env::var("DATABASE_URL")
+        .ok()
+        .filter(|url| !url.is_empty())
+        .and_then(|url| {
+            let parsed = StoreAddress::parse(&url, folder);
+            problems.keep(
+                parsed
+                    .map_err(|error| crate::source::Problem::new(format!("DATABASE_URL: {error}"))),
+            )
+        });
     from_environment
         .or(from_file)
         .unwrap_or_else(|| StoreAddress::Sqlite(join(folder, "../data/tillkeeper.db")))
 }
 
 fn bounds(file: &file::BoundsFile, problems: &mut Problems) -> Bounds {
-    let (read_timeout, wait) = (duration(&file.read_timeout, problems), duration(&file.wait, problems));
+    let (read_timeout, wait) = (
+        duration(&file.read_timeout, problems),
+        duration(&file.wait, problems),
+    );
     let mut size = |text: &Option<Size>, default: usize, most: usize| {
         let parse = |text: &str| {
             let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
@@ -258,12 +319,17 @@ fn bounds(file: &file::BoundsFile, problems: &mut Problems) -> Bounds {
                 "MiB" => Some(1 << 20),
                 _ => None,
             };
-            let size =
-                digits.parse::<usize>().ok().zip(scale).and_then(|(count, scale)| count.checked_mul(scale));
+            let size = digits
+                .parse::<usize>()
+                .ok()
+                .zip(scale)
+                .and_then(|(count, scale)| count.checked_mul(scale));
             size.filter(|size| (1..=most).contains(size))
                 .ok_or_else(|| format!("`{text}` is not a valid bound; write a whole number from 1 to {most}, plain or in KiB or MiB"))
         };
-        text.as_ref().and_then(|text| problems.read(&text.0, parse)).unwrap_or(default)
+        text.as_ref()
+            .and_then(|text| problems.read(&text.0, parse))
+            .unwrap_or(default)
     };
     Bounds {
         request_bytes: size(&file.request_bytes, 1 << 20, 64 << 20),

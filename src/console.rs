@@ -27,9 +27,15 @@ use crate::{admit::Freeze, call::Refusal, gateway::Gateway, wire::text};
 
 pub fn routes() -> Router<Arc<Gateway>> {
     let asset = |kind: &'static str, body: &'static str| {
-        get(
-            move || async move { ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=60")], body) },
-        )
+        get(move || async move {
+            (
+                [
+                    (header::CONTENT_TYPE, kind),
+                    (header::CACHE_CONTROL, "max-age=60"),
+                ],
+                body,
+            )
+        })
     };
     Router::new()
         .route("/", get(lists::inbox))
@@ -53,13 +59,22 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/enrol/challenge", post(login::enrol_challenge))
         .route(
             "/assets/console.css",
-            asset("text/css; charset=utf-8", include_str!("console/assets/console.css")),
+            asset(
+                "text/css; charset=utf-8",
+                include_str!("console/assets/console.css"),
+            ),
         )
         .route(
             "/assets/console.js",
-            asset("text/javascript; charset=utf-8", include_str!("console/assets/console.js")),
+            asset(
+                "text/javascript; charset=utf-8",
+                include_str!("console/assets/console.js"),
+            ),
         )
-        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("console/assets/icon.svg")))
+        .route(
+            "/assets/icon.svg",
+            asset("image/svg+xml", include_str!("console/assets/icon.svg")),
+        )
 }
 
 /// Escapes everything in every template: markup, and also the characters that hide or reorder text.
@@ -68,8 +83,10 @@ pub struct Plain;
 
 impl Escaper for Plain {
     fn write_escaped_str<W: std::fmt::Write>(&self, output: W, text: &str) -> std::fmt::Result {
-        askama::filters::Html
-            .write_escaped_str(output, &text::escape(&text.replace("\r\n", "\n"), &['\n', '\t']))
+        askama::filters::Html.write_escaped_str(
+            output,
+            &text::escape(&text.replace("\r\n", "\n"), &['\n', '\t']),
+        )
     }
 }
 
@@ -90,23 +107,34 @@ impl Visit {
         let (person, mut warnings) = (&self.person, Vec::new());
         if person.reads_everything() {
             let unknown = self.gateway.store.standing().await?.unknown;
-            let have = if unknown == 1 { "call has" } else { "calls have" };
-            warnings.extend(
-                (unknown > 0).then(|| {
-                    (format!("{unknown} {have} an unknown outcome."), "/calls?state=outcome_unknown")
-                }),
-            );
+            let have = if unknown == 1 {
+                "call has"
+            } else {
+                "calls have"
+            };
+            warnings.extend((unknown > 0).then(|| {
+                (
+                    format!("{unknown} {have} an unknown outcome."),
+                    "/calls?state=outcome_unknown",
+                )
+            }));
             warnings.extend(
                 self.setup
                     .error
                     .as_ref()
                     .map(|_| ("The changed policy files were refused.".into(), "/policy")),
             );
-            let failing =
-                self.notifications().await?.into_iter().filter(|(_, backlog)| backlog.most_tries >= 3);
-            warnings.extend(
-                failing.map(|(name, _)| (format!("The {name} keeps failing."), "/policy#notifications")),
-            );
+            let failing = self
+                .notifications()
+                .await?
+                .into_iter()
+                .filter(|(_, backlog)| backlog.most_tries >= 3);
+            warnings.extend(failing.map(|(name, _)| {
+                (
+                    format!("The {name} keeps failing."),
+                    "/policy#notifications",
+                )
+            }));
         }
         Ok(Frame {
             section,
@@ -134,26 +162,43 @@ type Shown = Result<Response, Problem>;
 
 impl<E: Into<Refusal>> From<E> for Problem {
     fn from(refusal: E) -> Self {
-        let Refusal { status, message, .. } = refusal.into();
-        Self { status, message: message.replace(" Nothing was sent.", ""), back: "/".into() }
+        let Refusal {
+            status, message, ..
+        } = refusal.into();
+        Self {
+            status,
+            message: message.replace(" Nothing was sent.", ""),
+            back: "/".into(),
+        }
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_REQUEST), page(&self)).into_response()
+        (
+            StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_REQUEST),
+            page(&self),
+        )
+            .into_response()
     }
 }
 
 fn page(template: &impl Template) -> Response {
-    template.render().map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+    template
+        .render()
+        .map(Html)
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+        .into_response()
 }
 
 fn download(kind: &'static str, name: &str, bytes: Vec<u8>) -> Response {
     (
         [
             (header::CONTENT_TYPE, kind.to_owned()),
-            (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+            (
+                header::CONTENT_DISPOSITION,
+                format!("attachment; filename=\"{name}\""),
+            ),
         ],
         bytes,
     )

@@ -58,14 +58,16 @@ impl Database {
     pub fn new(url: &str, folder: &Path) -> Result<Self, String> {
         Ok(match StoreAddress::parse(url, folder)? {
             StoreAddress::Sqlite(path) => {
-                let options =
-                    SqliteConnectOptions::new().filename(path).read_only(true).pragma("query_only", "ON");
+                let options = SqliteConnectOptions::new()
+                    .filename(path)
+                    .read_only(true)
+                    .pragma("query_only", "ON");
                 let options = options.busy_timeout(TIMEOUT).disable_statement_logging();
                 Self::Sqlite(options, Semaphore::new(CONNECTIONS as usize))
             }
             StoreAddress::Postgres(url) => {
-                let options =
-                    PgConnectOptions::from_str(&url).map_err(|_| "the database's URL is malformed")?;
+                let options = PgConnectOptions::from_str(&url)
+                    .map_err(|_| "the database's URL is malformed")?;
                 let settings = [
                     ("default_transaction_read_only", "on".into()),
                     ("statement_timeout", TIMEOUT.as_millis().to_string()),
@@ -74,7 +76,9 @@ impl Database {
                     .max_connections(CONNECTIONS)
                     .acquire_timeout(TIMEOUT)
                     .idle_timeout(Duration::from_secs(60));
-                Self::Postgres(pool.connect_lazy_with(options.options(settings).disable_statement_logging()))
+                Self::Postgres(
+                    pool.connect_lazy_with(options.options(settings).disable_statement_logging()),
+                )
             }
         })
     }
@@ -89,7 +93,11 @@ impl Database {
             .map_err(|_| "the database did not answer in time")?;
         let mut rows = rows.map_err(|error| match error.as_database_error() {
             // A data exception quotes the value that it could not read.
-            Some(error) if error.code().is_some_and(|code| code.starts_with("22") && code.len() == 5) => {
+            Some(error)
+                if error
+                    .code()
+                    .is_some_and(|code| code.starts_with("22") && code.len() == 5) =>
+            {
                 "a parameter or a column has the wrong type".to_owned()
             }
             _ => error.to_string(),
@@ -119,7 +127,10 @@ impl Database {
                     .collect()
             }
             Self::Sqlite(options, places) => {
-                let _place = places.acquire().await.map_err(|_| sqlx::Error::PoolClosed)?;
+                let _place = places
+                    .acquire()
+                    .await
+                    .map_err(|_| sqlx::Error::PoolClosed)?;
                 let mut connection = options.connect().await?;
                 let deadline = Instant::now() + TIMEOUT;
                 connection

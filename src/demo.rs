@@ -30,14 +30,24 @@ pub struct Shop {
     received: BTreeMap<&'static str, u64>,
 }
 
-pub async fn serve(listener: tokio::net::TcpListener, shop: Arc<Mutex<Shop>>) -> std::io::Result<()> {
+pub async fn serve(
+    listener: tokio::net::TcpListener,
+    shop: Arc<Mutex<Shop>>,
+) -> std::io::Result<()> {
     axum::serve(listener, Router::new().fallback(answer).with_state(shop)).await
 }
 
 async fn answer(State(shop): State<Arc<Mutex<Shop>>>, request: Request) -> Reply {
     let (parts, body) = request.into_parts();
-    let body = axum::body::to_bytes(body, BODY_BYTES).await.unwrap_or_default();
-    let header = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
+    let body = axum::body::to_bytes(body, BODY_BYTES)
+        .await
+        .unwrap_or_default();
+    let header = |name| {
+        parts
+            .headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+    };
     let segments: Vec<_> = parts.uri.path().split('/').skip(1).collect();
     let mut shop = shop.lock();
     let (kind, result) = match (parts.method.as_str(), &segments[..]) {
@@ -45,12 +55,19 @@ async fn answer(State(shop): State<Arc<Mutex<Shop>>>, request: Request) -> Reply
         _ if header("authorization") != Some(&format!("Bearer {KEY}")) => {
             ("wrong_key", Err((401, "wrong key")))
         }
-        ("GET", ["orders", id]) => ("order_reads", number(id, "o-").map(|order| shop.order(order))),
+        ("GET", ["orders", id]) => (
+            "order_reads",
+            number(id, "o-").map(|order| shop.order(order)),
+        ),
         ("GET", ["customers", id]) => ("customer_reads", number(id, "c-").map(customer)),
-        ("DELETE", ["customers", id]) => ("deletes", number(id, "c-").map(|_| json!({ "deleted": true }))),
-        ("POST", ["refunds"]) => {
-            ("refunds", shop.refund(header("idempotency-key"), &String::from_utf8_lossy(&body)))
-        }
+        ("DELETE", ["customers", id]) => (
+            "deletes",
+            number(id, "c-").map(|_| json!({ "deleted": true })),
+        ),
+        ("POST", ["refunds"]) => (
+            "refunds",
+            shop.refund(header("idempotency-key"), &String::from_utf8_lossy(&body)),
+        ),
         _ => ("other", Err((404, "no such route"))),
     };
     *shop.received.entry(kind).or_default() += 1;
@@ -64,7 +81,9 @@ type Answer<T> = Result<T, (u16, &'static str)>;
 
 /// The shop has the orders `o-1` to `o-9999`, each of 300 USD.
 fn number(id: &str, prefix: &str) -> Answer<u32> {
-    let number = id.strip_prefix(prefix).and_then(|digits| digits.parse().ok());
+    let number = id
+        .strip_prefix(prefix)
+        .and_then(|digits| digits.parse().ok());
     number
         .filter(|number| (1..10_000).contains(number) && id == format!("{prefix}{number}"))
         .ok_or((404, "not found"))
@@ -100,21 +119,33 @@ impl Shop {
             return Ok(earlier.clone());
         }
         let asked = json::parse(body, Shape::TRUSTED).unwrap_or_default();
-        let field = |name| asked.get(name).and_then(|value| value.as_id()).unwrap_or_default();
+        let field = |name| {
+            asked
+                .get(name)
+                .and_then(|value| value.as_id())
+                .unwrap_or_default()
+        };
         let order = number(field("order_id"), "o-")?;
         let cents = || {
-            Units { major: true, ..Units::default() }
-                .minor(parse_decimal(field("amount"))?, "USD".parse().ok()?)
-                .ok()
+            Units {
+                major: true,
+                ..Units::default()
+            }
+            .minor(parse_decimal(field("amount"))?, "USD".parse().ok()?)
+            .ok()
         };
         let refunded = self.refunded_cents.entry(order).or_default();
-        let possible =
-            |cents: &i64| (1..=ORDER_CENTS - *refunded).contains(cents) && self.refunds.len() < MOST_REFUNDS;
-        let cents = cents().filter(possible).ok_or((400, "that amount cannot be refunded"))?;
+        let possible = |cents: &i64| {
+            (1..=ORDER_CENTS - *refunded).contains(cents) && self.refunds.len() < MOST_REFUNDS
+        };
+        let cents = cents()
+            .filter(possible)
+            .ok_or((400, "that amount cannot be refunded"))?;
         *refunded += cents;
         let id = format!("re-{}", self.refunds.len() + 1);
         let refund = json!({ "id": id, "order_id": field("order_id"), "amount_cents": cents });
-        self.refunds.insert(key.map_or(id, String::from), refund.clone());
+        self.refunds
+            .insert(key.map_or(id, String::from), refund.clone());
         Ok(refund)
     }
 }

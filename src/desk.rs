@@ -27,16 +27,27 @@ pub struct Desk {
 }
 
 pub enum Decision {
-    Approve { digest: String, passkey: Option<Clean> },
-    Reject { reason: Option<String> },
+    Approve {
+        digest: String,
+        passkey: Option<Clean>,
+    },
+    Reject {
+        reason: Option<String>,
+    },
     Cancel,
     Renew,
-    Resolve { succeeded: bool },
+    Resolve {
+        succeeded: bool,
+    },
 }
 
 impl Desk {
     pub fn may_decide(&self, call: &Call) -> bool {
-        call.may_be_decided_by(&self.person.name, &self.person.groups, &self.setup.config.directory)
+        call.may_be_decided_by(
+            &self.person.name,
+            &self.person.groups,
+            &self.setup.config.directory,
+        )
     }
 
     pub fn sees(&self, call: &Call) -> bool {
@@ -62,7 +73,10 @@ impl Desk {
     }
 
     /// A page of the calls that this person may see, and where the next one starts.
-    pub async fn calls(&self, filter: CallFilter) -> Result<(Vec<Arc<Call>>, Option<i64>), Refusal> {
+    pub async fn calls(
+        &self,
+        filter: CallFilter,
+    ) -> Result<(Vec<Arc<Call>>, Option<i64>), Refusal> {
         let person = &self.person;
         let owned = self
             .setup
@@ -75,7 +89,14 @@ impl Desk {
             roles: person.roles.clone(),
             agents: owned.map(|agent| agent.name.clone()).collect(),
         });
-        let (mut calls, next) = self.gateway.store.calls(&CallFilter { visibility, ..filter }).await?;
+        let (mut calls, next) = self
+            .gateway
+            .store
+            .calls(&CallFilter {
+                visibility,
+                ..filter
+            })
+            .await?;
         calls.retain(|call| self.sees(call));
         Ok((calls, next))
     }
@@ -97,8 +118,18 @@ impl Desk {
         }
         // Roles are those of this moment, however long the request took to arrive.
         let (store, setup) = (&self.gateway.store, self.gateway.setup());
-        let tool = store.call(id).await?.ok_or_else(|| Refusal::no_such_call(id))?.inputs.tool.clone();
-        let reason = if let Decision::Reject { reason } = &decision { reason.as_deref() } else { None };
+        let tool = store
+            .call(id)
+            .await?
+            .ok_or_else(|| Refusal::no_such_call(id))?
+            .inputs
+            .tool
+            .clone();
+        let reason = if let Decision::Reject { reason } = &decision {
+            reason.as_deref()
+        } else {
+            None
+        };
         let said = self.said(comment, reason, setup.redactor_for(&tool));
         let renewal = matches!(decision, Decision::Renew).then(|| said.clone());
         let call = store.transact(Needs::call(id), move |book| match decision {
@@ -112,7 +143,10 @@ impl Desk {
             Decision::Cancel => book.cancel(id, &said),
             Decision::Resolve { succeeded } => book.resolve(id, succeeded, &said),
             // Through the writer, so that a call whose time has just run out counts as expired.
-            Decision::Renew => book.call(id).cloned().ok_or_else(|| Refusal::no_such_call(id)),
+            Decision::Renew => book
+                .call(id)
+                .cloned()
+                .ok_or_else(|| Refusal::no_such_call(id)),
         });
         match (call.await??, renewal) {
             (old, Some(said)) => self.call(self.gateway.renew(&old, said).await?).await,
@@ -129,32 +163,53 @@ impl Desk {
         let setup = &self.setup;
         known("agent", &wanted.agent, setup.config.directory.agents.keys())?;
         known("upstream", &wanted.upstream, setup.config.upstreams.keys())?;
-        known("action", &wanted.action, setup.policy.tools.values().map(|tool| &tool.action))?;
+        known(
+            "action",
+            &wanted.action,
+            setup.policy.tools.values().map(|tool| &tool.action),
+        )?;
         let said = self.said(comment, None, Redactor::basic(&setup.secrets));
-        self.gateway.store.transact(Needs::default(), move |book| book.freeze(wanted, &said)).await?
+        self.gateway
+            .store
+            .transact(Needs::default(), move |book| book.freeze(wanted, &said))
+            .await?
     }
 
     pub async fn unfreeze(&self, id: String, comment: Option<&str>) -> Result<Freeze, Refusal> {
         self.require_admin()?;
         let said = self.said(comment, None, Redactor::basic(&self.setup.secrets));
-        self.gateway.store.transact(Needs::default(), move |book| book.unfreeze(&id, &said)).await?
+        self.gateway
+            .store
+            .transact(Needs::default(), move |book| book.unfreeze(&id, &said))
+            .await?
     }
 
     /// Each channel's name, and its letters that have failed.
     pub async fn notifications(&self) -> Result<Vec<(String, Backlog)>, Refusal> {
         let mut all = Vec::new();
         for channel in self.setup.config.notify.iter() {
-            all.push((channel.name(), self.gateway.store.backlog(channel.id).await?));
+            all.push((
+                channel.name(),
+                self.gateway.store.backlog(channel.id).await?,
+            ));
         }
         let failing = self
             .gateway
             .store
             .stranded_letters(self.setup.config.notify.iter().map(|channel| channel.id))
             .await?;
-        let problem = Some("its entry has changed or gone; an entry with a `name` keeps its letters".into());
-        all.extend(
-            (failing > 0).then(|| ("an earlier address".into(), Backlog { failing, most_tries: 0, problem })),
-        );
+        let problem =
+            Some("its entry has changed or gone; an entry with a `name` keeps its letters".into());
+        all.extend((failing > 0).then(|| {
+            (
+                "an earlier address".into(),
+                Backlog {
+                    failing,
+                    most_tries: 0,
+                    problem,
+                },
+            )
+        }));
         Ok(all)
     }
 }
@@ -165,7 +220,10 @@ fn known<'k>(
     name: &Option<String>,
     names: impl Iterator<Item = &'k String> + Clone,
 ) -> Result<(), Refusal> {
-    match name.as_ref().filter(|name| !names.clone().any(|known| known == *name)) {
+    match name
+        .as_ref()
+        .filter(|name| !names.clone().any(|known| known == *name))
+    {
         Some(name) => Err(Code::InvalidRequest.because(format!(
             "Nothing was frozen: there is no {what} {} ({}).",
             quote(name),

@@ -34,14 +34,25 @@ pub fn invalid(why: impl Into<String>) -> Refusal {
 }
 
 pub fn check_header_size<B>(request: &http::Request<B>, bounds: &Bounds) -> Result<(), Refusal> {
-    let headers: usize =
-        request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum();
-    if headers + request.uri().path_and_query().map_or(0, |target| target.as_str().len())
+    let headers: usize = request
+        .headers()
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len() + 4)
+        .sum();
+    if headers
+        + request
+            .uri()
+            .path_and_query()
+            .map_or(0, |target| target.as_str().len())
         > bounds.header_bytes
     {
         return Err(Refusal {
             status: 431,
-            ..WireError::TooLarge(format!("its URL and headers exceed {} bytes", bounds.header_bytes)).into()
+            ..WireError::TooLarge(format!(
+                "its URL and headers exceed {} bytes",
+                bounds.header_bytes
+            ))
+            .into()
         });
     }
     Ok(())
@@ -67,8 +78,10 @@ where
 /// A header that may be given once.
 pub fn single<'h>(headers: &'h HeaderMap, name: &str) -> Result<Option<&'h str>, Refusal> {
     // A request has few headers, so this is quicker than parsing and hashing the name.
-    let mut values =
-        headers.iter().filter(|(key, _)| key.as_str().eq_ignore_ascii_case(name)).map(|(_, value)| value);
+    let mut values = headers
+        .iter()
+        .filter(|(key, _)| key.as_str().eq_ignore_ascii_case(name))
+        .map(|(_, value)| value);
     match (values.next(), values.next()) {
         (_, Some(_)) => Err(invalid(format!("the header `{name}` is given twice"))),
         (value, None) => value.map(|value| text(name, value)).transpose(),
@@ -77,7 +90,9 @@ pub fn single<'h>(headers: &'h HeaderMap, name: &str) -> Result<Option<&'h str>,
 
 pub fn text<'v>(name: &str, value: &'v HeaderValue) -> Result<&'v str, Refusal> {
     value.to_str().map_err(|_| {
-        invalid(format!("the header `{name}` is not ASCII; escape other characters, as JSON does with \\u"))
+        invalid(format!(
+            "the header `{name}` is not ASCII; escape other characters, as JSON does with \\u"
+        ))
     })
 }
 
@@ -109,23 +124,33 @@ impl Query {
                 )));
             }
             if value.contains(char::is_control) || values.insert(name.clone(), value).is_some() {
-                return Err(invalid(format!("`{name}` is given twice, or has a control character")));
+                return Err(invalid(format!(
+                    "`{name}` is given twice, or has a control character"
+                )));
             }
         }
         Ok(Self(values))
     }
 
-    pub fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>, Refusal> {
+    pub fn get<T: FromStr<Err: std::fmt::Display>>(
+        &self,
+        name: &str,
+    ) -> Result<Option<T>, Refusal> {
         self.0
             .get(name)
-            .map(|text| text.parse().map_err(|error| invalid(format!("`{name}`: {error}"))))
+            .map(|text| {
+                text.parse()
+                    .map_err(|error| invalid(format!("`{name}`: {error}")))
+            })
             .transpose()
     }
 
     /// A page's form sends its empty fields too.
     pub fn without_empty(mut self) -> Self {
         self.0.retain(|_, value| !value.trim().is_empty());
-        self.0.values_mut().for_each(|value| *value = value.trim().into());
+        self.0
+            .values_mut()
+            .for_each(|value| *value = value.trim().into());
         self
     }
 
@@ -174,13 +199,19 @@ impl Query {
 }
 
 pub fn call_id(text: &str) -> Result<CallId, Refusal> {
-    text.parse().map_err(|why: String| Refusal { sent: None, ..Code::NotFound.because(format!("{why}.")) })
+    text.parse().map_err(|why: String| Refusal {
+        sent: None,
+        ..Code::NotFound.because(format!("{why}."))
+    })
 }
 
 pub fn json_reply(status: u16, value: &impl Serialize) -> Reply {
     let mut reply = Response::new(Full::from(json::write(value)));
     *reply.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
     reply
 }
 
@@ -193,7 +224,13 @@ pub struct Page<T> {
 }
 
 pub fn list_reply(data: &[impl Serialize], next: Option<impl ToString>) -> Reply {
-    json_reply(200, &Page { data: data.iter().collect(), next: next.map(|cursor| cursor.to_string()) })
+    json_reply(
+        200,
+        &Page {
+            data: data.iter().collect(),
+            next: next.map(|cursor| cursor.to_string()),
+        },
+    )
 }
 
 pub fn set_header(reply: &mut Reply, name: &str, value: &str) {
@@ -224,24 +261,46 @@ pub fn error_reply(failure: &Failure, pack: Option<&Pack>) -> Reply {
         provider: Option<&'a BTreeMap<String, String>>,
     }
     let shape = pack.map(|pack| &pack.settings.errors);
-    let provider = shape.map(|shape| if failure.status < 500 { &shape.client } else { &shape.server });
+    let provider = shape.map(|shape| {
+        if failure.status < 500 {
+            &shape.client
+        } else {
+            &shape.server
+        }
+    });
     let beside = shape
         .iter()
         .flat_map(|shape| &shape.beside)
         .map(|(name, value)| (name, filled(value, failure)))
         .collect();
-    let mut reply = json_reply(failure.status, &Envelope { error: Inner { failure, provider }, beside });
+    let mut reply = json_reply(
+        failure.status,
+        &Envelope {
+            error: Inner { failure, provider },
+            beside,
+        },
+    );
     if let Some(name) = shape.and_then(|shape| shape.retry_header.as_ref()) {
-        set_header(&mut reply, name, if failure.code == Code::Unavailable { "true" } else { "false" });
+        set_header(
+            &mut reply,
+            name,
+            if failure.code == Code::Unavailable {
+                "true"
+            } else {
+                "false"
+            },
+        );
     }
     match (failure.code, failure.call) {
         (Code::ApprovalRequired, Some(id)) => {
             set_header(&mut reply, "location", &format!("/_tillkeeper/calls/{id}"))
         }
         (Code::RateLimited | Code::Unavailable, _) => set_header(&mut reply, "retry-after", "1"),
-        (Code::Unauthenticated, _) => {
-            set_header(&mut reply, "www-authenticate", "Bearer realm=\"tillkeeper\"")
-        }
+        (Code::Unauthenticated, _) => set_header(
+            &mut reply,
+            "www-authenticate",
+            "Bearer realm=\"tillkeeper\"",
+        ),
         _ => {}
     }
     match failure.call.zip(failure.state) {
@@ -253,7 +312,10 @@ pub fn error_reply(failure: &Failure, pack: Option<&Pack>) -> Reply {
 fn filled(template: &Json, failure: &Failure) -> Json {
     match template {
         Json::Array(items) => items.iter().map(|item| filled(item, failure)).collect(),
-        Json::Object(fields) => fields.iter().map(|(name, item)| (name, filled(item, failure))).collect(),
+        Json::Object(fields) => fields
+            .iter()
+            .map(|(name, item)| (name, filled(item, failure)))
+            .collect(),
         _ if template == "{status}" => failure.status.into(),
         _ if template == "{code}" => failure.code.to_string().into(),
         _ if template == "{message}" => failure.message.as_str().into(),

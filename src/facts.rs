@@ -11,7 +11,12 @@ use crate::{
 };
 
 /// Works out all that policy reads about a call. Facts that do not need one another are read side by side.
-pub async fn derive(setup: &Setup, tool: &Tool, inputs: Inputs, now: Time) -> (Inputs, Result<(), Stop>) {
+pub async fn derive(
+    setup: &Setup,
+    tool: &Tool,
+    inputs: Inputs,
+    now: Time,
+) -> (Inputs, Result<(), Stop>) {
     let mut derivation = Derivation::new(tool, inputs, now);
     let result = async {
         loop {
@@ -19,10 +24,16 @@ pub async fn derive(setup: &Setup, tool: &Tool, inputs: Inputs, now: Time) -> (I
             if reads.is_empty() {
                 return Ok(());
             }
-            let lookups =
-                join_all(reads.iter().map(|read| Box::pin(look_up(setup, tool, &derivation.inputs, read))))
-                    .await;
-            reads.iter().zip(lookups).try_for_each(|(read, lookup)| derivation.supply(read, lookup))?;
+            let lookups = join_all(
+                reads
+                    .iter()
+                    .map(|read| Box::pin(look_up(setup, tool, &derivation.inputs, read))),
+            )
+            .await;
+            reads
+                .iter()
+                .zip(lookups)
+                .try_for_each(|(read, lookup)| derivation.supply(read, lookup))?;
         }
     };
     let (result, mut inputs) = (result.await, derivation.inputs);
@@ -33,8 +44,14 @@ pub async fn derive(setup: &Setup, tool: &Tool, inputs: Inputs, now: Time) -> (I
 #[tracing::instrument(target = "traces", name = "fact", skip_all, fields(name = read.fact.name))]
 async fn look_up(setup: &Setup, tool: &Tool, inputs: &Inputs, read: &FactRead) -> Lookup {
     let lookup = match &read.locator {
-        Locator::Http { upstream, target } => over_http(setup, tool, inputs, upstream, target).await,
-        Locator::Sql { database, query, params } => match setup.databases.get(database) {
+        Locator::Http { upstream, target } => {
+            over_http(setup, tool, inputs, upstream, target).await
+        }
+        Locator::Sql {
+            database,
+            query,
+            params,
+        } => match setup.databases.get(database) {
             Some(Ok(database)) => database.look_up(query, params).await,
             Some(Err(why)) => Err(why.clone()),
             None => Err("its database is gone".into()),
@@ -47,7 +64,11 @@ async fn look_up(setup: &Setup, tool: &Tool, inputs: &Inputs, read: &FactRead) -
     });
     checked.unwrap_or_else(|why| {
         let why = setup.redactor(tool).text(&why);
-        tracing::warn!(fact = read.fact.name, tool = tool.name, "cannot read a fact: {why}");
+        tracing::warn!(
+            fact = read.fact.name,
+            tool = tool.name,
+            "cannot read a fact: {why}"
+        );
         Lookup::Failed(why)
     })
 }
@@ -66,8 +87,19 @@ async fn over_http(
                 .filter_map(|name| Some((name.to_owned(), inputs.headers.get(name)?.clone()))),
         );
     }
-    let request = Request { method: "GET".into(), target: target.into(), headers, body: String::new() };
-    match setup.upstreams.get(upstream).ok_or("its upstream is gone")?.read(&request).await {
+    let request = Request {
+        method: "GET".into(),
+        target: target.into(),
+        headers,
+        body: String::new(),
+    };
+    match setup
+        .upstreams
+        .get(upstream)
+        .ok_or("its upstream is gone")?
+        .read(&request)
+        .await
+    {
         Exchange::Answered(reply) => match reply.status {
             404 | 410 => Ok(Lookup::NotFound),
             200..300 if reply.is_large() => tokio::task::spawn_blocking(move || reply.document())

@@ -10,7 +10,11 @@ use std::{
 /// Fails if the file exists.
 pub fn create_private(path: &Path) -> io::Result<File> {
     fs::create_dir_all(folder_of(path))?;
-    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+    OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
 }
 
 /// After a crash the file holds the old bytes or the new ones, never a part.
@@ -25,5 +29,7 @@ pub fn replace_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }

@@ -102,7 +102,13 @@ impl Gateway {
     }
 
     pub fn public_url(&self) -> String {
-        self.setup.load().config.public_url.as_ref().unwrap_or(&self.own_url).clone()
+        self.setup
+            .load()
+            .config
+            .public_url
+            .as_ref()
+            .unwrap_or(&self.own_url)
+            .clone()
     }
 
     pub fn setup(&self) -> Arc<Setup> {
@@ -117,7 +123,10 @@ impl Gateway {
         hold: impl Send + 'static,
     ) -> impl Future<Output = Result<Report, Refusal>> {
         let (gateway, wait, span) = (self.clone(), incoming.wait, incoming.span.clone());
-        let timeout = incoming.candidates.first().map_or(Duration::ZERO, |tool| tool.upstream.timeout);
+        let timeout = incoming
+            .candidates
+            .first()
+            .map_or(Duration::ZERO, |tool| tool.upstream.timeout);
         let work = Box::pin(async move {
             let (agent, _hold, began) = (incoming.agent.clone(), hold, Instant::now());
             let asked = Asked::read(setup, incoming).await;
@@ -135,11 +144,21 @@ impl Gateway {
                 Box::pin(gateway.record_refusal(&agent.name, tool, refusal)).await;
             }
             tool.inspect(|tool| {
-                (if tool.read { &metrics::READS } else { &metrics::WRITES }).took(began.elapsed())
+                (if tool.read {
+                    &metrics::READS
+                } else {
+                    &metrics::WRITES
+                })
+                .took(began.elapsed())
             });
             handled
         });
-        self.finish(self.tasks.spawn(tracing::Instrument::instrument(work, span)), wait, timeout)
+        self.finish(
+            self.tasks
+                .spawn(tracing::Instrument::instrument(work, span)),
+            wait,
+            timeout,
+        )
     }
 
     async fn finish(
@@ -163,7 +182,10 @@ impl Gateway {
                         call = self.store.call(id).await?.unwrap_or(call);
                     }
                     let call = self.settle(call, wait, timeout).await;
-                    Ok(Report { replayed: known, ..self.report(&call).await? })
+                    Ok(Report {
+                        replayed: known,
+                        ..self.report(&call).await?
+                    })
                 })
                 .await
             }
@@ -174,7 +196,13 @@ impl Gateway {
         let (tool, tagger) = (&asked.tool, &self.store.vault().tagger);
         let give_up_at = Instant::now() + tool.upstream.timeout;
         let identity = || {
-            Identity::new(tagger, &asked.inputs, &asked.request, asked.key.as_deref(), tool.allows_repeats())
+            Identity::new(
+                tagger,
+                &asked.inputs,
+                &asked.request,
+                asked.key.as_deref(),
+                tool.allows_repeats(),
+            )
         };
         let mut turn = None;
         for _ in 0..MOST_TRIES {
@@ -184,7 +212,9 @@ impl Gateway {
             if tool.has_facts() && !tool.read {
                 match Box::pin(self.precheck(asked, identity())).await? {
                     Precheck::Settled(admission) => return conclude(admission),
-                    Precheck::Frozen => barred = Some((Stop::Denied(Ground::frozen()), Code::Frozen)),
+                    Precheck::Frozen => {
+                        barred = Some((Stop::Denied(Ground::frozen()), Code::Frozen))
+                    }
                     Precheck::Proceed { version } => facts_version = Some(version),
                 }
             }
@@ -202,10 +232,12 @@ impl Gateway {
                 Ok(()) => tool.decide(&inputs, now, tagger),
                 Err((Stop::Denied(ground), code)) => tool.refuse(ground, code),
                 // The facts may have failed because this very request was paid meanwhile.
-                Err((stop, _)) if !tool.read => match Box::pin(self.precheck(asked, identity())).await? {
-                    Precheck::Settled(admission) => return conclude(admission),
-                    _ => return Err(stop.into()),
-                },
+                Err((stop, _)) if !tool.read => {
+                    match Box::pin(self.precheck(asked, identity())).await? {
+                        Precheck::Settled(admission) => return conclude(admission),
+                        _ => return Err(stop.into()),
+                    }
+                }
                 Err((stop, _)) => return Err(stop.into()),
             };
             let needs_store = verdict.effect == Effect::Hold
@@ -234,11 +266,15 @@ impl Gateway {
 
             // Contenders queue here, so that they do not all read the facts again each time one of them ends.
             if let (None, Some(subject)) = (&turn, subject) {
-                turn = self.turns.take(&tool.upstream.name, &subject, give_up_at).await;
+                turn = self
+                    .turns
+                    .take(&tool.upstream.name, &subject, give_up_at)
+                    .await;
             }
             if let Some(other) = blocker {
                 let ended = Box::pin(
-                    self.store.wait_for(other.id, give_up_at, |call| call.state != State::Executing),
+                    self.store
+                        .wait_for(other.id, give_up_at, |call| call.state != State::Executing),
                 )
                 .await?;
                 if let Some(other) =
@@ -255,46 +291,75 @@ impl Gateway {
     }
 
     async fn precheck(&self, asked: &Asked, identity: Identity) -> Result<Precheck, Refusal> {
-        let (inputs, _place) = (asked.inputs.without_details(), asked.place_at_store().await?);
-        Ok(self.store.transact(identity.needs(), move |book| book.precheck(identity, &inputs)).await?)
+        let (inputs, _place) = (
+            asked.inputs.without_details(),
+            asked.place_at_store().await?,
+        );
+        Ok(self
+            .store
+            .transact(identity.needs(), move |book| {
+                book.precheck(identity, &inputs)
+            })
+            .await?)
     }
 
     /// Waits as the agent asked, and in any case for a call that is about to be answered.
-    pub async fn settle(&self, mut call: Arc<Call>, wait: Option<Duration>, timeout: Duration) -> Arc<Call> {
+    pub async fn settle(
+        &self,
+        mut call: Arc<Call>,
+        wait: Option<Duration>,
+        timeout: Duration,
+    ) -> Arc<Call> {
         type Done = fn(&Call) -> bool;
         let phases: [(Duration, Done); 2] = [
             (wait.unwrap_or_default(), |call| !call.state.is_open()),
-            (timeout, |call| !matches!(call.state, State::Approved | State::Executing)),
+            (timeout, |call| {
+                !matches!(call.state, State::Approved | State::Executing)
+            }),
         ];
         let (began, is_frozen) = (Instant::now(), self.waits_for_unfreezing(&call).await);
         for (patience, done) in phases.into_iter().take(if is_frozen { 1 } else { 2 }) {
             if !patience.is_zero() && !done(&call) {
                 // If the store fails meanwhile, what was last known is still true of its time.
-                call =
-                    self.store.wait_for(call.id, began + patience, done).await.ok().flatten().unwrap_or(call);
+                call = self
+                    .store
+                    .wait_for(call.id, began + patience, done)
+                    .await
+                    .ok()
+                    .flatten()
+                    .unwrap_or(call);
             }
         }
         call
     }
 
     pub async fn report(&self, call: &Call) -> Result<Report, Refusal> {
-        let result = self
-            .store
-            .result(call)
-            .await
-            .map_err(|error| Refusal { sent: call.sending.sent, ..error.into() })?;
-        Ok(Report { frozen: self.waits_for_unfreezing(call).await, ..Report::of(call, result) })
+        let result = self.store.result(call).await.map_err(|error| Refusal {
+            sent: call.sending.sent,
+            ..error.into()
+        })?;
+        Ok(Report {
+            frozen: self.waits_for_unfreezing(call).await,
+            ..Report::of(call, result)
+        })
     }
 
     async fn waits_for_unfreezing(&self, call: &Call) -> bool {
         call.state == State::Approved
-            && self.store.registry().await.is_ok_and(|registry| registry.is_frozen(&call.inputs))
+            && self
+                .store
+                .registry()
+                .await
+                .is_ok_and(|registry| registry.is_frozen(&call.inputs))
     }
 
     /// A refusal stands even if its record cannot be queued.
     pub async fn record_refusal(&self, agent: &str, tool: Option<&Tool>, refusal: &Refusal) {
         let setup = self.setup();
-        let redactor = tool.map_or_else(|| Redactor::basic(&setup.secrets), |tool| setup.redactor(tool));
+        let redactor = tool.map_or_else(
+            || Redactor::basic(&setup.secrets),
+            |tool| setup.redactor(tool),
+        );
         let line = Line {
             agent: Some(agent.into()),
             tool: tool.map(|tool| tool.name.clone()),
@@ -303,7 +368,9 @@ impl Gateway {
             ..Line::new("call.refused", clock::now(), agent)
         };
         if let Ok(slot) = self.store.record_slot().await {
-            slot.fill(line.with(vec![("message", redactor.clean(&refusal.message))])).await.ok();
+            slot.fill(line.with(vec![("message", redactor.clean(&refusal.message))]))
+                .await
+                .ok();
         }
     }
 

@@ -47,7 +47,10 @@ struct Keys {
 
 impl Keys {
     fn named<'k>(&'k self, id: Option<&'k String>) -> impl Iterator<Item = &'k DecodingKey> {
-        self.keys.iter().filter(move |(own, _)| id.is_none() || own.as_ref() == id).map(|(_, key)| key)
+        self.keys
+            .iter()
+            .filter(move |(own, _)| id.is_none() || own.as_ref() == id)
+            .map(|(_, key)| key)
     }
 }
 
@@ -56,7 +59,9 @@ fn read_root(settings: &Users) -> Option<Vec<u8>> {
 }
 
 pub fn bad_user(why: &str) -> Refusal {
-    Code::Unauthenticated.because(format!("The Tillkeeper-User token was refused: {why}. Nothing was sent."))
+    Code::Unauthenticated.because(format!(
+        "The Tillkeeper-User token was refused: {why}. Nothing was sent."
+    ))
 }
 
 impl UserVerifier {
@@ -79,7 +84,8 @@ impl UserVerifier {
 
     /// The token's claims.
     pub async fn verify(&self, token: &str) -> Result<Value, Refusal> {
-        let header = jsonwebtoken::decode_header(token).map_err(|_| bad_user("it is not a signed JWT"))?;
+        let header =
+            jsonwebtoken::decode_header(token).map_err(|_| bad_user("it is not a signed JWT"))?;
         let keys = self.keys_for(header.kid.as_ref()).await?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.settings.issuer]);
@@ -90,17 +96,31 @@ impl UserVerifier {
         let claims = keys
             .named(header.kid.as_ref())
             .find_map(|key| jsonwebtoken::decode::<Value>(token, key, &validation).ok());
-        let claims =
-            claims.ok_or_else(|| bad_user("its signature, issuer, audience or subject is wrong"))?.claims;
+        let claims = claims
+            .ok_or_else(|| bad_user("its signature, issuer, audience or subject is wrong"))?
+            .claims;
 
         let time = |name| {
             claims.get(name).map(|claim| {
-                Some(Time(claim.as_id()?.split('.').next()?.parse::<i64>().ok()?.checked_mul(1000)?))
+                Some(Time(
+                    claim
+                        .as_id()?
+                        .split('.')
+                        .next()?
+                        .parse::<i64>()
+                        .ok()?
+                        .checked_mul(1000)?,
+                ))
             })
         };
         let now = clock::now();
-        if time("exp").flatten().is_none_or(|expiry| expiry + CLOCK_LEEWAY <= now) {
-            return Err(bad_user("it has expired, or has no expiry; the user must sign in again"));
+        if time("exp")
+            .flatten()
+            .is_none_or(|expiry| expiry + CLOCK_LEEWAY <= now)
+        {
+            return Err(bad_user(
+                "it has expired, or has no expiry; the user must sign in again",
+            ));
         }
         if time("nbf").is_some_and(|start| start.is_none_or(|start| start - CLOCK_LEEWAY > now)) {
             return Err(bad_user("it is not valid yet"));
@@ -115,12 +135,19 @@ impl UserVerifier {
             return Ok(keys);
         }
         // With a usable key in hand, nobody queues behind a slow provider.
-        let turn = if known { self.tried.try_lock().ok() } else { Some(self.tried.lock().await) };
+        let turn = if known {
+            self.tried.try_lock().ok()
+        } else {
+            Some(self.tried.lock().await)
+        };
         if let Some(mut tried) = turn.filter(|tried| **tried + FETCH_PAUSE <= now) {
             match self.fetch().await {
                 Ok(keys) => self.keys.store(Arc::new(Keys { fetched: now, keys })),
                 Err(why) => {
-                    tracing::warn!("cannot read the users' keys at {}: {why}", self.settings.jwks_url)
+                    tracing::warn!(
+                        "cannot read the users' keys at {}: {why}",
+                        self.settings.jwks_url
+                    )
                 }
             }
             *tried = clock::now();
@@ -137,8 +164,11 @@ impl UserVerifier {
         struct Set {
             keys: Vec<serde_json::Value>,
         }
-        let (status, body) =
-            net::fetch(self.client.get(&self.settings.jwks_url), net::SMALL_REPLY_BYTES).await?;
+        let (status, body) = net::fetch(
+            self.client.get(&self.settings.jwks_url),
+            net::SMALL_REPLY_BYTES,
+        )
+        .await?;
         let set: Set = serde_json::from_str(&body)
             .ok()
             .filter(|_| status == 200)
@@ -148,9 +178,16 @@ impl UserVerifier {
                 .ok()
                 .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
             // Anyone who can read a published HMAC key can sign with it.
-            let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+            let key = DecodingKey::from_jwk(&jwk)
+                .ok()
+                .filter(|key| key.family() != AlgorithmFamily::Hmac)?;
             Some((jwk.common.key_id, key))
         };
-        Ok(set.keys.into_iter().filter_map(usable).take(MOST_KEYS).collect())
+        Ok(set
+            .keys
+            .into_iter()
+            .filter_map(usable)
+            .take(MOST_KEYS)
+            .collect())
     }
 }

@@ -87,7 +87,13 @@ pub struct Line {
 
 impl Line {
     pub fn new(event: impl Into<String>, time: Time, actor: &str) -> Self {
-        Self { version: VERSION, event: event.into(), time, actor: actor.into(), ..Self::default() }
+        Self {
+            version: VERSION,
+            event: event.into(),
+            time,
+            actor: actor.into(),
+            ..Self::default()
+        }
     }
 
     pub fn about(self, inputs: &Inputs) -> Self {
@@ -100,11 +106,17 @@ impl Line {
     }
 
     pub fn named(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     pub fn with(self, details: Details) -> Record {
-        Record { line: self, details }
+        Record {
+            line: self,
+            details,
+        }
     }
 }
 
@@ -115,7 +127,11 @@ impl Record {
             return (self.line, None);
         }
         let mut text = String::with_capacity(
-            self.details.iter().map(|(_, value)| value.json().len() + 16).sum::<usize>() + 48,
+            self.details
+                .iter()
+                .map(|(_, value)| value.json().len() + 16)
+                .sum::<usize>()
+                + 48,
         );
         text.extend(["{\"salt\":\"", hex::Buffer::<16>::new().format(&salt), "\""]);
         for (name, value) in &self.details {

@@ -35,7 +35,9 @@ pub static COMMITS: Timer = Timer::new();
 
 impl Timer {
     const fn new() -> Self {
-        Self(LazyLock::new(|| Histogram::new(exponential_buckets(0.001, 2.0, 16))))
+        Self(LazyLock::new(|| {
+            Histogram::new(exponential_buckets(0.001, 2.0, 16))
+        }))
     }
 
     pub fn took(&self, time: Duration) {
@@ -47,7 +49,10 @@ pub fn recorded(events: impl Iterator<Item = String>) {
     let mut counts = std::collections::BTreeMap::<_, u64>::new();
     events.for_each(|event| *counts.entry(event).or_default() += 1);
     for (event, count) in counts {
-        METRICS.records.get_or_create(&[("event", event)]).inc_by(count);
+        METRICS
+            .records
+            .get_or_create(&[("event", event)])
+            .inc_by(count);
     }
 }
 
@@ -64,7 +69,10 @@ pub fn reconciled(upstream: &str, findings: Option<usize>) {
 }
 
 pub fn notified(delivered: bool) {
-    METRICS.notifications.get_or_create(&[("result", if delivered { "delivered" } else { "failed" })]).inc();
+    METRICS
+        .notifications
+        .get_or_create(&[("result", if delivered { "delivered" } else { "failed" })])
+        .inc();
 }
 
 pub fn certificate_expires(at: Time) {
@@ -81,33 +89,74 @@ pub struct Standing {
 
 pub fn render(standing: Option<Standing>) -> String {
     // An alert on an increase would miss the first event of a series that did not exist before it.
-    drop(METRICS.records.get_or_create(&[("event", "call.alarm".into())]));
+    drop(
+        METRICS
+            .records
+            .get_or_create(&[("event", "call.alarm".into())]),
+    );
     drop(METRICS.notifications.get_or_create(&[("result", "failed")]));
     let (mut registry, all) = (Registry::with_prefix("tillkeeper"), &*METRICS);
-    registry.register("records", "Audit records that this process committed", all.records.clone());
-    registry.register("notifications", "Tries to deliver a notification", all.notifications.clone());
+    registry.register(
+        "records",
+        "Audit records that this process committed",
+        all.records.clone(),
+    );
+    registry.register(
+        "notifications",
+        "Tries to deliver a notification",
+        all.notifications.clone(),
+    );
     registry.register(
         "reconcile_findings",
         "What this process's last `reconcile` found, or -1 if it failed",
         all.findings.clone(),
     );
-    registry.register("reload_failed", "1 while the files on disk are refused", all.reload_failed.clone());
+    registry.register(
+        "reload_failed",
+        "1 while the files on disk are refused",
+        all.reload_failed.clone(),
+    );
     registry.register(
         "certificate_expiry_seconds",
         "When the listeners' certificate expires, or 0",
         all.certificate_expiry.clone(),
     );
-    registry.register("read_seconds", "From a read's arrival to its answer", READS.0.clone());
-    registry.register("write_seconds", "From a write's arrival to its verdict or answer", WRITES.0.clone());
-    registry.register("commit_seconds", "One batch of the store, from lock to commit", COMMITS.0.clone());
+    registry.register(
+        "read_seconds",
+        "From a read's arrival to its answer",
+        READS.0.clone(),
+    );
+    registry.register(
+        "write_seconds",
+        "From a write's arrival to its verdict or answer",
+        WRITES.0.clone(),
+    );
+    registry.register(
+        "commit_seconds",
+        "One batch of the store, from lock to commit",
+        COMMITS.0.clone(),
+    );
     registry.register(
         "store_up",
         "1 if the store could be read",
         ConstGauge::new(i64::from(standing.is_some())),
     );
-    if let Some(Standing { waiting, unknown, freezes }) = standing {
-        registry.register("calls_waiting", "Calls that wait for approval", ConstGauge::new(waiting));
-        registry.register("calls_unknown", "Calls whose outcome is unknown", ConstGauge::new(unknown));
+    if let Some(Standing {
+        waiting,
+        unknown,
+        freezes,
+    }) = standing
+    {
+        registry.register(
+            "calls_waiting",
+            "Calls that wait for approval",
+            ConstGauge::new(waiting),
+        );
+        registry.register(
+            "calls_unknown",
+            "Calls whose outcome is unknown",
+            ConstGauge::new(unknown),
+        );
         registry.register("freezes", "Freezes that stand", ConstGauge::new(freezes));
     }
     let mut text = String::new();

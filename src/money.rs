@@ -43,16 +43,25 @@ impl Currency {
 impl FromStr for Currency {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        const COMMON: [&str; 10] = ["USD", "EUR", "GBP", "JPY", "CAD", "AUD", "CHF", "CNY", "INR", "BRL"];
+        const COMMON: [&str; 10] = [
+            "USD", "EUR", "GBP", "JPY", "CAD", "AUD", "CHF", "CNY", "INR", "BRL",
+        ];
         let code = text.to_ascii_uppercase();
         // Gold and the test codes have no minor unit, so no amount in them is exact.
         iso_currency::Currency::from_code(&code)
             .filter(|known| known.exponent().is_some())
             .map(Self)
             .ok_or_else(|| {
-                match COMMON.iter().find(|common| strsim::damerau_levenshtein(common, &code) == 1) {
-                    Some(near) => format!("`{text}` is not an ISO 4217 currency; did you mean `{near}`?"),
-                    None => format!("`{text}` is not an ISO 4217 currency; write a code such as `USD`"),
+                match COMMON
+                    .iter()
+                    .find(|common| strsim::damerau_levenshtein(common, &code) == 1)
+                {
+                    Some(near) => {
+                        format!("`{text}` is not an ISO 4217 currency; did you mean `{near}`?")
+                    }
+                    None => {
+                        format!("`{text}` is not an ISO 4217 currency; write a code such as `USD`")
+                    }
                 }
             })
     }
@@ -76,13 +85,17 @@ pub struct Threshold(pub Vec<Money>);
 
 impl Threshold {
     pub fn figure(&self, currency: Currency) -> Option<i64> {
-        self.0.iter().find(|figure| figure.currency == currency).map(|figure| figure.minor)
+        self.0
+            .iter()
+            .find(|figure| figure.currency == currency)
+            .map(|figure| figure.minor)
     }
 
     pub fn covers(&self, amount: Option<Amount>) -> bool {
-        amount
-            .and_then(Amount::exact)
-            .is_some_and(|money| self.figure(money.currency).is_some_and(|figure| money.minor <= figure))
+        amount.and_then(Amount::exact).is_some_and(|money| {
+            self.figure(money.currency)
+                .is_some_and(|figure| money.minor <= figure)
+        })
     }
 }
 
@@ -116,14 +129,28 @@ pub struct Units {
 
 impl Units {
     pub fn minor(&self, number: Decimal, currency: Currency) -> Result<i64, String> {
-        let theirs =
-            if self.major { 0 } else { self.decimals.get(&currency).copied().unwrap_or(currency.decimals()) };
+        let theirs = if self.major {
+            0
+        } else {
+            self.decimals
+                .get(&currency)
+                .copied()
+                .unwrap_or(currency.decimals())
+        };
         let number = number.normalize();
         let too_large = || format!("{number} is too large");
-        let scaled = number.mantissa().checked_mul(10i128.pow(currency.decimals())).ok_or_else(too_large)?;
-        let divisor = 10i128.checked_pow(number.scale() + theirs).ok_or_else(too_large)?;
+        let scaled = number
+            .mantissa()
+            .checked_mul(10i128.pow(currency.decimals()))
+            .ok_or_else(too_large)?;
+        let divisor = 10i128
+            .checked_pow(number.scale() + theirs)
+            .ok_or_else(too_large)?;
         if scaled % divisor != 0 || (!self.major && number.scale() > 0) {
-            return Err(format!("{number} is finer than the smallest unit of {}", currency.code()));
+            return Err(format!(
+                "{number} is finer than the smallest unit of {}",
+                currency.code()
+            ));
         }
         (scaled / divisor).to_i64().ok_or_else(too_large)
     }
@@ -135,13 +162,21 @@ pub fn parse_decimal(text: &str) -> Option<Decimal> {
         Some((digits, exponent)) => (digits, exponent.parse::<i8>().ok()?),
         None => (text, 0),
     };
-    if !digits.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+    if !digits
+        .trim_start_matches('-')
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b'.')
+    {
         return None;
     }
     let number = Decimal::from_str_exact(digits).ok()?.normalize();
     let scale = i64::from(number.scale()) - i64::from(exponent);
-    let mantissa = number.mantissa().checked_mul(10i128.checked_pow(u32::try_from(-scale).unwrap_or(0))?)?;
-    Decimal::try_from_i128_with_scale(mantissa, u32::try_from(scale).unwrap_or(0)).ok().map(|n| n.normalize())
+    let mantissa = number
+        .mantissa()
+        .checked_mul(10i128.checked_pow(u32::try_from(-scale).unwrap_or(0))?)?;
+    Decimal::try_from_i128_with_scale(mantissa, u32::try_from(scale).unwrap_or(0))
+        .ok()
+        .map(|n| n.normalize())
 }
 
 /// Reads money as people write it: `100 USD`, `usd 19.99`, `1,000.00 USD`.
@@ -161,20 +196,34 @@ impl FromStr for Money {
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let mut groups = whole.split(',');
         let first = groups.next().unwrap_or_default();
-        let grouped =
-            (1..=3).contains(&first.len()) && !first.starts_with('0') && groups.all(|group| group.len() == 3);
+        let grouped = (1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && groups.all(|group| group.len() == 3);
         // With three decimals, `1,000` is one dinar to some readers and a thousand to others.
         let two_readings = fraction.is_empty() && currency.decimals() == 3;
         let clear = (!whole.contains(',') || (grouped && !two_readings))
             && fraction.len() <= currency.decimals() as usize;
-        let plain = number.bytes().all(|byte| byte.is_ascii_digit() || b",.".contains(&byte))
+        let plain = number
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || b",.".contains(&byte))
             && !fraction.contains(',');
-        let decimal =
-            parse_decimal(&number.replace(',', "")).filter(|_| clear && plain).ok_or_else(|| {
-                let example = Self { minor: 1234 * 10i64.pow(currency.decimals()), currency };
+        let decimal = parse_decimal(&number.replace(',', ""))
+            .filter(|_| clear && plain)
+            .ok_or_else(|| {
+                let example = Self {
+                    minor: 1234 * 10i64.pow(currency.decimals()),
+                    currency,
+                };
                 format!("`{text}` is ambiguous or not an amount; write it like `{example}`")
             })?;
-        Ok(Self { minor: Units { major: true, ..Units::default() }.minor(decimal, currency)?, currency })
+        Ok(Self {
+            minor: Units {
+                major: true,
+                ..Units::default()
+            }
+            .minor(decimal, currency)?,
+            currency,
+        })
     }
 }
 
@@ -218,7 +267,14 @@ impl fmt::Display for Sums {
 
 impl fmt::Display for Threshold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Money::to_string).collect::<Vec<_>>().join(", "))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(Money::to_string)
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     }
 }
 
@@ -236,7 +292,9 @@ impl Serialize for Currency {
 
 impl<'de> Deserialize<'de> for Currency {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 
@@ -251,17 +309,25 @@ struct Written {
 impl Serialize for Amount {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let money = self.exact();
-        Written { minor: money.map(|m| m.minor), currency: money.map(|m| m.currency), text: self.to_string() }
-            .serialize(serializer)
+        Written {
+            minor: money.map(|m| m.minor),
+            currency: money.map(|m| m.currency),
+            text: self.to_string(),
+        }
+        .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Written { minor, currency, .. } = Written::deserialize(deserializer)?;
+        let Written {
+            minor, currency, ..
+        } = Written::deserialize(deserializer)?;
         Ok(minor
             .zip(currency)
-            .map_or(Self::Unknown, |(minor, currency)| Self::Exact(Money { minor, currency })))
+            .map_or(Self::Unknown, |(minor, currency)| {
+                Self::Exact(Money { minor, currency })
+            }))
     }
 }
 
@@ -304,15 +370,25 @@ mod tests {
         ] {
             assert!(text.parse::<Money>().is_err(), "{text}");
         }
-        assert!("5 UDS".parse::<Money>().unwrap_err().contains("did you mean `USD`"));
+        assert!(
+            "5 UDS"
+                .parse::<Money>()
+                .unwrap_err()
+                .contains("did you mean `USD`")
+        );
     }
 
     #[test]
     fn numbers_convert_exactly_or_not_at_all() {
         let minor = |units: &Units, text, code: &str| {
-            units.minor(parse_decimal(text).unwrap(), code.parse().unwrap()).ok()
+            units
+                .minor(parse_decimal(text).unwrap(), code.parse().unwrap())
+                .ok()
         };
-        let major = Units { major: true, ..Units::default() };
+        let major = Units {
+            major: true,
+            ..Units::default()
+        };
         assert_eq!(minor(&major, "19.99", "USD"), Some(1999));
         assert_eq!(minor(&major, "1.999e1", "USD"), Some(1999));
         assert_eq!(minor(&major, "2E2", "USD"), Some(20000));

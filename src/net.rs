@@ -37,18 +37,27 @@ pub fn use_egress(egress: Option<&Egress>) {
 pub fn proxy_for(host: &str) -> Option<&'static http::Uri> {
     EGRESS
         .get()
-        .filter(|egress| !egress.except.iter().any(|name| name.eq_ignore_ascii_case(host)))
+        .filter(|egress| {
+            !egress
+                .except
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(host))
+        })
         .map(|egress| &egress.proxy)
 }
 
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(certificates) if certificates.is_empty() => {
-            Err(format!("{} holds no certificate; it must be PEM", path.display()))
-        }
-        result => {
-            result.map_err(|error| format!("cannot read the certificates in {}: {error}", path.display()))
-        }
+        Ok(certificates) if certificates.is_empty() => Err(format!(
+            "{} holds no certificate; it must be PEM",
+            path.display()
+        )),
+        result => result.map_err(|error| {
+            format!(
+                "cannot read the certificates in {}: {error}",
+                path.display()
+            )
+        }),
     }
 }
 
@@ -72,14 +81,19 @@ pub fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
         .with_no_client_auth())
 }
 
-#[expect(clippy::disallowed_methods, reason = "this is where the options are spelled out")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "this is where the options are spelled out"
+)]
 pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<reqwest::Client, String> {
     reqwest::Client::builder()
         .tls_backend_preconfigured(tls(ca_file)?)
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
         .no_proxy()
-        .proxy(reqwest::Proxy::custom(|url| proxy_for(url.host_str()?).map(ToString::to_string)))
+        .proxy(reqwest::Proxy::custom(|url| {
+            proxy_for(url.host_str()?).map(ToString::to_string)
+        }))
         .timeout(timeout)
         .pool_idle_timeout(Duration::from_secs(5))
         .user_agent(concat!("tillkeeper/", env!("CARGO_PKG_VERSION")))
@@ -97,13 +111,17 @@ pub async fn fetch(request: reqwest::RequestBuilder, most: usize) -> Result<(u16
         }
         body.extend_from_slice(&chunk);
     }
-    Ok((response.status().as_u16(), String::from_utf8(body).map_err(|_| "the reply is not UTF-8")?))
+    Ok((
+        response.status().as_u16(),
+        String::from_utf8(body).map_err(|_| "the reply is not UTF-8")?,
+    ))
 }
 
 /// An error and its causes, on one line.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
-    let mut parts: Vec<_> =
-        std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string).collect();
+    let mut parts: Vec<_> = std::iter::successors(Some(error), |error| (*error).source())
+        .map(ToString::to_string)
+        .collect();
     parts.dedup();
     parts.join(": ")
 }

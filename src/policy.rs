@@ -55,7 +55,12 @@ impl Policy {
     pub fn from_bundle(config: &Config, bundle: &str) -> Option<Self> {
         let files: BTreeMap<String, String> = serde_json::from_str(bundle).ok()?;
         let own = files.iter().filter(|(name, _)| is_yaml(Path::new(name)));
-        Self::compile(config, &own.map(|(name, text)| Source::new(name, text)).collect::<Vec<_>>()).ok()
+        Self::compile(
+            config,
+            &own.map(|(name, text)| Source::new(name, text))
+                .collect::<Vec<_>>(),
+        )
+        .ok()
     }
 }
 
@@ -69,17 +74,26 @@ pub fn read_folder(folder: &Path) -> Result<Vec<Arc<Source>>, Problem> {
 
 fn collect(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<(), Problem> {
     let unreadable = |error| {
-        Problem::new(format!("cannot read the policy folder {}: {error}", folder.display()))
-            .help("`policies` names a folder, relative to the configuration file")
+        Problem::new(format!(
+            "cannot read the policy folder {}: {error}",
+            folder.display()
+        ))
+        .help("`policies` names a folder, relative to the configuration file")
     };
     for entry in fs::read_dir(folder).map_err(unreadable)? {
         let path = entry.map_err(unreadable)?.path();
         if depth > MOST_FOLDER_DEPTH || paths.len() > MOST_FILES {
-            return Err(Problem::new(format!("{} is too deep, or has too many files", folder.display()))
-                .help("look for a link that loops"));
+            return Err(Problem::new(format!(
+                "{} is too deep, or has too many files",
+                folder.display()
+            ))
+            .help("look for a link that loops"));
         }
         // Editors' lock files, and the `..data` folders through which Kubernetes swaps a ConfigMap.
-        if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+        if path
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        {
             continue;
         }
         if path.is_dir() {
@@ -92,5 +106,6 @@ fn collect(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<(), 
 }
 
 fn is_yaml(path: &Path) -> bool {
-    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
+    path.extension()
+        .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
 }

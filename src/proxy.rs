@@ -52,15 +52,18 @@ impl<E: Into<Refusal>> From<E> for Ended {
 pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Reply {
     let setup = gateway.setup();
     let segments = path::segments(request.uri().path());
-    let proxied =
-        segments.as_ref().ok().filter(|segments| segments.first().is_none_or(|first| first != OWN_PREFIX));
+    let proxied = segments
+        .as_ref()
+        .ok()
+        .filter(|segments| segments.first().is_none_or(|first| first != OWN_PREFIX));
     let pack = proxied
         .and_then(|segments| setup.policy.router.mounted(segments))
         .and_then(|upstream| upstream.pack.as_ref());
 
     let sized = door::check_header_size(&request, &setup.config.bounds);
     if let (Ok([own, webhooks, name]), Ok(())) = (segments.as_deref(), &sized)
-        && (own.as_str(), webhooks.as_str(), request.method().as_str()) == (OWN_PREFIX, "webhooks", "POST")
+        && (own.as_str(), webhooks.as_str(), request.method().as_str())
+            == (OWN_PREFIX, "webhooks", "POST")
     {
         return Box::pin(webhook::handle(&gateway, &setup, name, request)).await;
     }
@@ -72,7 +75,12 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
         }
     };
     let (parts, body) = request.into_parts();
-    let visit = Visit { gateway, setup: setup.clone(), agent, parts };
+    let visit = Visit {
+        gateway,
+        setup: setup.clone(),
+        agent,
+        parts,
+    };
     let served = async {
         sized?;
         let place = setup.pace(&visit.agent.name)?.enter().await?;
@@ -93,22 +101,33 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
 impl Visit {
     async fn failure(&self, ended: Ended) -> Failure {
         if let Ended::AtDoor(refusal) = &ended {
-            self.gateway.record_refusal(&self.agent.name, None, refusal).await;
+            self.gateway
+                .record_refusal(&self.agent.name, None, refusal)
+                .await;
         }
         let (Ended::AtDoor(refusal) | Ended::Inside(refusal)) = ended;
         // The message may quote the request.
-        Failure { message: Redactor::basic(&self.setup.secrets).text(&refusal.message), ..refusal.into() }
+        Failure {
+            message: Redactor::basic(&self.setup.secrets).text(&refusal.message),
+            ..refusal.into()
+        }
     }
 
     fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
-        self.setup.policy.tools.values().filter(|tool| self.agent.may_call(&tool.name, &tool.action))
+        self.setup
+            .policy
+            .tools
+            .values()
+            .filter(|tool| self.agent.may_call(&tool.name, &tool.action))
     }
 
     async fn forward(&self, segments: &[String], body: Body, place: Place) -> Result<Reply, Ended> {
         let (method, uri) = (self.parts.method.as_str(), &self.parts.uri);
         headers::check(&self.parts.headers)?;
         let Some(candidates) = self.setup.policy.router.find(&self.agent, method, segments) else {
-            return self.access_token(segments).ok_or_else(|| Tool::unknown().into());
+            return self
+                .access_token(segments)
+                .ok_or_else(|| Tool::unknown().into());
         };
         let upstream = &candidates.first().ok_or_else(Tool::unknown)?.upstream;
         // The raw text below the mount, so that every byte reaches the upstream as it was written.
@@ -117,12 +136,25 @@ impl Visit {
             .splitn(upstream.mount.len() + 2, '/')
             .nth(upstream.mount.len() + 1)
             .unwrap_or_default();
-        let target = uri.query().map_or_else(|| format!("/{below}"), |query| format!("/{below}?{query}"));
-        let headers =
-            headers::forwarded(&self.parts.headers, upstream, method, &self.setup.config.directory)?;
+        let target = uri
+            .query()
+            .map_or_else(|| format!("/{below}"), |query| format!("/{below}?{query}"));
+        let headers = headers::forwarded(
+            &self.parts.headers,
+            upstream,
+            method,
+            &self.setup.config.directory,
+        )?;
         let (body, held) = self.read_body(body).await?;
-        let request = Request { method: method.into(), target, headers, body };
-        let report = self.call(self.incoming(candidates, request)?, (place, held)).await?;
+        let request = Request {
+            method: method.into(),
+            target,
+            headers,
+            body,
+        };
+        let report = self
+            .call(self.incoming(candidates, request)?, (place, held))
+            .await?;
         Ok(plain_reply(&report, upstream.pack.as_ref()))
     }
 
@@ -171,7 +203,9 @@ impl Visit {
             candidates: candidates.to_vec(),
             span: crate::telemetry::call_span(
                 &self.agent.name,
-                headers.get("traceparent").and_then(|value| value.to_str().ok()),
+                headers
+                    .get("traceparent")
+                    .and_then(|value| value.to_str().ok()),
             ),
             named: None,
             request,
@@ -179,7 +213,10 @@ impl Visit {
     }
 
     async fn call(&self, incoming: Incoming, hold: impl Send + 'static) -> Result<Report, Ended> {
-        self.gateway.call(self.setup.clone(), incoming, hold).await.map_err(Ended::Inside)
+        self.gateway
+            .call(self.setup.clone(), incoming, hold)
+            .await
+            .map_err(Ended::Inside)
     }
 }
 
@@ -191,7 +228,10 @@ fn plain_reply(report: &Report, pack: Option<&Pack>) -> Reply {
     };
     let mut reply = Response::new(Full::new(result.body().clone()));
     *reply.status_mut() = StatusCode::from_u16(result.status()).unwrap_or(StatusCode::BAD_GATEWAY);
-    result.headers().iter().for_each(|(name, value)| door::set_header(&mut reply, name, value));
+    result
+        .headers()
+        .iter()
+        .for_each(|(name, value)| door::set_header(&mut reply, name, value));
     if report.replayed {
         door::set_header(&mut reply, "tillkeeper-replayed", "true");
     }

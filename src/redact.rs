@@ -32,12 +32,20 @@ pub struct Rules {
 impl Rules {
     /// Whether a field of this name is redacted somewhere.
     pub fn names_key(&self, key: &str) -> bool {
-        self.fields.iter().filter_map(Selector::last_key).any(|named| named.eq_ignore_ascii_case(key))
+        self.fields
+            .iter()
+            .filter_map(Selector::last_key)
+            .any(|named| named.eq_ignore_ascii_case(key))
     }
 }
 
-static NO_RULES: Rules =
-    Rules { fields: Vec::new(), keep: Vec::new(), detect: Vec::new(), patterns: Vec::new(), binary: false };
+static NO_RULES: Rules = Rules {
+    fields: Vec::new(),
+    keep: Vec::new(),
+    detect: Vec::new(),
+    patterns: Vec::new(),
+    binary: false,
+};
 
 #[derive(Clone, Copy)]
 pub struct Redactor<'a> {
@@ -69,7 +77,9 @@ impl Clean {
 
 impl Serialize for Clean {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(&self.0).unwrap_or(RawValue::NULL).serialize(serializer)
+        serde_json::from_str::<&RawValue>(&self.0)
+            .unwrap_or(RawValue::NULL)
+            .serialize(serializer)
     }
 }
 
@@ -82,14 +92,30 @@ struct Edit {
 impl<'a> Redactor<'a> {
     /// Card numbers and secrets only.
     pub fn basic(secrets: &'a Secrets) -> Self {
-        Self { rules: &NO_RULES, secrets }
+        Self {
+            rules: &NO_RULES,
+            secrets,
+        }
     }
 
     /// `body` is the decoded body, or why there is none.
-    pub fn reply(self, status: u16, headers: Vec<(String, String)>, body: Result<Bytes, String>) -> Redacted {
-        const CHECKSUMS: [&str; 5] = ["etag", "content-md5", "digest", "content-digest", "repr-digest"];
-        let content_type =
-            headers.iter().find(|(name, _)| name == "content-type").map(|(_, value)| value.to_lowercase());
+    pub fn reply(
+        self,
+        status: u16,
+        headers: Vec<(String, String)>,
+        body: Result<Bytes, String>,
+    ) -> Redacted {
+        const CHECKSUMS: [&str; 5] = [
+            "etag",
+            "content-md5",
+            "digest",
+            "content-digest",
+            "repr-digest",
+        ];
+        let content_type = headers
+            .iter()
+            .find(|(name, _)| name == "content-type")
+            .map(|(_, value)| value.to_lowercase());
         let (body, changed, withheld) =
             match body.and_then(|body| Ok((self.body(&body, content_type.as_deref())?, body))) {
                 Ok((Some(redacted), _)) => (Bytes::from(redacted), true, None),
@@ -104,7 +130,12 @@ impl<'a> Redactor<'a> {
                 (name, value)
             })
             .collect();
-        Redacted { status, headers, withheld, body }
+        Redacted {
+            status,
+            headers,
+            withheld,
+            body,
+        }
     }
 
     pub fn text(self, text: &str) -> String {
@@ -142,7 +173,9 @@ impl<'a> Redactor<'a> {
         let content_type = content_type.unwrap_or("text/plain");
         let media = content_type.split(';').next().unwrap_or_default().trim();
         // A NUL means UTF-16 or worse, in which a search for digits finds nothing.
-        let text = str::from_utf8(body).ok().filter(|_| memchr::memchr(0, body).is_none());
+        let text = str::from_utf8(body)
+            .ok()
+            .filter(|_| memchr::memchr(0, body).is_none());
         if let Some(Ok(redacted)) = text.map(|text| self.json(text)) {
             return Ok(redacted);
         }
@@ -152,8 +185,8 @@ impl<'a> Redactor<'a> {
         if !self.rules.fields.is_empty() || !self.rules.keep.is_empty() {
             return Err("it is not JSON, so its fields cannot be redacted".into());
         }
-        let textual =
-            media.starts_with("text/") || ["xml", "urlencoded"].iter().any(|end| media.ends_with(end));
+        let textual = media.starts_with("text/")
+            || ["xml", "urlencoded"].iter().any(|end| media.ends_with(end));
         match text {
             Some(text) if textual || self.rules.binary => Ok(self.changed_text(text)),
             None if self.rules.binary && !self.secrets.occur_in(body) => Ok(None),
@@ -177,7 +210,10 @@ fn apply(text: &str, edits: &[Edit]) -> Option<String> {
     let mut output = String::with_capacity(text.len());
     let mut copied = 0;
     for edit in edits {
-        let quote = edit.quotes.map(|depth| "\\".repeat((1 << depth) - 1) + "\"").unwrap_or_default();
+        let quote = edit
+            .quotes
+            .map(|depth| "\\".repeat((1 << depth) - 1) + "\"")
+            .unwrap_or_default();
         output.extend([&text[copied..edit.range.start], &quote, MARK, &quote]);
         copied = edit.range.end;
     }
@@ -195,7 +231,10 @@ impl Redacted {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn body(&self) -> &Bytes {
@@ -208,7 +247,9 @@ impl Redacted {
 
     /// The body as a document: its JSON, or else its text.
     pub fn document(&self) -> Value {
-        let text = str::from_utf8(&self.body).unwrap_or_default().trim_start_matches('\u{feff}');
+        let text = str::from_utf8(&self.body)
+            .unwrap_or_default()
+            .trim_start_matches('\u{feff}');
         if text.is_empty() {
             return Value::Null;
         }
@@ -243,10 +284,22 @@ impl Redacted {
 
     /// JSON has line breaks only between its tokens.
     fn on_one_line(&self) -> Box<RawValue> {
-        let flat =
-            self.body.iter().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte }).collect();
-        let json = String::from_utf8(flat).ok().and_then(|text| RawValue::from_string(text).ok());
-        json.or_else(|| serde_json::value::to_raw_value(&self.document()).ok()).unwrap_or_default()
+        let flat = self
+            .body
+            .iter()
+            .map(|byte| {
+                if matches!(byte, b'\r' | b'\n') {
+                    b' '
+                } else {
+                    *byte
+                }
+            })
+            .collect();
+        let json = String::from_utf8(flat)
+            .ok()
+            .and_then(|text| RawValue::from_string(text).ok());
+        json.or_else(|| serde_json::value::to_raw_value(&self.document()).ok())
+            .unwrap_or_default()
     }
 
     /// One line of JSON, then the body.
@@ -257,7 +310,10 @@ impl Redacted {
     pub fn from_stored(stored: Vec<u8>) -> Option<Self> {
         let end = memchr::memchr(b'\n', &stored)?;
         let head: Self = serde_json::from_slice(&stored[..end]).ok()?;
-        Some(Self { body: Bytes::from(stored).slice(end + 1..), ..head })
+        Some(Self {
+            body: Bytes::from(stored).slice(end + 1..),
+            ..head
+        })
     }
 }
 

@@ -38,7 +38,13 @@ pub type Rehearsed = Result<Result<Judged, Refusal>, String>;
 
 impl<'c> Rehearsal<'c> {
     pub fn new(config: &'c Config, policy: Arc<Policy>) -> Self {
-        Self { config, book: Book::empty_for(&policy), policy, past: None, made: 0 }
+        Self {
+            config,
+            book: Book::empty_for(&policy),
+            policy,
+            past: None,
+            made: 0,
+        }
     }
 
     /// `asked` has what an agent gives. `look_up` fails where it cannot know a fact.
@@ -60,9 +66,13 @@ impl<'c> Rehearsal<'c> {
             .ok_or_else(|| format!("the policy has no tool `{}`", asked.tool))?;
         let read = || {
             let mut request = named.build_request(without_nulls(asked.args.as_map()))?;
-            request
-                .headers
-                .extend(asked.headers.clone().into_iter().filter(|(name, _)| name != "content-type"));
+            request.headers.extend(
+                asked
+                    .headers
+                    .clone()
+                    .into_iter()
+                    .filter(|(name, _)| name != "content-type"),
+            );
             let segments = path::segments(request.path_and_query().0)?;
             let candidates = policy
                 .router
@@ -75,16 +85,29 @@ impl<'c> Rehearsal<'c> {
             Ok(read) => read,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let (mut inputs, mut unknown) =
-            (Inputs { user: asked.user.clone(), reference: asked.reference.clone(), ..inputs }, None);
+        let (mut inputs, mut unknown) = (
+            Inputs {
+                user: asked.user.clone(),
+                reference: asked.reference.clone(),
+                ..inputs
+            },
+            None,
+        );
         let (mut inputs, derived) = match tool.name_account(&mut inputs, &agent.accounts, now) {
             Err(stop) => (inputs, Err(stop)),
             Ok(()) => tool.derive(inputs, now, |read| {
-                look_up(read).unwrap_or_else(|why| Lookup::Failed(unknown.get_or_insert(why).clone()))
+                look_up(read)
+                    .unwrap_or_else(|why| Lookup::Failed(unknown.get_or_insert(why).clone()))
             }),
         };
         unknown.map_or(Ok(()), Err)?;
-        tool.redact_names(&mut inputs, Redactor { rules: &tool.redaction, secrets: &Secrets::default() });
+        tool.redact_names(
+            &mut inputs,
+            Redactor {
+                rules: &tool.redaction,
+                secrets: &Secrets::default(),
+            },
+        );
         let (reached_rules, verdict) = match derived {
             Ok(()) => (true, tool.decide(&inputs, now, &self.book.tagger)),
             Err(Stop::Denied(ground)) => (false, tool.refuse(ground, Code::Denied)),
@@ -92,7 +115,9 @@ impl<'c> Rehearsal<'c> {
         };
 
         if let (Some(past), Some((_, tag))) = (&self.past, &verdict.repeat) {
-            let ended = past.find(*tag).map_err(|error| format!("a temporary file failed: {error}"))?;
+            let ended = past
+                .find(*tag)
+                .map_err(|error| format!("a temporary file failed: {error}"))?;
             self.book.forgotten_repeat = ended.map(|ended| (*tag, ended));
         }
         self.made += 1;
@@ -104,7 +129,11 @@ impl<'c> Rehearsal<'c> {
             id,
             salt: [0; 16],
             // Each is a call of its own, never a retry.
-            identity: Identity { request: crate::call::Tag(id.uuid().into_bytes()), key: None, joins: false },
+            identity: Identity {
+                request: crate::call::Tag(id.uuid().into_bytes()),
+                key: None,
+                joins: false,
+            },
             inputs: Arc::new(inputs),
             request: Arc::new(request),
             upstream_key: None,
@@ -117,8 +146,16 @@ impl<'c> Rehearsal<'c> {
             renewal: None,
         };
         Ok(match self.book.arrive(arrival) {
-            Admission::Made(call) => Ok(Judged { tool, verdict, reached_rules, call }),
-            _ => Err(Code::InProgress.because("An earlier call on the same subject is still in flight.")),
+            Admission::Made(call) => Ok(Judged {
+                tool,
+                verdict,
+                reached_rules,
+                call,
+            }),
+            _ => {
+                Err(Code::InProgress
+                    .because("An earlier call on the same subject is still in flight."))
+            }
         })
     }
 
@@ -129,13 +166,25 @@ impl<'c> Rehearsal<'c> {
         }
         let inputs = &stored.inputs;
         self.judge(inputs, |FactRead { fact, locator, .. }| {
-            let reading =
-                inputs.readings.get(&fact.name).filter(|reading| reading.source == locator.to_string());
-            let found = reading.ok_or_else(|| format!("the fact `{}` was not stored", fact.name))?.found;
+            let reading = inputs
+                .readings
+                .get(&fact.name)
+                .filter(|reading| reading.source == locator.to_string());
+            let found = reading
+                .ok_or_else(|| format!("the fact `{}` was not stored", fact.name))?
+                .found;
             let is_stored = |path: &&String| {
-                inputs.facts.get(&fact.name).and_then(|value| value.at(path.split('.'))).is_some()
+                inputs
+                    .facts
+                    .get(&fact.name)
+                    .and_then(|value| value.at(path.split('.')))
+                    .is_some()
             };
-            match fact.keep.iter().find(|path| found == Found::Yes && !is_stored(path)) {
+            match fact
+                .keep
+                .iter()
+                .find(|path| found == Found::Yes && !is_stored(path))
+            {
                 Some(path) => Err(format!("`facts.{}.{path}` was not stored", fact.name)),
                 None => Ok(inputs.recall(&fact.name)),
             }

@@ -66,10 +66,14 @@ pub struct Server {
 
 impl Server {
     pub async fn start(config_path: &Path, role: Role) -> Result<Self, StartError> {
-        let listen_for = |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
+        let listen_for =
+            |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
         let (hangup, stop_signals) = (
             listen_for(SignalKind::hangup())?,
-            [listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?],
+            [
+                listen_for(SignalKind::terminate())?,
+                listen_for(SignalKind::interrupt())?,
+            ],
         );
         let (files, config, policy) = Files::load(config_path).map_err(StartError::Files)?;
         let fixed = config.fixed.clone();
@@ -77,17 +81,35 @@ impl Server {
         if role != Role::Everything && matches!(fixed.store, StoreAddress::Sqlite(_)) {
             return Err("SQLite takes one process, so run plain `tillkeeper serve`; a separate worker needs PostgreSQL".to_owned().into());
         }
-        let store = Store::open(&fixed, Opening::Server).await.map_err(|error| error.to_string())?;
-        let certificate = fixed.tls.as_ref().map(certificate::Certificate::load).transpose()?;
-        let tls = certificate.as_ref().map(|certificate| certificate.acceptor()).transpose()?;
+        let store = Store::open(&fixed, Opening::Server)
+            .await
+            .map_err(|error| error.to_string())?;
+        let certificate = fixed
+            .tls
+            .as_ref()
+            .map(certificate::Certificate::load)
+            .transpose()?;
+        let tls = certificate
+            .as_ref()
+            .map(|certificate| certificate.acceptor())
+            .transpose()?;
         let (agents, control, routes) = match role {
             Role::Worker(address) => (None, address, api::probes()),
-            _ => (Some(fixed.agents), Some(fixed.control), api::routes().merge(crate::console::routes())),
+            _ => (
+                Some(fixed.agents),
+                Some(fixed.control),
+                api::routes().merge(crate::console::routes()),
+            ),
         };
         let bind = |address: Option<SocketAddr>, key| {
-            address.map(|address| Listener::bind(address, key, tls.clone())).transpose()
+            address
+                .map(|address| Listener::bind(address, key, tls.clone()))
+                .transpose()
         };
-        let (agents, control) = (bind(agents, "listen.agents")?, bind(control, "listen.control")?);
+        let (agents, control) = (
+            bind(agents, "listen.agents")?,
+            bind(control, "listen.control")?,
+        );
 
         let reloader = Reloader::new(files, config, policy, store.clone()).await?;
         let own_url = control
@@ -95,9 +117,13 @@ impl Server {
             .filter(|_| agents.is_some())
             .map_or(format!("http://{}", fixed.control), Listener::url);
         // Browsers make passkeys for a name, and not for an address.
-        let own_url = own_url.replace("//127.0.0.1:", "//localhost:").replace("//0.0.0.0:", "//localhost:");
+        let own_url = own_url
+            .replace("//127.0.0.1:", "//localhost:")
+            .replace("//0.0.0.0:", "//localhost:");
         let gateway = Gateway::new(store, reloader.setup.clone(), own_url);
-        worker::recover(&gateway).await.map_err(|error| error.to_string())?;
+        worker::recover(&gateway)
+            .await
+            .map_err(|error| error.to_string())?;
         let mut server = Self {
             agents_url: agents.as_ref().map(Listener::url),
             control_url: control.as_ref().map(Listener::url),
@@ -162,8 +188,13 @@ impl Server {
         self.background.shutdown().await;
         self.stopping.cancel();
         self.connections.close();
-        let slowest =
-            setup.config.upstreams.values().map(|upstream| upstream.timeout).max().unwrap_or_default();
+        let slowest = setup
+            .config
+            .upstreams
+            .values()
+            .map(|upstream| upstream.timeout)
+            .max()
+            .unwrap_or_default();
         let finish = async {
             gateway.tasks.wait().await;
             timeout(REPLY_GRACE, self.connections.wait()).await.ok();

@@ -49,7 +49,9 @@ impl Setup {
     ) -> Result<Self, String> {
         let values = &config.with_outside_secrets(stored);
         let mut secrets = Secrets::default();
-        values.values().for_each(|value| add_secret_forms(&mut secrets, value.expose_secret()));
+        values
+            .values()
+            .for_each(|value| add_secret_forms(&mut secrets, value.expose_secret()));
         let secrets = Arc::new(secrets);
 
         let mut upstreams = BTreeMap::new();
@@ -60,19 +62,30 @@ impl Setup {
                 values,
                 secrets.clone(),
                 tagger,
-                before.and_then(|before| before.upstreams.get(name)).map(|before| &**before),
+                before
+                    .and_then(|before| before.upstreams.get(name))
+                    .map(|before| &**before),
             )?;
             upstreams.insert(name.clone(), Arc::new(upstream));
         }
         let database = |secret: &String| {
-            let url = values.get(secret).ok_or_else(|| config.lacks_secret(secret))?;
+            let url = values
+                .get(secret)
+                .ok_or_else(|| config.lacks_secret(secret))?;
             Database::new(url.expose_secret(), &config.folder)
                 .map(Arc::new)
                 .map_err(|why| format!("the secret `{secret}`: {why}"))
         };
-        let users = match (&config.users, before.and_then(|before| before.users.as_ref())) {
+        let users = match (
+            &config.users,
+            before.and_then(|before| before.users.as_ref()),
+        ) {
             (Some(settings), Some(verifier)) if verifier.is_for(settings) => Some(verifier.clone()),
-            (settings, _) => settings.as_ref().map(UserVerifier::new).transpose()?.map(Arc::new),
+            (settings, _) => settings
+                .as_ref()
+                .map(UserVerifier::new)
+                .transpose()?
+                .map(Arc::new),
         };
         let pace = |agent: &Agent| {
             let kept = before
@@ -87,7 +100,12 @@ impl Setup {
                 .iter()
                 .map(|(name, secret)| (name.clone(), database(secret)))
                 .collect(),
-            pace: config.directory.agents.iter().map(|(name, agent)| (name.clone(), pace(agent))).collect(),
+            pace: config
+                .directory
+                .agents
+                .iter()
+                .map(|(name, agent)| (name.clone(), pace(agent)))
+                .collect(),
             config,
             policy,
             upstreams,
@@ -110,26 +128,35 @@ impl Setup {
     }
 
     pub fn redactor<'a>(&'a self, tool: &'a Tool) -> Redactor<'a> {
-        Redactor { rules: &tool.redaction, secrets: &self.secrets }
+        Redactor {
+            rules: &tool.redaction,
+            secrets: &self.secrets,
+        }
     }
 
     /// For a stored call, whose tool may be gone.
     pub fn redactor_for(&self, tool: &str) -> Redactor<'_> {
-        self.policy.tools.get(tool).map_or_else(|| Redactor::basic(&self.secrets), |tool| self.redactor(tool))
+        self.policy.tools.get(tool).map_or_else(
+            || Redactor::basic(&self.secrets),
+            |tool| self.redactor(tool),
+        )
     }
 
     /// Secrets that are missing or unusable, for which calls get `unavailable`, and policy's warnings.
     pub fn problems(&self) -> Vec<String> {
-        let upstreams = self
-            .upstreams
-            .iter()
-            .filter_map(|(name, upstream)| Some(format!("upstream `{name}`: {}", upstream.problem()?)));
-        let databases = self
-            .databases
-            .iter()
-            .filter_map(|(name, database)| Some(format!("database `{name}`: {}", database.as_ref().err()?)));
+        let upstreams = self.upstreams.iter().filter_map(|(name, upstream)| {
+            Some(format!("upstream `{name}`: {}", upstream.problem()?))
+        });
+        let databases = self.databases.iter().filter_map(|(name, database)| {
+            Some(format!("database `{name}`: {}", database.as_ref().err()?))
+        });
         let mut problems: Vec<_> = upstreams.chain(databases).collect();
-        for missing in self.config.secrets().into_iter().filter_map(|name| self.secret(name).err()) {
+        for missing in self
+            .config
+            .secrets()
+            .into_iter()
+            .filter_map(|name| self.secret(name).err())
+        {
             if !problems.iter().any(|told| told.ends_with(&missing)) {
                 problems.push(missing);
             }

@@ -29,8 +29,16 @@ impl Source {
     pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
         let text = text.trim_start_matches('\u{feff}');
         // Lines that end in CR alone are YAML too, and would be counted as one.
-        let text = if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") };
-        Arc::new(Self { name: name.into(), text, upstream: None })
+        let text = if text.contains('\n') {
+            text.to_owned()
+        } else {
+            text.replace('\r', "\n")
+        };
+        Arc::new(Self {
+            name: name.into(),
+            text,
+            upstream: None,
+        })
     }
 
     pub fn read(path: &Path) -> Result<Arc<Self>, Problem> {
@@ -40,23 +48,33 @@ impl Source {
             .and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| Problem::new(format!("cannot read {name}: {error}")))?;
         if bytes.len() as u64 > FILE_BYTES {
-            return Err(
-                Problem::new(format!("{name} is larger than 8 MiB")).help("split it into several files")
-            );
+            return Err(Problem::new(format!("{name} is larger than 8 MiB"))
+                .help("split it into several files"));
         }
-        let wrong_encoding = |what: String| Problem::new(format!("{name} {what}")).help("save it as UTF-8");
-        if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) || bytes.contains(&0) {
+        let wrong_encoding =
+            |what: String| Problem::new(format!("{name} {what}")).help("save it as UTF-8");
+        if bytes.starts_with(&[0xff, 0xfe])
+            || bytes.starts_with(&[0xfe, 0xff])
+            || bytes.contains(&0)
+        {
             return Err(wrong_encoding("is UTF-16, or not text".into()));
         }
         let text = str::from_utf8(&bytes).map_err(|error| {
-            let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+            let line = 1 + bytes[..error.valid_up_to()]
+                .iter()
+                .filter(|byte| **byte == b'\n')
+                .count();
             wrong_encoding(format!("is not UTF-8 at line {line}"))
         })?;
         Ok(Self::new(name, text))
     }
 
     pub fn parse<T: DeserializeOwned>(self: &Arc<Self>) -> Result<T, Problem> {
-        if self.text.lines().all(|line| line.trim().is_empty() || line.trim().starts_with('#')) {
+        if self
+            .text
+            .lines()
+            .all(|line| line.trim().is_empty() || line.trim().starts_with('#'))
+        {
             // A save that was cut short must not read as "no rules".
             return Err(Problem::new(format!("{} is empty", self.name))
                 .help("start it with `version: 1`, or remove it"));
@@ -72,18 +90,26 @@ impl Source {
         use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
         let place = self.place(error.location());
         match error.without_snippet() {
-            Error::SerdeUnknownField { field, expected, .. } => place
+            Error::SerdeUnknownField {
+                field, expected, ..
+            } => place
                 .word(field)
                 .problem(format!("unknown key `{field}`"))
                 .help(suggest(field, expected.iter().copied())),
-            Error::SerdeUnknownVariant { variant, expected, .. } => place
+            Error::SerdeUnknownVariant {
+                variant, expected, ..
+            } => place
                 .problem(format!("unknown value `{variant}`"))
                 .help(suggest(variant, expected.iter().copied())),
-            Error::SerdeMissingField { field, .. } => {
-                place.problem(format!("`{field}` is missing")).help(format!("add `{field}:` to this entry"))
+            Error::SerdeMissingField { field, .. } => place
+                .problem(format!("`{field}` is missing"))
+                .help(format!("add `{field}:` to this entry")),
+            other if UserMessageFormatter.format_message(other) == types::EMPTY_KEY => {
+                place.empty_key()
             }
-            other if UserMessageFormatter.format_message(other) == types::EMPTY_KEY => place.empty_key(),
-            other => place.problem(UserMessageFormatter.format_message(other)).help(self.likely_cause()),
+            other => place
+                .problem(UserMessageFormatter.format_message(other))
+                .help(self.likely_cause()),
         }
     }
 
@@ -105,26 +131,48 @@ impl Source {
 
     fn place(self: &Arc<Self>, location: Option<serde_saphyr::Location>) -> Place {
         let span = location.map(|location| location.span());
-        let bytes = |count: Option<u64>| count.and_then(|count| usize::try_from(count).ok()).unwrap_or(0);
+        let bytes = |count: Option<u64>| {
+            count
+                .and_then(|count| usize::try_from(count).ok())
+                .unwrap_or(0)
+        };
         // A syntax error has only a line and a column.
         let by_line = |location: serde_saphyr::Location| {
-            let [line, column] =
-                [location.line(), location.column()].map(|count| bytes(Some(count)).saturating_sub(1));
-            let line_start: usize = self.text.split_inclusive('\n').take(line).map(str::len).sum();
-            line_start + self.text[line_start..].chars().take(column).map(char::len_utf8).sum::<usize>()
+            let [line, column] = [location.line(), location.column()]
+                .map(|count| bytes(Some(count)).saturating_sub(1));
+            let line_start: usize = self
+                .text
+                .split_inclusive('\n')
+                .take(line)
+                .map(str::len)
+                .sum();
+            line_start
+                + self.text[line_start..]
+                    .chars()
+                    .take(column)
+                    .map(char::len_utf8)
+                    .sum::<usize>()
         };
-        let start = match span.and_then(|span| span.byte_offset()).filter(|offset| *offset > 0) {
+        let start = match span
+            .and_then(|span| span.byte_offset())
+            .filter(|offset| *offset > 0)
+        {
             None => location.map_or(0, by_line),
             offset => bytes(offset),
         };
-        Place::new(self.clone(), start..start + bytes(span.and_then(|span| span.byte_len())))
+        Place::new(
+            self.clone(),
+            start..start + bytes(span.and_then(|span| span.byte_len())),
+        )
     }
 }
 
 /// Names go into URLs, headers, SQL patterns and terminals, so they are kept plain.
 pub fn is_name(name: &str) -> bool {
     const NAME_BYTES: usize = 100;
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.@+".contains(&byte));
+    let plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-.@+".contains(&byte));
     plain && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.len() <= NAME_BYTES
 }
 
@@ -153,11 +201,13 @@ mod tests {
 
     #[test]
     fn old_line_ends_are_read_and_invisible_slips_are_named() {
-        let read = |text| Source::new("f", text).parse::<std::collections::BTreeMap<String, Vec<u8>>>();
+        let read =
+            |text| Source::new("f", text).parse::<std::collections::BTreeMap<String, Vec<u8>>>();
         assert_eq!(read("# a\rb:\r  - 1\r").unwrap()["b"], [1]);
-        for (text, cause) in
-            [("a:\n\t- 1\n", "line 2 has a tab"), ("a:\u{a0}[1]\n", "line 1 has a no-break space")]
-        {
+        for (text, cause) in [
+            ("a:\n\t- 1\n", "line 2 has a tab"),
+            ("a:\u{a0}[1]\n", "line 1 has a no-break space"),
+        ] {
             assert!(read(text).unwrap_err().to_string().contains(cause));
         }
     }

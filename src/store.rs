@@ -120,9 +120,9 @@ impl RecordSlot<'_> {
     pub async fn fill(self, record: Record) -> Result<(), StoreError> {
         let entry = Entry::new(record, &self.store.vault());
         if entry.bytes() > QUEUED_RECORD_BYTES {
-            return Box::pin(
-                self.store.write(Needs::default(), |transaction| transaction.entries.push(entry)),
-            )
+            return Box::pin(self.store.write(Needs::default(), |transaction| {
+                transaction.entries.push(entry)
+            }))
             .await;
         }
         self.permit.send(entry);
@@ -151,7 +151,8 @@ impl Store {
         needs: Needs,
         decide: impl FnOnce(&mut Book) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.write(needs, |transaction| decide(&mut transaction.book)).await
+        self.write(needs, |transaction| decide(&mut transaction.book))
+            .await
     }
 
     /// The same, for a decision that may start a send.
@@ -164,8 +165,18 @@ impl Store {
             let book = &mut transaction.book;
             book.changes.started = None;
             let value = decide(book);
-            let call = book.changes.started.take().and_then(|id| book.call(id).cloned());
-            (value, call.map(|call| Clearance { call, granted: transaction.began }))
+            let call = book
+                .changes
+                .started
+                .take()
+                .and_then(|id| book.call(id).cloned());
+            (
+                value,
+                call.map(|call| Clearance {
+                    call,
+                    granted: transaction.began,
+                }),
+            )
         };
         match self.submit(needs, run).await {
             (Some(done), Ok(())) => Ok(done),
@@ -183,7 +194,8 @@ impl Store {
     }
 
     pub async fn record(&self, record: Record) -> Result<(), StoreError> {
-        self.transact(Needs::default(), |book| book.record(record)).await
+        self.transact(Needs::default(), |book| book.record(record))
+            .await
     }
 
     /// For records that may be written a little late. When the queue is full, callers slow down.
@@ -196,13 +208,18 @@ impl Store {
                 .and_then(Result::ok)
                 .ok_or_else(overloaded)?,
         };
-        Ok(RecordSlot { store: self, permit })
+        Ok(RecordSlot {
+            store: self,
+            permit,
+        })
     }
 
     /// Writes the records that are queued.
     pub async fn drain(&self) -> Result<(), StoreError> {
         // One write more than they need, since the first may join a batch that has already taken its records.
-        for _ in 0..=(self.late.max_capacity() - self.late.capacity()).div_ceil(writer::BATCH_RECORDS) {
+        for _ in
+            0..=(self.late.max_capacity() - self.late.capacity()).div_ceil(writer::BATCH_RECORDS)
+        {
             self.write(Needs::default(), |_| {}).await?;
         }
         Ok(())
@@ -224,9 +241,16 @@ impl Store {
         params: Vec<sql::Param>,
     ) -> Result<Vec<sql::Row>, StoreError> {
         let (reply, replied) = oneshot::channel();
-        let job = Job::new(Needs::default(), |transaction| transaction.returned.pop_front(), reply)
-            .asking(sql, params);
-        self.jobs.send_timeout(job, QUEUE_WAIT).await.map_err(|_| overloaded())?;
+        let job = Job::new(
+            Needs::default(),
+            |transaction| transaction.returned.pop_front(),
+            reply,
+        )
+        .asking(sql, params);
+        self.jobs
+            .send_timeout(job, QUEUE_WAIT)
+            .await
+            .map_err(|_| overloaded())?;
         let (rows, result) = replied.await.map_err(|_| stopped())?;
         result.and_then(|()| rows.flatten().ok_or_else(stopped))
     }
@@ -238,7 +262,12 @@ impl Store {
         run: impl FnOnce(&mut Transaction) -> T + Send + 'static,
     ) -> (Option<T>, Result<(), StoreError>) {
         let (reply, replied) = oneshot::channel();
-        if self.jobs.send_timeout(Job::new(needs, run, reply), QUEUE_WAIT).await.is_err() {
+        if self
+            .jobs
+            .send_timeout(Job::new(needs, run, reply), QUEUE_WAIT)
+            .await
+            .is_err()
+        {
             return (None, Err(overloaded()));
         }
         // The writer bounds each batch, so this wait is bounded too.

@@ -39,8 +39,10 @@ pub fn start(is_server: bool) -> Result<Telemetry, String> {
         (true, false) => "error,tillkeeper=info",
         (false, _) => "error,tillkeeper=warn",
     };
-    let filter =
-        EnvFilter::new(format!("{},{TRACES}=off", env::var("TILLKEEPER_LOG").unwrap_or(usual.into())));
+    let filter = EnvFilter::new(format!(
+        "{},{TRACES}=off",
+        env::var("TILLKEEPER_LOG").unwrap_or(usual.into())
+    ));
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_target(false)
@@ -51,9 +53,12 @@ pub fn start(is_server: bool) -> Result<Telemetry, String> {
         lines.with_ansi(io::stderr().is_terminal()).boxed()
     };
 
-    let is_wanted = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
-        .iter()
-        .any(|name| env::var_os(name).is_some());
+    let is_wanted = [
+        "OTEL_EXPORTER_OTLP_ENDPOINT",
+        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+    ]
+    .iter()
+    .any(|name| env::var_os(name).is_some());
     let provider = (is_server && is_wanted).then(provider).transpose()?;
     let spans = provider.as_ref().map(|provider| {
         let layer = tracing_opentelemetry::layer()
@@ -62,7 +67,10 @@ pub fn start(is_server: bool) -> Result<Telemetry, String> {
             .with_threads(false);
         layer.with_filter(filter_fn(|about| about.target() == TRACES))
     });
-    tracing_subscriber::registry().with(lines.with_filter(filter)).with(spans).init();
+    tracing_subscriber::registry()
+        .with(lines.with_filter(filter))
+        .with(spans)
+        .init();
     Ok(Telemetry(provider))
 }
 
@@ -74,17 +82,20 @@ fn provider() -> Result<SdkTracerProvider, String> {
     let resource = Resource::builder()
         .with_service_name(env::var("OTEL_SERVICE_NAME").unwrap_or("tillkeeper".into()))
         .build();
-    Ok(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build())
+    Ok(SdkTracerProvider::builder()
+        .with_resource(resource)
+        .with_batch_exporter(exporter)
+        .build())
 }
 
 /// A call's span, inside the agent's trace if it names one.
 pub fn call_span(agent: &str, traceparent: Option<&str>) -> Span {
     let span = tracing::info_span!(target: TRACES, "call", otel.kind = "server", agent, call = tracing::field::Empty, tool = tracing::field::Empty);
     if let Some(parent) = traceparent.filter(|_| !span.is_disabled()) {
-        span.set_parent(
-            TraceContextPropagator::new()
-                .extract(&HashMap::from([("traceparent".to_owned(), parent.to_owned())])),
-        )
+        span.set_parent(TraceContextPropagator::new().extract(&HashMap::from([(
+            "traceparent".to_owned(),
+            parent.to_owned(),
+        )])))
         .ok();
     }
     span

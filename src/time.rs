@@ -42,7 +42,11 @@ impl ops::Sub<Duration> for Time {
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.date_time().to_rfc3339_opts(SecondsFormat::Millis, true))
+        f.write_str(
+            &self
+                .date_time()
+                .to_rfc3339_opts(SecondsFormat::Millis, true),
+        )
     }
 }
 
@@ -52,33 +56,57 @@ impl FromStr for Time {
         DateTime::parse_from_rfc3339(text)
             .or_else(|_| DateTime::parse_from_rfc3339(&format!("{text}T00:00:00Z")))
             .map(|time| Self(time.timestamp_millis()))
-            .map_err(|_| format!("`{text}` is not a time; write `2026-01-31T09:00:00Z` or `2026-01-31`"))
+            .map_err(|_| {
+                format!("`{text}` is not a time; write `2026-01-31T09:00:00Z` or `2026-01-31`")
+            })
     }
 }
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.date_time().to_rfc3339_opts(SecondsFormat::Millis, true))
+        serializer.serialize_str(
+            &self
+                .date_time()
+                .to_rfc3339_opts(SecondsFormat::Millis, true),
+        )
     }
 }
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 
-const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
+const UNITS: [(&str, u64); 5] = [
+    ("d", 86_400_000),
+    ("h", 3_600_000),
+    ("m", 60_000),
+    ("s", 1_000),
+    ("ms", 1),
+];
 const LONGEST_MS: u64 = 36_500 * 86_400_000;
 
 /// Reads `500ms`, `30s`, `10m`, `24h` or `7d`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let digits = text.trim().trim_end_matches(|c: char| !c.is_ascii_digit());
     let unit = text.trim()[digits.len()..].trim();
-    let scale = UNITS.iter().find(|(name, _)| *name == unit).map(|(_, scale)| *scale);
-    match digits.parse::<u64>().ok().zip(scale).map(|(count, scale)| count.saturating_mul(scale)) {
+    let scale = UNITS
+        .iter()
+        .find(|(name, _)| *name == unit)
+        .map(|(_, scale)| *scale);
+    match digits
+        .parse::<u64>()
+        .ok()
+        .zip(scale)
+        .map(|(count, scale)| count.saturating_mul(scale))
+    {
         Some(total @ 1..=LONGEST_MS) => Ok(Duration::from_millis(total)),
-        Some(_) => Err(format!("`{text}` is out of range; a duration is from 1ms to 36500d")),
+        Some(_) => Err(format!(
+            "`{text}` is out of range; a duration is from 1ms to 36500d"
+        )),
         None => Err(format!(
             "`{text}` is not a duration; write a whole number and a unit: 500ms, 30s, 10m, 24h or 7d"
         )),
@@ -87,8 +115,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 pub fn format_duration(duration: Duration) -> String {
     let total = millis(duration).unsigned_abs();
-    let (unit, scale) =
-        UNITS.into_iter().find(|(_, scale)| total.is_multiple_of(*scale)).unwrap_or(("ms", 1));
+    let (unit, scale) = UNITS
+        .into_iter()
+        .find(|(_, scale)| total.is_multiple_of(*scale))
+        .unwrap_or(("ms", 1));
     format!("{}{unit}", total / scale)
 }
 
@@ -100,7 +130,17 @@ mod tests {
     fn durations_need_one_known_unit() {
         assert_eq!(parse_duration("500ms"), Ok(Duration::from_millis(500)));
         assert_eq!(parse_duration("7 d"), Ok(Duration::from_secs(604_800)));
-        for text in ["30", "1.5h", "1h30m", "-1s", "0s", "1M", "", "99999999999999999d", "é"] {
+        for text in [
+            "30",
+            "1.5h",
+            "1h30m",
+            "-1s",
+            "0s",
+            "1M",
+            "",
+            "99999999999999999d",
+            "é",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
         assert_eq!(format_duration(Duration::from_secs(5400)), "90m");

@@ -74,19 +74,40 @@ impl Upstream {
             whole.bounds.response_bytes,
         );
         let same = |before: &&Self| {
-            (&before.config.command, &before.config.auth, before.credentials.fingerprint)
-                == (&config.command, &config.auth, credentials.fingerprint)
+            (
+                &before.config.command,
+                &before.config.auth,
+                before.credentials.fingerprint,
+            ) == (&config.command, &config.auth, credentials.fingerprint)
         };
-        let link = match (config.protocol, before.filter(same).map(|before| &before.link)) {
-            (Protocol::Http, _) => {
-                Link::Web(Box::new(Web::new(&config, credentials.clone(), response_bytes)?))
-            }
+        let link = match (
+            config.protocol,
+            before.filter(same).map(|before| &before.link),
+        ) {
+            (Protocol::Http, _) => Link::Web(Box::new(Web::new(
+                &config,
+                credentials.clone(),
+                response_bytes,
+            )?)),
             (Protocol::Mcp, before) => {
-                let running = if let Some(Link::Mcp(server)) = before { Some(&**server) } else { None };
-                Link::Mcp(mcp::Server::new(config.clone(), credentials.clone(), response_bytes, running)?)
+                let running = if let Some(Link::Mcp(server)) = before {
+                    Some(&**server)
+                } else {
+                    None
+                };
+                Link::Mcp(mcp::Server::new(
+                    config.clone(),
+                    credentials.clone(),
+                    response_bytes,
+                    running,
+                )?)
             }
         };
-        Ok(Self { config, credentials, link })
+        Ok(Self {
+            config,
+            credentials,
+            link,
+        })
     }
 
     /// Why no call can be sent, if a secret is missing or unusable.
@@ -102,14 +123,21 @@ impl Upstream {
                 Link::Mcp(server) => server.reach().await,
             }
         };
-        tokio::time::timeout(self.config.timeout, reach).await.unwrap_or(Err("no connection in time".into()))
+        tokio::time::timeout(self.config.timeout, reach)
+            .await
+            .unwrap_or(Err("no connection in time".into()))
     }
 
     pub fn terms(&self, method: &str, inputs: &Inputs) -> Terms {
-        let keyed = self.config.idempotency_for(method).filter(|idempotency| match &idempotency.place {
-            KeyPlace::Header(_) => true,
-            place => place.in_args(&inputs.args).is_some_and(|key| !key.is_empty()),
-        });
+        let keyed =
+            self.config
+                .idempotency_for(method)
+                .filter(|idempotency| match &idempotency.place {
+                    KeyPlace::Header(_) => true,
+                    place => place
+                        .in_args(&inputs.args)
+                        .is_some_and(|key| !key.is_empty()),
+                });
         Terms {
             attempt: rand::random(),
             url: self.config.url.clone(),
@@ -121,7 +149,13 @@ impl Upstream {
 
     fn outgoing<'r>(&self, request: &'r Request) -> Outgoing<'r> {
         let end_by = Instant::now() + self.config.timeout;
-        Outgoing { request, key: None, awaits: None, start_by: end_by, end_by }
+        Outgoing {
+            request,
+            key: None,
+            awaits: None,
+            start_by: end_by,
+            end_by,
+        }
     }
 
     /// Sends the request that a clearance was given for, once.
@@ -131,12 +165,22 @@ impl Upstream {
         if call.request_sha256 != request.sha256() || call.url != self.config.url {
             return Exchange::NotSent("the request is not the one that was cleared".into());
         }
-        let key = match self.config.idempotency_for(&request.method).map(|idempotency| &idempotency.place) {
-            Some(KeyPlace::Header(name)) => call.upstream_key.as_deref().map(|key| (name.as_str(), key)),
+        let key = match self
+            .config
+            .idempotency_for(&request.method)
+            .map(|idempotency| &idempotency.place)
+        {
+            Some(KeyPlace::Header(name)) => {
+                call.upstream_key.as_deref().map(|key| (name.as_str(), key))
+            }
             _ => None,
         };
         faults::step("send.cleared");
-        let outgoing = Outgoing { key, start_by: clearance.deadline(), ..self.outgoing(request) };
+        let outgoing = Outgoing {
+            key,
+            start_by: clearance.deadline(),
+            ..self.outgoing(request)
+        };
         let exchange = match &self.link {
             Link::Web(web) => web.write(outgoing).await,
             Link::Mcp(server) => Box::pin(server.write(outgoing)).await,

@@ -40,7 +40,10 @@ impl MasterKey {
 
     pub fn load(file: &Path) -> Result<Self, String> {
         let (origin, text) = if Self::is_from_environment() {
-            (KEY_VARIABLE.to_owned(), env::var(KEY_VARIABLE).unwrap_or_default())
+            (
+                KEY_VARIABLE.to_owned(),
+                env::var(KEY_VARIABLE).unwrap_or_default(),
+            )
         } else {
             let text = fs::read_to_string(file).map_err(|error| {
                 format!(
@@ -51,8 +54,11 @@ impl MasterKey {
             (file.display().to_string(), text)
         };
         let text = Zeroizing::new(text);
-        let bytes =
-            Zeroizing::new(STANDARD.decode(text.trim_start_matches('\u{feff}').trim()).unwrap_or_default());
+        let bytes = Zeroizing::new(
+            STANDARD
+                .decode(text.trim_start_matches('\u{feff}').trim())
+                .unwrap_or_default(),
+        );
         let key = <[u8; 32]>::try_from(bytes.as_slice());
         key.map(|key| Self(Zeroizing::new(key)))
             .map_err(|_| format!("{origin} is not a master key; it must hold 32 bytes in base64"))
@@ -72,11 +78,19 @@ impl MasterKey {
     }
 
     pub fn wrap(&self, keyring: &Keyring) -> Vec<u8> {
-        SealingKey::new(&self.0).seal(0, "keyring", "", Zeroizing::new(json::write(keyring)).as_bytes())
+        SealingKey::new(&self.0).seal(
+            0,
+            "keyring",
+            "",
+            Zeroizing::new(json::write(keyring)).as_bytes(),
+        )
     }
 
     pub fn unwrap_keyring(&self, wrapped: &[u8]) -> Option<Keyring> {
-        serde_json::from_slice(&Zeroizing::new(SealingKey::new(&self.0).open("keyring", "", wrapped)?)).ok()
+        serde_json::from_slice(&Zeroizing::new(
+            SealingKey::new(&self.0).open("keyring", "", wrapped)?,
+        ))
+        .ok()
     }
 }
 
@@ -112,8 +126,11 @@ impl Keyring {
     }
 
     pub fn replace_signing_key(&mut self) {
-        self.retired_verifier_keys
-            .push(Signer::new(&self.log_name, &self.signing_seed).verifier().to_string());
+        self.retired_verifier_keys.push(
+            Signer::new(&self.log_name, &self.signing_seed)
+                .verifier()
+                .to_string(),
+        );
         self.signing_seed = rand::random();
         self.version += 1;
     }
@@ -160,7 +177,9 @@ impl Vault {
 
     pub fn open(&self, purpose: &str, row: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let generation = u16::from_be_bytes(*sealed.get(1..)?.first_chunk()?);
-        self.data_keys.get(usize::from(generation))?.open(purpose, row, sealed)
+        self.data_keys
+            .get(usize::from(generation))?
+            .open(purpose, row, sealed)
     }
 }
 
@@ -181,11 +200,19 @@ impl SealingKey {
     /// Format, generation, salt, then the ciphertext and its tag.
     fn seal(&self, generation: u16, purpose: &str, row: &str, plain: &[u8]) -> Vec<u8> {
         let mut sealed = Vec::with_capacity(HEAD_BYTES + plain.len() + TAG_BYTES);
-        for part in [&[FORMAT], &generation.to_be_bytes()[..], &rand::random::<[u8; SALT_BYTES]>(), plain] {
+        for part in [
+            &[FORMAT],
+            &generation.to_be_bytes()[..],
+            &rand::random::<[u8; SALT_BYTES]>(),
+            plain,
+        ] {
             sealed.extend_from_slice(part);
         }
         let (head, body) = sealed.split_at_mut(HEAD_BYTES);
-        #[expect(clippy::expect_used, reason = "it fails only beyond 64 GiB, and every body is bounded")]
+        #[expect(
+            clippy::expect_used,
+            reason = "it fails only beyond 64 GiB, and every body is bounded"
+        )]
         let tag = (self.cipher(head))
             .encrypt_inout_detached(
                 &[0; NONCE_BYTES].into(),
@@ -201,7 +228,13 @@ impl SealingKey {
         let (head, body) = sealed.split_at_checked(HEAD_BYTES)?;
         let associated = format!("{purpose} {row}");
         self.cipher(head)
-            .decrypt(&[0; NONCE_BYTES].into(), Payload { msg: body, aad: associated.as_bytes() })
+            .decrypt(
+                &[0; NONCE_BYTES].into(),
+                Payload {
+                    msg: body,
+                    aad: associated.as_bytes(),
+                },
+            )
             .ok()
     }
 }
@@ -232,7 +265,13 @@ mod tests {
         let mut keyring = old.keyring.clone();
         keyring.add_data_key();
         let new = Vault::new(keyring);
-        assert!(new.open("call", "a", &old.seal("call", "a", b"x")).is_some());
-        assert!(old.open("call", "a", &new.seal("call", "a", b"x")).is_none());
+        assert!(
+            new.open("call", "a", &old.seal("call", "a", b"x"))
+                .is_some()
+        );
+        assert!(
+            old.open("call", "a", &new.seal("call", "a", b"x"))
+                .is_none()
+        );
     }
 }

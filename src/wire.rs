@@ -22,7 +22,11 @@ pub struct Shape {
 
 impl Shape {
     /// For documents whose size something else has already bounded.
-    pub const TRUSTED: Self = Self { depth: 192, list_items: usize::MAX, whole_characters: false };
+    pub const TRUSTED: Self = Self {
+        depth: 192,
+        list_items: usize::MAX,
+        whole_characters: false,
+    };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,7 +41,11 @@ pub enum WireError {
 pub fn quote(text: &str) -> String {
     const SHOWN_CHARS: usize = 80;
     let shown: String = text.chars().take(SHOWN_CHARS).collect();
-    format!("`{}{}`", shown.escape_debug(), if shown.len() < text.len() { "…" } else { "" })
+    format!(
+        "`{}{}`",
+        shown.escape_debug(),
+        if shown.len() < text.len() { "…" } else { "" }
+    )
 }
 
 /// Percent-decodes, refusing the broken escapes and bytes that lenient decoders each mend in their own way.
@@ -45,8 +53,11 @@ fn decode(text: &str) -> Result<String, WireError> {
     if !text.contains('%') {
         return Ok(text.into());
     }
-    let whole =
-        |rest: &str| rest.as_bytes().get(..2).is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
+    let whole = |rest: &str| {
+        rest.as_bytes()
+            .get(..2)
+            .is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit))
+    };
     if !text.split('%').skip(1).all(whole) {
         return Err(WireError::Invalid(
             "a `%` is not followed by two hex digits; write a percent sign as `%25`".into(),

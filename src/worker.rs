@@ -37,10 +37,23 @@ pub async fn run(gateway: Arc<Gateway>) {
     let mut taken: HashMap<CallId, Option<State>> = HashMap::new();
     loop {
         let mut backlog = false;
-        for state in [State::Approved, State::Executing, State::OutcomeUnknown, State::PendingApproval] {
-            let room = AT_ONCE - taken.values().filter(|taken| **taken == Some(state)).count();
+        for state in [
+            State::Approved,
+            State::Executing,
+            State::OutcomeUnknown,
+            State::PendingApproval,
+        ] {
+            let room = AT_ONCE
+                - taken
+                    .values()
+                    .filter(|taken| **taken == Some(state))
+                    .count();
             let limit = AT_ONCE + taken.len().min(AT_ONCE + MOST_SET_ASIDE);
-            let mut due = gateway.store.due(state, clock::now(), limit).await.unwrap_or_default();
+            let mut due = gateway
+                .store
+                .due(state, clock::now(), limit)
+                .await
+                .unwrap_or_default();
             due.retain(|id| !taken.contains_key(id));
             backlog |= due.len() > room;
             for id in due.into_iter().take(room) {
@@ -54,7 +67,10 @@ pub async fn run(gateway: Arc<Gateway>) {
             () = gateway.store.work_arrived() => {}
             progress = reports.recv(), if backlog => first = progress,
         }
-        for progress in first.into_iter().chain(std::iter::from_fn(|| reports.try_recv().ok())) {
+        for progress in first
+            .into_iter()
+            .chain(std::iter::from_fn(|| reports.try_recv().ok()))
+        {
             match progress {
                 Progress::SetAside(id) => taken.insert(id, None),
                 Progress::Done(id) => taken.remove(&id),
@@ -65,7 +81,11 @@ pub async fn run(gateway: Arc<Gateway>) {
 
 async fn attend(gateway: Arc<Gateway>, id: CallId, report: mpsc::Sender<Progress>) {
     let inner = gateway.clone();
-    match gateway.tasks.spawn(async move { inner.attend(id).await }).await {
+    match gateway
+        .tasks
+        .spawn(async move { inner.attend(id).await })
+        .await
+    {
         Ok(Ok(())) => {}
         Ok(Err(error @ StoreError::Damaged(_))) => {
             tracing::error!(call = %id, "set aside: {error}");
@@ -83,15 +103,27 @@ pub async fn recover(gateway: &Gateway) -> Result<(), StoreError> {
     if gateway.store.is_shared() {
         return Ok(());
     }
-    for chunk in gateway.store.due(State::Executing, Time(i64::MAX), MOST_UNDER_WAY).await?.chunks(AT_ONCE) {
+    for chunk in gateway
+        .store
+        .due(State::Executing, Time(i64::MAX), MOST_UNDER_WAY)
+        .await?
+        .chunks(AT_ONCE)
+    {
         let abandon = |id: &CallId| {
             let id = *id;
             tracing::warn!(call = %id, "was being sent when the gateway stopped; its outcome is unknown");
-            gateway.store.transact(Needs::call(id), move |book| book.abandon(id))
+            gateway
+                .store
+                .transact(Needs::call(id), move |book| book.abandon(id))
         };
         for result in futures_util::future::join_all(chunk.iter().map(abandon)).await {
-            result
-                .or_else(|error| if matches!(error, StoreError::Damaged(_)) { Ok(()) } else { Err(error) })?;
+            result.or_else(|error| {
+                if matches!(error, StoreError::Damaged(_)) {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })?;
         }
     }
     Ok(())
@@ -105,11 +137,17 @@ pub async fn upkeep(gateway: Arc<Gateway>) {
         let mut more = false;
         if filled_for != setup.policy.hash {
             let policy = setup.policy.clone();
-            let needs = Needs { policy: Some(policy.clone()), ..Needs::default() };
+            let needs = Needs {
+                policy: Some(policy.clone()),
+                ..Needs::default()
+            };
             match gateway
                 .store
                 .transact(needs, move |book| {
-                    policy.limits.iter().all(|limit| book.unfilled_after(limit).is_none())
+                    policy
+                        .limits
+                        .iter()
+                        .all(|limit| book.unfilled_after(limit).is_none())
                         && book.untagged_after(&policy).is_none()
                 })
                 .await
@@ -120,7 +158,12 @@ pub async fn upkeep(gateway: Arc<Gateway>) {
         }
         gateway.store.tidy().await.ok();
         if now >= next_sweep {
-            match timeout(SWEEP_EVERY, gateway.store.sweep(setup.config.retention, now)).await {
+            match timeout(
+                SWEEP_EVERY,
+                gateway.store.sweep(setup.config.retention, now),
+            )
+            .await
+            {
                 Ok(Ok(true)) => more = true,
                 _ => next_sweep = now + SWEEP_EVERY,
             }
@@ -135,15 +178,26 @@ pub async fn reconcile(gateway: Arc<Gateway>) {
     loop {
         sleep(Duration::from_secs(1)).await;
         let setup = gateway.setup();
-        for (upstream, every) in
-            setup.upstreams.values().filter_map(|upstream| Some((upstream, upstream.config.reconcile?)))
+        for (upstream, every) in setup
+            .upstreams
+            .values()
+            .filter_map(|upstream| Some((upstream, upstream.config.reconcile?)))
         {
             let name = upstream.config.name.clone();
             let claim = gateway.store.transact(Needs::default(), move |book| {
-                let is_due =
-                    book.registry.reconciled.get(&name).is_none_or(|last| last.at + every <= book.now);
+                let is_due = book
+                    .registry
+                    .reconciled
+                    .get(&name)
+                    .is_none_or(|last| last.at + every <= book.now);
                 if is_due {
-                    book.registry.reconciled.insert(name, Reconciled { at: book.now, findings: None });
+                    book.registry.reconciled.insert(
+                        name,
+                        Reconciled {
+                            at: book.now,
+                            findings: None,
+                        },
+                    );
                     book.changes.registry = true;
                 }
                 is_due
@@ -151,8 +205,10 @@ pub async fn reconcile(gateway: Arc<Gateway>) {
             if !claim.await.unwrap_or(false) {
                 continue;
             }
-            let (name, since) =
-                (&upstream.config.name, clock::now() - reconcile::USUAL_PERIOD.max(every * 2));
+            let (name, since) = (
+                &upstream.config.name,
+                clock::now() - reconcile::USUAL_PERIOD.max(every * 2),
+            );
             match reconcile::run(&gateway.store, &setup, upstream, since)
                 .await
                 .map(|comparison| comparison.findings.len())

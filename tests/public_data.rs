@@ -1,9 +1,17 @@
 //! Test data that others published. `TILLKEEPER_TEST_DATA` names its folder; `docs/testing.md` lists the sources.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
 
 #[path = "../src"]
-#[allow(dead_code, unused_imports, reason = "the product has no library, so its modules are compiled in")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the product has no library, so its modules are compiled in"
+)]
 mod product {
     pub mod call;
     pub mod ledger;
@@ -20,8 +28,8 @@ use product::{call, ledger, money, redact, time, wire};
 use support::*;
 
 fn text(name: &str) -> String {
-    let folder =
-        std::env::var("TILLKEEPER_TEST_DATA").expect("set TILLKEEPER_TEST_DATA to the data's folder");
+    let folder = std::env::var("TILLKEEPER_TEST_DATA")
+        .expect("set TILLKEEPER_TEST_DATA to the data's folder");
     std::fs::read_to_string(format!("{folder}/{name}")).unwrap()
 }
 
@@ -42,7 +50,10 @@ fn the_roots_of_rfc_6962_match() {
     let (vectors, mut tree) = (data("merkle/rfc6962-roots.json"), Frontier::default());
     let mut roots = vec![hex::encode(tree.root().0)];
     for leaf in items(&vectors["leaves_hex"]) {
-        tree.push(merkle::leaf(&hex::decode(leaf.as_str().unwrap()).unwrap()), |_, _, _| {});
+        tree.push(
+            merkle::leaf(&hex::decode(leaf.as_str().unwrap()).unwrap()),
+            |_, _, _| {},
+        );
         roots.push(hex::encode(tree.root().0));
     }
     assert_eq!(json!(roots), vectors["root_hex_by_tree_size"]);
@@ -50,14 +61,20 @@ fn the_roots_of_rfc_6962_match() {
 
 #[test]
 fn merkle_proofs_are_accepted_and_rejected_as_listed() {
-    let cases = [data("merkle/inclusion.json"), data("merkle/consistency.json")]
-        .map(|list| items(&list).to_vec())
-        .concat();
+    let cases = [
+        data("merkle/inclusion.json"),
+        data("merkle/consistency.json"),
+    ]
+    .map(|list| items(&list).to_vec())
+    .concat();
     assert_eq!(cases.len(), 196);
     for case in cases {
         let number = |name: &str| case[name].as_u64();
         let holds = || {
-            let proof: Vec<_> = items(&case["proof"]).iter().map(hash).collect::<Option<_>>()?;
+            let proof: Vec<_> = items(&case["proof"])
+                .iter()
+                .map(hash)
+                .collect::<Option<_>>()?;
             Some(match number("leafIdx") {
                 Some(index) => merkle::is_included(
                     hash(&case["leafHash"])?,
@@ -108,7 +125,11 @@ fn each_form_is_read_as_browsers_do_or_refused() {
 #[test]
 fn every_published_test_card_is_redacted() {
     let (table, secrets) = (text("test-cards.tsv"), redact::Secrets::default());
-    let cards: Vec<_> = table.lines().skip(1).map(|row| row.rsplit('\t').next().unwrap()).collect();
+    let cards: Vec<_> = table
+        .lines()
+        .skip(1)
+        .map(|row| row.rsplit('\t').next().unwrap())
+        .collect();
     assert_eq!(cards.len(), 24);
     for card in cards {
         assert_eq!(
@@ -123,9 +144,10 @@ fn stripe() -> App {
     let app = App::new();
     let rules = "[{ name: reads, for: read, effect: allow }, { name: rest, for: '*', otherwise: true, effect: hold, approvers: { roles: lead } }]";
     app.write("policies/base.yaml", format!("version: 1\nrules: {rules}"));
-    let upstream =
-        json!({ "url": app.shop.url, "pack": "stripe", "mount": "/", "auth": { "bearer": "shop-key" } });
-    app.set("upstreams", json!({ "stripe": upstream })).set("agents.reader", json!(null)).start()
+    let upstream = json!({ "url": app.shop.url, "pack": "stripe", "mount": "/", "auth": { "bearer": "shop-key" } });
+    app.set("upstreams", json!({ "stripe": upstream }))
+        .set("agents.reader", json!(null))
+        .start()
 }
 
 #[test]
@@ -149,10 +171,14 @@ fn in_stripes_fixtures_every_secret_is_redacted_and_no_other_byte_changes() {
             false => expected(value, hidden),
         };
         match value {
-            Json::Object(fields) => {
-                fields.iter().map(|(key, value)| (key.clone(), field(key, value))).collect()
-            }
-            Json::Array(items) => items.iter().map(|item| field(&String::new(), item)).collect(),
+            Json::Object(fields) => fields
+                .iter()
+                .map(|(key, value)| (key.clone(), field(key, value)))
+                .collect(),
+            Json::Array(items) => items
+                .iter()
+                .map(|item| field(&String::new(), item))
+                .collect(),
             // A forwarded request quotes its body, which is not quite JSON.
             Json::String(text) => json!(text.replace(r#""cvc": "***""#, r#""cvc": "[REDACTED]""#)),
             other => other.clone(),
@@ -161,7 +187,8 @@ fn in_stripes_fixtures_every_secret_is_redacted_and_no_other_byte_changes() {
     let (app, fixtures, mut hidden) = (stripe(), data("stripe/fixtures3.json"), 0);
     let fixtures = fixtures["resources"].as_object().unwrap();
     for (name, fixture) in fixtures {
-        app.shop.page("/v1/charges/ch_1", json_reply(200, format!("{fixture:#}")));
+        app.shop
+            .page("/v1/charges/ch_1", json_reply(200, format!("{fixture:#}")));
         assert_eq!(
             app.agent("GET /v1/charges/ch_1").send().ok().body,
             format!("{:#}", expected(fixture, &mut hidden)),
@@ -174,13 +201,22 @@ fn in_stripes_fixtures_every_secret_is_redacted_and_no_other_byte_changes() {
 #[test]
 fn every_stripe_write_route_is_governed_or_refused() {
     let (app, table) = (stripe(), text("stripe/routes-post-delete.tsv"));
-    let routes: Vec<_> =
-        table.lines().skip(1).map(|row| row.split('\t').take(2).collect::<Vec<_>>().join(" ")).collect();
+    let routes: Vec<_> = table
+        .lines()
+        .skip(1)
+        .map(|row| row.split('\t').take(2).collect::<Vec<_>>().join(" "))
+        .collect();
     assert_eq!(routes.len(), 407);
     for route in routes {
         let reply = app.agent(&route.replace('{', "x_").replace('}', "")).send();
         assert!(
-            ["unknown_tool", "invalid_request", "denied", "approval_required"].contains(&reply.code()),
+            [
+                "unknown_tool",
+                "invalid_request",
+                "denied",
+                "approval_required"
+            ]
+            .contains(&reply.code()),
             "{route}: {reply}"
         );
     }

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::{Book, Needs, Said, Terms, book::Act, limits::distinct_shares};
 use crate::{
     call::{
-        Call, CallId, Code, Effect, Erased, Ground, Hold, Inputs, Judgement, Request, Requirement, Sending,
-        Standing, State, Tag, Tagger, Tags,
+        Call, CallId, Code, Effect, Erased, Ground, Hold, Inputs, Judgement, Request, Requirement,
+        Sending, Standing, State, Tag, Tagger, Tags,
     },
     ledger::Details,
     policy::{Policy, Verdict},
@@ -90,13 +90,29 @@ impl Identity {
 
     /// Two requests are identical when these are.
     pub fn texts<'a>(inputs: &'a Inputs, request: &'a Request) -> [&'a str; 7] {
-        let user = inputs.user.get("sub").and_then(|sub| sub.as_id()).unwrap_or_default();
+        let user = inputs
+            .user
+            .get("sub")
+            .and_then(|sub| sub.as_id())
+            .unwrap_or_default();
         let account = inputs.account.as_deref().unwrap_or_default();
-        [&inputs.agent, &inputs.tool, &request.method, &request.target, &request.body, account, user]
+        [
+            &inputs.agent,
+            &inputs.tool,
+            &request.method,
+            &request.target,
+            &request.body,
+            account,
+            user,
+        ]
     }
 
     pub fn needs(&self) -> Needs {
-        Needs { key: self.key, identity: Some(self.request), ..Needs::default() }
+        Needs {
+            key: self.key,
+            identity: Some(self.request),
+            ..Needs::default()
+        }
     }
 }
 
@@ -122,19 +138,39 @@ impl Tags {
         Self {
             identity,
             repeat: verdict.repeat.as_ref().map(|(_, tag)| *tag),
-            subject: inputs.subject.as_ref().map(|text| Self::subject(tagger, text)),
+            subject: inputs
+                .subject
+                .as_ref()
+                .map(|text| Self::subject(tagger, text)),
             repeats_on_subject: inputs.subject.is_some()
-                && verdict.repeat.as_ref().is_some_and(|(repeat, _)| repeat.compares_subject()),
-            customer: inputs.customer.as_ref().map(|text| Self::customer(tagger, text)),
-            reference: inputs.reference.as_ref().map(|text| Self::reference(tagger, text)),
+                && verdict
+                    .repeat
+                    .as_ref()
+                    .is_some_and(|(repeat, _)| repeat.compares_subject()),
+            customer: inputs
+                .customer
+                .as_ref()
+                .map(|text| Self::customer(tagger, text)),
+            reference: inputs
+                .reference
+                .as_ref()
+                .map(|text| Self::reference(tagger, text)),
         }
     }
 }
 
 impl Arrival {
     pub fn needs(&self, tagger: &Tagger) -> Needs {
-        let subject = self.inputs.subject.as_ref().map(|text| Tags::subject(tagger, text));
-        let repeat = self.verdict.repeat.as_ref().filter(|(repeat, _)| repeat.ground.effect != Effect::Allow);
+        let subject = self
+            .inputs
+            .subject
+            .as_ref()
+            .map(|text| Tags::subject(tagger, text));
+        let repeat = self
+            .verdict
+            .repeat
+            .as_ref()
+            .filter(|(repeat, _)| repeat.ground.effect != Effect::Allow);
 
         Needs {
             calls: self.renewal.iter().map(|renewal| renewal.of).collect(),
@@ -159,19 +195,30 @@ impl Book {
         match self.recognise(identity) {
             Some(admission) => Precheck::Settled(admission),
             None if self.registry.is_frozen(inputs) => Precheck::Frozen,
-            None => Precheck::Proceed { version: self.registry.version },
+            None => Precheck::Proceed {
+                version: self.registry.version,
+            },
         }
     }
 
     pub fn arrive(&mut self, arrival: Arrival) -> Admission {
         let renewable = |old: &Arc<Call>| old.state == State::Expired && old.renewed_as.is_none();
-        if arrival.renewal.as_ref().is_some_and(|renewal| !self.call(renewal.of).is_some_and(renewable)) {
+        if arrival
+            .renewal
+            .as_ref()
+            .is_some_and(|renewal| !self.call(renewal.of).is_some_and(renewable))
+        {
             return Admission::NotRenewable;
         }
         if let Some(admission) = self.recognise(arrival.identity) {
             return admission;
         }
-        let tags = Tags::new(&self.tagger, arrival.identity.request, &arrival.inputs, &arrival.verdict);
+        let tags = Tags::new(
+            &self.tagger,
+            arrival.identity.request,
+            &arrival.inputs,
+            &arrival.verdict,
+        );
         let ruling = if self.registry.is_frozen(&arrival.inputs) {
             Ruling {
                 grounds: vec![Ground::frozen()],
@@ -179,7 +226,8 @@ impl Book {
                 original: None,
                 standings: Vec::new(),
             }
-        } else if let Some(wait) = self.wait_for_subject(&arrival.inputs, tags.subject, arrival.facts_version)
+        } else if let Some(wait) =
+            self.wait_for_subject(&arrival.inputs, tags.subject, arrival.facts_version)
         {
             return wait;
         } else if !self.is_filled(&arrival.verdict.limits)
@@ -189,7 +237,10 @@ impl Book {
         } else {
             self.rule(&arrival.verdict, &arrival.inputs)
         };
-        let effect = ruling.grounds.first().map_or(Effect::Deny, |ground| ground.effect);
+        let effect = ruling
+            .grounds
+            .first()
+            .map_or(Effect::Deny, |ground| ground.effect);
         if effect == Effect::Hold
             && self
                 .registry
@@ -201,19 +252,32 @@ impl Book {
         }
         let id = arrival.id;
         self.make(arrival, tags, effect, ruling);
-        self.call(id).cloned().map_or(Admission::Filling, Admission::Made)
+        self.call(id)
+            .cloned()
+            .map_or(Admission::Filling, Admission::Made)
     }
 
     /// The key, then the join.
     fn recognise(&mut self, identity: Identity) -> Option<Admission> {
-        let keyed =
-            identity.key.and_then(|key| self.call(*self.keys.get(&key)?)).filter(|call| call.uses_up_key());
+        let keyed = identity
+            .key
+            .and_then(|key| self.call(*self.keys.get(&key)?))
+            .filter(|call| call.uses_up_key());
         if let Some(call) = keyed {
             let same = call.tags.identity == identity.request;
-            return Some(if same { Admission::Known(call.clone()) } else { Admission::Conflict(call.id) });
+            return Some(if same {
+                Admission::Known(call.clone())
+            } else {
+                Admission::Conflict(call.id)
+            });
         }
-        let joinable = |call: &&Arc<Call>| call.state.is_open() && (!call.inputs.read || call.hold.is_some());
-        let open = self.tagged(identity.request).find(joinable).filter(|_| identity.joins)?.clone();
+        let joinable =
+            |call: &&Arc<Call>| call.state.is_open() && (!call.inputs.read || call.hold.is_some());
+        let open = self
+            .tagged(identity.request)
+            .find(joinable)
+            .filter(|_| identity.joins)?
+            .clone();
         self.bind(identity.key, open.id);
         Some(Admission::Known(open))
     }
@@ -234,27 +298,43 @@ impl Book {
     ) -> Option<Admission> {
         let subject = subject.filter(|_| !inputs.read)?;
         let others = || {
-            self.tagged(subject).filter(|call| !call.inputs.read && call.inputs.upstream == inputs.upstream)
+            self.tagged(subject)
+                .filter(|call| !call.inputs.read && call.inputs.upstream == inputs.upstream)
         };
         if let Some(busy) = others().find(|call| call.state.is_in_flight()) {
             return Some(Admission::Busy(busy.clone()));
         }
         let read_at = facts_version?;
         others()
-            .any(|call| call.sending.settled_version.is_some_and(|settled| settled > read_at))
+            .any(|call| {
+                call.sending
+                    .settled_version
+                    .is_some_and(|settled| settled > read_at)
+            })
             .then_some(Admission::Stale)
     }
 
     fn rule(&self, verdict: &Verdict, inputs: &Inputs) -> Ruling {
-        let mut ruling =
-            Ruling { grounds: verdict.grounds.clone(), code: None, original: None, standings: Vec::new() };
+        let mut ruling = Ruling {
+            grounds: verdict.grounds.clone(),
+            code: None,
+            original: None,
+            standings: Vec::new(),
+        };
         if verdict.effect == Effect::Deny {
-            return Ruling { code: Some(verdict.code), ..ruling };
+            return Ruling {
+                code: Some(verdict.code),
+                ..ruling
+            };
         }
         if let Some((ground, original)) = self.repeated(verdict) {
             ruling.original = original;
             if ground.effect == Effect::Deny {
-                return Ruling { grounds: vec![ground], code: Some(Code::Duplicate), ..ruling };
+                return Ruling {
+                    grounds: vec![ground],
+                    code: Some(Code::Duplicate),
+                    ..ruling
+                };
             }
             ruling.grounds.push(ground);
         }
@@ -264,23 +344,33 @@ impl Book {
             ruling.grounds.extend(ground);
         }
         let strongest = ruling.grounds.iter().map(|ground| ground.effect).max();
-        ruling.grounds.retain(|ground| Some(ground.effect) == strongest);
+        ruling
+            .grounds
+            .retain(|ground| Some(ground.effect) == strongest);
         if strongest == Some(Effect::Deny) {
             ruling.code = Some(Code::LimitExceeded);
-        } else if let Some(ground) = beyond_authority(&requirements(&ruling.grounds, verdict), inputs) {
+        } else if let Some(ground) =
+            beyond_authority(&requirements(&ruling.grounds, verdict), inputs)
+        {
             (ruling.grounds, ruling.code) = (vec![ground], Some(Code::Denied));
         }
         ruling
     }
 
     fn repeated(&self, verdict: &Verdict) -> Option<(Arc<Ground>, Option<CallId>)> {
-        let (repeat, tag) =
-            verdict.repeat.as_ref().filter(|(repeat, _)| repeat.ground.effect != Effect::Allow)?;
+        let (repeat, tag) = verdict
+            .repeat
+            .as_ref()
+            .filter(|(repeat, _)| repeat.ground.effect != Effect::Allow)?;
         let is_recent = |ended: Time| ended + repeat.window > self.now;
-        if self.forgotten_repeat.is_some_and(|(earlier, ended)| earlier == *tag && is_recent(ended)) {
+        if self
+            .forgotten_repeat
+            .is_some_and(|(earlier, ended)| earlier == *tag && is_recent(ended))
+        {
             return Some((repeat.ground.clone(), None));
         }
-        let counts = |call: &&Arc<Call>| call.may_be_repeated() && call.ended_at.is_none_or(is_recent);
+        let counts =
+            |call: &&Arc<Call>| call.may_be_repeated() && call.ended_at.is_none_or(is_recent);
         let original = self
             .tagged(*tag)
             .filter(counts)
@@ -291,9 +381,20 @@ impl Book {
             State::Executing | State::OutcomeUnknown => "which may have been paid",
             _ => "which is still waiting and has not been paid",
         };
-        let own = repeat.ground.reason.as_deref().map(|reason| format!("{reason} ")).unwrap_or_default();
+        let own = repeat
+            .ground
+            .reason
+            .as_deref()
+            .map(|reason| format!("{reason} "))
+            .unwrap_or_default();
         let reason = Some(format!("{own}It repeats {}, {fate}.", original.id));
-        Some((Arc::new(Ground { reason, ..(*repeat.ground).clone() }), Some(original.id)))
+        Some((
+            Arc::new(Ground {
+                reason,
+                ..(*repeat.ground).clone()
+            }),
+            Some(original.id),
+        ))
     }
 
     fn make(&mut self, arrival: Arrival, tags: Tags, effect: Effect, ruling: Ruling) {
@@ -321,8 +422,15 @@ impl Book {
                 rejection: None,
             },
             hold: None,
-            sending: Sending { sent: Some(false), ..Sending::default() },
-            uses: if effect == Effect::Deny { Vec::new() } else { distinct_shares(&verdict.limits) },
+            sending: Sending {
+                sent: Some(false),
+                ..Sending::default()
+            },
+            uses: if effect == Effect::Deny {
+                Vec::new()
+            } else {
+                distinct_shares(&verdict.limits)
+            },
             settlement: None,
             provider_id: None,
             disputed: false,
@@ -337,7 +445,11 @@ impl Book {
             Effect::Deny => call.ended_at = Some(self.now),
             Effect::Hold => {
                 call.state = State::PendingApproval;
-                call.put_on_hold(requirements(&call.judgement.grounds, verdict), arrival.salt, self.now);
+                call.put_on_hold(
+                    requirements(&call.judgement.grounds, verdict),
+                    arrival.salt,
+                    self.now,
+                );
             }
             Effect::Allow => {
                 call.state = State::Executing;
@@ -349,8 +461,18 @@ impl Book {
             self.bind(arrival.identity.key, id);
         }
         self.changes.requests.push((id, arrival.request));
-        let actor = arrival.renewal.as_ref().map_or(&arrival.inputs.agent, |renewal| &renewal.by.actor);
-        self.insert(call, Act { actor, comment: None, details: arrival.details });
+        let actor = arrival
+            .renewal
+            .as_ref()
+            .map_or(&arrival.inputs.agent, |renewal| &renewal.by.actor);
+        self.insert(
+            call,
+            Act {
+                actor,
+                comment: None,
+                details: arrival.details,
+            },
+        );
         if let Some(Renewal { of, by }) = &arrival.renewal {
             self.edit(*of, |old| old.renewed_as = Some(id));
             self.note(*of, "renewed", by.act());
@@ -361,18 +483,35 @@ impl Book {
 impl Call {
     pub fn may_be_repeated(&self) -> bool {
         // A refund that came back must be possible to make again.
-        let stands =
-            self.state == State::Succeeded && self.settlement != Some(crate::call::Settlement::Reversed);
+        let stands = self.state == State::Succeeded
+            && self.settlement != Some(crate::call::Settlement::Reversed);
         self.state.is_open() || stands || self.state == State::Rejected
     }
 
     /// Starts a wait for signatures, under a new digest.
-    pub(super) fn put_on_hold(&mut self, requirements: Vec<Requirement>, salt: [u8; 16], now: Time) {
-        let expiry =
-            self.judgement.grounds.iter().filter_map(|ground| ground.expires).min().unwrap_or(DEFAULT_EXPIRY);
-        let hold =
-            Hold { salt: hex::encode(salt), expires_at: now + expiry, requirements, ..Hold::default() };
-        self.hold = Some(Hold { digest: self.digest(&hold), ..hold });
+    pub(super) fn put_on_hold(
+        &mut self,
+        requirements: Vec<Requirement>,
+        salt: [u8; 16],
+        now: Time,
+    ) {
+        let expiry = self
+            .judgement
+            .grounds
+            .iter()
+            .filter_map(|ground| ground.expires)
+            .min()
+            .unwrap_or(DEFAULT_EXPIRY);
+        let hold = Hold {
+            salt: hex::encode(salt),
+            expires_at: now + expiry,
+            requirements,
+            ..Hold::default()
+        };
+        self.hold = Some(Hold {
+            digest: self.digest(&hold),
+            ..hold
+        });
     }
 }
 
@@ -385,9 +524,23 @@ pub(super) fn requirements(grounds: &[Arc<Ground>], verdict: &Verdict) -> Vec<Re
 }
 
 /// A hold that no role could satisfy is denied at once.
-pub(super) fn beyond_authority(requirements: &[Requirement], inputs: &Inputs) -> Option<Arc<Ground>> {
-    let impossible = requirements.iter().find(|requirement| requirement.roles.is_empty())?;
-    let amount = inputs.amount.map_or("this".into(), |amount| amount.to_string());
-    let note = format!("No role of `{}` has an authority row that covers the amount.", impossible.rule);
-    Some(Ground::denial("authority", format!("Nobody has the authority to approve {amount}."), Some(note)))
+pub(super) fn beyond_authority(
+    requirements: &[Requirement],
+    inputs: &Inputs,
+) -> Option<Arc<Ground>> {
+    let impossible = requirements
+        .iter()
+        .find(|requirement| requirement.roles.is_empty())?;
+    let amount = inputs
+        .amount
+        .map_or("this".into(), |amount| amount.to_string());
+    let note = format!(
+        "No role of `{}` has an authority row that covers the amount.",
+        impossible.rule
+    );
+    Some(Ground::denial(
+        "authority",
+        format!("Nobody has the authority to approve {amount}."),
+        Some(note),
+    ))
 }

@@ -42,7 +42,10 @@ pub struct Needs {
 
 impl Needs {
     pub fn call(id: CallId) -> Self {
-        Self { calls: vec![id], ..Self::default() }
+        Self {
+            calls: vec![id],
+            ..Self::default()
+        }
     }
 
     pub(super) fn judging(
@@ -54,7 +57,11 @@ impl Needs {
         Self {
             subject,
             facts_version,
-            counters: verdict.limits.iter().map(|(_, share)| share.counter).collect(),
+            counters: verdict
+                .limits
+                .iter()
+                .map(|(_, share)| share.counter)
+                .collect(),
             policy: Some(policy.clone()),
             ..Self::default()
         }
@@ -119,7 +126,11 @@ pub(super) struct Act<'a> {
 
 impl Act<'static> {
     pub fn gateway(details: Details) -> Self {
-        Self { actor: GATEWAY, comment: None, details }
+        Self {
+            actor: GATEWAY,
+            comment: None,
+            details,
+        }
     }
 }
 
@@ -155,7 +166,14 @@ impl Book {
     }
 
     fn index(&mut self, call: &Call) {
-        for tag in [Some(call.tags.identity), call.tags.repeat, call.tags.subject].into_iter().flatten() {
+        for tag in [
+            Some(call.tags.identity),
+            call.tags.repeat,
+            call.tags.subject,
+        ]
+        .into_iter()
+        .flatten()
+        {
             self.by_tag.entry(tag).or_default().insert(call.id);
         }
     }
@@ -175,8 +193,10 @@ impl Book {
     pub fn keep_only(&mut self, kept: impl Iterator<Item = CallId>) -> Vec<(Tag, Time)> {
         let mut calls = std::mem::take(&mut self.calls);
         self.by_tag.clear();
-        kept.filter_map(|id| calls.remove(&id)).for_each(|call| self.put(call));
-        self.counters.retain(|_, counter| counter.idle_from().is_none_or(|idle| idle > self.now));
+        kept.filter_map(|id| calls.remove(&id))
+            .for_each(|call| self.put(call));
+        self.counters
+            .retain(|_, counter| counter.idle_from().is_none_or(|idle| idle > self.now));
         let repeatable = calls.into_values().filter(|call| call.may_be_repeated());
         repeatable
             .filter_map(|call| Some((call.tags.repeat?, call.ended_at.unwrap_or(Time::NEVER))))
@@ -185,7 +205,12 @@ impl Book {
 
     /// Newest first. A call may have lost the tag since it was indexed.
     pub(super) fn tagged(&self, tag: Tag) -> impl Iterator<Item = &Arc<Call>> {
-        self.by_tag.get(&tag).into_iter().flatten().rev().filter_map(|id| self.calls.get(id))
+        self.by_tag
+            .get(&tag)
+            .into_iter()
+            .flatten()
+            .rev()
+            .filter_map(|id| self.calls.get(id))
     }
 
     pub fn record(&mut self, record: Record) {
@@ -194,7 +219,9 @@ impl Book {
 
     /// Changes a call, and keeps the counts of limits and holds in step with it. Every change goes through here.
     pub(super) fn edit(&mut self, id: CallId, change: impl FnOnce(&mut Call)) {
-        let Some(mut call) = self.calls.remove(&id) else { return };
+        let Some(mut call) = self.calls.remove(&id) else {
+            return;
+        };
         let (state, uses, amount) = (call.state, call.uses.clone(), call.inputs.amount);
         let found_by = (call.tags, call.may_be_repeated());
         change(Arc::make_mut(&mut call));
@@ -205,7 +232,10 @@ impl Book {
         if (state, &uses, amount) != (call.state, &call.uses, call.inputs.amount) {
             self.release(state, &uses, amount);
             let newly = |share: &&_| state != State::Succeeded || !uses.contains(share);
-            call.uses.iter().filter(newly).for_each(|share| self.count(&call, share));
+            call.uses
+                .iter()
+                .filter(newly)
+                .for_each(|share| self.count(&call, share));
             self.count_hold(&call.inputs.agent, Some(state), call.state);
         }
         self.changes.calls.insert(id);
@@ -222,16 +252,32 @@ impl Book {
     }
 
     fn count_hold(&mut self, agent: &str, from: Option<State>, to: State) {
-        let (was, is) = (from == Some(State::PendingApproval), to == State::PendingApproval);
+        let (was, is) = (
+            from == Some(State::PendingApproval),
+            to == State::PendingApproval,
+        );
         if was != is {
             let holds = self.registry.holds.entry(agent.into()).or_default();
-            *holds = if is { *holds + 1 } else { holds.saturating_sub(1) };
+            *holds = if is {
+                *holds + 1
+            } else {
+                holds.saturating_sub(1)
+            };
         }
     }
 
     /// Moves a call to another state, if the table allows it, with its record.
-    pub(super) fn advance(&mut self, id: CallId, next: State, act: Act<'_>, change: impl FnOnce(&mut Call)) {
-        if !self.call(id).is_some_and(|call| call.state.may_become(next)) {
+    pub(super) fn advance(
+        &mut self,
+        id: CallId,
+        next: State,
+        act: Act<'_>,
+        change: impl FnOnce(&mut Call),
+    ) {
+        if !self
+            .call(id)
+            .is_some_and(|call| call.state.may_become(next))
+        {
             return;
         }
         let (now, version) = (self.now, self.registry.version + 1);
@@ -248,26 +294,49 @@ impl Book {
     }
 
     /// Adds an event to a call's history, and a record to the log.
-    pub(super) fn note(&mut self, id: CallId, event: &str, Act { actor, comment, mut details }: Act<'_>) {
+    pub(super) fn note(
+        &mut self,
+        id: CallId,
+        event: &str,
+        Act {
+            actor,
+            comment,
+            mut details,
+        }: Act<'_>,
+    ) {
         let time = self.now;
         self.edit(id, |call| {
             if call.history.len() >= HISTORY_EVENTS {
                 call.history.remove(HISTORY_EVENTS / 2);
             }
-            call.history.push(Event { time, event: event.into(), actor: actor.into(), comment });
+            call.history.push(Event {
+                time,
+                event: event.into(),
+                actor: actor.into(),
+                comment,
+            });
             call.steps += 1;
         });
         let Some(call) = self.call(id) else { return };
         let moved = event == call.state.name()
-            || call.settlement.is_some_and(|settlement| event == settlement.name());
+            || call
+                .settlement
+                .is_some_and(|settlement| event == settlement.name());
         if let Some(answer) = call.answer().filter(|_| moved) {
-            details.push(("answer", Redactor::basic(&Secrets::default()).clean(&answer)));
+            details.push((
+                "answer",
+                Redactor::basic(&Secrets::default()).clean(&answer),
+            ));
         }
         let line = Line {
             call: Some(id),
             step: Some(call.steps),
             rules: call.rules(),
-            shadow: if call.steps == 1 { call.judgement.shadow.clone() } else { Vec::new() },
+            shadow: if call.steps == 1 {
+                call.judgement.shadow.clone()
+            } else {
+                Vec::new()
+            },
             policy: Some(call.judgement.policy.clone()),
             digest: call.hold.as_ref().map(|hold| hold.digest.clone()),
             code: call.judgement.code,
@@ -286,10 +355,9 @@ impl Book {
 
     /// Erases the request, or the details too, of a call that ended by `cutoff`.
     pub fn erase(&mut self, id: CallId, what: Erased, cutoff: Time) {
-        if self
-            .call(id)
-            .is_some_and(|call| call.ended_at.is_some_and(|ended| ended <= cutoff) && call.erased < what)
-        {
+        if self.call(id).is_some_and(|call| {
+            call.ended_at.is_some_and(|ended| ended <= cutoff) && call.erased < what
+        }) {
             self.changes.erased.push(id);
             self.edit(id, |call| {
                 call.erased = what;
@@ -307,12 +375,19 @@ impl Call {
         self.inputs = Arc::new(self.inputs.without_details());
         self.judgement.rejection = None;
         (self.tags.customer, self.tags.reference) = (None, None);
-        self.history.iter_mut().for_each(|event| event.comment = None);
+        self.history
+            .iter_mut()
+            .for_each(|event| event.comment = None);
         // An expression's error may quote a value.
-        self.judgement.grounds.iter_mut().for_each(|ground| Arc::make_mut(ground).note = None);
+        self.judgement
+            .grounds
+            .iter_mut()
+            .for_each(|ground| Arc::make_mut(ground).note = None);
         if let Some(hold) = &mut self.hold {
             hold.changes.clear();
-            hold.signatures.iter_mut().for_each(|signature| signature.comment = None);
+            hold.signatures
+                .iter_mut()
+                .for_each(|signature| signature.comment = None);
         }
     }
 }

@@ -35,7 +35,8 @@ impl Usage {
     fn add(&mut self, amount: Option<Amount>, times: i64) {
         self.count += times;
         if let Some(money) = amount.and_then(Amount::exact) {
-            self.total.add(money.currency, i128::from(money.minor) * i128::from(times));
+            self.total
+                .add(money.currency, i128::from(money.minor) * i128::from(times));
         }
     }
 
@@ -49,7 +50,9 @@ impl Usage {
         let (mut used, mut whole) = (BigInt::from(0), BigInt::from(1));
         for (currency, minor) in &total.0 {
             // What the budget cannot measure was held or denied when it came, and adds only to the count.
-            let Some(figure) = budget.figure(*currency).filter(|figure| *figure > 0) else { continue };
+            let Some(figure) = budget.figure(*currency).filter(|figure| *figure > 0) else {
+                continue;
+            };
             used = used * figure + &whole * minor;
             whole *= figure;
         }
@@ -62,11 +65,26 @@ impl Counter {
         self.open.add(amount, times);
     }
 
-    pub(super) fn add_paid(&mut self, amount: Option<Amount>, sent_at: Time, window_ms: i64, now: Time) {
-        let (until, width) = (sent_at.0.saturating_add(window_ms), (window_ms / BUCKETS).max(1));
-        let index =
-            self.paid.iter().position(|bucket| bucket.until / width == until / width).unwrap_or_else(|| {
-                self.paid.push(Bucket { until, usage: Usage::default() });
+    pub(super) fn add_paid(
+        &mut self,
+        amount: Option<Amount>,
+        sent_at: Time,
+        window_ms: i64,
+        now: Time,
+    ) {
+        let (until, width) = (
+            sent_at.0.saturating_add(window_ms),
+            (window_ms / BUCKETS).max(1),
+        );
+        let index = self
+            .paid
+            .iter()
+            .position(|bucket| bucket.until / width == until / width)
+            .unwrap_or_else(|| {
+                self.paid.push(Bucket {
+                    until,
+                    usage: Usage::default(),
+                });
                 self.paid.len() - 1
             });
         let bucket = &mut self.paid[index];
@@ -79,13 +97,26 @@ impl Counter {
         let mut usage = self.open.clone();
         for bucket in self.paid.iter().filter(|bucket| bucket.until > now.0) {
             usage.count += bucket.usage.count;
-            bucket.usage.total.0.iter().for_each(|(currency, minor)| usage.total.add(*currency, *minor));
+            bucket
+                .usage
+                .total
+                .0
+                .iter()
+                .for_each(|(currency, minor)| usage.total.add(*currency, *minor));
         }
         usage
     }
 
     /// From when it counts nothing and can be dropped. `None` while a call is open.
     pub fn idle_from(&self) -> Option<Time> {
-        (self.open.count == 0).then(|| Time(self.paid.iter().map(|bucket| bucket.until).max().unwrap_or(0)))
+        (self.open.count == 0).then(|| {
+            Time(
+                self.paid
+                    .iter()
+                    .map(|bucket| bucket.until)
+                    .max()
+                    .unwrap_or(0),
+            )
+        })
     }
 }

@@ -34,7 +34,10 @@ impl Ending {
     pub fn summary(&self) -> String {
         match self {
             Self::Answered(reply, _) => {
-                match reply.header("location").filter(|_| (300..400).contains(&reply.status())) {
+                match reply
+                    .header("location")
+                    .filter(|_| (300..400).contains(&reply.status()))
+                {
                     Some(location) => format!(
                         "the upstream answered {}, to {}, which was not followed",
                         reply.status(),
@@ -49,8 +52,15 @@ impl Ending {
     }
 
     fn act(&self, call: &Call) -> Act<'static> {
-        let body_bytes = if call.is_plain_read() { 0 } else { RECORDED_BODY_BYTES };
-        Act { comment: Some(self.summary()), ..Act::gateway(self.details(body_bytes)) }
+        let body_bytes = if call.is_plain_read() {
+            0
+        } else {
+            RECORDED_BODY_BYTES
+        };
+        Act {
+            comment: Some(self.summary()),
+            ..Act::gateway(self.details(body_bytes))
+        }
     }
 }
 
@@ -73,20 +83,26 @@ impl Book {
 
     /// For a call whose sender is known to be gone.
     pub fn abandon(&mut self, id: CallId) {
-        if let Some(attempt) =
-            self.call(id).filter(|call| call.state == State::Executing).map(|call| call.sending.attempt)
+        if let Some(attempt) = self
+            .call(id)
+            .filter(|call| call.state == State::Executing)
+            .map(|call| call.sending.attempt)
         {
             self.finish(
                 id,
                 attempt,
-                Ending::Unknown("the gateway stopped or stalled before it recorded an answer".into()),
+                Ending::Unknown(
+                    "the gateway stopped or stalled before it recorded an answer".into(),
+                ),
             );
         }
     }
 
     /// Safe to repeat, since a commit that seemed to fail may have succeeded.
     pub fn finish(&mut self, id: CallId, attempt: u64, ending: Ending) {
-        let Some(call) = self.call(id).cloned() else { return };
+        let Some(call) = self.call(id).cloned() else {
+            return;
+        };
         let current = call.sending.attempt == attempt;
         // Unless a resend has started, this is the only send there was, and whatever it says is proof.
         let only_send = current && call.sending.resends == 0;
@@ -97,7 +113,9 @@ impl Book {
             _ => State::OutcomeUnknown,
         };
         let did_not_run = match &ending {
-            Ending::Answered(reply, _) => told == State::Failed && matches!(reply.status(), 401 | 429),
+            Ending::Answered(reply, _) => {
+                told == State::Failed && matches!(reply.status(), 401 | 429)
+            }
             Ending::NotSent(_) => true,
             Ending::Unknown(_) => false,
         };
@@ -132,7 +150,14 @@ impl Book {
 
     pub(super) fn raise_alarm(&mut self, id: CallId) {
         let comment = Some("the upstream paid a call that a person had marked as failed".into());
-        self.note(id, "alarm", Act { comment, ..Act::gateway(Vec::new()) });
+        self.note(
+            id,
+            "alarm",
+            Act {
+                comment,
+                ..Act::gateway(Vec::new())
+            },
+        );
     }
 
     fn end(&mut self, call: &Call, state: State, ending: Ending) {
@@ -142,7 +167,8 @@ impl Book {
             match &ending {
                 Ending::Answered(reply, outcome) => {
                     (call.sending.sent, call.sending.status) = (Some(true), Some(reply.status()));
-                    (call.settlement, call.provider_id) = (outcome.settlement, outcome.provider_id.clone());
+                    (call.settlement, call.provider_id) =
+                        (outcome.settlement, outcome.provider_id.clone());
                 }
                 Ending::NotSent(_) => call.sending.sent = Some(false),
                 Ending::Unknown(_) => {}

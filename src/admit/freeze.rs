@@ -34,8 +34,9 @@ impl Ground {
 
 impl super::Registry {
     pub fn is_frozen(&self, inputs: &Inputs) -> bool {
-        let fits =
-            |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+        let fits = |wanted: &Option<String>, actual: &String| {
+            wanted.as_ref().is_none_or(|wanted| wanted == actual)
+        };
         !inputs.read
             && self.freezes.iter().any(|freeze| {
                 fits(&freeze.agent, &inputs.agent)
@@ -55,7 +56,12 @@ impl Book {
                 ("action", freeze.action.clone()),
             ]
         };
-        if let Some(standing) = self.registry.freezes.iter().find(|freeze| scope(freeze) == scope(&wanted)) {
+        if let Some(standing) = self
+            .registry
+            .freezes
+            .iter()
+            .find(|freeze| scope(freeze) == scope(&wanted))
+        {
             return Ok(standing.clone());
         }
         let everything = scope(&wanted).iter().all(|(_, value)| value.is_none());
@@ -65,23 +71,46 @@ impl Book {
             )));
         }
         let mut act = said.act();
-        let id = format!("freeze_{}_{}", self.registry.version + 1, self.changes.records.len());
-        let freeze =
-            Freeze { id, comment: act.comment, actor: said.actor.clone(), created_at: self.now, ..wanted };
+        let id = format!(
+            "freeze_{}_{}",
+            self.registry.version + 1,
+            self.changes.records.len()
+        );
+        let freeze = Freeze {
+            id,
+            comment: act.comment,
+            actor: said.actor.clone(),
+            created_at: self.now,
+            ..wanted
+        };
         act.details.push((
             "scope",
-            Redactor::basic(&Secrets::default()).clean(&std::collections::BTreeMap::from(scope(&freeze))),
+            Redactor::basic(&Secrets::default())
+                .clean(&std::collections::BTreeMap::from(scope(&freeze))),
         ));
-        self.record(Line::new("freeze.started", self.now, &said.actor).named(&freeze.id).with(act.details));
+        self.record(
+            Line::new("freeze.started", self.now, &said.actor)
+                .named(&freeze.id)
+                .with(act.details),
+        );
         self.registry.freezes.push(freeze.clone());
         Ok(freeze)
     }
 
     pub fn unfreeze(&mut self, id: &str, said: &Said) -> Result<Freeze, Refusal> {
-        let index = self.registry.freezes.iter().position(|freeze| freeze.id == id);
-        let index = index
-            .ok_or_else(|| Code::NotFound.because("There is no such freeze. GET /v1/freezes lists them."))?;
-        self.record(Line::new("freeze.ended", self.now, &said.actor).named(id).with(said.act().details));
+        let index = self
+            .registry
+            .freezes
+            .iter()
+            .position(|freeze| freeze.id == id);
+        let index = index.ok_or_else(|| {
+            Code::NotFound.because("There is no such freeze. GET /v1/freezes lists them.")
+        })?;
+        self.record(
+            Line::new("freeze.ended", self.now, &said.actor)
+                .named(id)
+                .with(said.act().details),
+        );
         Ok(self.registry.freezes.remove(index))
     }
 }

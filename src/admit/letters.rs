@@ -34,18 +34,24 @@ pub struct Letter {
 
 impl Book {
     pub(super) fn write_letters(&mut self, id: CallId, event: &str) {
-        let Some(call) = self.call(id).filter(|_| !self.channels.is_empty()).cloned() else { return };
+        let Some(call) = self.call(id).filter(|_| !self.channels.is_empty()).cloned() else {
+            return;
+        };
         let (inputs, expires_at) = (&call.inputs, call.hold.as_ref().map(|hold| hold.expires_at));
         // When a quarter of the time is left.
         let reminder = expires_at
             .filter(|_| event == State::PendingApproval.name())
             .map(|at| ("expiring", Time(at.0 - (at.0 - self.now.0) / 4)));
         for (event, time) in [(event, self.now)].into_iter().chain(reminder) {
-            let wanted =
-                self.channels.iter().filter(|channel| channel.wants(event, &inputs.tool, &inputs.action));
-            let channels: std::collections::BTreeSet<_> = wanted.map(|channel| channel.id).collect();
-            let shown =
-                |name: &str, value: &Option<String>| inputs.redacted.get(name).or(value.as_ref()).cloned();
+            let wanted = self
+                .channels
+                .iter()
+                .filter(|channel| channel.wants(event, &inputs.tool, &inputs.action));
+            let channels: std::collections::BTreeSet<_> =
+                wanted.map(|channel| channel.id).collect();
+            let shown = |name: &str, value: &Option<String>| {
+                inputs.redacted.get(name).or(value.as_ref()).cloned()
+            };
             let letter = || Letter {
                 event: event.into(),
                 time,
@@ -64,7 +70,9 @@ impl Book {
                 answer: call.answer(),
                 expires_at,
             };
-            self.changes.letters.extend(channels.into_iter().map(|channel| (channel, letter())));
+            self.changes
+                .letters
+                .extend(channels.into_iter().map(|channel| (channel, letter())));
         }
     }
 }

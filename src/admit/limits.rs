@@ -49,29 +49,51 @@ impl Book {
         share: &LimitUse,
         amount: Option<Amount>,
     ) -> (Standing, Option<Arc<Ground>>) {
-        let usage =
-            self.counters.get(&share.counter).map(|counter| counter.usage(self.now)).unwrap_or_default();
+        let usage = self
+            .counters
+            .get(&share.counter)
+            .map(|counter| counter.usage(self.now))
+            .unwrap_or_default();
         let exceeded = limit.count.is_some_and(|most| usage.count >= most)
-            || limit.total.as_ref().is_some_and(|budget| usage.exceeds_with(amount, budget));
-        let standing =
-            Standing { name: limit.ground.name.clone(), count: usage.count, total: usage.total, exceeded };
+            || limit
+                .total
+                .as_ref()
+                .is_some_and(|budget| usage.exceeds_with(amount, budget));
+        let standing = Standing {
+            name: limit.ground.name.clone(),
+            count: usage.count,
+            total: usage.total,
+            exceeded,
+        };
         (standing, exceeded.then(|| limit.ground.clone()))
     }
 
     /// The number of the last call that a limit has seen, unless it has seen them all.
     pub fn unfilled_after(&self, limit: &Limit) -> Option<i64> {
-        self.registry.meters.get(&limit.meter).copied().unwrap_or(Some(0))
+        self.registry
+            .meters
+            .get(&limit.meter)
+            .copied()
+            .unwrap_or(Some(0))
     }
 
     pub(super) fn is_filled(&self, limits: &[(Arc<Limit>, LimitUse)]) -> bool {
-        limits.iter().all(|(limit, _)| self.unfilled_after(limit).is_none())
+        limits
+            .iter()
+            .all(|(limit, _)| self.unfilled_after(limit).is_none())
     }
 
     /// For decisions in memory, with nothing stored to catch up on.
     pub fn empty_for(policy: &Policy) -> Self {
-        let mut book =
-            Self::new(crate::time::Time(0), crate::call::Tagger::new(&[0; 32]), super::Registry::default());
-        policy.limits.iter().for_each(|limit| book.fill(limit, Vec::new(), None));
+        let mut book = Self::new(
+            crate::time::Time(0),
+            crate::call::Tagger::new(&[0; 32]),
+            super::Registry::default(),
+        );
+        policy
+            .limits
+            .iter()
+            .for_each(|limit| book.fill(limit, Vec::new(), None));
         book.retag(policy, &[], None);
         book
     }
@@ -86,10 +108,15 @@ impl Book {
 
     /// Without this, a change to `repeats` would forget what was paid before it.
     pub fn retag(&mut self, policy: &Policy, calls: &[Arc<Call>], seen: Option<i64>) {
-        for call in calls.iter().filter(|call| call.erased < crate::call::Erased::Details) {
+        for call in calls
+            .iter()
+            .filter(|call| call.erased < crate::call::Erased::Details)
+        {
             let tag = policy.repeat_tag_of_stored(&call.inputs, &self.tagger);
             if tag.is_some() && tag != call.tags.repeat {
-                self.edit(call.id, |call| (call.tags.repeat, call.tags.repeats_on_subject) = (tag, false));
+                self.edit(call.id, |call| {
+                    (call.tags.repeat, call.tags.repeats_on_subject) = (tag, false)
+                });
             }
         }
         self.registry.repeat_meter = Some((policy.repeat_meter, seen));
@@ -99,7 +126,10 @@ impl Book {
     /// Adds stored calls to a limit. `seen` is the last call that was looked at, or `None` if no more remain.
     pub fn fill(&mut self, limit: &Limit, shares: Vec<(CallId, LimitUse)>, seen: Option<i64>) {
         for (id, share) in shares {
-            if self.call(id).is_some_and(|call| call.uses.iter().all(|known| known.meter != share.meter)) {
+            if self
+                .call(id)
+                .is_some_and(|call| call.uses.iter().all(|known| known.meter != share.meter))
+            {
                 self.edit(id, |call| call.uses.push(share));
             }
         }

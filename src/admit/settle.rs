@@ -19,10 +19,19 @@ pub struct Reconciled {
 impl Book {
     /// The caller has shown that the notice is about this call. `actor` says how it came. Returns whether anything changed.
     pub fn hear(&mut self, id: CallId, notice: &Notice, actor: &str) -> bool {
-        let Some(before) = self.call(id).cloned() else { return false };
+        let Some(before) = self.call(id).cloned() else {
+            return false;
+        };
         let act = || {
-            let details = vec![("provider_id", Redactor::basic(&Secrets::default()).clean(&notice.id))];
-            Act { actor, comment: None, details }
+            let details = vec![(
+                "provider_id",
+                Redactor::basic(&Secrets::default()).clean(&notice.id),
+            )];
+            Act {
+                actor,
+                comment: None,
+                details,
+            }
         };
         if notice.news == News::Disputed {
             if before.state == State::Succeeded && !before.disputed {
@@ -33,10 +42,18 @@ impl Book {
             || (before.state == State::Failed && before.sending.resolved)
         {
             self.advance(id, State::Succeeded, act(), |call| {
-                (call.sending.sent, call.sending.status, call.sending.resolved) = (Some(true), None, false);
+                (
+                    call.sending.sent,
+                    call.sending.status,
+                    call.sending.resolved,
+                ) = (Some(true), None, false);
                 let reversed = notice.news == News::Reversed;
                 // Set at once, so that nobody is told of a success that has already come undone.
-                call.settlement = Some(if reversed { Settlement::Reversed } else { Settlement::Submitted });
+                call.settlement = Some(if reversed {
+                    Settlement::Reversed
+                } else {
+                    Settlement::Submitted
+                });
                 call.provider_id = Some(notice.id.clone());
             });
             match notice.news {
@@ -48,10 +65,14 @@ impl Book {
             self.edit(id, |call| call.provider_id = Some(notice.id.clone()));
         }
 
-        let standing =
-            self.call(id).filter(|call| call.state == State::Succeeded).map(|call| call.settlement);
+        let standing = self
+            .call(id)
+            .filter(|call| call.state == State::Succeeded)
+            .map(|call| call.settlement);
         let next = match (notice.news, standing) {
-            (News::Confirmed, Some(None | Some(Settlement::Submitted))) => Some(Settlement::Confirmed),
+            (News::Confirmed, Some(None | Some(Settlement::Submitted))) => {
+                Some(Settlement::Confirmed)
+            }
             (News::Reversed, Some(standing)) if standing != Some(Settlement::Reversed) => {
                 Some(Settlement::Reversed)
             }

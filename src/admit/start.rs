@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     call::{
-        Call, CallId, Change, Code, Effect, Ground, Hold, Inputs, Requirement, Signers, State, Tag, Tagger,
-        Tags,
+        Call, CallId, Change, Code, Effect, Ground, Hold, Inputs, Requirement, Signers, State, Tag,
+        Tagger, Tags,
     },
     ledger::Details,
     policy::{Policy, Verdict},
@@ -62,7 +62,11 @@ pub enum Start {
 
 impl Recheck {
     pub fn needs(&self, tagger: &Tagger) -> Needs {
-        let subject = self.today.subject.as_ref().map(|text| Tags::subject(tagger, text));
+        let subject = self
+            .today
+            .subject
+            .as_ref()
+            .map(|text| Tags::subject(tagger, text));
         Needs {
             calls: vec![self.id],
             ..Needs::judging(&self.policy, &self.verdict, subject, self.facts_version)
@@ -97,7 +101,8 @@ impl Book {
     pub fn put_off(&mut self, id: CallId) {
         let now = self.now;
         if self.call(id).is_some_and(|call| {
-            call.sending.retry_at.is_some() && call.sending.lease_until.is_none_or(|lease| lease <= now)
+            call.sending.retry_at.is_some()
+                && call.sending.lease_until.is_none_or(|lease| lease <= now)
         }) {
             self.edit(id, |call| call.back_off(now));
         }
@@ -106,14 +111,27 @@ impl Book {
     pub fn start(&mut self, check: Recheck, signers: &dyn Signers) -> Start {
         let approved = |call: &&Arc<Call>| {
             call.state == State::Approved
-                && call.hold.as_ref().is_some_and(|hold| hold.digest == check.digest)
+                && call
+                    .hold
+                    .as_ref()
+                    .is_some_and(|hold| hold.digest == check.digest)
         };
-        let Some(call) = self.call(check.id).filter(approved).cloned() else { return Start::Settled };
-        let Some(hold) = &call.hold else { return Start::Settled };
-        let tags = Tags::new(&self.tagger, call.tags.identity, &check.today, &check.verdict);
+        let Some(call) = self.call(check.id).filter(approved).cloned() else {
+            return Start::Settled;
+        };
+        let Some(hold) = &call.hold else {
+            return Start::Settled;
+        };
+        let tags = Tags::new(
+            &self.tagger,
+            call.tags.identity,
+            &check.today,
+            &check.verdict,
+        );
         match self.wait_for_subject(&check.today, tags.subject, check.facts_version) {
             Some(Admission::Stale) => return Start::Again,
-            None if !self.registry.is_frozen(&call.inputs) && !self.registry.is_frozen(&check.today) => {}
+            None if !self.registry.is_frozen(&call.inputs)
+                && !self.registry.is_frozen(&check.today) => {}
             _ => {
                 self.look_again_soon(call.id);
                 return Start::Settled;
@@ -125,10 +143,15 @@ impl Book {
 
         let required = required_today(hold, &check.verdict);
         if let Some((grounds, code)) = self.objection(&call, &check, &required) {
-            self.advance(call.id, State::Denied, Act::gateway(check.details), |call| {
-                (call.judgement.grounds, call.judgement.code) = (grounds, Some(code));
-                call.judgement.policy = check.verdict.policy;
-            });
+            self.advance(
+                call.id,
+                State::Denied,
+                Act::gateway(check.details),
+                |call| {
+                    (call.judgement.grounds, call.judgement.code) = (grounds, Some(code));
+                    call.judgement.policy = check.verdict.policy;
+                },
+            );
             return Start::Settled;
         }
         let mut changes = call.inputs.changes(&check.today);
@@ -139,7 +162,10 @@ impl Book {
                 now: check.terms.url.as_str().into(),
             });
         }
-        for unmet in required.iter().filter(|requirement| !call.meets(requirement, signers)) {
+        for unmet in required
+            .iter()
+            .filter(|requirement| !call.meets(requirement, signers))
+        {
             let was = hold
                 .requirements
                 .iter()
@@ -154,10 +180,15 @@ impl Book {
         }
         if changes.is_empty() {
             let now = self.now;
-            self.advance(call.id, State::Executing, Act::gateway(check.details), |call| {
-                call.adopt(&check.policy, &check.verdict, tags);
-                call.begin_first_send(&check.terms, now);
-            });
+            self.advance(
+                call.id,
+                State::Executing,
+                Act::gateway(check.details),
+                |call| {
+                    call.adopt(&check.policy, &check.verdict, tags);
+                    call.begin_first_send(&check.terms, now);
+                },
+            );
             self.changes.started = Some(call.id);
         } else {
             self.send_back(check, hold.returns, required, changes, tags);
@@ -174,16 +205,25 @@ impl Book {
     ) -> Option<(Vec<Arc<Ground>>, Code)> {
         if !call.approval_is_intact() {
             return Some((
-                vec![Ground::denial("integrity", "Its approval does not match the stored call.", None)],
+                vec![Ground::denial(
+                    "integrity",
+                    "Its approval does not match the stored call.",
+                    None,
+                )],
                 Code::Denied,
             ));
         }
         if check.verdict.effect == Effect::Deny {
             return Some((check.verdict.grounds.clone(), check.verdict.code));
         }
-        let hard = check.verdict.limits.iter().filter(|(limit, _)| limit.ground.effect == Effect::Deny);
-        let exceeded: Vec<_> =
-            hard.filter_map(|(limit, share)| self.check_limit(limit, share, check.today.amount).1).collect();
+        let hard = check
+            .verdict
+            .limits
+            .iter()
+            .filter(|(limit, _)| limit.ground.effect == Effect::Deny);
+        let exceeded: Vec<_> = hard
+            .filter_map(|(limit, share)| self.check_limit(limit, share, check.today.amount).1)
+            .collect();
         if !exceeded.is_empty() {
             return Some((exceeded, Code::LimitExceeded));
         }
@@ -198,21 +238,36 @@ impl Book {
         changes: Vec<Change>,
         tags: Tags,
     ) {
-        let Recheck { id, mut details, verdict, .. } = check;
+        let Recheck {
+            id,
+            mut details,
+            verdict,
+            ..
+        } = check;
         // Only the names: the values may be ones that policy redacts.
         let changed: Vec<_> = changes.iter().map(|change| &change.what).collect();
-        details.push(("changed", Redactor::basic(&Secrets::default()).clean(&changed)));
+        details.push((
+            "changed",
+            Redactor::basic(&Secrets::default()).clean(&changed),
+        ));
         let (now, expires) = (self.now, returns >= MOST_RETURNS);
         self.advance(
             id,
-            if expires { State::Expired } else { State::PendingApproval },
+            if expires {
+                State::Expired
+            } else {
+                State::PendingApproval
+            },
             Act::gateway(details),
             |call| {
                 if !expires {
                     call.adopt(&check.policy, &verdict, tags);
                     (call.inputs, call.url) = (check.today, check.terms.url);
-                    let held_today: Vec<_> =
-                        verdict.grounds.into_iter().filter(|ground| ground.effect == Effect::Hold).collect();
+                    let held_today: Vec<_> = verdict
+                        .grounds
+                        .into_iter()
+                        .filter(|ground| ground.effect == Effect::Hold)
+                        .collect();
                     call.judgement
                         .grounds
                         .retain(|old| held_today.iter().all(|ground| ground.name != old.name));
@@ -228,14 +283,22 @@ impl Book {
 
     /// Marks an unknown call as being sent again, if that is safe. `terms` are today's.
     pub fn resend(&mut self, id: CallId, terms: &Terms) {
-        let Some((call, _)) = self.ready(id).filter(|(call, _)| call.state == State::OutcomeUnknown) else {
+        let Some((call, _)) = self
+            .ready(id)
+            .filter(|(call, _)| call.state == State::OutcomeUnknown)
+        else {
             return;
         };
         let (sending, now) = (&call.sending, self.now);
-        let still_kept =
-            sending.first_at.zip(terms.resend_for).is_some_and(|(first, safe)| now < first + safe);
+        let still_kept = sending
+            .first_at
+            .zip(terms.resend_for)
+            .is_some_and(|(first, safe)| now < first + safe);
         let same = terms.url == call.url && terms.credential == sending.credential && still_kept;
-        if !same || sending.resend_until.is_none_or(|until| now >= until) || !call.approval_is_intact() {
+        if !same
+            || sending.resend_until.is_none_or(|until| now >= until)
+            || !call.approval_is_intact()
+        {
             return self.put_off(id);
         }
         self.edit(id, |call| {
@@ -251,8 +314,11 @@ impl Book {
 
 /// What people were asked for, and what today's policy adds. A looser policy takes nothing away.
 pub fn required_today(hold: &Hold, verdict: &Verdict) -> Vec<Requirement> {
-    let mut required: Vec<_> =
-        hold.requirements.iter().map(|requirement| verdict.narrow(requirement)).collect();
+    let mut required: Vec<_> = hold
+        .requirements
+        .iter()
+        .map(|requirement| verdict.narrow(requirement))
+        .collect();
     for today in requirements(&verdict.grounds, verdict) {
         let implies = |strict: &Requirement, loose: &Requirement| {
             strict.rule == loose.rule
@@ -277,13 +343,17 @@ impl Call {
     fn approval_is_intact(&self) -> bool {
         self.hold.as_ref().is_none_or(|hold| {
             hold.digest == self.digest(hold)
-                && hold.signatures.iter().any(|signature| signature.digest == hold.digest)
+                && hold
+                    .signatures
+                    .iter()
+                    .any(|signature| signature.digest == hold.digest)
         })
     }
 
     /// Takes on today's limits and tags. Shares in limits that this policy lacks are kept, for replicas that have them.
     fn adopt(&mut self, policy: &Policy, verdict: &Verdict, tags: Tags) {
-        self.uses.retain(|share| policy.limits.iter().all(|limit| limit.meter != share.meter));
+        self.uses
+            .retain(|share| policy.limits.iter().all(|limit| limit.meter != share.meter));
         self.uses.extend(distinct_shares(&verdict.limits));
         self.tags = tags;
         self.judgement.policy.clone_from(&verdict.policy);
@@ -307,11 +377,16 @@ impl Call {
     /// Sets when the worker tries next. An unknown call is left alone once a resend is no longer safe.
     pub(super) fn back_off(&mut self, now: Time) {
         let unknown = self.state == State::OutcomeUnknown;
-        let longest = if unknown { LONGEST_RESEND_DELAY } else { LONGEST_START_DELAY };
+        let longest = if unknown {
+            LONGEST_RESEND_DELAY
+        } else {
+            LONGEST_START_DELAY
+        };
         let sending = &mut self.sending;
         let at = now + (FIRST_DELAY * (1 << sending.delays.min(16))).min(longest);
         sending.delays = sending.delays.saturating_add(1);
         sending.lease_until = None;
-        sending.retry_at = (!unknown || sending.resend_until.is_some_and(|until| at < until)).then_some(at);
+        sending.retry_at =
+            (!unknown || sending.resend_until.is_some_and(|until| at < until)).then_some(at);
     }
 }

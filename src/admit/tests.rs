@@ -96,24 +96,38 @@ impl Model {
     }
 
     fn over_budget(&self, order: i64, amount: i64) -> bool {
-        let customers = self.counted(24, false).filter(|call| call.order % 2 == order % 2);
+        let customers = self
+            .counted(24, false)
+            .filter(|call| call.order % 2 == order % 2);
         customers.map(|call| call.amount).sum::<i64>() + amount > 300
     }
 
     fn is_busy(&self, order: i64) -> bool {
-        self.calls
-            .iter()
-            .any(|call| call.order == order && matches!(call.state, State::Executing | State::OutcomeUnknown))
+        self.calls.iter().any(|call| {
+            call.order == order && matches!(call.state, State::Executing | State::OutcomeUnknown)
+        })
     }
 
     fn ask(&mut self, order: i64, amount: i64, key: Option<u8>) -> Told {
         let same = |call: &Entry| (call.order, call.amount) == (order, amount);
-        let used = |index: usize| self.calls[index].was_held || self.calls[index].state != State::Denied;
-        if let Some((_, index)) = self.keys.iter().find(|(known, index)| Some(*known) == key && used(*index))
+        let used =
+            |index: usize| self.calls[index].was_held || self.calls[index].state != State::Denied;
+        if let Some((_, index)) = self
+            .keys
+            .iter()
+            .find(|(known, index)| Some(*known) == key && used(*index))
         {
-            return if same(&self.calls[*index]) { Told::Known(*index) } else { Told::Conflict };
+            return if same(&self.calls[*index]) {
+                Told::Known(*index)
+            } else {
+                Told::Conflict
+            };
         }
-        if let Some(index) = self.calls.iter().position(|call| same(call) && call.state.is_open()) {
+        if let Some(index) = self
+            .calls
+            .iter()
+            .position(|call| same(call) && call.state.is_open())
+        {
             self.keys.extend(key.map(|key| (key, index)));
             return Told::Known(index);
         }
@@ -134,19 +148,34 @@ impl Model {
         };
         self.keys.extend(key.map(|key| (key, self.calls.len())));
         let (hour, was_held) = (self.hour, state == State::PendingApproval);
-        self.calls.push(Entry { order, amount, state, was_held, asked: hour, sent: hour, ended: hour });
+        self.calls.push(Entry {
+            order,
+            amount,
+            state,
+            was_held,
+            asked: hour,
+            sent: hour,
+            ended: hour,
+        });
         Told::Made(state, code)
     }
 
     fn pick(&self, back: usize, fits: impl Fn(&Entry) -> bool) -> Option<usize> {
-        let fitting: Vec<_> = (0..self.calls.len()).rev().filter(|index| fits(&self.calls[*index])).collect();
+        let fitting: Vec<_> = (0..self.calls.len())
+            .rev()
+            .filter(|index| fits(&self.calls[*index]))
+            .collect();
         fitting.get(back % fitting.len().max(1)).copied()
     }
 
     fn set(&mut self, index: usize, state: State) {
         let call = &mut self.calls[index];
         (call.state, call.ended) = (state, self.hour);
-        call.sent = if state == State::Executing { self.hour } else { call.sent };
+        call.sent = if state == State::Executing {
+            self.hour
+        } else {
+            call.sent
+        };
     }
 }
 
@@ -162,18 +191,34 @@ impl Real {
         let config = Config::parse(&Source::new("config", CONFIG), Path::new("config")).unwrap();
         let policy = Arc::new(Policy::compile(&config, &[Source::new("policy", POLICY)]).unwrap());
         let book = Book::empty_for(&policy);
-        Self { config, policy, book, ids: Vec::new() }
+        Self {
+            config,
+            policy,
+            book,
+            ids: Vec::new(),
+        }
     }
 
     fn judge(&self, order: i64, amount: i64) -> (Request, Inputs, Verdict) {
         let (tool, now) = (&self.policy.tools["refund"], self.book.now);
         let request = tool
-            .build_request([("order".into(), order.into()), ("amount".into(), amount.into())].into())
+            .build_request(
+                [
+                    ("order".into(), order.into()),
+                    ("amount".into(), amount.into()),
+                ]
+                .into(),
+            )
             .unwrap();
         let agent = &self.config.directory.agents["bot"];
-        let (_, inputs) =
-            Tool::identify(std::slice::from_ref(tool), agent, &request, self.config.bounds.shape, now)
-                .unwrap();
+        let (_, inputs) = Tool::identify(
+            std::slice::from_ref(tool),
+            agent,
+            &request,
+            self.config.bounds.shape,
+            now,
+        )
+        .unwrap();
         let inputs = tool.derive(inputs, now, |_| Lookup::NotFound).0;
         let verdict = tool.decide(&inputs, now, &self.book.tagger);
         (request, inputs, verdict)
@@ -211,8 +256,18 @@ impl Real {
 
     fn approve_and_start(&mut self, index: usize, entry: Entry, attempt: u64) {
         let id = self.ids[index];
-        let digest = self.book.call(id).unwrap().hold.as_ref().unwrap().digest.clone();
-        self.book.sign(id, &digest, &lead(), &self.config.directory).unwrap();
+        let digest = self
+            .book
+            .call(id)
+            .unwrap()
+            .hold
+            .as_ref()
+            .unwrap()
+            .digest
+            .clone();
+        self.book
+            .sign(id, &digest, &lead(), &self.config.directory)
+            .unwrap();
         let (_, today, verdict) = self.judge(entry.order, entry.amount);
         let (today, policy) = (Arc::new(today), self.policy.clone());
         let check = Recheck {
@@ -231,7 +286,11 @@ impl Real {
 }
 
 fn terms(attempt: u64) -> Terms {
-    Terms { attempt, lease: Duration::from_secs(3600) * LEASE_HOURS as u32, ..Terms::default() }
+    Terms {
+        attempt,
+        lease: Duration::from_secs(3600) * LEASE_HOURS as u32,
+        ..Terms::default()
+    }
 }
 
 fn lead() -> Said {
@@ -244,25 +303,46 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
             assert_eq!(real.ask(order, amount, key), model.ask(order, amount, key))
         }
         Step::ApproveAndStart(back) => {
-            let ready = |call: &Entry| call.state == State::PendingApproval && !model.is_busy(call.order);
-            let Some(index) = model.pick(back, ready) else { return };
+            let ready =
+                |call: &Entry| call.state == State::PendingApproval && !model.is_busy(call.order);
+            let Some(index) = model.pick(back, ready) else {
+                return;
+            };
             let entry = model.calls[index];
             real.approve_and_start(index, entry, 1);
             model.set(
                 index,
-                if model.over_budget(entry.order, entry.amount) { State::Denied } else { State::Executing },
+                if model.over_budget(entry.order, entry.amount) {
+                    State::Denied
+                } else {
+                    State::Executing
+                },
             );
         }
         Step::Reject(back) => {
-            let Some(index) = model.pick(back, |call| call.state == State::PendingApproval) else { return };
-            real.book.reject(real.ids[index], &lead(), &real.config.directory).unwrap();
+            let Some(index) = model.pick(back, |call| call.state == State::PendingApproval) else {
+                return;
+            };
+            real.book
+                .reject(real.ids[index], &lead(), &real.config.directory)
+                .unwrap();
             model.set(index, State::Rejected);
         }
         Step::Answer(back, state) => {
-            let Some(index) = model.pick(back, |call| call.state.is_in_flight()) else { return };
-            let reply = Redactor::basic(&Secrets::default()).reply(200, Vec::new(), Ok(Default::default()));
-            let outcome = Outcome { provider_id: None, state, settlement: None, resend: false, proof: false };
-            real.book.finish(real.ids[index], 1, Ending::Answered(reply, outcome));
+            let Some(index) = model.pick(back, |call| call.state.is_in_flight()) else {
+                return;
+            };
+            let reply =
+                Redactor::basic(&Secrets::default()).reply(200, Vec::new(), Ok(Default::default()));
+            let outcome = Outcome {
+                provider_id: None,
+                state,
+                settlement: None,
+                resend: false,
+                proof: false,
+            };
+            real.book
+                .finish(real.ids[index], 1, Ending::Answered(reply, outcome));
             model.set(index, state);
         }
         Step::Wait(hours) => {
@@ -272,7 +352,9 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
             for call in &mut model.calls {
                 call.state = match call.state {
                     State::PendingApproval if model.hour >= call.asked + 5 => State::Expired,
-                    State::Executing if model.hour >= call.sent + LEASE_HOURS => State::OutcomeUnknown,
+                    State::Executing if model.hour >= call.sent + LEASE_HOURS => {
+                        State::OutcomeUnknown
+                    }
                     state => state,
                 };
             }
@@ -283,7 +365,15 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
 #[test]
 fn word_that_a_rolled_back_start_sent_nothing_leaves_another_replicas_send_alone() {
     let (mut model, mut real) = (Model::default(), Real::new());
-    take(Step::Ask { order: 1, amount: 150, key: None }, &mut model, &mut real);
+    take(
+        Step::Ask {
+            order: 1,
+            amount: 150,
+            key: None,
+        },
+        &mut model,
+        &mut real,
+    );
     let (id, stored) = (real.ids[0], real.book.call(real.ids[0]).unwrap().clone());
     let [lost, sending] = [7, 8].map(|attempt| {
         real.book.put(stored.clone());
@@ -291,15 +381,20 @@ fn word_that_a_rolled_back_start_sent_nothing_leaves_another_replicas_send_alone
         real.book.call(id).unwrap().sending.attempt
     });
     for (attempt, state) in [(lost, State::Executing), (sending, State::Approved)] {
-        real.book.finish(id, attempt, Ending::NotSent(String::new()));
+        real.book
+            .finish(id, attempt, Ending::NotSent(String::new()));
         assert_eq!(real.book.call(id).unwrap().state, state);
     }
 }
 
 fn step() -> impl Strategy<Value = Step> {
     let amount = prop::sample::select(vec![10, 50, 100, 150]);
-    let state =
-        prop::sample::select(vec![State::Succeeded, State::Succeeded, State::Failed, State::OutcomeUnknown]);
+    let state = prop::sample::select(vec![
+        State::Succeeded,
+        State::Succeeded,
+        State::Failed,
+        State::OutcomeUnknown,
+    ]);
     prop_oneof![
         8 => (0..6i64, amount, prop::option::of(0..24u8)).prop_map(|(order, amount, key)| Step::Ask { order, amount, key }),
         3 => (0..4usize).prop_map(Step::ApproveAndStart),

@@ -11,7 +11,8 @@ use crate::{
     store::RecordFilter,
 };
 
-pub(super) const FILTERS: [&str; 7] = ["call", "event", "since", "until", "order", "limit", "after"];
+pub(super) const FILTERS: [&str; 7] =
+    ["call", "event", "since", "until", "order", "limit", "after"];
 
 pub(super) async fn records(visit: Visit) -> Answer {
     let query = visit.query(&FILTERS)?;
@@ -20,14 +21,23 @@ pub(super) async fn records(visit: Visit) -> Answer {
         Some("desc") => true,
         Some(_) => return Err(door::invalid("`order` is `asc` or `desc`")),
     };
-    let (records, next) = visit.desk.records(RecordFilter { newest_first, ..query.records()? }).await?;
+    let (records, next) = visit
+        .desk
+        .records(RecordFilter {
+            newest_first,
+            ..query.records()?
+        })
+        .await?;
     Ok(door::list_reply(&records, next))
 }
 
 pub(super) async fn receipt(visit: Visit) -> Answer {
     Ok(door::json_reply(
         200,
-        &visit.desk.receipt(visit.call_id()?, visit.query(&["since"])?.get("since")?).await?,
+        &visit
+            .desk
+            .receipt(visit.call_id()?, visit.query(&["since"])?.get("since")?)
+            .await?,
     ))
 }
 
@@ -40,7 +50,13 @@ pub(super) struct Checkpoint {
 
 pub(super) async fn checkpoint(visit: Visit) -> Answer {
     let (checkpoint, tree) = visit.gateway.store.checkpoint().await?;
-    Ok(door::json_reply(200, &Checkpoint { checkpoint, size: tree.size() }))
+    Ok(door::json_reply(
+        200,
+        &Checkpoint {
+            checkpoint,
+            size: tree.size(),
+        },
+    ))
 }
 
 pub(super) async fn keys(State(gateway): State<Arc<Gateway>>) -> Reply {

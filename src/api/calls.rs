@@ -14,12 +14,30 @@ use crate::{
     store::CallFilter,
 };
 
-pub(super) const FILTERS: [&str; 10] =
-    ["state", "agent", "tool", "subject", "customer", "reference", "since", "until", "limit", "after"];
+pub(super) const FILTERS: [&str; 10] = [
+    "state",
+    "agent",
+    "tool",
+    "subject",
+    "customer",
+    "reference",
+    "since",
+    "until",
+    "limit",
+    "after",
+];
 
 pub(super) async fn approvals(visit: Visit) -> Answer {
     let filter = visit.query(&FILTERS[1..])?.calls()?;
-    page(&visit, CallFilter { state: Some(State::PendingApproval), oldest_first: true, ..filter }).await
+    page(
+        &visit,
+        CallFilter {
+            state: Some(State::PendingApproval),
+            oldest_first: true,
+            ..filter
+        },
+    )
+    .await
 }
 
 pub(super) async fn list(visit: Visit) -> Answer {
@@ -30,8 +48,18 @@ pub(super) async fn list(visit: Visit) -> Answer {
 async fn page(visit: &Visit, filter: CallFilter) -> Answer {
     let (calls, next) = visit.calls(filter).await?;
     let requests = visit.gateway.store.requests(&calls).await?;
-    let view = |call| PersonView::new(call, Report::of(call, None), requests.get(&call.id), &visit.setup);
-    Ok(door::list_reply(&calls.iter().map(|call| view(call)).collect::<Vec<_>>(), next))
+    let view = |call| {
+        PersonView::new(
+            call,
+            Report::of(call, None),
+            requests.get(&call.id),
+            &visit.setup,
+        )
+    };
+    Ok(door::list_reply(
+        &calls.iter().map(|call| view(call)).collect::<Vec<_>>(),
+        next,
+    ))
 }
 
 pub(super) async fn show(visit: Visit) -> Answer {
@@ -41,7 +69,11 @@ pub(super) async fn show(visit: Visit) -> Answer {
 async fn reply(visit: &Visit, call: Arc<Call>) -> Answer {
     let gateway = &visit.gateway;
     let call = gateway
-        .settle(call, door::wait(&visit.parts.headers, &visit.setup.config.bounds), Duration::ZERO)
+        .settle(
+            call,
+            door::wait(&visit.parts.headers, &visit.setup.config.bounds),
+            Duration::ZERO,
+        )
         .await;
     let view = PersonView::new(
         &call,
@@ -49,11 +81,21 @@ async fn reply(visit: &Visit, call: Arc<Call>) -> Answer {
         gateway.store.request(&call).await?.as_ref(),
         &visit.setup,
     );
-    Ok(door::about_call(door::json_reply(200, &view), call.id, call.state))
+    Ok(door::about_call(
+        door::json_reply(200, &view),
+        call.id,
+        call.state,
+    ))
 }
 
 async fn act(visit: &Visit, decision: Decision, comment: Option<String>) -> Answer {
-    reply(visit, visit.decide(visit.call_id()?, decision, comment.as_deref()).await?).await
+    reply(
+        visit,
+        visit
+            .decide(visit.call_id()?, decision, comment.as_deref())
+            .await?,
+    )
+    .await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -66,7 +108,15 @@ pub(super) struct Approval {
 
 pub(super) async fn approve(visit: Visit) -> Answer {
     let Approval { digest, comment } = visit.json()?;
-    act(&visit, Decision::Approve { digest, passkey: None }, comment).await
+    act(
+        &visit,
+        Decision::Approve {
+            digest,
+            passkey: None,
+        },
+        comment,
+    )
+    .await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -113,5 +163,12 @@ pub(super) struct Resolution {
 
 pub(super) async fn resolve(visit: Visit) -> Answer {
     let Resolution { outcome, comment } = visit.json()?;
-    act(&visit, Decision::Resolve { succeeded: outcome == Outcome::Succeeded }, comment).await
+    act(
+        &visit,
+        Decision::Resolve {
+            succeeded: outcome == Outcome::Succeeded,
+        },
+        comment,
+    )
+    .await
 }

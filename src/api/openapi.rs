@@ -10,14 +10,28 @@ use crate::{
     gateway::{Failure, Report},
 };
 
-const OPEN: [&str; 5] = ["/healthz", "/readyz", "/metrics", "/openapi.json", "/v1/keys"];
+const OPEN: [&str; 5] = [
+    "/healthz",
+    "/readyz",
+    "/metrics",
+    "/openapi.json",
+    "/v1/keys",
+];
 
 fn agents_operations() -> [Operation; 7] {
-    let (call, any): (Describe, Describe) =
-        (SchemaGenerator::subschema_for::<Report>, SchemaGenerator::subschema_for::<Json>);
+    let (call, any): (Describe, Describe) = (
+        SchemaGenerator::subschema_for::<Report>,
+        SchemaGenerator::subschema_for::<Json>,
+    );
     let object: Describe = SchemaGenerator::subschema_for::<serde_json::Map<String, Json>>;
-    let new =
-        |method, path, summary, body, reply| Operation { method, path, summary, query: &[], body, reply };
+    let new = |method, path, summary, body, reply| Operation {
+        method,
+        path,
+        summary,
+        query: &[],
+        body,
+        reply,
+    };
     [
         new(
             "get",
@@ -26,7 +40,13 @@ fn agents_operations() -> [Operation; 7] {
             None,
             SchemaGenerator::subschema_for::<Page<Json>>,
         ),
-        new("post", "/_tillkeeper/tools/{name}", "Call a tool with JSON arguments", Some(object), call),
+        new(
+            "post",
+            "/_tillkeeper/tools/{name}",
+            "Call a tool with JSON arguments",
+            Some(object),
+            call,
+        ),
         Operation {
             query: &crate::proxy::CALL_FILTERS,
             ..new(
@@ -37,9 +57,27 @@ fn agents_operations() -> [Operation; 7] {
                 SchemaGenerator::subschema_for::<Page<Report>>,
             )
         },
-        new("get", "/_tillkeeper/calls/{id}", "One of the agent's calls", None, call),
-        new("post", "/_tillkeeper/calls/{id}/cancel", "Withdraw a call that has not started", None, call),
-        new("post", "/_tillkeeper/mcp", "The MCP endpoint, which answers in JSON-RPC", Some(object), any),
+        new(
+            "get",
+            "/_tillkeeper/calls/{id}",
+            "One of the agent's calls",
+            None,
+            call,
+        ),
+        new(
+            "post",
+            "/_tillkeeper/calls/{id}/cancel",
+            "Withdraw a call that has not started",
+            None,
+            call,
+        ),
+        new(
+            "post",
+            "/_tillkeeper/mcp",
+            "The MCP endpoint, which answers in JSON-RPC",
+            Some(object),
+            any,
+        ),
         new(
             "post",
             "/_tillkeeper/webhooks/{name}",
@@ -74,16 +112,31 @@ fn parameter(name: &str, place: &str, path: &str, types: &mut SchemaGenerator) -
 pub(super) async fn document() -> Reply {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
-    let (mut asked, mut answered) =
-        (settings.clone().into_generator(), settings.for_serialize().into_generator());
+    let (mut asked, mut answered) = (
+        settings.clone().into_generator(),
+        settings.for_serialize().into_generator(),
+    );
     let failure = answered.subschema_for::<Failure>();
     let content = |schema: Json| json!({ "application/json": { "schema": schema } });
     let mut paths = json!({});
-    for operation in routes::table().into_iter().map(|(operation, _)| operation).chain(agents_operations()) {
-        let Operation { method, path, summary, query, body, reply } = operation;
+    for operation in routes::table()
+        .into_iter()
+        .map(|(operation, _)| operation)
+        .chain(agents_operations())
+    {
+        let Operation {
+            method,
+            path,
+            summary,
+            query,
+            body,
+            reply,
+        } = operation;
         let for_agents = path.starts_with("/_tillkeeper");
         let in_path = path.split(['{', '}']).nth(1).map(|name| (name, "path"));
-        let parameters = in_path.into_iter().chain(query.iter().map(|name| (*name, "query")));
+        let parameters = in_path
+            .into_iter()
+            .chain(query.iter().map(|name| (*name, "query")));
         let (reply, is_rpc) = (json!(reply(&mut answered)), path.ends_with("/mcp"));
         let error = if is_rpc {
             json!({ "required": ["error"] })

@@ -92,7 +92,9 @@ pub(super) fn table() -> Table {
 fn router(table: Table) -> Router<Arc<Gateway>> {
     table
         .into_iter()
-        .fold(Router::new(), |router, (operation, handler)| router.route(operation.path, handler))
+        .fold(Router::new(), |router, (operation, handler)| {
+            router.route(operation.path, handler)
+        })
 }
 
 pub fn probes() -> Router<Arc<Gateway>> {

@@ -34,21 +34,32 @@ pub(super) async fn ready(State(gateway): State<Arc<Gateway>>) -> Answer {
     }
     match tokio::time::timeout(READY_TIMEOUT, gateway.store.probe()).await {
         Ok(Ok(())) => Ok(door::json_reply(200, &Status { status: "ready" })),
-        _ => Err(Code::Unavailable.because("The store cannot be written. The gateway's log says why.")),
+        _ => {
+            Err(Code::Unavailable
+                .because("The store cannot be written. The gateway's log says why."))
+        }
     }
 }
 
 pub(super) async fn metrics(State(gateway): State<Arc<Gateway>>) -> impl IntoResponse {
-    let standing =
-        tokio::time::timeout(READY_TIMEOUT, gateway.store.standing()).await.ok().and_then(Result::ok);
+    let standing = tokio::time::timeout(READY_TIMEOUT, gateway.store.standing())
+        .await
+        .ok()
+        .and_then(Result::ok);
     (
-        [(http::header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        [(
+            http::header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
         metrics::render(standing),
     )
 }
 
 pub(super) async fn freezes(visit: Visit) -> Answer {
-    Ok(door::list_reply(&visit.desk.freezes().await?, None::<String>))
+    Ok(door::list_reply(
+        &visit.desk.freezes().await?,
+        None::<String>,
+    ))
 }
 
 /// It covers the writes that fit all that is given.
@@ -62,12 +73,25 @@ pub(super) struct Scope {
 }
 
 pub(super) async fn freeze(visit: Visit) -> Answer {
-    let Scope { agent, upstream, action, comment } = visit.json()?;
+    let Scope {
+        agent,
+        upstream,
+        action,
+        comment,
+    } = visit.json()?;
     Ok(door::json_reply(
         200,
         &visit
             .desk
-            .freeze(Freeze { agent, upstream, action, ..Freeze::default() }, comment.as_deref())
+            .freeze(
+                Freeze {
+                    agent,
+                    upstream,
+                    action,
+                    ..Freeze::default()
+                },
+                comment.as_deref(),
+            )
             .await?,
     ))
 }
@@ -75,12 +99,24 @@ pub(super) async fn freeze(visit: Visit) -> Answer {
 pub(super) async fn unfreeze(visit: Visit) -> Answer {
     Ok(door::json_reply(
         200,
-        &visit.desk.unfreeze(visit.id.clone(), visit.json::<Comment>()?.comment.as_deref()).await?,
+        &visit
+            .desk
+            .unfreeze(
+                visit.id.clone(),
+                visit.json::<Comment>()?.comment.as_deref(),
+            )
+            .await?,
     ))
 }
 
 pub(super) async fn insights(visit: Visit) -> Answer {
-    Ok(door::json_reply(200, &visit.desk.insights(visit.query(&["days"])?.period()?).await?))
+    Ok(door::json_reply(
+        200,
+        &visit
+            .desk
+            .insights(visit.query(&["days"])?.period()?)
+            .await?,
+    ))
 }
 
 pub(super) async fn policy(visit: Visit) -> Reply {
@@ -88,8 +124,17 @@ pub(super) async fn policy(visit: Visit) -> Reply {
 }
 
 pub(super) async fn upstreams(visit: Visit) -> Reply {
-    let reconciled = visit.gateway.store.registry().await.unwrap_or_default().reconciled;
-    door::list_reply(&settings::upstreams(&visit.setup, &reconciled), None::<String>)
+    let reconciled = visit
+        .gateway
+        .store
+        .registry()
+        .await
+        .unwrap_or_default()
+        .reconciled;
+    door::list_reply(
+        &settings::upstreams(&visit.setup, &reconciled),
+        None::<String>,
+    )
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -100,7 +145,11 @@ pub(super) struct Delivery {
 }
 
 pub(super) async fn notifications(visit: Visit) -> Answer {
-    let all =
-        visit.desk.notifications().await?.into_iter().map(|(channel, backlog)| Delivery { channel, backlog });
+    let all = visit
+        .desk
+        .notifications()
+        .await?
+        .into_iter()
+        .map(|(channel, backlog)| Delivery { channel, backlog });
     Ok(door::list_reply(&all.collect::<Vec<_>>(), None::<String>))
 }

@@ -57,7 +57,9 @@ pub trait Signers {
 
 impl Hold {
     pub fn start_by(&self) -> Time {
-        self.approved_at.map_or(self.expires_at, |approved| self.expires_at.max(approved + START_GRACE))
+        self.approved_at.map_or(self.expires_at, |approved| {
+            self.expires_at.max(approved + START_GRACE)
+        })
     }
 }
 
@@ -94,10 +96,18 @@ impl Call {
         signers: &dyn Signers,
     ) -> bool {
         !self.is_owned_by(person, signers)
-            && requirement.roles.iter().any(|role| signers.holds(person, groups, role))
+            && requirement
+                .roles
+                .iter()
+                .any(|role| signers.holds(person, groups, role))
     }
 
-    pub fn may_be_decided_by(&self, person: &str, groups: &[String], signers: &dyn Signers) -> bool {
+    pub fn may_be_decided_by(
+        &self,
+        person: &str,
+        groups: &[String],
+        signers: &dyn Signers,
+    ) -> bool {
         self.hold
             .iter()
             .flat_map(|hold| &hold.requirements)
@@ -106,10 +116,11 @@ impl Call {
 
     /// The people whose signatures count toward `requirement` today.
     pub fn signed(&self, requirement: &Requirement, signers: &dyn Signers) -> Vec<&str> {
-        let current = self
-            .hold
-            .iter()
-            .flat_map(|hold| hold.signatures.iter().filter(|given| given.digest == hold.digest));
+        let current = self.hold.iter().flat_map(|hold| {
+            hold.signatures
+                .iter()
+                .filter(|given| given.digest == hold.digest)
+        });
         let mut people: Vec<_> = current
             .filter(|given| given.passkey || !requirement.passkey)
             .filter(|given| self.counts(&given.person, &given.groups, requirement, signers))

@@ -36,9 +36,15 @@ impl From<CallId> for String {
 impl FromStr for CallId {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let uuid = text.strip_prefix("call_").and_then(|digits| Uuid::try_parse(digits).ok());
-        uuid.map(Self)
-            .ok_or_else(|| format!("{} is not a call id; one is `call_` and 32 hex digits", quote(text)))
+        let uuid = text
+            .strip_prefix("call_")
+            .and_then(|digits| Uuid::try_parse(digits).ok());
+        uuid.map(Self).ok_or_else(|| {
+            format!(
+                "{} is not a call id; one is `call_` and 32 hex digits",
+                quote(text)
+            )
+        })
     }
 }
 
@@ -50,6 +56,8 @@ impl Serialize for CallId {
 
 impl<'de> Deserialize<'de> for CallId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }

@@ -110,7 +110,9 @@ impl Inputs {
     }
 
     fn is_volatile(&self, fact: &str, field: &str) -> bool {
-        self.readings.get(fact).is_some_and(|reading| reading.volatile.iter().any(|name| name == field))
+        self.readings
+            .get(fact)
+            .is_some_and(|reading| reading.volatile.iter().any(|name| name == field))
     }
 
     /// The facts that an approval covers.
@@ -123,28 +125,50 @@ impl Inputs {
                 .collect(),
             None => Value::Null,
         };
-        self.facts.iter().map(|(name, fact)| (name, stable(name, fact))).collect()
+        self.facts
+            .iter()
+            .map(|(name, fact)| (name, stable(name, fact)))
+            .collect()
     }
 
     /// How `today` differs. A fact or field that only one of the two policies reads is not a change:
     /// the rules judge it.
     pub fn changes(&self, today: &Self) -> Vec<Change> {
-        let text = |amount: Option<Amount>| Value::from(amount.map(|amount| amount.to_string()).as_deref());
+        let text = |amount: Option<Amount>| {
+            Value::from(amount.map(|amount| amount.to_string()).as_deref())
+        };
         let mut pairs = vec![
             ("amount".to_owned(), text(self.amount), text(today.amount)),
-            ("account".to_owned(), self.account.as_deref().into(), today.account.as_deref().into()),
+            (
+                "account".to_owned(),
+                self.account.as_deref().into(),
+                today.account.as_deref().into(),
+            ),
         ];
-        for (name, (was, now)) in
-            self.facts.iter().filter_map(|(name, was)| Some((name, (was, today.facts.get(name)?))))
+        for (name, (was, now)) in self
+            .facts
+            .iter()
+            .filter_map(|(name, was)| Some((name, (was, today.facts.get(name)?))))
         {
-            let fields: BTreeSet<_> =
-                [was, now].into_iter().filter_map(Value::as_map).flat_map(Map::keys).collect();
+            let fields: BTreeSet<_> = [was, now]
+                .into_iter()
+                .filter_map(Value::as_map)
+                .flat_map(Map::keys)
+                .collect();
             for field in fields {
-                let read =
-                    |fact: &Value| if fact.is_null() { Some(Value::Null) } else { fact.get(field).cloned() };
-                let binds =
-                    |inputs: &Self| inputs.readings.contains_key(name) && !inputs.is_volatile(name, field);
-                if let (Some(was), Some(now), true) = (read(was), read(now), binds(self) || binds(today)) {
+                let read = |fact: &Value| {
+                    if fact.is_null() {
+                        Some(Value::Null)
+                    } else {
+                        fact.get(field).cloned()
+                    }
+                };
+                let binds = |inputs: &Self| {
+                    inputs.readings.contains_key(name) && !inputs.is_volatile(name, field)
+                };
+                if let (Some(was), Some(now), true) =
+                    (read(was), read(now), binds(self) || binds(today))
+                {
                     pairs.push((format!("facts.{name}.{field}"), was, now));
                 }
             }

@@ -83,14 +83,22 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn naming(self, original: CallId) -> Self {
-        Self { original: Some(original), ..self }
+        Self {
+            original: Some(original),
+            ..self
+        }
     }
 }
 
 impl From<WireError> for Refusal {
     fn from(error: WireError) -> Self {
-        let code =
-            if matches!(error, WireError::TooLarge(_)) { Code::TooLarge } else { Code::InvalidRequest };
-        code.because(format!("The request was refused: {error}. Nothing was sent. Correct it and try again."))
+        let code = if matches!(error, WireError::TooLarge(_)) {
+            Code::TooLarge
+        } else {
+            Code::InvalidRequest
+        };
+        code.because(format!(
+            "The request was refused: {error}. Nothing was sent. Correct it and try again."
+        ))
     }
 }

@@ -23,7 +23,10 @@ impl Request {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Headers as policy reads them. One that is given twice is joined, as HTTP defines.
@@ -39,7 +42,14 @@ impl Request {
     }
 
     pub fn sha256(&self) -> String {
-        let headers = self.headers.iter().flat_map(|(name, value)| [name.as_str(), value]);
-        hex::encode(sha256([self.method.as_str(), &self.target, &self.body].into_iter().chain(headers)))
+        let headers = self
+            .headers
+            .iter()
+            .flat_map(|(name, value)| [name.as_str(), value]);
+        hex::encode(sha256(
+            [self.method.as_str(), &self.target, &self.body]
+                .into_iter()
+                .chain(headers),
+        ))
     }
 }

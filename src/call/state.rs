@@ -87,15 +87,32 @@ impl fmt::Display for State {
 impl FromStr for State {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let unknown =
-            || format!("`{text}` is not a state; use one of {}", Self::ALL.map(Self::name).join(", "));
-        Self::ALL.into_iter().find(|state| state.name() == text).ok_or_else(unknown)
+        let unknown = || {
+            format!(
+                "`{text}` is not a state; use one of {}",
+                Self::ALL.map(Self::name).join(", ")
+            )
+        };
+        Self::ALL
+            .into_iter()
+            .find(|state| state.name() == text)
+            .ok_or_else(unknown)
     }
 }
 
 /// In order of strength: deny beats hold beats allow.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {

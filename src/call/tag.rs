@@ -24,7 +24,12 @@ pub struct Tag(pub [u8; 16]);
 impl Tag {
     /// Not keyed. It names a definition in policy, which is no secret.
     pub fn of(definition: &[String]) -> Self {
-        Self(sha256(definition.iter().map(String::as_str)).first_chunk().copied().unwrap_or_default())
+        Self(
+            sha256(definition.iter().map(String::as_str))
+                .first_chunk()
+                .copied()
+                .unwrap_or_default(),
+        )
     }
 
     /// A short form for database indexes. Matches are confirmed against the whole tag.
@@ -44,7 +49,9 @@ impl Tagger {
 
     pub fn tag<'a>(&self, purpose: &'a str, parts: impl IntoIterator<Item = &'a str>) -> Tag {
         let mut mac = self.0.clone();
-        frame([purpose].into_iter().chain(parts), |bytes| mac.update(bytes));
+        frame([purpose].into_iter().chain(parts), |bytes| {
+            mac.update(bytes)
+        });
         let mut tag = [0; 16];
         tag.copy_from_slice(&mac.finalize().into_bytes()[..16]);
         Tag(tag)
@@ -60,7 +67,8 @@ impl Serialize for Tag {
 impl<'de> Deserialize<'de> for Tag {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut tag = [0; 16];
-        hex::decode_to_slice(<&str>::deserialize(deserializer)?, &mut tag).map_err(de::Error::custom)?;
+        hex::decode_to_slice(<&str>::deserialize(deserializer)?, &mut tag)
+            .map_err(de::Error::custom)?;
         Ok(Self(tag))
     }
 }

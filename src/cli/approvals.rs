@@ -65,13 +65,21 @@ pub async fn run(context: &Context, command: Command) -> Done {
                 ("HELD BY", "rules"),
                 ("EXPIRES", "expires_at"),
             ];
-            context.show(&page, describe::list(&page, columns, "Nothing waits for you."))
+            context.show(
+                &page,
+                describe::list(&page, columns, "Nothing waits for you."),
+            )
         }
         Command::Show { id } => {
             let call = client.get(&format!("/v1/approvals/{id}")).await?;
             context.show(&call, describe::call(&call))
         }
-        Command::Approve { id, digest, yes, comment } => {
+        Command::Approve {
+            id,
+            digest,
+            yes,
+            comment,
+        } => {
             let digest = match digest {
                 Some(digest) => digest,
                 None => confirm(context, &client, id, yes).await?,
@@ -84,8 +92,9 @@ pub async fn run(context: &Context, command: Command) -> Done {
                 .await?;
             let is_frozen = call.get("frozen").is_some();
             if matches!(text(&call, "state").as_str(), "approved" | "executing") && !is_frozen {
-                let request =
-                    client.request(Method::GET, &format!("/v1/calls/{id}")).header("prefer", RESULT_WAIT);
+                let request = client
+                    .request(Method::GET, &format!("/v1/calls/{id}"))
+                    .header("prefer", RESULT_WAIT);
                 call = client.send(request).await.unwrap_or(call);
             }
             let mut summary = format!("Signed. {id} is now {}.", text(&call, "state"));
@@ -106,9 +115,16 @@ pub async fn run(context: &Context, command: Command) -> Done {
             }
             context.show(&call, summary)
         }
-        Command::Reject { id, reason, comment } => {
+        Command::Reject {
+            id,
+            reason,
+            comment,
+        } => {
             let call = client
-                .post(&format!("/v1/approvals/{id}/reject"), &json!({ "reason": reason, "comment": comment }))
+                .post(
+                    &format!("/v1/approvals/{id}/reject"),
+                    &json!({ "reason": reason, "comment": comment }),
+                )
                 .await?;
             context.show(&call, format!("Rejected {id}. It will not be sent."))
         }
@@ -120,7 +136,9 @@ async fn confirm(context: &Context, client: &Client, id: CallId, yes: bool) -> D
     let call = client.get(&format!("/v1/approvals/{id}")).await?;
     let (state, digest) = (text(&call, "state"), text(&call, "digest"));
     if state != "pending_approval" {
-        return Err(format!("{id} is {state}, and does not wait for approval (not_pending)").into());
+        return Err(
+            format!("{id} is {state}, and does not wait for approval (not_pending)").into(),
+        );
     }
     if context.json {
         output::remark(&describe::call(&call));
@@ -133,8 +151,9 @@ async fn confirm(context: &Context, client: &Client, id: CallId, yes: bool) -> D
     if !io::stdin().is_terminal() {
         return Err(format!("nothing was signed, since there is no terminal to ask at; add `--digest {digest}` to sign the call above").into());
     }
-    let what =
-        Some(text(&call, "amount.text")).filter(|amount| !amount.is_empty()).unwrap_or("this call".into());
+    let what = Some(text(&call, "amount.text"))
+        .filter(|amount| !amount.is_empty())
+        .unwrap_or("this call".into());
     output::remark(&format!("\nApprove {what}? [y/N]"));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;

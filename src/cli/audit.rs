@@ -71,14 +71,23 @@ pub async fn run(context: &Context, command: Command) -> Done {
     match command {
         Command::Verify { path, key, since } => check(context, &path, &key, since),
         Command::Keys => {
-            let keys = context.store(Opening::Create).await?.vault().verifier_keys();
+            let keys = context
+                .store(Opening::Create)
+                .await?
+                .vault()
+                .verifier_keys();
             context.show(&json!({ "data": keys }), keys.join("\n"))
         }
         Command::Checkpoint => {
             let (note, tree) = open().await?.checkpoint().await?;
             context.show(&json!({ "checkpoint": note, "size": tree.size() }), &note)
         }
-        Command::Export { path, csv: true, since, until } => {
+        Command::Export {
+            path,
+            csv: true,
+            since,
+            until,
+        } => {
             let calls = export::csv(&open().await?, &path, since, until).await?;
             context.show(
                 &json!({ "calls": calls }),
@@ -86,25 +95,36 @@ pub async fn run(context: &Context, command: Command) -> Done {
             )
         }
         Command::Export { path, .. }
-            if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("csv")) =>
+            if path
+                .extension()
+                .is_some_and(|end| end.eq_ignore_ascii_case("csv")) =>
         {
             Err("a whole export is a folder; for one CSV file of calls, add `--csv`".into())
         }
         Command::Export { path, .. } => {
             let store = open().await?;
             export::log(&store, &path).await?;
-            let report =
-                verify::export(&path, &read_keys(&store.vault().verifier_keys())?, None).map_err(|why| {
-                    format!("the store's log does not verify, so it was altered or is damaged: {why}")
-                })?;
-            context.show(&report, format!("Wrote {} to {}.", count(report.records, "record"), path.display()))
+            let report = verify::export(&path, &read_keys(&store.vault().verifier_keys())?, None)
+                .map_err(|why| {
+                format!("the store's log does not verify, so it was altered or is damaged: {why}")
+            })?;
+            context.show(
+                &report,
+                format!(
+                    "Wrote {} to {}.",
+                    count(report.records, "record"),
+                    path.display()
+                ),
+            )
         }
         Command::Prune { export, before } => {
             let store = open().await?;
             let report = verify::export(&export, &read_keys(&store.vault().verifier_keys())?, None)
                 .map_err(|why| format!("{why}; nothing was pruned"))?;
-            let (root, earlier) =
-                (Hash::from_base64(&report.root).ok_or("the export has no root")?, store.pruned().await?);
+            let (root, earlier) = (
+                Hash::from_base64(&report.root).ok_or("the export has no root")?,
+                store.pruned().await?,
+            );
             let pruned = store
                 .prune(
                     (report.size, root),
@@ -117,7 +137,10 @@ pub async fn run(context: &Context, command: Command) -> Done {
                 count(pruned - earlier, "record"),
                 report.size.saturating_sub(pruned)
             );
-            context.show(&json!({ "pruned": pruned - earlier, "pruned_in_all": pruned }), text)
+            context.show(
+                &json!({ "pruned": pruned - earlier, "pruned_in_all": pruned }),
+                text,
+            )
         }
     }
 }
@@ -131,7 +154,11 @@ fn read_keys(given: &[String]) -> Done<Vec<VerifierKey>> {
         } else {
             key.clone()
         };
-        for line in text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty()) {
+        for line in text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+        {
             keys.push(line.parse().map_err(|why| format!("--key: {why}"))?);
         }
     }
@@ -140,9 +167,16 @@ fn read_keys(given: &[String]) -> Done<Vec<VerifierKey>> {
 
 fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>) -> Done {
     let keys = read_keys(keys)?;
-    let since =
-        since.map(|path| if path.is_dir() { path.join(crate::ledger::export::CHECKPOINT) } else { path });
-    let since = since.map(|path| verify::read_checkpoint(&path, &keys)).transpose()?;
+    let since = since.map(|path| {
+        if path.is_dir() {
+            path.join(crate::ledger::export::CHECKPOINT)
+        } else {
+            path
+        }
+    });
+    let since = since
+        .map(|path| verify::read_checkpoint(&path, &keys))
+        .transpose()?;
     let (report, story) = if path.is_dir() {
         (verify::export(path, &keys, since.as_ref())?, String::new())
     } else {
@@ -150,10 +184,22 @@ fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>
             .map_err(|why| format!("{}: {why}", path.display()))?;
         (report, story(&records))
     };
-    let Report { origin, size, records, pruned, details_absent, .. } = &report;
-    let mut text =
-        format!("{story}Verified {}, in the log {origin} at size {size}.", count(*records, "record"));
-    if keys.first().is_some_and(|current| current.to_string() != report.key) {
+    let Report {
+        origin,
+        size,
+        records,
+        pruned,
+        details_absent,
+        ..
+    } = &report;
+    let mut text = format!(
+        "{story}Verified {}, in the log {origin} at size {size}.",
+        count(*records, "record")
+    );
+    if keys
+        .first()
+        .is_some_and(|current| current.to_string() != report.key)
+    {
         text += &format!(
             "\nIt is signed by {}, which is not the first key given. Trust it only if you had it before that key was retired.",
             report.key
@@ -185,7 +231,8 @@ fn story(records: &[(Line, Option<String>)]) -> String {
             .as_ref()
             .and_then(|details| json::parse(details, Shape::TRUSTED).ok())
             .unwrap_or_default();
-        let mut tell = |verb: &str, what: String| rows.push([line.time.to_string(), verb.to_owned(), what]);
+        let mut tell =
+            |verb: &str, what: String| rows.push([line.time.to_string(), verb.to_owned(), what]);
         let part = |before: &str, path: &str| {
             Some(text(&details, path))
                 .filter(|text| !text.is_empty())
@@ -193,10 +240,16 @@ fn story(records: &[(Line, Option<String>)]) -> String {
                 .unwrap_or_default()
         };
         let (actor, event) = (&line.actor, line.event.trim_start_matches("call."));
-        let [policy, digest] = [&line.policy, &line.digest]
-            .map(|hash| hash.iter().flat_map(|hash| hash.chars().take(12)).collect::<String>());
+        let [policy, digest] = [&line.policy, &line.digest].map(|hash| {
+            hash.iter()
+                .flat_map(|hash| hash.chars().take(12))
+                .collect::<String>()
+        });
         if line.step == Some(1) {
-            let amount = line.amount.map(|amount| format!(" for {amount}")).unwrap_or_default();
+            let amount = line
+                .amount
+                .map(|amount| format!(" for {amount}"))
+                .unwrap_or_default();
             tell(
                 "asked",
                 format!(
@@ -207,31 +260,57 @@ fn story(records: &[(Line, Option<String>)]) -> String {
             );
         }
         if line.step == Some(1) || matches!(event, "executing" | "denied" | "pending_approval") {
-            tell("checked", format!("policy {policy}{}", part(", on the facts ", "facts")));
+            tell(
+                "checked",
+                format!("policy {policy}{}", part(", on the facts ", "facts")),
+            );
         }
         let (rules, comment) = (line.rules.join(", "), part(": ", "comment"));
         match (event, line.status) {
             ("pending_approval", _) => tell(
                 "held",
-                format!("by {rules}, as digest {digest}{}", part(", after a change in ", "changed")),
+                format!(
+                    "by {rules}, as digest {digest}{}",
+                    part(", after a change in ", "changed")
+                ),
             ),
             ("denied", _) => tell("denied", format!("by {rules}")),
             ("signed", _) => tell("signed", format!("by {actor}, on digest {digest}{comment}")),
             ("approved", _) if !details.is_null() => tell(
                 "not run",
-                format!("it stays approved{}{}", part(": ", "problem"), part(": status ", "result.status")),
+                format!(
+                    "it stays approved{}{}",
+                    part(": ", "problem"),
+                    part(": status ", "result.status")
+                ),
             ),
             ("approved", _) => tell("approved", "every requirement is met".into()),
             ("executing", _) => tell(
                 "sent",
-                if line.digest.is_some() { "as approved".into() } else { format!("as allowed by {rules}") },
+                if line.digest.is_some() {
+                    "as approved".into()
+                } else {
+                    format!("as allowed by {rules}")
+                },
             ),
-            (_, Some(status)) => {
-                tell("answered", format!("{status}, so it is {event}{}", part(": ", "result.body")))
-            }
-            _ => tell(event, format!("by {actor}{comment}{}{}", part(": ", "reason"), part(": ", "problem"))),
+            (_, Some(status)) => tell(
+                "answered",
+                format!("{status}, so it is {event}{}", part(": ", "result.body")),
+            ),
+            _ => tell(
+                event,
+                format!(
+                    "by {actor}{comment}{}{}",
+                    part(": ", "reason"),
+                    part(": ", "problem")
+                ),
+            ),
         }
     }
-    let call = records.first().and_then(|(line, _)| line.call).map(|id| id.to_string()).unwrap_or_default();
+    let call = records
+        .first()
+        .and_then(|(line, _)| line.call)
+        .map(|id| id.to_string())
+        .unwrap_or_default();
     format!("{call}\n{}\n", output::table(rows))
 }

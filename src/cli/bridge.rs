@@ -24,7 +24,11 @@ pub async fn run(context: &Context) -> Done {
     let (mut input, mut under_way) = (BufReader::new(tokio::io::stdin()), JoinSet::new());
     loop {
         let mut line = Vec::new();
-        match (&mut input).take(LINE_BYTES).read_until(b'\n', &mut line).await? as u64 {
+        match (&mut input)
+            .take(LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .await? as u64
+        {
             0 => break,
             LINE_BYTES => return Err("a message is larger than 64 MiB".into()),
             _ if line.trim_ascii().is_empty() => continue,
@@ -36,7 +40,12 @@ pub async fn run(context: &Context) -> Done {
         let client = client.clone();
         under_way.spawn(async move {
             if let Some(answer) = pass(&client, line).await {
-                writeln!(std::io::stdout().lock(), "{}", answer.replace(['\r', '\n'], " ")).ok();
+                writeln!(
+                    std::io::stdout().lock(),
+                    "{}",
+                    answer.replace(['\r', '\n'], " ")
+                )
+                .ok();
             }
         });
     }
@@ -47,17 +56,23 @@ pub async fn run(context: &Context) -> Done {
 async fn pass(client: &Client, line: Vec<u8>) -> Option<String> {
     let message: Json = serde_json::from_slice(&line).unwrap_or_default();
     let (method, params) = (message["method"].as_str(), &message["params"]);
-    let name = method.and_then(mcp::named_by).and_then(|key| params[key].as_str());
-    let mut request =
-        client.request(Method::POST, "/_tillkeeper/mcp").header("content-type", "application/json");
+    let name = method
+        .and_then(mcp::named_by)
+        .and_then(|key| params[key].as_str());
+    let mut request = client
+        .request(Method::POST, "/_tillkeeper/mcp")
+        .header("content-type", "application/json");
     for (header, value) in [
-        (mcp::VERSION_HEADER, params["_meta"][mcp::VERSION_KEY].as_str()),
+        (
+            mcp::VERSION_HEADER,
+            params["_meta"][mcp::VERSION_KEY].as_str(),
+        ),
         ("mcp-method", method),
         ("mcp-name", name),
     ] {
-        request = value
-            .into_iter()
-            .fold(request, |request, value| request.header(header, mcp::encode_header(value)));
+        request = value.into_iter().fold(request, |request, value| {
+            request.header(header, mcp::encode_header(value))
+        });
     }
     let problem = match net::fetch(request.body(line), REPLY_BYTES).await {
         Ok((202, _)) => return None,
@@ -74,7 +89,9 @@ async fn pass(client: &Client, line: Vec<u8>) -> Option<String> {
             "No answer from the gateway ({why}). A call may have run: retry it only with the same key."
         ),
     };
-    super::output::remark(&format!("{problem} Check TILLKEEPER_URL and TILLKEEPER_TOKEN."));
+    super::output::remark(&format!(
+        "{problem} Check TILLKEEPER_URL and TILLKEEPER_TOKEN."
+    ));
     let error = json!({ "code": mcp::INTERNAL_ERROR, "message": problem });
     Some(json!({ "jsonrpc": "2.0", "id": message.get("id")?, "error": error }).to_string())
 }

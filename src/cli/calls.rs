@@ -92,7 +92,9 @@ impl Filter {
             ("since", self.since.map(|time| time.to_string())),
             ("until", self.until.map(|time| time.to_string())),
         ];
-        client.list(path, &filters, self.limit.get().into(), self.after).await
+        client
+            .list(path, &filters, self.limit.get().into(), self.after)
+            .await
     }
 }
 
@@ -110,26 +112,36 @@ pub async fn run(context: &Context, command: Command) -> Done {
                 ("AGENT", "agent"),
                 ("CREATED", "created_at"),
             ];
-            return context
-                .show(&page, describe::list(&page, columns, "There is no such call that you may see."));
+            return context.show(
+                &page,
+                describe::list(&page, columns, "There is no such call that you may see."),
+            );
         }
         Command::Show { id } => {
             let call = client.get(&format!("/v1/calls/{id}")).await?;
             return context.show(&call, describe::call(&call));
         }
         Command::Receipt { id, since } => {
-            let request =
-                client.request(Method::GET, &format!("/v1/calls/{id}/receipt")).query(&[("since", since)]);
+            let request = client
+                .request(Method::GET, &format!("/v1/calls/{id}/receipt"))
+                .query(&[("since", since)]);
             return output::print(&serde_json::to_string_pretty(&client.send(request).await?)?);
         }
         Command::Cancel(Target { id, comment }) => (id, "cancel", json!({ "comment": comment })),
         Command::Renew(Target { id, comment }) => (id, "renew", json!({ "comment": comment })),
-        Command::Resolve { target, outcome } => {
-            (target.id, "resolve", json!({ "comment": target.comment, "outcome": outcome }))
-        }
+        Command::Resolve { target, outcome } => (
+            target.id,
+            "resolve",
+            json!({ "comment": target.comment, "outcome": outcome }),
+        ),
     };
-    let call = client.post(&format!("/v1/calls/{id}/{verb}"), &body).await?;
-    context.show(&call, format!("{} is {}.", text(&call, "id"), text(&call, "state")))
+    let call = client
+        .post(&format!("/v1/calls/{id}/{verb}"), &body)
+        .await?;
+    context.show(
+        &call,
+        format!("{} is {}.", text(&call, "id"), text(&call, "state")),
+    )
 }
 
 #[derive(Args)]
@@ -173,7 +185,16 @@ fn freezes(page: &Value) -> String {
     describe::list(page, columns, "Nothing is frozen.")
 }
 
-pub async fn freeze(context: &Context, Freeze { agent, upstream, action, comment, list }: Freeze) -> Done {
+pub async fn freeze(
+    context: &Context,
+    Freeze {
+        agent,
+        upstream,
+        action,
+        comment,
+        list,
+    }: Freeze,
+) -> Done {
     let client = Client::new(context)?;
     if list {
         let page = client.get("/v1/freezes").await?;
@@ -185,7 +206,13 @@ pub async fn freeze(context: &Context, Freeze { agent, upstream, action, comment
             &json!({ "agent": agent, "upstream": upstream, "action": action, "comment": comment }),
         )
         .await?;
-    context.show(&freeze, format!("Frozen. To lift it: tillkeeper unfreeze {}", text(&freeze, "id")))
+    context.show(
+        &freeze,
+        format!(
+            "Frozen. To lift it: tillkeeper unfreeze {}",
+            text(&freeze, "id")
+        ),
+    )
 }
 
 pub async fn unfreeze(context: &Context, Unfreeze { id, comment }: Unfreeze) -> Done {
@@ -195,10 +222,18 @@ pub async fn unfreeze(context: &Context, Unfreeze { id, comment }: Unfreeze) -> 
         (Some(id), _) => id,
         (None, [only]) => text(only, "id"),
         (None, []) => return Err("nothing is frozen".into()),
-        (None, _) => return Err(format!("several freezes stand; name one\n{}", freezes(&page)).into()),
+        (None, _) => {
+            return Err(format!("several freezes stand; name one\n{}", freezes(&page)).into());
+        }
     };
     let request = client
-        .request(Method::DELETE, &format!("/v1/freezes/{}", path::encode(&id)?))
+        .request(
+            Method::DELETE,
+            &format!("/v1/freezes/{}", path::encode(&id)?),
+        )
         .json(&json!({ "comment": comment }));
-    context.show(&client.send(request).await?, output::one_line(&format!("Lifted {id}.")))
+    context.show(
+        &client.send(request).await?,
+        output::one_line(&format!("Lifted {id}.")),
+    )
 }

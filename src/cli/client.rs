@@ -21,7 +21,10 @@ pub struct Client {
 }
 
 fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 impl Client {
@@ -37,7 +40,11 @@ impl Client {
             Some(url) if url.starts_with("http://") || url.starts_with("https://") => url,
             Some(_) => return Err("TILLKEEPER_URL must start with http:// or https://".into()),
             None if !context.config.exists() => {
-                let (name, port) = if for_agents { ("agents'", 8080) } else { ("control", 8081) };
+                let (name, port) = if for_agents {
+                    ("agents'", 8080)
+                } else {
+                    ("control", 8081)
+                };
                 return Err(format!(
                     "set TILLKEEPER_URL to the {name} listener, such as http://127.0.0.1:{port}"
                 )
@@ -48,17 +55,37 @@ impl Client {
                 let config = context.load().map_err(|why| {
                     format!("{why}\n\nTo reach the running gateway without this file, set TILLKEEPER_URL.")
                 })?;
-                let scheme = if config.fixed.tls.is_some() { "https" } else { "http" };
-                let address = if for_agents { config.fixed.agents } else { config.fixed.control };
-                config.public_url.filter(|_| !for_agents).unwrap_or(format!("{scheme}://{address}"))
+                let scheme = if config.fixed.tls.is_some() {
+                    "https"
+                } else {
+                    "http"
+                };
+                let address = if for_agents {
+                    config.fixed.agents
+                } else {
+                    config.fixed.control
+                };
+                config
+                    .public_url
+                    .filter(|_| !for_agents)
+                    .unwrap_or(format!("{scheme}://{address}"))
             }
         };
-        let http = net::client(variable("TILLKEEPER_CA_FILE").map(PathBuf::from).as_deref(), TIMEOUT)?;
-        Ok(Self { http, url: url.trim_end_matches('/').into(), token })
+        let http = net::client(
+            variable("TILLKEEPER_CA_FILE").map(PathBuf::from).as_deref(),
+            TIMEOUT,
+        )?;
+        Ok(Self {
+            http,
+            url: url.trim_end_matches('/').into(),
+            token,
+        })
     }
 
     pub fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+        self.http
+            .request(method, format!("{}{path}", self.url))
+            .bearer_auth(&self.token)
     }
 
     pub async fn send(&self, request: reqwest::RequestBuilder) -> Done<Value> {
@@ -76,10 +103,12 @@ impl Client {
                 self.url
             )
             .into()),
-            Some(error) => {
-                Err(super::output::one_line(&format!("{} ({})", text(error, "message"), text(error, "code")))
-                    .into())
-            }
+            Some(error) => Err(super::output::one_line(&format!(
+                "{} ({})",
+                text(error, "message"),
+                text(error, "code")
+            ))
+            .into()),
             None if status != 200 => Err(format!("{} answered {status}", self.url).into()),
             None => Ok(document),
         }
@@ -103,15 +132,28 @@ impl Client {
     ) -> Done<Value> {
         let mut items = Vec::new();
         while items.len() < most {
-            let paging =
-                [("limit", Some((most - items.len()).min(PAGE).to_string())), ("after", after.take())];
-            let page = self.send(self.request(Method::GET, path).query(filters).query(&paging)).await?;
+            let paging = [
+                ("limit", Some((most - items.len()).min(PAGE).to_string())),
+                ("after", after.take()),
+            ];
+            let page = self
+                .send(
+                    self.request(Method::GET, path)
+                        .query(filters)
+                        .query(&paging),
+                )
+                .await?;
             items.extend_from_slice(super::describe::items(&page, "data"));
             after = page.get("next").and_then(Value::as_text).map(String::from);
             if after.is_none() {
                 break;
             }
         }
-        Ok([("data", Value::List(items)), ("next", after.as_deref().into())].into_iter().collect())
+        Ok([
+            ("data", Value::List(items)),
+            ("next", after.as_deref().into()),
+        ]
+        .into_iter()
+        .collect())
     }
 }

@@ -53,7 +53,9 @@ pub struct Options {
 async fn listen(port: u16) -> Done<TcpListener> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
-        .map_err(|error| format!("cannot listen on port {port}: {error}; is a demo running already?"))?)
+        .map_err(|error| {
+            format!("cannot listen on port {port}: {error}; is a demo running already?")
+        })?)
 }
 
 pub async fn run(options: Options) -> Done {
@@ -80,18 +82,31 @@ pub async fn run(options: Options) -> Done {
     if is_new {
         create(&options).await?;
     }
-    let not_ours =
-        || format!("{} was not made by the demo; name another folder with --dir", options.dir.display());
+    let not_ours = || {
+        format!(
+            "{} was not made by the demo; name another folder with --dir",
+            options.dir.display()
+        )
+    };
     let config = Config::load(&path).map_err(|problems| problems.render())?;
     let shop = config
         .upstreams
         .get("shop")
         .and_then(|shop| shop.url.strip_prefix("http://")?.parse::<SocketAddr>().ok());
-    let shop = shop.filter(|_| options.dir.join(".demo").exists()).ok_or_else(not_ours)?;
+    let shop = shop
+        .filter(|_| options.dir.join(".demo").exists())
+        .ok_or_else(not_ours)?;
     let books = std::sync::Arc::default();
-    tokio::spawn(demo::serve(listen(shop.port()).await?, std::sync::Arc::clone(&books)));
+    tokio::spawn(demo::serve(
+        listen(shop.port()).await?,
+        std::sync::Arc::clone(&books),
+    ));
     let with_history = is_new && !options.once;
-    crate::clock::turn_back(if with_history { history::LENGTH } else { Duration::ZERO });
+    crate::clock::turn_back(if with_history {
+        history::LENGTH
+    } else {
+        Duration::ZERO
+    });
     Store::open(&config.fixed, Opening::Create)
         .await?
         .set_secret("shop-key".into(), Some(demo::KEY.into()))
@@ -128,7 +143,10 @@ async fn create(options: &Options) -> Done {
             Ok(listener) => listener,
             Err(_) => listen(0).await?,
         };
-        config = config.replace(&format!("127.0.0.1:{usual}"), &listener.local_addr()?.to_string());
+        config = config.replace(
+            &format!("127.0.0.1:{usual}"),
+            &listener.local_addr()?.to_string(),
+        );
         taken.push(listener);
     }
     SHOP.write(&options.dir, &config)?;
@@ -167,7 +185,10 @@ impl Tour {
             request = request.json(body);
         }
         let (status, reply) = net::fetch(request, net::SMALL_REPLY_BYTES).await?;
-        let error = json::parse(&reply, Shape::TRUSTED)?.get("error").cloned().unwrap_or_default();
+        let error = json::parse(&reply, Shape::TRUSTED)?
+            .get("error")
+            .cloned()
+            .unwrap_or_default();
         let shown = if error.as_map().is_none() {
             reply
         } else {
@@ -181,25 +202,60 @@ impl Tour {
     }
 
     async fn run(&self, folder: &Path) -> Done {
-        let Self { agents, control, shop, .. } = self;
+        let Self {
+            agents,
+            control,
+            shop,
+            ..
+        } = self;
         print(&format!(
             "agents:  {agents}\ncontrol: {control}\nshop:    {shop} (a mock; every order is of 300 USD)\nfiles:   {}",
             folder.display()
         ))?;
         // Other orders on each run, since the same refund twice in a day is a duplicate.
         let first = rand::random_range(100..demo::HISTORY_FROM - 9);
-        let refund =
-            |order: u32, amount: u32| Some(json!({ "order_id": format!("o-{order}"), "amount": amount }));
-        self.step("1. A small refund", Method::POST, "/refunds", refund(first, 40)).await?;
-        let held =
-            self.step("2. A refund of 240 USD", Method::POST, "/refunds", refund(first + 1, 240)).await?;
-        self.step("3. A refund of more than was paid", Method::POST, "/refunds", refund(first + 2, 9000))
+        let refund = |order: u32, amount: u32| {
+            Some(json!({ "order_id": format!("o-{order}"), "amount": amount }))
+        };
+        self.step(
+            "1. A small refund",
+            Method::POST,
+            "/refunds",
+            refund(first, 40),
+        )
+        .await?;
+        let held = self
+            .step(
+                "2. A refund of 240 USD",
+                Method::POST,
+                "/refunds",
+                refund(first + 1, 240),
+            )
             .await?;
-        self.step("4. Reading a customer", Method::GET, "/customers/c-1", None).await?;
-        self.step("5. Deleting a customer", Method::DELETE, "/customers/c-1", None).await?;
+        self.step(
+            "3. A refund of more than was paid",
+            Method::POST,
+            "/refunds",
+            refund(first + 2, 9000),
+        )
+        .await?;
+        self.step("4. Reading a customer", Method::GET, "/customers/c-1", None)
+            .await?;
+        self.step(
+            "5. Deleting a customer",
+            Method::DELETE,
+            "/customers/c-1",
+            None,
+        )
+        .await?;
 
         let counts = json::parse(
-            &net::fetch(self.client.get(format!("{shop}/counts")), net::SMALL_REPLY_BYTES).await?.1,
+            &net::fetch(
+                self.client.get(format!("{shop}/counts")),
+                net::SMALL_REPLY_BYTES,
+            )
+            .await?
+            .1,
             Shape::TRUSTED,
         )?;
         let [refunds, deletes] =

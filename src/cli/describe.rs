@@ -17,15 +17,27 @@ fn plain(value: &Value) -> String {
 }
 
 pub fn items<'v>(value: &'v Value, key: &str) -> &'v [Value] {
-    if let Some(Value::List(items)) = value.get(key) { items } else { &[] }
+    if let Some(Value::List(items)) = value.get(key) {
+        items
+    } else {
+        &[]
+    }
 }
 
 fn joined(value: &Value, key: &str, between: &str) -> String {
-    items(value, key).iter().map(plain).collect::<Vec<_>>().join(between)
+    items(value, key)
+        .iter()
+        .map(plain)
+        .collect::<Vec<_>>()
+        .join(between)
 }
 
 fn entries<'v>(value: &'v Value, path: &str) -> impl Iterator<Item = (&'v String, &'v Value)> {
-    value.at(path.split('.')).and_then(Value::as_map).into_iter().flatten()
+    value
+        .at(path.split('.'))
+        .and_then(Value::as_map)
+        .into_iter()
+        .flatten()
 }
 
 /// `columns` are headings and paths.
@@ -34,43 +46,78 @@ pub fn list<const N: usize>(page: &Value, columns: [(&str, &str); N], none: &str
         return none.into();
     }
     let cell = |item: &Value, path| {
-        if item.get(path).is_some_and(|cell| matches!(cell, Value::List(_))) {
+        if item
+            .get(path)
+            .is_some_and(|cell| matches!(cell, Value::List(_)))
+        {
             joined(item, path, ", ")
         } else {
             text(item, path)
         }
     };
-    let rows = items(page, "data").iter().map(|item| columns.map(|(_, path)| cell(item, path)));
+    let rows = items(page, "data")
+        .iter()
+        .map(|item| columns.map(|(_, path)| cell(item, path)));
     let more = page
         .get("next")
         .and_then(Value::as_text)
         .map(|next| format!("There are more: add `--after {next}`."));
-    table([columns.map(|(heading, _)| heading.to_owned())].into_iter().chain(rows))
-        + &more.unwrap_or_default()
+    table(
+        [columns.map(|(heading, _)| heading.to_owned())]
+            .into_iter()
+            .chain(rows),
+    ) + &more.unwrap_or_default()
 }
 
 /// What is still needed, one requirement a line.
 pub fn needs(call: &Value) -> impl Iterator<Item = String> {
     items(call, "requirements").iter().map(|needed| {
         let signed = Some(joined(needed, "signed", ", ")).filter(|people| !people.is_empty());
-        let met = if needed.get("met") == Some(&Value::Bool(true)) { ", met" } else { "" };
-        let who = format!("{} of {}", text(needed, "quorum"), joined(needed, "roles", " or "));
-        let who = if needed.get("passkey").is_some() { who + ", by passkey" } else { who };
-        format!("{who} ({}): signed by {}{met}", text(needed, "rule"), signed.as_deref().unwrap_or("nobody"))
+        let met = if needed.get("met") == Some(&Value::Bool(true)) {
+            ", met"
+        } else {
+            ""
+        };
+        let who = format!(
+            "{} of {}",
+            text(needed, "quorum"),
+            joined(needed, "roles", " or ")
+        );
+        let who = if needed.get("passkey").is_some() {
+            who + ", by passkey"
+        } else {
+            who
+        };
+        format!(
+            "{who} ({}): signed by {}{met}",
+            text(needed, "rule"),
+            signed.as_deref().unwrap_or("nobody")
+        )
     })
 }
 
 pub fn call(call: &Value) -> String {
     let (mut sheet, field) = (Sheet::default(), |path| text(call, path));
-    for (label, path) in
-        [("Call", "id"), ("State", "state"), ("Settlement", "settlement"), ("Amount", "amount.text")]
-    {
+    for (label, path) in [
+        ("Call", "id"),
+        ("State", "state"),
+        ("Settlement", "settlement"),
+        ("Amount", "amount.text"),
+    ] {
         sheet.add(label, field(path));
     }
     if call.get("frozen").is_some() {
         sheet.add("Frozen", "it waits for a freeze to be lifted");
     }
-    sheet.add("Asked", format!("{} by {}, at {}", field("tool"), field("agent"), field("created_at")));
+    sheet.add(
+        "Asked",
+        format!(
+            "{} by {}, at {}",
+            field("tool"),
+            field("agent"),
+            field("created_at")
+        ),
+    );
     for (label, path) in [
         ("User", "user.sub"),
         ("Subject", "subject"),
@@ -81,21 +128,30 @@ pub fn call(call: &Value) -> String {
         sheet.add(label, field(path));
     }
     sheet.add("Rules", joined(call, "rules", ", "));
-    items(call, "reasons").iter().for_each(|reason| sheet.add("Reason", plain(reason)));
-    entries(call, "notes").for_each(|(rule, note)| sheet.add("Note", format!("{rule}: {}", plain(note))));
+    items(call, "reasons")
+        .iter()
+        .for_each(|reason| sheet.add("Reason", plain(reason)));
+    entries(call, "notes")
+        .for_each(|(rule, note)| sheet.add("Note", format!("{rule}: {}", plain(note))));
     needs(call).for_each(|line| sheet.add("Needs", line));
     for change in items(call, "changes") {
         let value = |key| change.get(key).unwrap_or(&Value::Null);
         sheet.add(
             "Changed",
-            format!("{} was {}, and is now {}", text(change, "what"), value("was"), value("now")),
+            format!(
+                "{} was {}, and is now {}",
+                text(change, "what"),
+                value("was"),
+                value("now")
+            ),
         );
     }
     if call.get("request").is_none_or(Value::is_null) {
         sheet.add("Request", "erased under `retention`");
     } else {
-        let query =
-            Some(field("request.query")).filter(|query| !query.is_empty()).map(|query| format!("?{query}"));
+        let query = Some(field("request.query"))
+            .filter(|query| !query.is_empty())
+            .map(|query| format!("?{query}"));
         sheet.add(
             "Request",
             format!(
@@ -116,20 +172,40 @@ pub fn call(call: &Value) -> String {
         .filter(|(_, fact)| !fact.is_null())
         .for_each(|(name, fact)| sheet.add("Facts", format!("{name} = {fact}")));
     for limit in items(call, "limits") {
-        let total = serde_json::from_str::<crate::money::Sums>(&text(limit, "total")).unwrap_or_default();
-        let above =
-            if limit.get("exceeded") == Some(&Value::Bool(true)) { "; this call goes above it" } else { "" };
+        let total =
+            serde_json::from_str::<crate::money::Sums>(&text(limit, "total")).unwrap_or_default();
+        let above = if limit.get("exceeded") == Some(&Value::Bool(true)) {
+            "; this call goes above it"
+        } else {
+            ""
+        };
         sheet.add(
             "Limits",
-            format!("{}: earlier calls {}, for {total}{above}", text(limit, "name"), text(limit, "count")),
+            format!(
+                "{}: earlier calls {}, for {total}{above}",
+                text(limit, "name"),
+                text(limit, "count")
+            ),
         );
     }
-    if call.get("evidence").is_some_and(|evidence| !evidence.is_null()) {
-        sheet.add("Evidence", format!("(the agent's words, unverified) {}", field("evidence.text")));
+    if call
+        .get("evidence")
+        .is_some_and(|evidence| !evidence.is_null())
+    {
+        sheet.add(
+            "Evidence",
+            format!("(the agent's words, unverified) {}", field("evidence.text")),
+        );
     }
     sheet.add(
         "Result",
-        format!("{} {}{}", field("result.status"), field("result.body"), field("result.withheld")).trim(),
+        format!(
+            "{} {}{}",
+            field("result.status"),
+            field("result.body"),
+            field("result.withheld")
+        )
+        .trim(),
     );
     for (label, path) in [
         ("Answer", "answer"),
@@ -142,10 +218,18 @@ pub fn call(call: &Value) -> String {
         sheet.add(label, field(path));
     }
     for event in items(call, "history") {
-        let comment = event.get("comment").map(|comment| format!(": {}", plain(comment))).unwrap_or_default();
+        let comment = event
+            .get("comment")
+            .map(|comment| format!(": {}", plain(comment)))
+            .unwrap_or_default();
         sheet.add(
             "History",
-            format!("{} {} ({}){comment}", text(event, "time"), text(event, "event"), text(event, "actor")),
+            format!(
+                "{} {} ({}){comment}",
+                text(event, "time"),
+                text(event, "event"),
+                text(event, "actor")
+            ),
         );
     }
     if field("state") == "pending_approval" {

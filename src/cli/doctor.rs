@@ -41,7 +41,11 @@ impl Checks {
         told: impl FnOnce(&T) -> String,
     ) -> Option<T> {
         let message = result.as_ref().map_or_else(ToString::to_string, told);
-        self.0.push(Check { name: name.into(), ok: result.is_ok(), message });
+        self.0.push(Check {
+            name: name.into(),
+            ok: result.is_ok(),
+            message,
+        });
         result.ok()
     }
 }
@@ -51,69 +55,112 @@ pub async fn run(context: &Context) -> Done {
     let ran_all = examine(context, &mut checks).await.is_some();
     let failed = checks.0.iter().filter(|check| !check.ok).count();
     let rows = checks.0.iter().map(|check| {
-        [if check.ok { "ok" } else { "FAIL" }.into(), check.name.clone(), check.message.replace('\n', " | ")]
+        [
+            if check.ok { "ok" } else { "FAIL" }.into(),
+            check.name.clone(),
+            check.message.replace('\n', " | "),
+        ]
     });
-    context.show(&json!({ "ok": failed == 0, "checks": checks.0 }), table(rows))?;
+    context.show(
+        &json!({ "ok": failed == 0, "checks": checks.0 }),
+        table(rows),
+    )?;
     match failed {
         0 => Ok(()),
         _ => Err(format!(
             "{} failed{}",
             count(failed, "check"),
-            if ran_all { "" } else { ", and the rest could not run" }
+            if ran_all {
+                ""
+            } else {
+                ", and the rest could not run"
+            }
         )
         .into()),
     }
 }
 
 async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
-    let config = checks
-        .add("configuration", Config::load(&context.config), |_| context.config.display().to_string())?;
+    let config = checks.add("configuration", Config::load(&context.config), |_| {
+        context.config.display().to_string()
+    })?;
     let fixed = config.fixed.clone();
     net::use_egress(fixed.egress.as_ref());
     let policy = checks.add("policy", Policy::load(&config), |policy| {
-        format!("{} and {}", count(policy.tools.len(), "tool"), count(policy.rules.len(), "rule"))
+        format!(
+            "{} and {}",
+            count(policy.tools.len(), "tool"),
+            count(policy.rules.len(), "rule")
+        )
     });
-    for (key, address) in [("listen.agents", fixed.agents), ("listen.control", fixed.control)] {
+    for (key, address) in [
+        ("listen.agents", fixed.agents),
+        ("listen.control", fixed.control),
+    ] {
         let told = match TcpListener::bind(address).map_err(|error| (error.kind(), error)) {
             Ok(_) => Ok(format!("{address} is free")),
-            Err((std::io::ErrorKind::AddrInUse, _)) => {
-                Ok(format!("{address} is in use, as it is when the gateway runs"))
-            }
-            Err((_, error)) => Err(format!("cannot listen on {address}: {error}; change `{key}`")),
+            Err((std::io::ErrorKind::AddrInUse, _)) => Ok(format!(
+                "{address} is in use, as it is when the gateway runs"
+            )),
+            Err((_, error)) => Err(format!(
+                "cannot listen on {address}: {error}; change `{key}`"
+            )),
         };
         checks.add(key, told, String::clone);
     }
     if let Some(files) = &fixed.tls {
-        checks.add("certificate", certificate::read(files), |(_, end)| format!("it lasts until {end}"));
+        checks.add("certificate", certificate::read(files), |(_, end)| {
+            format!("it lasts until {end}")
+        });
     }
 
     let is_open_to_all = !MasterKey::is_from_environment()
-        && fixed.key_file.metadata().is_ok_and(|about| about.permissions().mode() & 0o007 != 0);
+        && fixed
+            .key_file
+            .metadata()
+            .is_ok_and(|about| about.permissions().mode() & 0o007 != 0);
     let private = if is_open_to_all {
-        Err(format!("any user can read it; run `chmod 600 {}`", fixed.key_file.display()))
+        Err(format!(
+            "any user can read it; run `chmod 600 {}`",
+            fixed.key_file.display()
+        ))
     } else {
         Ok(())
     };
     let store = Store::open(&fixed, Opening::Existing).await;
-    checks.add("master key", MasterKey::load(&fixed.key_file).and_then(|key| private.map(|()| key)), |key| {
-        format!("its fingerprint is {}", key.fingerprint())
-    });
+    checks.add(
+        "master key",
+        MasterKey::load(&fixed.key_file).and_then(|key| private.map(|()| key)),
+        |key| format!("its fingerprint is {}", key.fingerprint()),
+    );
     let store = checks.add("store", store, |_| "it opens with this key".into())?;
     let (unsafe_settings, ahead) =
         checks.add("writing", store.health().await, |_| "a commit works".into())?;
-    let lossy =
-        format!("a crash could lose a commit, and so pay twice; turn on {}", unsafe_settings.join(", "));
-    checks.add("durability", unsafe_settings.is_empty().then_some(()).ok_or(lossy), |()| {
-        "commits reach the disk".into()
-    });
+    let lossy = format!(
+        "a crash could lose a commit, and so pay twice; turn on {}",
+        unsafe_settings.join(", ")
+    );
+    checks.add(
+        "durability",
+        unsafe_settings.is_empty().then_some(()).ok_or(lossy),
+        |()| "commits reach the disk".into(),
+    );
 
-    checks.add("freezes", store.registry().await, |registry| match registry.freezes.len() {
-        0 => "there are none".into(),
-        _ => "writes are frozen; see `tillkeeper freeze --list`".into(),
-    });
+    checks.add(
+        "freezes",
+        store.registry().await,
+        |registry| match registry.freezes.len() {
+            0 => "there are none".into(),
+            _ => "writes are frozen; see `tillkeeper freeze --list`".into(),
+        },
+    );
 
     let newest = store
-        .records(&RecordFilter { newest_first: true, limit: 1, ..RecordFilter::default() })
+        .records(&RecordFilter {
+            newest_first: true,
+            limit: 1,
+            ..RecordFilter::default()
+        })
         .await
         .unwrap_or_default();
     let written = newest
@@ -121,10 +168,13 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
         .find_map(|record| serde_json::from_str::<crate::ledger::Line>(record.line.as_ref()?).ok())
         .map(|line| line.time);
     let skew = match written.filter(|time| time.0 > clock::now().0 + CLOCK_SLACK_MS) {
-        _ if ahead.abs() > CLOCK_SLACK_MS => {
-            Err(format!("it differs from the database's by {} s; run NTP on both", ahead.abs() / 1000))
-        }
-        Some(time) => Err(format!("it is behind the log's last record, of {time}; run NTP")),
+        _ if ahead.abs() > CLOCK_SLACK_MS => Err(format!(
+            "it differs from the database's by {} s; run NTP on both",
+            ahead.abs() / 1000
+        )),
+        Some(time) => Err(format!(
+            "it is behind the log's last record, of {time}; run NTP"
+        )),
         None => Ok(()),
     };
     checks.add("clock", skew, |()| "it agrees with the store".into());
@@ -132,13 +182,25 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     let stored = checks.add("vault", store.secrets().await, |stored| {
         format!("it holds {}", count(stored.len(), "secret"))
     })?;
-    let setup = Setup::new(config, Arc::new(policy?), &stored, &store.vault().tagger, None, clock::now());
-    let setup = setup.map_err(|why| checks.add("upstreams", Err::<(), _>(why), |()| String::new())).ok()?;
+    let setup = Setup::new(
+        config,
+        Arc::new(policy?),
+        &stored,
+        &store.vault().tagger,
+        None,
+        clock::now(),
+    );
+    let setup = setup
+        .map_err(|why| checks.add("upstreams", Err::<(), _>(why), |()| String::new()))
+        .ok()?;
     for name in setup.config.secrets() {
-        checks.add(&format!("secret {name}"), setup.secret(name), |_| "it is set".into());
+        checks.add(&format!("secret {name}"), setup.secret(name), |_| {
+            "it is set".into()
+        });
     }
     let reached =
-        futures_util::future::join_all(setup.upstreams.values().map(|upstream| upstream.reach())).await;
+        futures_util::future::join_all(setup.upstreams.values().map(|upstream| upstream.reach()))
+            .await;
     for ((name, upstream), reached) in setup.upstreams.iter().zip(reached) {
         let advice = |why| {
             if upstream.problem().is_some() {
@@ -152,23 +214,38 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
         });
     }
     for (name, database) in &setup.databases {
-        let reached =
-            async { database.clone()?.reach().await.map_err(|why| format!("{why}; check its URL")) };
-        checks.add(&format!("database {name}"), reached.await, |()| "it answers".into());
-    }
-    for channel in setup.config.notify.iter() {
-        checks.add(&channel.name(), crate::notify::check(&setup, channel), |()| {
-            "its secret fits; nothing was sent".into()
+        let reached = async {
+            database
+                .clone()?
+                .reach()
+                .await
+                .map_err(|why| format!("{why}; check its URL"))
+        };
+        checks.add(&format!("database {name}"), reached.await, |()| {
+            "it answers".into()
         });
     }
+    for channel in setup.config.notify.iter() {
+        checks.add(
+            &channel.name(),
+            crate::notify::check(&setup, channel),
+            |()| "its secret fits; nothing was sent".into(),
+        );
+    }
     if let Some(login) = &setup.config.login {
-        let reached =
-            crate::console::reach_login(login).await.map_err(|why| format!("{why}; check `login.issuer`"));
+        let reached = crate::console::reach_login(login)
+            .await
+            .map_err(|why| format!("{why}; check `login.issuer`"));
         checks.add("login", reached, |()| "the provider answers".into());
     }
     if let Some(users) = &setup.users {
-        let keys = users.fetch().await.map_err(|why| format!("{why}; check `users.jwks_url`"));
-        checks.add("users", keys, |keys| format!("the login publishes {}", count(keys.len(), "key")));
+        let keys = users
+            .fetch()
+            .await
+            .map_err(|why| format!("{why}; check `users.jwks_url`"));
+        checks.add("users", keys, |keys| {
+            format!("the login publishes {}", count(keys.len(), "key"))
+        });
     }
     Some(())
 }

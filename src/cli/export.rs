@@ -18,9 +18,9 @@ use crate::{
 const PAGE: usize = 500;
 
 fn create(path: &Path) -> Done<BufWriter<File>> {
-    Ok(BufWriter::new(
-        files::create_private(path).map_err(|error| format!("cannot create {}: {error}", path.display()))?,
-    ))
+    Ok(BufWriter::new(files::create_private(path).map_err(
+        |error| format!("cannot create {}: {error}", path.display()),
+    )?))
 }
 
 /// On disk before the command ends, since `prune` may follow.
@@ -39,23 +39,40 @@ pub async fn log(store: &Store, folder: &Path) -> Done {
         return Err(format!("{} is not empty; name a new folder", folder.display()).into());
     }
     let (checkpoint, tree) = store.checkpoint().await?;
-    let [records, details, pruned, locator] =
-        [export::RECORDS, export::DETAILS, export::PRUNED, export::LOCATOR]
-            .map(|name| create(&folder.join(name)));
-    let (mut records, mut details, mut pruned, mut locator) = (records?, details?, pruned?, locator?);
-    let mut filter =
-        RecordFilter { limit: PAGE, with_details: true, with_pruned: true, ..RecordFilter::default() };
+    let [records, details, pruned, locator] = [
+        export::RECORDS,
+        export::DETAILS,
+        export::PRUNED,
+        export::LOCATOR,
+    ]
+    .map(|name| create(&folder.join(name)));
+    let (mut records, mut details, mut pruned, mut locator) =
+        (records?, details?, pruned?, locator?);
+    let mut filter = RecordFilter {
+        limit: PAGE,
+        with_details: true,
+        with_pruned: true,
+        ..RecordFilter::default()
+    };
     let progress = output::progress(tree.size());
     loop {
         let mut page = store.records(&filter).await?;
         page.retain(|record| record.index < tree.size());
-        for StoredRecord { index, hash, line, details: text } in &page {
+        for StoredRecord {
+            index,
+            hash,
+            line,
+            details: text,
+        } in &page
+        {
             locator.write_all(&hash.0[..export::LOCATOR_BYTES])?;
             match line {
                 Some(line) => writeln!(records, "{line}")?,
                 None => writeln!(pruned, "{hash}")?,
             }
-            text.iter().try_for_each(|text| writeln!(details, r#"{{"index":{index},"details":{text}}}"#))?;
+            text.iter().try_for_each(|text| {
+                writeln!(details, r#"{{"index":{index},"details":{text}}}"#)
+            })?;
         }
         let Some(last) = page.last() else { break };
         filter.after = Some(last.index);
@@ -65,20 +82,38 @@ pub async fn log(store: &Store, folder: &Path) -> Done {
     while let Some((next, bundle)) = store.policy_after(&hash).await? {
         // The name comes from a plain column, and must not lead out of the folder.
         if next.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            write(&folder.join(export::POLICIES).join(format!("{next}.json")), &bundle)?;
+            write(
+                &folder.join(export::POLICIES).join(format!("{next}.json")),
+                &bundle,
+            )?;
         }
         hash = next;
     }
-    [records, details, pruned, locator].into_iter().try_for_each(close)?;
+    [records, details, pruned, locator]
+        .into_iter()
+        .try_for_each(close)?;
     // Last, so that an export which was cut short never looks whole.
     write(&folder.join(export::CHECKPOINT), &checkpoint)
 }
 
 /// Returns how many calls it wrote.
-pub async fn csv(store: &Store, path: &Path, since: Option<Time>, until: Option<Time>) -> Done<u64> {
+pub async fn csv(
+    store: &Store,
+    path: &Path,
+    since: Option<Time>,
+    until: Option<Time>,
+) -> Done<u64> {
     let mut writer = sheet::start(create(path)?)?;
-    let (mut filter, mut written) =
-        (CallFilter { since, until, oldest_first: true, limit: PAGE, ..CallFilter::default() }, 0);
+    let (mut filter, mut written) = (
+        CallFilter {
+            since,
+            until,
+            oldest_first: true,
+            limit: PAGE,
+            ..CallFilter::default()
+        },
+        0,
+    );
     loop {
         let (calls, next) = store.every_call(&filter).await?;
         for call in &calls {
@@ -87,7 +122,8 @@ pub async fn csv(store: &Store, path: &Path, since: Option<Time>, until: Option<
         }
         filter.after = next;
         if next.is_none() {
-            return close(writer.into_inner().map_err(|error| error.into_error())?).map(|()| written);
+            return close(writer.into_inner().map_err(|error| error.into_error())?)
+                .map(|()| written);
         }
     }
 }

@@ -74,7 +74,10 @@ macro_rules! provider {
 pub fn run(context: &Context, options: &Options) -> Done {
     let template = match (options.pack.as_deref(), options.starter) {
         (Some("adyen"), _) => {
-            provider!("adyen", "a test API key, and name your merchant account under `accounts`")
+            provider!(
+                "adyen",
+                "a test API key, and name your merchant account under `accounts`"
+            )
         }
         (Some("paypal"), _) => provider!("paypal", "a sandbox app's CLIENT_ID:SECRET"),
         (Some("square"), _) => provider!("square", "a sandbox access token"),
@@ -83,7 +86,10 @@ pub fn run(context: &Context, options: &Options) -> Done {
         (None, false) => SHOP,
     };
     let tokens = template.write(&options.dir, template.config)?;
-    let listed: String = tokens.iter().map(|(name, token)| format!("  {name:12} {token}\n")).collect();
+    let listed: String = tokens
+        .iter()
+        .map(|(name, token)| format!("  {name:12} {token}\n"))
+        .collect();
     let enter = if options.dir == Path::new(".") {
         String::new()
     } else {
@@ -95,7 +101,10 @@ pub fn run(context: &Context, options: &Options) -> Done {
          Next:\n  {enter}tillkeeper policy test\n  {}\n  tillkeeper doctor\n  tillkeeper serve",
         template.next
     );
-    context.show(&json!({ "config": options.dir.join(CONFIG), "tokens": tokens }), text)
+    context.show(
+        &json!({ "config": options.dir.join(CONFIG), "tokens": tokens }),
+        text,
+    )
 }
 
 /// The variable that holds someone's token in the tokens file.
@@ -106,41 +115,61 @@ pub fn variable(name: &str) -> String {
 impl Template {
     /// Writes nothing if any of the files exists. Returns each agent's and person's new token.
     pub fn write(&self, folder: &Path, config: &str) -> Done<BTreeMap<String, String>> {
-        let example: serde_json::Value =
-            Source::new(CONFIG, config).parse().map_err(|problem| problem.to_string())?;
-        let (mut config, mut tokens) =
-            (config.replace(&format!("../policies/{}", self.name), "../policies"), BTreeMap::new());
-        for (name, entry) in
-            ["agents", "people"].into_iter().filter_map(|section| example[section].as_object()).flatten()
+        let example: serde_json::Value = Source::new(CONFIG, config)
+            .parse()
+            .map_err(|problem| problem.to_string())?;
+        let (mut config, mut tokens) = (
+            config.replace(&format!("../policies/{}", self.name), "../policies"),
+            BTreeMap::new(),
+        );
+        for (name, entry) in ["agents", "people"]
+            .into_iter()
+            .filter_map(|section| example[section].as_object())
+            .flatten()
         {
             let token = tokens.entry(name.clone()).or_insert_with(new_token);
             config = config.replace(
-                entry["token_sha256"].as_str().ok_or("the example lacks a digest")?,
+                entry["token_sha256"]
+                    .as_str()
+                    .ok_or("the example lacks a digest")?,
                 &hex::encode(token_digest(token)),
             );
         }
         let mut contents = vec![
-            ("data/master.key".to_owned(), format!("{}\n", *MasterKey::generate().to_base64())),
+            (
+                "data/master.key".to_owned(),
+                format!("{}\n", *MasterKey::generate().to_base64()),
+            ),
             ("data/.gitignore".into(), "*\n".into()),
             (
                 TOKENS.into(),
-                tokens.iter().map(|(name, token)| format!("{}={token}\n", variable(name))).collect(),
+                tokens
+                    .iter()
+                    .map(|(name, token)| format!("{}={token}\n", variable(name)))
+                    .collect(),
             ),
         ];
         contents.extend(
-            super::policy::schemas().map(|(name, schema)| (format!("config/schemas/{name}.json"), schema)),
+            super::policy::schemas()
+                .map(|(name, schema)| (format!("config/schemas/{name}.json"), schema)),
         );
-        contents.extend(
-            self.policies
-                .iter()
-                .map(|(name, text)| (format!("policies/{name}"), text.replace("../../config", "../config"))),
-        );
+        contents.extend(self.policies.iter().map(|(name, text)| {
+            (
+                format!("policies/{name}"),
+                text.replace("../../config", "../config"),
+            )
+        }));
         contents.push((CONFIG.into(), config));
 
         // A store with no key beside it is waiting for its own key, not a new one.
-        let names = contents.iter().map(|(name, _)| name.as_str()).chain(["data/tillkeeper.db"]);
-        if let Some(path) =
-            names.rev().map(|name| folder.join(name)).find(|path| path.symlink_metadata().is_ok())
+        let names = contents
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .chain(["data/tillkeeper.db"]);
+        if let Some(path) = names
+            .rev()
+            .map(|name| folder.join(name))
+            .find(|path| path.symlink_metadata().is_ok())
         {
             return Err(format!(
                 "{} exists, and `init` never overwrites; name an empty folder",
@@ -157,7 +186,8 @@ impl Template {
                 } else {
                     fs::File::create_new(&path)
                 }?;
-                file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
+                file.write_all(text.as_bytes())
+                    .and_then(|()| file.sync_all())
             };
             create().map_err(|error| format!("cannot write {}: {error}", path.display()))?;
         }

@@ -53,12 +53,16 @@ fn read_value(name: &str) -> Done<SecretString> {
     if io::stdin().is_terminal() {
         *text = rpassword::prompt_password(format!("The value of {name} (not shown): "))?;
     } else {
-        let read = io::stdin().take(SECRET_BYTES as u64 + 1).read_to_string(&mut text);
+        let read = io::stdin()
+            .take(SECRET_BYTES as u64 + 1)
+            .read_to_string(&mut text);
         read.map_err(|error| format!("cannot read the secret from standard input: {error}"))?;
     }
     let value = secret_text(&text);
     match value {
-        _ if text.len() > SECRET_BYTES => Err("the secret is larger than 64 KiB; nothing was stored".into()),
+        _ if text.len() > SECRET_BYTES => {
+            Err("the secret is larger than 64 KiB; nothing was stored".into())
+        }
         "" => Err(format!(
             "the secret is empty; pipe it in, as in `printenv KEY | tillkeeper secret set {name}`"
         )
@@ -69,16 +73,24 @@ fn read_value(name: &str) -> Done<SecretString> {
 
 pub async fn secret(context: &Context, command: Secret) -> Done {
     let config = context.load()?;
-    let (store, wanted) = (Store::open(&config.fixed, Opening::Create).await?, config.secrets());
+    let (store, wanted) = (
+        Store::open(&config.fixed, Opening::Create).await?,
+        config.secrets(),
+    );
     match command {
         Secret::Set { name } => {
             if !is_name(&name) {
                 return Err("a secret's name is up to 100 letters, digits and `_-.@+`".into());
             }
             if config.outside_secrets.contains_key(&name) {
-                return Err(format!("`{name}` comes from outside, under `secrets`; change it there").into());
+                return Err(format!(
+                    "`{name}` comes from outside, under `secrets`; change it there"
+                )
+                .into());
             }
-            store.set_secret(name.clone(), Some(read_value(&name)?)).await?;
+            store
+                .set_secret(name.clone(), Some(read_value(&name)?))
+                .await?;
             if !wanted.contains(name.as_str()) {
                 output::remark(&format!(
                     "note: the configuration does not name `{name}` ({})",
@@ -88,9 +100,16 @@ pub async fn secret(context: &Context, command: Secret) -> Done {
             output::print(&format!("Stored {name}."))
         }
         Secret::Remove { name } => {
-            let names: Vec<_> = store.secret_names().await?.into_iter().map(|(name, _)| name).collect();
+            let names: Vec<_> = store
+                .secret_names()
+                .await?
+                .into_iter()
+                .map(|(name, _)| name)
+                .collect();
             if !names.contains(&name) {
-                return Err(format!("there is no secret `{name}`; {}", suggest(&name, &names)).into());
+                return Err(
+                    format!("there is no secret `{name}`; {}", suggest(&name, &names)).into(),
+                );
             }
             store.set_secret(name.clone(), None).await?;
             output::print(&format!("Removed {name}."))
@@ -98,18 +117,27 @@ pub async fn secret(context: &Context, command: Secret) -> Done {
         Secret::List => {
             let stored = store.secret_names().await?;
             for name in wanted.iter().filter(|name| {
-                !config.outside_secrets.contains_key(**name) && stored.iter().all(|(known, _)| known != *name)
+                !config.outside_secrets.contains_key(**name)
+                    && stored.iter().all(|(known, _)| known != *name)
             }) {
-                output::remark(&format!("note: the configuration names `{name}`, which is not set"));
+                output::remark(&format!(
+                    "note: the configuration names `{name}`, which is not set"
+                ));
             }
             let data: Vec<_> = stored
                 .iter()
                 .map(|(name, time)| json!({ "name": name, "value": "***", "updated_at": time }))
                 .collect();
-            let rows = stored.iter().map(|(name, time)| [name.clone(), "***".into(), time.to_string()]);
+            let rows = stored
+                .iter()
+                .map(|(name, time)| [name.clone(), "***".into(), time.to_string()]);
             context.show(
                 &json!({ "data": data }),
-                output::table([["NAME", "VALUE", "UPDATED"].map(String::from)].into_iter().chain(rows)),
+                output::table(
+                    [["NAME", "VALUE", "UPDATED"].map(String::from)]
+                        .into_iter()
+                        .chain(rows),
+                ),
             )
         }
     }
@@ -117,7 +145,10 @@ pub async fn secret(context: &Context, command: Secret) -> Done {
 
 pub async fn key(context: &Context, Key::Rotate { finish, signing }: Key) -> Done {
     let fixed = context.load()?.fixed;
-    let (store, master) = (Store::open(&fixed, Opening::Existing).await?, MasterKey::load(&fixed.key_file)?);
+    let (store, master) = (
+        Store::open(&fixed, Opening::Existing).await?,
+        MasterKey::load(&fixed.key_file)?,
+    );
     let known = store.master_keys().await?;
     match (finish, signing, known.len() > 1) {
         (_, true, true) => Err("a master key rotation is under way; end it first, with `key rotate --finish`".into()),

@@ -29,26 +29,44 @@ pub fn remark(text: &str) {
 pub fn fail(error: &dyn Error) -> ExitCode {
     let text = error.to_string();
     // A rendered diagnostic is indented, and has its own mark.
-    remark(&if text.starts_with(' ') { text } else { format!("error: {text}") });
+    remark(&if text.starts_with(' ') {
+        text
+    } else {
+        format!("error: {text}")
+    });
     ExitCode::FAILURE
 }
 
 impl Context {
     /// Prints `data` for programs or `text` for people.
     pub(super) fn show(&self, data: &impl Serialize, text: impl AsRef<str>) -> Done {
-        if self.json { print(&serde_json::to_string_pretty(data)?) } else { print(text.as_ref()) }
+        if self.json {
+            print(&serde_json::to_string_pretty(data)?)
+        } else {
+            print(text.as_ref())
+        }
     }
 }
 
 /// Aligns the columns. Each cell stays on its line.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| one_line(&cell))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let rows: Vec<_> = rows
+        .into_iter()
+        .map(|row| row.map(|cell| one_line(&cell)))
+        .collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
     let line = |row: &[String; N]| {
         let padding = |cell: &String, width: usize| " ".repeat(2 + width - cell.chars().count());
-        let text: String =
-            row.iter().zip(widths).map(|(cell, width)| cell.clone() + &padding(cell, width)).collect();
+        let text: String = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| cell.clone() + &padding(cell, width))
+            .collect();
         text.trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
@@ -62,7 +80,14 @@ impl Sheet {
     pub fn add(&mut self, label: &str, value: impl ToString) {
         let value = value.to_string();
         if !value.is_empty() {
-            self.0.push([if self.1 == label { String::new() } else { label.into() }, value]);
+            self.0.push([
+                if self.1 == label {
+                    String::new()
+                } else {
+                    label.into()
+                },
+                value,
+            ]);
             self.1 = label.into();
         }
     }
@@ -79,7 +104,8 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 
 /// Draws nothing unless standard error is a terminal.
 pub fn progress(length: u64) -> indicatif::ProgressBar {
-    let style = indicatif::ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
+    let style =
+        indicatif::ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
     indicatif::ProgressBar::new(length)
         .with_style(style.unwrap_or_else(|_| indicatif::ProgressStyle::default_bar()))
         .with_finish(indicatif::ProgressFinish::AndClear)

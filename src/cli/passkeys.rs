@@ -24,7 +24,9 @@ pub async fn run(context: &Context, command: Command) -> Done {
     let people = &config.directory.people;
     let person = match people.get(given).or(config.directory.person_at(given)) {
         Some(entry) => entry.name.clone(),
-        None if is_name(given) && given.contains('@') && config.login.is_some() => given.to_ascii_lowercase(),
+        None if is_name(given) && given.contains('@') && config.login.is_some() => {
+            given.to_ascii_lowercase()
+        }
         None if is_name(given) && !enrols => {
             output::remark(&format!(
                 "note: `{given}` is not under `people` ({})",
@@ -33,7 +35,11 @@ pub async fn run(context: &Context, command: Command) -> Done {
             given.clone()
         }
         None => {
-            return Err(format!("`{given}` is not under `people`; {}", suggest(given, people.keys())).into());
+            return Err(format!(
+                "`{given}` is not under `people`; {}",
+                suggest(given, people.keys())
+            )
+            .into());
         }
     };
     let store = context.store(Opening::Existing).await?;
@@ -41,11 +47,19 @@ pub async fn run(context: &Context, command: Command) -> Done {
         store.remove_passkeys(&person, OPERATOR).await?;
         return output::print(&format!("No passkey or link of {person}'s works any more."));
     }
-    let scheme = if config.fixed.tls.is_some() { "https" } else { "http" };
-    let site = config.public_url.unwrap_or(format!("{scheme}://localhost:{}", config.fixed.control.port()));
+    let scheme = if config.fixed.tls.is_some() {
+        "https"
+    } else {
+        "http"
+    };
+    let site = config.public_url.unwrap_or(format!(
+        "{scheme}://localhost:{}",
+        config.fixed.control.port()
+    ));
     let (secret, expires_at) = store.invite(&person, OPERATOR).await?;
     // Browsers do not send a fragment, so no proxy logs the secret.
     let url = format!("{site}/enrol#{secret}");
-    let told = format!("Give this link to {person} alone. It works once, until {expires_at}.\n{url}");
+    let told =
+        format!("Give this link to {person} alone. It works once, until {expires_at}.\n{url}");
     context.show(&json!({ "url": url, "expires_at": expires_at }), told)
 }

@@ -71,9 +71,12 @@ struct Period {
 }
 
 pub fn schemas() -> impl Iterator<Item = (&'static str, String)> {
-    [("policy", schemars::schema_for!(PolicyFile)), ("config", schemars::schema_for!(ConfigFile))]
-        .into_iter()
-        .map(|(name, schema)| (name, format!("{:#}\n", schema.to_value())))
+    [
+        ("policy", schemars::schema_for!(PolicyFile)),
+        ("config", schemars::schema_for!(ConfigFile)),
+    ]
+    .into_iter()
+    .map(|(name, schema)| (name, format!("{:#}\n", schema.to_value())))
 }
 
 fn load(context: &Context, folder: Option<PathBuf>) -> Result<(Config, Arc<Policy>), Problems> {
@@ -84,7 +87,9 @@ fn load(context: &Context, folder: Option<PathBuf>) -> Result<(Config, Arc<Polic
 
 pub async fn run(context: &Context, Options { policies, command }: Options) -> Done {
     if let Command::Schema { of } = &command {
-        return schemas().filter(|(name, _)| name == of).try_for_each(|(_, schema)| output::print(&schema));
+        return schemas()
+            .filter(|(name, _)| name == of)
+            .try_for_each(|(_, schema)| output::print(&schema));
     }
     let proposed = policies.is_some();
     let (config, policy) = match load(context, policies) {
@@ -98,7 +103,9 @@ pub async fn run(context: &Context, Options { policies, command }: Options) -> D
     match command {
         Command::Check | Command::Schema { .. } => check(context, &config, &policy),
         Command::Test { strict } => test(context, &config, &policy, strict),
-        Command::Explain(options) => explain::run(context, &config, policy, proposed, options).await,
+        Command::Explain(options) => {
+            explain::run(context, &config, policy, proposed, options).await
+        }
         Command::Backtest(period) => history::backtest(context, &config, policy, period).await,
         Command::Coverage(options) => coverage::run(context, &config, &policy, options),
         Command::Shadow(period) => history::shadow(context, &config, &policy, period).await,
@@ -113,38 +120,53 @@ fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
         (policy.limits.len(), "limit"),
         (policy.tests.len(), "test"),
     ];
-    let listed: String = warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();
+    let listed: String = warnings
+        .iter()
+        .map(|warning| format!("warning: {warning}\n"))
+        .collect();
     let data = json!({
         "ok": true, "hash": policy.hash, "problems": [], "warnings": warnings,
         "tools": policy.tools.len(), "rules": policy.rules.len(), "limits": policy.limits.len(), "tests": policy.tests.len(),
     });
     context.show(
         &data,
-        format!("{listed}The files are valid: {}.", sizes.map(|(size, noun)| count(size, noun)).join(", ")),
+        format!(
+            "{listed}The files are valid: {}.",
+            sizes.map(|(size, noun)| count(size, noun)).join(", ")
+        ),
     )
 }
 
 fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) -> Done {
-    let grounds =
-        policy.rules.iter().map(|rule| &rule.ground).chain(policy.limits.iter().map(|limit| &limit.ground));
+    let grounds = policy
+        .rules
+        .iter()
+        .map(|rule| &rule.ground)
+        .chain(policy.limits.iter().map(|limit| &limit.ground));
     let mut unreached: BTreeSet<_> = grounds.map(|ground| ground.name.clone()).collect();
     let (mut text, mut results, mut failed) = (String::new(), Vec::new(), 0);
     for test in &policy.tests {
-        let problems = Rehearsal::new(config, policy.clone()).play(test, clock::now()).map_or_else(
-            |why| vec![why],
-            |result| {
-                for name in result.iter().flat_map(|judged| judged.reached()) {
-                    unreached.remove(&name);
-                }
-                scene::differences(&test.expect, &result)
-            },
-        );
+        let problems = Rehearsal::new(config, policy.clone())
+            .play(test, clock::now())
+            .map_or_else(
+                |why| vec![why],
+                |result| {
+                    for name in result.iter().flat_map(|judged| judged.reached()) {
+                        unreached.remove(&name);
+                    }
+                    scene::differences(&test.expect, &result)
+                },
+            );
         if problems.is_empty() {
             text += &format!("ok    {}\n", test.name);
         } else {
             failed += 1;
-            text +=
-                &format!("FAIL  {} ({})\n      {}\n", test.name, test.name.place, problems.join("\n      "));
+            text += &format!(
+                "FAIL  {} ({})\n      {}\n",
+                test.name,
+                test.name.place,
+                problems.join("\n      ")
+            );
         }
         results.push(json!({ "name": test.name.value, "place": test.name.place.to_string(), "passed": problems.is_empty(), "problems": problems }));
     }
@@ -154,9 +176,17 @@ fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) 
     } else {
         format!("\n{passed} passed, {failed} failed.\n")
     };
-    text.extend(policy.warnings(config).iter().map(|warning| format!("warning: {warning}\n")));
+    text.extend(
+        policy
+            .warnings(config)
+            .iter()
+            .map(|warning| format!("warning: {warning}\n")),
+    );
     if !unreached.is_empty() {
-        text += &format!("No test reached: {}", unreached.iter().cloned().collect::<Vec<_>>().join(", "));
+        text += &format!(
+            "No test reached: {}",
+            unreached.iter().cloned().collect::<Vec<_>>().join(", ")
+        );
     }
     context.show(
         &json!({ "passed": passed, "failed": failed, "tests": results, "unreached": unreached }),
@@ -167,6 +197,10 @@ fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) 
             Err("with --strict, every rule and limit needs a test that reaches it".into())
         }
         0 => Ok(()),
-        _ => Err(format!("{} failed; `policy explain --test NAME` traces one", count(failed, "test")).into()),
+        _ => Err(format!(
+            "{} failed; `policy explain --test NAME` traces one",
+            count(failed, "test")
+        )
+        .into()),
     }
 }

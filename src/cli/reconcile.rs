@@ -25,11 +25,20 @@ pub struct Options {
     since: Option<Time>,
 }
 
-pub async fn run(context: &Context, Options { upstream: name, since }: Options) -> Done {
+pub async fn run(
+    context: &Context,
+    Options {
+        upstream: name,
+        since,
+    }: Options,
+) -> Done {
     let mut config = context.load()?;
     crate::net::use_egress(config.fixed.egress.as_ref());
     let policy = Policy::load(&config).map_err(|problems| problems.render())?;
-    let unknown = format!("there is no upstream `{name}`; {}", suggest(&name, config.upstreams.keys()));
+    let unknown = format!(
+        "there is no upstream `{name}`; {}",
+        suggest(&name, config.upstreams.keys())
+    );
     config.upstreams.retain(|other, _| *other == name);
     let store = context.store(Opening::Existing).await?;
     let setup = Setup::new(
@@ -42,17 +51,37 @@ pub async fn run(context: &Context, Options { upstream: name, since }: Options) 
     )?;
 
     let since = since.unwrap_or(clock::now() - reconcile::USUAL_PERIOD);
-    let found = reconcile::run(&store, &setup, setup.upstreams.get(&name).ok_or(unknown)?, since).await;
+    let found = reconcile::run(
+        &store,
+        &setup,
+        setup.upstreams.get(&name).ok_or(unknown)?,
+        since,
+    )
+    .await;
     let found = found.map_err(|why| format!("`{name}` was not reconciled: {why}"))?;
     let mut text = format!(
         "Since {since}, {name} lists {}; {} passed through the gateway.\n",
         count(found.listed, "refund"),
         found.matched
     );
-    text.extend(found.resolved.iter().map(|id| format!("{id} was unknown, and is now succeeded.\n")));
-    let row = |Finding { kind, provider_id, call, amount, message }: &Finding| {
-        let [call, amount] = [call.map(|id| id.to_string()), amount.map(|amount| amount.to_string())]
-            .map(Option::unwrap_or_default);
+    text.extend(
+        found
+            .resolved
+            .iter()
+            .map(|id| format!("{id} was unknown, and is now succeeded.\n")),
+    );
+    let row = |Finding {
+                   kind,
+                   provider_id,
+                   call,
+                   amount,
+                   message,
+               }: &Finding| {
+        let [call, amount] = [
+            call.map(|id| id.to_string()),
+            amount.map(|amount| amount.to_string()),
+        ]
+        .map(Option::unwrap_or_default);
         [
             json::write(kind).replace('"', ""),
             provider_id.clone().unwrap_or_default(),

@@ -14,9 +14,14 @@ use crate::{
 
 pub async fn run(context: &Context, role: Role) -> Done {
     let server = Server::start(&context.config, role).await?;
-    let urls = [("agents", &server.agents_url), ("control", &server.control_url)];
-    let lines: String =
-        urls.iter().filter_map(|(name, url)| Some(format!("{name}: {}\n", url.as_ref()?))).collect();
+    let urls = [
+        ("agents", &server.agents_url),
+        ("control", &server.control_url),
+    ];
+    let lines: String = urls
+        .iter()
+        .filter_map(|(name, url)| Some(format!("{name}: {}\n", url.as_ref()?)))
+        .collect();
     output::print(&format!("{lines}ready"))?;
     Ok(server.run().await?)
 }
@@ -49,7 +54,10 @@ pub async fn backup(context: &Context, file: &Path) -> Done {
     let store = context.store(Opening::Existing).await?;
     let copy = files::create_private(file)
         .map_err(|error| format!("cannot create {}: {error}; name a new file", file.display()))?;
-    store.backup(file).await.inspect_err(|_| drop(fs::remove_file(file)))?;
+    store
+        .backup(file)
+        .await
+        .inspect_err(|_| drop(fs::remove_file(file)))?;
     copy.sync_all()?;
     output::print(&format!(
         "Wrote {}. It opens only with today's master key, so keep that too, somewhere else.",

@@ -61,7 +61,10 @@ pub struct Target {
 
 impl Target {
     pub fn new(text: &At<String>) -> Self {
-        Self { text: text.clone(), glob: text.contains(['*', '?']).then(|| WildMatch::new(text)) }
+        Self {
+            text: text.clone(),
+            glob: text.contains(['*', '?']).then(|| WildMatch::new(text)),
+        }
     }
 
     /// How exactly this names the tool, if at all: by glob 0, by action 1, by name 2.
@@ -76,21 +79,35 @@ impl Target {
 
 impl Agent {
     pub fn may_call(&self, tool: &str, action: &str) -> bool {
-        self.tools.iter().any(|target| target.closeness(tool, action).is_some())
+        self.tools
+            .iter()
+            .any(|target| target.closeness(tool, action).is_some())
     }
 
     /// Leaves it those of `tools` that it has and that `entries` cover, however either is written.
     fn keep_tools<'e>(&mut self, entries: impl Iterator<Item = &'e str>, tools: &[(&str, &str)]) {
-        let Some(place) = self.tools.first().map(|target| target.text.place.clone()) else { return };
-        let target = |text: &str| Target::new(&At { value: text.into(), place: place.clone() });
+        let Some(place) = self.tools.first().map(|target| target.text.place.clone()) else {
+            return;
+        };
+        let target = |text: &str| {
+            Target::new(&At {
+                value: text.into(),
+                place: place.clone(),
+            })
+        };
         let entries: Vec<_> = entries.map(target).collect();
         let stays = |(tool, action): &(&str, &str)| {
-            self.may_call(tool, action) && entries.iter().any(|entry| entry.closeness(tool, action).is_some())
+            self.may_call(tool, action)
+                && entries
+                    .iter()
+                    .any(|entry| entry.closeness(tool, action).is_some())
         };
         let (kept, lost): (Vec<_>, Vec<_>) = tools.iter().copied().partition(stays);
         // A tool's name may also be the action of another.
-        let names =
-            kept.iter().map(|(tool, _)| tool).filter(|tool| lost.iter().all(|(_, action)| action != *tool));
+        let names = kept
+            .iter()
+            .map(|(tool, _)| tool)
+            .filter(|tool| lost.iter().all(|(_, action)| action != *tool));
         self.tools = names.map(|tool| target(tool)).collect();
     }
 }
@@ -103,7 +120,9 @@ impl Person {
     }
 
     pub fn reads_everything(&self) -> bool {
-        self.roles.iter().any(|role| Self::BUILT_IN_ROLES.contains(&role.as_str()))
+        self.roles
+            .iter()
+            .any(|role| Self::BUILT_IN_ROLES.contains(&role.as_str()))
     }
 }
 
@@ -120,16 +139,26 @@ impl Directory {
     pub(super) fn new(file: &ConfigFile, problems: &mut Problems) -> Self {
         let mut directory = Self::default();
         for (name, person) in &file.people {
-            [name].into_iter().chain(List::items(&person.roles)).for_each(|name| check_name(name, problems));
+            [name]
+                .into_iter()
+                .chain(List::items(&person.roles))
+                .for_each(|name| check_name(name, problems));
             directory.add_tokens(
                 List::items(&person.token_sha256),
                 &Holder::Person(name.to_string()),
                 problems,
             );
-            let roles =
-                person.roles.as_ref().filter(|_| !person.blocked).map(List::texts).unwrap_or_default();
-            let email =
-                person.email.as_ref().or(Some(name).filter(|name| name.contains('@'))).and_then(|email| {
+            let roles = person
+                .roles
+                .as_ref()
+                .filter(|_| !person.blocked)
+                .map(List::texts)
+                .unwrap_or_default();
+            let email = person
+                .email
+                .as_ref()
+                .or(Some(name).filter(|name| name.contains('@')))
+                .and_then(|email| {
                     problems.read(email, |text| {
                         match (text.parse::<lettre::Address>(), directory.person_at(text)) {
                             (Err(_), _) => Err("this is not an email address".into()),
@@ -141,20 +170,34 @@ impl Directory {
                         }
                     })
                 });
-            let person =
-                Person { name: name.to_string(), roles, email, blocked: person.blocked, ..Person::default() };
+            let person = Person {
+                name: name.to_string(),
+                roles,
+                email,
+                blocked: person.blocked,
+                ..Person::default()
+            };
             directory.people.insert(name.to_string(), Arc::new(person));
         }
         for (group, roles) in file.login.iter().flat_map(|login| &login.groups) {
-            roles.items.iter().for_each(|role| check_name(role, problems));
+            roles
+                .items
+                .iter()
+                .for_each(|role| check_name(role, problems));
             directory.groups.insert(group.to_string(), roles.texts());
         }
         for (name, agent) in &file.agents {
             check_name(name, problems);
-            directory.add_tokens(&agent.token_sha256.items, &Holder::Agent(name.to_string()), problems);
+            directory.add_tokens(
+                &agent.token_sha256.items,
+                &Holder::Agent(name.to_string()),
+                problems,
+            );
             // A misspelt owner would be free to approve.
-            if let Some(owner) =
-                agent.owner.as_ref().filter(|owner| !directory.people.contains_key(&owner.value))
+            if let Some(owner) = agent
+                .owner
+                .as_ref()
+                .filter(|owner| !directory.people.contains_key(&owner.value))
             {
                 problems.add(
                     owner
@@ -167,7 +210,10 @@ impl Directory {
                 owner: agent.owner.as_ref().map(At::to_string),
                 tools: agent.tools.items.iter().map(Target::new).collect(),
                 accounts: agent.accounts.as_ref().map(List::texts).unwrap_or_default(),
-                rate: agent.rate.as_ref().and_then(|text| problems.read(text, rate)),
+                rate: agent
+                    .rate
+                    .as_ref()
+                    .and_then(|text| problems.read(text, rate)),
             };
             directory.agents.insert(name.to_string(), Arc::new(agent));
         }
@@ -199,23 +245,44 @@ impl Directory {
     }
 
     pub fn person_at(&self, email: &str) -> Option<&Arc<Person>> {
-        self.people
-            .values()
-            .find(|person| person.email.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(email)))
+        self.people.values().find(|person| {
+            person
+                .email
+                .as_ref()
+                .is_some_and(|own| own.eq_ignore_ascii_case(email))
+        })
     }
 
     /// Every role that someone could have.
     pub fn roles(&self) -> impl Iterator<Item = &String> {
-        self.people.values().flat_map(|person| &person.roles).chain(self.groups.values().flatten())
+        self.people
+            .values()
+            .flat_map(|person| &person.roles)
+            .chain(self.groups.values().flatten())
     }
 
     /// Someone whom the company's login vouches for, with the roles of their entry and of their groups.
     pub fn member(&self, name: &str, groups: &[String]) -> Option<Person> {
         let entry = self.people.get(name).or_else(|| self.person_at(name));
-        let mut person = entry
-            .map_or_else(|| Person { name: name.into(), ..Person::default() }, |entry| (**entry).clone());
-        person.groups = groups.iter().filter(|group| self.groups.contains_key(*group)).cloned().collect();
-        person.roles.extend(groups.iter().filter_map(|group| self.groups.get(group)).flatten().cloned());
+        let mut person = entry.map_or_else(
+            || Person {
+                name: name.into(),
+                ..Person::default()
+            },
+            |entry| (**entry).clone(),
+        );
+        person.groups = groups
+            .iter()
+            .filter(|group| self.groups.contains_key(*group))
+            .cloned()
+            .collect();
+        person.roles.extend(
+            groups
+                .iter()
+                .filter_map(|group| self.groups.get(group))
+                .flatten()
+                .cloned(),
+        );
         person.roles.sort();
         person.roles.dedup();
         // Only an address can stand without an entry. Any other name has been removed.
@@ -235,7 +302,8 @@ impl Directory {
     pub fn restricted_to(&self, file: &serde_json::Value, tools: &[(&str, &str)]) -> Self {
         let lists = |section: &str, name: &str, key: &str, wanted: &str| {
             let same = |item: &serde_json::Value| {
-                item.as_str().is_some_and(|text| text.eq_ignore_ascii_case(wanted))
+                item.as_str()
+                    .is_some_and(|text| text.eq_ignore_ascii_case(wanted))
             };
             let entry = &file[section][name][key];
             same(entry) || entry.as_array().is_some_and(|items| items.iter().any(same))
@@ -248,14 +316,24 @@ impl Directory {
         for (name, person) in &mut next.people {
             let (person, entry) = (Arc::make_mut(person), &file["people"][name]);
             person.blocked |= entry.is_null() || entry["blocked"] == true;
-            person.roles.retain(|role| !person.blocked && lists("people", name, "roles", role));
+            person
+                .roles
+                .retain(|role| !person.blocked && lists("people", name, "roles", role));
         }
-        for (name, entry) in
-            file["people"].as_object().into_iter().flatten().filter(|(_, entry)| entry["blocked"] == true)
+        for (name, entry) in file["people"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, entry)| entry["blocked"] == true)
         {
             let email = Some(entry["email"].as_str().unwrap_or(name).to_ascii_lowercase());
             next.people.entry(name.clone()).or_insert_with(|| {
-                Arc::new(Person { name: name.clone(), email, blocked: true, ..Person::default() })
+                Arc::new(Person {
+                    name: name.clone(),
+                    email,
+                    blocked: true,
+                    ..Person::default()
+                })
             });
         }
         for (group, roles) in &mut next.groups {
@@ -264,9 +342,13 @@ impl Directory {
         for (name, agent) in &mut next.agents {
             let agent = Arc::make_mut(agent);
             let entry = &file["agents"][name]["tools"];
-            let listed = entry.as_array().map_or(std::slice::from_ref(entry), Vec::as_slice);
+            let listed = entry
+                .as_array()
+                .map_or(std::slice::from_ref(entry), Vec::as_slice);
             agent.keep_tools(listed.iter().filter_map(|item| item.as_str()), tools);
-            agent.accounts.retain(|account| lists("agents", name, "accounts", account));
+            agent
+                .accounts
+                .retain(|account| lists("agents", name, "accounts", account));
         }
         next
     }
@@ -277,21 +359,29 @@ impl Signers for Directory {
         let has = |person: &Person| person.roles.iter().any(|held| held == role);
         match self.people.get(person) {
             Some(person) if groups.is_empty() => has(person),
-            _ => self.member(person, groups).is_some_and(|member| member.name == person && has(&member)),
+            _ => self
+                .member(person, groups)
+                .is_some_and(|member| member.name == person && has(&member)),
         }
     }
 
     fn owns(&self, person: &str, agent: &str) -> bool {
-        self.agents.get(agent).is_some_and(|agent| agent.owner.as_deref() == Some(person))
+        self.agents
+            .get(agent)
+            .is_some_and(|agent| agent.owner.as_deref() == Some(person))
     }
 }
 
 fn rate(text: &str) -> Result<Quota, String> {
-    let parts = text.split_once('/').map(|(count, unit)| (count.trim().parse::<NonZeroU32>(), unit.trim()));
+    let parts = text
+        .split_once('/')
+        .map(|(count, unit)| (count.trim().parse::<NonZeroU32>(), unit.trim()));
     match parts {
         Some((Ok(count), "s")) if count.get() <= 1_000_000 => Ok(Quota::per_second(count)),
         Some((Ok(count), "m")) => Ok(Quota::per_minute(count)),
         Some((Ok(count), "h")) => Ok(Quota::per_hour(count)),
-        _ => Err(format!("`{text}` is not a rate; write `50/s`, `600/m` or `1000/h`")),
+        _ => Err(format!(
+            "`{text}` is not a rate; write `50/s`, `600/m` or `1000/h`"
+        )),
     }
 }

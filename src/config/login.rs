@@ -33,11 +33,14 @@ impl Login {
         problems: &mut Problems,
     ) -> Option<Self> {
         // Under two names, one person could sign twice, or approve their own agent's calls.
-        for (name, _) in
-            config.people.iter().filter(|(name, person)| person.email.is_none() && !name.contains('@'))
+        for (name, _) in config
+            .people
+            .iter()
+            .filter(|(name, person)| person.email.is_none() && !name.contains('@'))
         {
-            let problem =
-                name.problem(format!("the company's login could not tell that someone is `{name}`"));
+            let problem = name.problem(format!(
+                "the company's login could not tell that someone is `{name}`"
+            ));
             problems.add(problem.help("give every person the `email` that they sign in with"));
         }
         problems.read(&file.issuer, |url| web_url(url, false))?;

@@ -86,11 +86,18 @@ pub type Conditions = BTreeMap<String, Vec<String>>;
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Scheme {
     /// `t=SECONDS,v1=HEX`, over the time, a dot and the body.
-    TimestampedHmac { header: String, tolerance_seconds: u64 },
+    TimestampedHmac {
+        header: String,
+        tolerance_seconds: u64,
+    },
     /// Base64, over the URL and then the body.
     UrlHmac { header: String },
     /// Base64 inside each event, over some of its fields joined by colons, with a key in hex.
-    FieldsHmac { within: String, field: String, over: Vec<String> },
+    FieldsHmac {
+        within: String,
+        field: String,
+        over: Vec<String>,
+    },
     /// A POST of these headers, the secret and the event, under these names.
     AskProvider {
         path: String,
@@ -144,8 +151,10 @@ pub enum Paging {
 
 impl Pack {
     pub fn load(name: &At<String>, upstream: &str) -> Result<Self, Problem> {
-        let (_, settings, policy) =
-            PACKS.iter().find(|(known, ..)| *known == name.value).ok_or_else(|| {
+        let (_, settings, policy) = PACKS
+            .iter()
+            .find(|(known, ..)| *known == name.value)
+            .ok_or_else(|| {
                 name.problem(format!("this version has no pack `{name}`"))
                     .help(suggest(name, PACKS.iter().map(|(known, ..)| known)))
             })?;
@@ -161,8 +170,8 @@ impl Pack {
     }
 
     pub fn all_settings() -> impl Iterator<Item = (&'static str, Settings)> {
-        PACKS
-            .iter()
-            .filter_map(|(name, settings, _)| Some((*name, Source::new(*name, settings).parse().ok()?)))
+        PACKS.iter().filter_map(|(name, settings, _)| {
+            Some((*name, Source::new(*name, settings).parse().ok()?))
+        })
     }
 }

@@ -16,16 +16,32 @@ pub const SECRET_BYTES: usize = 64 << 10;
 
 /// Less a byte order mark and one final newline.
 pub fn secret_text(text: &str) -> &str {
-    text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).trim_start_matches('\u{feff}')
+    text.strip_suffix("\r\n")
+        .or(text.strip_suffix('\n'))
+        .unwrap_or(text)
+        .trim_start_matches('\u{feff}')
 }
 
 impl Config {
     /// The name of every secret that it uses.
     pub fn secrets(&self) -> BTreeSet<&str> {
-        let upstreams = self.upstreams.values().flat_map(|upstream| upstream.secrets());
-        let login = self.login.iter().flat_map(|login| login.client_secret.as_deref());
-        let notify = self.notify.iter().filter_map(|channel| channel.secret.as_deref());
-        upstreams.chain(self.databases.values().map(String::as_str)).chain(login).chain(notify).collect()
+        let upstreams = self
+            .upstreams
+            .values()
+            .flat_map(|upstream| upstream.secrets());
+        let login = self
+            .login
+            .iter()
+            .flat_map(|login| login.client_secret.as_deref());
+        let notify = self
+            .notify
+            .iter()
+            .filter_map(|channel| channel.secret.as_deref());
+        upstreams
+            .chain(self.databases.values().map(String::as_str))
+            .chain(login)
+            .chain(notify)
+            .collect()
     }
 
     /// A name under `secrets` never falls back on the vault, where an old value may lie.
@@ -58,7 +74,10 @@ impl Config {
         let fix = match self.outside_secrets.get(name) {
             Some(SecretSource::Env(variable)) => format!("set the variable {variable}"),
             Some(SecretSource::File(path)) => {
-                format!("put it in {}, readable by this user", join(&self.folder, path).display())
+                format!(
+                    "put it in {}, readable by this user",
+                    join(&self.folder, path).display()
+                )
             }
             None => format!("run `tillkeeper secret set {name}`"),
         };

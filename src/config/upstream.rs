@@ -70,7 +70,9 @@ impl KeyPlace {
 
     /// The key, if it travels among the arguments.
     pub fn in_args<'a>(&self, args: &'a crate::wire::Value) -> Option<&'a str> {
-        let Self::Field(field) = self else { return None };
+        let Self::Field(field) = self else {
+            return None;
+        };
         args.get(field)?.as_id()
     }
 }
@@ -79,7 +81,9 @@ impl Auth {
     pub fn secrets(&self) -> Vec<&str> {
         match self {
             Self::None => Vec::new(),
-            Self::Bearer(secret) | Self::Basic(secret) | Self::Oauth2 { secret, .. } => vec![secret],
+            Self::Bearer(secret) | Self::Basic(secret) | Self::Oauth2 { secret, .. } => {
+                vec![secret]
+            }
             Self::Headers(named) | Self::Env(named) => {
                 named.iter().map(|(_, secret)| secret.as_str()).collect()
             }
@@ -99,11 +103,20 @@ impl UpstreamConfig {
         problems: &mut Problems,
     ) -> Option<Self> {
         check_name(name, problems);
-        let pack = file.pack.as_ref().and_then(|pack| problems.keep(Pack::load(pack, name)));
+        let pack = file
+            .pack
+            .as_ref()
+            .and_then(|pack| problems.keep(Pack::load(pack, name)));
         let settings = pack.as_ref().map(|pack| &pack.settings);
         let mut idempotency = match &file.idempotency {
-            Some(At { value: Or::Mapping(own), .. }) => idempotency(own, problems),
-            Some(At { value: Or::Word(word), .. }) if word == "none" => None,
+            Some(At {
+                value: Or::Mapping(own),
+                ..
+            }) => idempotency(own, problems),
+            Some(At {
+                value: Or::Word(word),
+                ..
+            }) if word == "none" => None,
             Some(other) => {
                 problems.add(
                     other
@@ -112,9 +125,14 @@ impl UpstreamConfig {
                 );
                 None
             }
-            None => settings.and_then(|settings| idempotency(settings.idempotency.as_ref()?, problems)),
+            None => {
+                settings.and_then(|settings| idempotency(settings.idempotency.as_ref()?, problems))
+            }
         };
-        if let Some(idempotency) = idempotency.as_mut().filter(|_| file.protocol == Protocol::Mcp) {
+        if let Some(idempotency) = idempotency
+            .as_mut()
+            .filter(|_| file.protocol == Protocol::Mcp)
+        {
             idempotency.methods = vec![mcp::CALL.into()];
         }
         if let Some(secret) = file.webhook_secret.as_ref().filter(|_| file.pack.is_none()) {
@@ -124,8 +142,10 @@ impl UpstreamConfig {
                     .help("add `pack`, or remove this"),
             );
         }
-        if let Some(every) =
-            file.reconcile.as_ref().filter(|_| settings.is_none_or(|settings| settings.refunds.is_none()))
+        if let Some(every) = file
+            .reconcile
+            .as_ref()
+            .filter(|_| settings.is_none_or(|settings| settings.refunds.is_none()))
         {
             problems.add(
                 every
@@ -134,8 +154,11 @@ impl UpstreamConfig {
             );
         }
         // Added to a pack's list: dropping its account header would send the call to another account.
-        let lists: Vec<_> =
-            settings.map(|settings| &settings.pass_headers).into_iter().chain(&file.pass_headers).collect();
+        let lists: Vec<_> = settings
+            .map(|settings| &settings.pass_headers)
+            .into_iter()
+            .chain(&file.pass_headers)
+            .collect();
         let passed = lists
             .iter()
             .flat_map(|list| &list.items)
@@ -162,13 +185,19 @@ impl UpstreamConfig {
             webhook_secret: file.webhook_secret.as_ref().map(At::to_string),
             webhook_url: file.webhook_url.clone(),
             reconcile: duration(&file.reconcile, problems),
-            command: file.command.as_ref().map(|words| (words.value.clone(), join(folder, "."))),
+            command: file
+                .command
+                .as_ref()
+                .map(|words| (words.value.clone(), join(folder, "."))),
             pack,
         })
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.auth.secrets().into_iter().chain(self.webhook_secret.as_deref())
+        self.auth
+            .secrets()
+            .into_iter()
+            .chain(self.webhook_secret.as_deref())
     }
 
     /// The upstream's de-duplication, if it applies to this method.
@@ -196,11 +225,20 @@ fn address(name: &At<String>, file: &UpstreamFile, problems: &mut Problems) -> O
                 "remove it; agents reach its tools at /_tillkeeper/mcp",
             )
         }
-        _ if file.auth.as_ref().is_some_and(|auth| auth.env.is_some() != file.command.is_some()) => {
-            ("`auth: {env: …}` goes with `command`, and the other kinds with `url`", "change `auth`")
+        _ if file
+            .auth
+            .as_ref()
+            .is_some_and(|auth| auth.env.is_some() != file.command.is_some()) =>
+        {
+            (
+                "`auth: {env: …}` goes with `command`, and the other kinds with `url`",
+                "change `auth`",
+            )
         }
         (Some(url), None) if is_mcp => {
-            return problems.read(url, |url| web_url(url, file.insecure)).map(String::from);
+            return problems
+                .read(url, |url| web_url(url, file.insecure))
+                .map(String::from);
         }
         (Some(url), None) => return problems.read(url, |url| base_url(url, file.insecure)),
         (None, Some(words)) if is_mcp && !words.is_empty() => {
@@ -242,7 +280,11 @@ pub(super) fn base_url(text: &str, insecure: bool) -> Result<String, String> {
 }
 
 fn mount(text: &str) -> Result<Vec<String>, String> {
-    let trimmed = if text == "/" { text } else { text.trim_end_matches('/') };
+    let trimmed = if text == "/" {
+        text
+    } else {
+        text.trim_end_matches('/')
+    };
     match path::segments(trimmed) {
         Ok(segments) if segments.first().is_some_and(|first| first == "_tillkeeper") => {
             Err("`/_tillkeeper` is the gateway's own; choose another mount".into())
@@ -258,25 +300,42 @@ fn header_name(text: &str) -> Result<String, String> {
 }
 
 fn auth(file: &At<AuthFile>, insecure: bool, problems: &mut Problems) -> Option<Auth> {
-    let named = file.headers.iter().chain(&file.env).flat_map(|headers| headers.values());
+    let named = file
+        .headers
+        .iter()
+        .chain(&file.env)
+        .flat_map(|headers| headers.values());
     [&file.bearer, &file.basic, &file.oauth2]
         .into_iter()
         .flatten()
         .chain(named)
         .for_each(|name| check_name(name, problems));
-    match (&file.bearer, &file.basic, &file.headers, &file.oauth2, &file.token_url) {
+    match (
+        &file.bearer,
+        &file.basic,
+        &file.headers,
+        &file.oauth2,
+        &file.token_url,
+    ) {
         (None, None, None, None, None) if file.env.is_some() => {
             let variables = file.env.iter().flatten();
-            Some(Auth::Env(variables.map(|(name, secret)| (name.to_string(), secret.to_string())).collect()))
+            Some(Auth::Env(
+                variables
+                    .map(|(name, secret)| (name.to_string(), secret.to_string()))
+                    .collect(),
+            ))
         }
-        _ if file.env.is_some() => problems
-            .keep(Err(file.problem("`env` is the only credential of a command").help("remove the others"))),
+        _ if file.env.is_some() => problems.keep(Err(file
+            .problem("`env` is the only credential of a command")
+            .help("remove the others"))),
         (Some(secret), None, None, None, None) => Some(Auth::Bearer(secret.to_string())),
         (None, Some(secret), None, None, None) => Some(Auth::Basic(secret.to_string())),
         (None, None, Some(headers), None, None) => Some(Auth::Headers(
             headers
                 .iter()
-                .filter_map(|(name, secret)| Some((problems.read(name, header_name)?, secret.to_string())))
+                .filter_map(|(name, secret)| {
+                    Some((problems.read(name, header_name)?, secret.to_string()))
+                })
                 .collect(),
         )),
         (None, None, None, Some(secret), Some(url)) => Some(Auth::Oauth2 {
@@ -302,11 +361,21 @@ fn idempotency(file: &IdempotencyFile, problems: &mut Problems) -> Option<Idempo
     };
     let method = |text: &str| match text.to_uppercase() {
         method if ["POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str()) => Ok(method),
-        _ => Err(format!("`{text}` is not a method that writes; use POST, PUT, PATCH or DELETE")),
+        _ => Err(format!(
+            "`{text}` is not a method that writes; use POST, PUT, PATCH or DELETE"
+        )),
     };
     let methods = match &file.methods {
-        Some(list) => list.items.iter().filter_map(|text| problems.read(text, method)).collect(),
+        Some(list) => list
+            .items
+            .iter()
+            .filter_map(|text| problems.read(text, method))
+            .collect(),
         None => vec!["POST".into()],
     };
-    Some(Idempotency { place, methods, kept: problems.read(&file.kept, parse_duration)? })
+    Some(Idempotency {
+        place,
+        methods,
+        kept: problems.read(&file.kept, parse_duration)?,
+    })
 }

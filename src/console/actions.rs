@@ -27,7 +27,10 @@ const RESULT_WAIT: Duration = Duration::from_secs(2);
 const MOST_AT_ONCE: usize = 100;
 
 fn purpose(visit: &Visit) -> Result<Purpose, Refusal> {
-    Ok(Purpose::Approve { call: visit.call_id()?, digest: visit.request.field("digest").into() })
+    Ok(Purpose::Approve {
+        call: visit.call_id()?,
+        digest: visit.request.field("digest").into(),
+    })
 }
 
 pub(super) async fn challenge(visit: Visit) -> Result<Reply, Refusal> {
@@ -41,27 +44,44 @@ pub(super) async fn decide(visit: Visit) -> Shown {
     let (id, form) = (visit.call_id()?, &visit.request);
     let decided = async {
         let decision = match (form.field("decision"), form.optional("credential")) {
-            ("approve", None) => Decision::Approve { digest: form.field("digest").into(), passkey: None },
+            ("approve", None) => Decision::Approve {
+                digest: form.field("digest").into(),
+                passkey: None,
+            },
             ("approve", Some(assertion)) => {
-                let (holder, proof) =
-                    passkeys::verify(&visit.gateway, form.field("challenge"), &assertion, &purpose(&visit)?)
-                        .await?;
+                let (holder, proof) = passkeys::verify(
+                    &visit.gateway,
+                    form.field("challenge"),
+                    &assertion,
+                    &purpose(&visit)?,
+                )
+                .await?;
                 if holder.person != visit.person.name {
                     return Err(Code::NotAuthorized.because("That is someone else's passkey."));
                 }
-                Decision::Approve { digest: form.field("digest").into(), passkey: Some(proof) }
+                Decision::Approve {
+                    digest: form.field("digest").into(),
+                    passkey: Some(proof),
+                }
             }
-            ("reject", _) => Decision::Reject { reason: form.optional("reason") },
+            ("reject", _) => Decision::Reject {
+                reason: form.optional("reason"),
+            },
             ("cancel", _) => Decision::Cancel,
             ("renew", _) => Decision::Renew,
-            (outcome @ ("succeeded" | "failed"), _) => {
-                Decision::Resolve { succeeded: outcome == "succeeded" }
-            }
+            (outcome @ ("succeeded" | "failed"), _) => Decision::Resolve {
+                succeeded: outcome == "succeeded",
+            },
             _ => return Err(door::invalid("it names no decision")),
         };
-        visit.decide(id, decision, form.optional("comment").as_deref()).await
+        visit
+            .decide(id, decision, form.optional("comment").as_deref())
+            .await
     };
-    let call = decided.await.map_err(|refusal| Problem { back: format!("/calls/{id}"), ..refusal.into() })?;
+    let call = decided.await.map_err(|refusal| Problem {
+        back: format!("/calls/{id}"),
+        ..refusal.into()
+    })?;
     let call = visit.gateway.settle(call, None, RESULT_WAIT).await;
     Ok(Redirect::to(&format!("/calls/{}", call.id)).into_response())
 }
@@ -81,23 +101,34 @@ struct Review {
 /// Shows the chosen calls with their total, and on a second post decides each by the digest that was shown.
 pub(super) async fn review(visit: Visit) -> Shown {
     let form = &visit.request;
-    let chosen: std::collections::BTreeMap<_, _> =
-        form.all("call").filter_map(|pair| pair.split_once(' ')).collect();
+    let chosen: std::collections::BTreeMap<_, _> = form
+        .all("call")
+        .filter_map(|pair| pair.split_once(' '))
+        .collect();
     if chosen.is_empty() || chosen.len() > MOST_AT_ONCE {
-        return Err(Code::InvalidRequest.because(format!("Choose from 1 to {MOST_AT_ONCE} calls.")).into());
+        return Err(Code::InvalidRequest
+            .because(format!("Choose from 1 to {MOST_AT_ONCE} calls."))
+            .into());
     }
     let (mut rows, mut total, mut unknown) = (Vec::new(), Sums::default(), false);
     for (id, digest) in chosen {
         let mut call = visit.call(door::call_id(id)?).await?;
         let shown = Row::new(&call, &visit);
         let decision = match form.field("decision") {
-            "approve" => Some(Decision::Approve { digest: digest.into(), passkey: None }),
-            "reject" => Some(Decision::Reject { reason: form.optional("reason") }),
+            "approve" => Some(Decision::Approve {
+                digest: digest.into(),
+                passkey: None,
+            }),
+            "reject" => Some(Decision::Reject {
+                reason: form.optional("reason"),
+            }),
             _ => None,
         };
         let problem = match decision {
             _ if call.state != State::PendingApproval => Some("It no longer waits.".into()),
-            _ if shown.digest != digest => Some("It has changed since you saw it. Open it again.".into()),
+            _ if shown.digest != digest => {
+                Some("It has changed since you saw it. Open it again.".into())
+            }
             Some(decision) => visit
                 .decide(call.id, decision, form.optional("comment").as_deref())
                 .await
@@ -133,7 +164,17 @@ pub(super) async fn freeze(visit: Visit) -> Shown {
     match form.optional("lift") {
         Some(id) => visit.unfreeze(id, comment.as_deref()).await?,
         None => {
-            visit.freeze(Freeze { agent, upstream, action, ..Freeze::default() }, comment.as_deref()).await?
+            visit
+                .freeze(
+                    Freeze {
+                        agent,
+                        upstream,
+                        action,
+                        ..Freeze::default()
+                    },
+                    comment.as_deref(),
+                )
+                .await?
         }
     };
     Ok(Redirect::to("/policy").into_response())

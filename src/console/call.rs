@@ -46,11 +46,17 @@ impl Page<'_> {
     }
 
     fn changes(&self) -> Vec<[String; 3]> {
-        let Value::List(changes) = self.at("changes") else { return Vec::new() };
+        let Value::List(changes) = self.at("changes") else {
+            return Vec::new();
+        };
         let part = |change: &Value, key| {
-            change
-                .get(key)
-                .map(|value| one_line(&value.as_id().map_or_else(|| value.to_string(), String::from)))
+            change.get(key).map(|value| {
+                one_line(
+                    &value
+                        .as_id()
+                        .map_or_else(|| value.to_string(), String::from),
+                )
+            })
         };
         changes
             .iter()
@@ -64,8 +70,11 @@ impl Page<'_> {
             .filter(|query| !query.is_empty())
             .map(|query| format!("?{query}"))
             .unwrap_or_default();
-        let headers: String =
-            self.rows("request.headers").iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
+        let headers: String = self
+            .rows("request.headers")
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\n"))
+            .collect();
         format!(
             "{} {}{}{query}\n{headers}\n{}",
             self.text("request.method"),
@@ -77,7 +86,10 @@ impl Page<'_> {
 
     fn result(&self) -> String {
         let body = self.at("result.body");
-        body.as_text().map_or_else(|| serde_json::to_string_pretty(body).unwrap_or_default(), String::from)
+        body.as_text().map_or_else(
+            || serde_json::to_string_pretty(body).unwrap_or_default(),
+            String::from,
+        )
     }
 }
 
@@ -95,14 +107,24 @@ pub(super) async fn show(visit: Visit) -> Shown {
         Some(_) => {
             gateway
                 .store
-                .calls(&CallFilter { customer, limit: CUSTOMERS_CALLS, ..CallFilter::default() })
+                .calls(&CallFilter {
+                    customer,
+                    limit: CUSTOMERS_CALLS,
+                    ..CallFilter::default()
+                })
                 .await?
                 .0
         }
         None => Vec::new(),
     };
     Ok(page(&Page {
-        frame: visit.frame(if call.state == State::PendingApproval { "Inbox" } else { "Calls" }).await?,
+        frame: visit
+            .frame(if call.state == State::PendingApproval {
+                "Inbox"
+            } else {
+                "Calls"
+            })
+            .await?,
         call: &call,
         row: Row::new(&call, &visit),
         view: json::parse(&json::write(&view), Shape::TRUSTED)?,

@@ -49,7 +49,9 @@ fn failed(why: String) -> Problem {
     tracing::warn!("the company's login failed: {why}");
     Problem {
         back: "/login".into(),
-        ..Code::Unauthenticated.because(format!("The company's login failed: {why}.")).into()
+        ..Code::Unauthenticated
+            .because(format!("The company's login failed: {why}."))
+            .into()
     }
 }
 
@@ -64,19 +66,24 @@ async fn document(request: reqwest::RequestBuilder) -> Result<Value, String> {
 async fn discover(login: Option<&Login>) -> Result<(&Login, reqwest::Client, Provider), String> {
     let login = login.ok_or("no `login` is configured")?;
     let client = net::client(login.ca_file.as_deref(), TIMEOUT)?;
-    let found = document(
-        client.get(format!("{}/.well-known/openid-configuration", login.issuer.trim_end_matches('/'))),
-    )
+    let found = document(client.get(format!(
+        "{}/.well-known/openid-configuration",
+        login.issuer.trim_end_matches('/')
+    )))
     .await?;
     let provider: Provider = serde_json::from_value(found.to_serde())
         .map_err(|error| format!("its discovery document: {error}"))?;
     let is_safe = |url: &String| {
         url::Url::parse(url).is_ok_and(|url| url.scheme() == "https" || net::is_loopback(&url))
     };
-    let all_safe = [&provider.authorization_endpoint, &provider.token_endpoint, &provider.jwks_uri]
-        .into_iter()
-        .chain(&provider.userinfo_endpoint)
-        .all(is_safe);
+    let all_safe = [
+        &provider.authorization_endpoint,
+        &provider.token_endpoint,
+        &provider.jwks_uri,
+    ]
+    .into_iter()
+    .chain(&provider.userinfo_endpoint)
+    .all(is_safe);
     match provider.issuer == login.issuer {
         false => Err(format!(
             "the provider calls itself {}; write that as `login.issuer`",
@@ -97,8 +104,13 @@ fn callback(request: &Stranger) -> String {
 }
 
 pub(super) async fn begin(request: Stranger) -> Shown {
-    let (setup, next) = (request.gateway.setup(), request.query(&["next"])?.get("next")?.unwrap_or_default());
-    let (login, _, provider) = discover(setup.config.login.as_ref()).await.map_err(failed)?;
+    let (setup, next) = (
+        request.gateway.setup(),
+        request.query(&["next"])?.get("next")?.unwrap_or_default(),
+    );
+    let (login, _, provider) = discover(setup.config.login.as_ref())
+        .await
+        .map_err(failed)?;
     let attempt = Attempt {
         state: random_name(),
         nonce: random_name(),
@@ -113,13 +125,25 @@ pub(super) async fn begin(request: Stranger) -> Shown {
         ("scope", &login.scopes),
         ("state", &attempt.state),
         ("nonce", &attempt.nonce),
-        ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(&attempt.verifier))),
+        (
+            "code_challenge",
+            &URL_SAFE_NO_PAD.encode(Sha256::digest(&attempt.verifier)),
+        ),
         ("code_challenge_method", "S256"),
     ];
     let url = url::Url::parse_with_params(&provider.authorization_endpoint, parameters)
         .map_err(|error| failed(error.to_string()))?;
-    let sealed = request.gateway.store.vault().seal("login", "", json::write(&attempt).as_bytes());
-    Ok(request.redirect_with_cookie(url.as_str(), COOKIE, &URL_SAFE_NO_PAD.encode(sealed), ATTEMPT_LIFE))
+    let sealed = request
+        .gateway
+        .store
+        .vault()
+        .seal("login", "", json::write(&attempt).as_bytes());
+    Ok(request.redirect_with_cookie(
+        url.as_str(),
+        COOKIE,
+        &URL_SAFE_NO_PAD.encode(sealed),
+        ATTEMPT_LIFE,
+    ))
 }
 
 pub(super) async fn finish(request: Stranger) -> Shown {
@@ -129,7 +153,12 @@ pub(super) async fn finish(request: Stranger) -> Shown {
 
 async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
     let pairs = form::pairs(request.parts.uri.query().unwrap_or_default()).unwrap_or_default();
-    let given = |name: &str| pairs.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
+    let given = |name: &str| {
+        pairs
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
+    };
     let open = |cookie| {
         serde_json::from_slice::<Attempt>(&request.gateway.store.vault().open(
             "login",
@@ -142,9 +171,14 @@ async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
         .cookie(COOKIE)
         .and_then(open)
         .filter(|attempt| attempt.until > clock::now() && given("state") == Some(&attempt.state));
-    let attempt = attempt.ok_or("it was not begun in this browser at `public_url`, or it took too long")?;
-    let code = given("code")
-        .ok_or_else(|| format!("the provider said {}", quote(given("error").unwrap_or_default())))?;
+    let attempt =
+        attempt.ok_or("it was not begun in this browser at `public_url`, or it took too long")?;
+    let code = given("code").ok_or_else(|| {
+        format!(
+            "the provider said {}",
+            quote(given("error").unwrap_or_default())
+        )
+    })?;
 
     let setup = request.gateway.setup();
     let (login, client, provider) = discover(setup.config.login.as_ref()).await?;
@@ -163,7 +197,12 @@ async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
         );
     }
     let tokens = document(exchange).await?;
-    let token = |name| tokens.get(name).and_then(Value::as_text).unwrap_or_default();
+    let token = |name| {
+        tokens
+            .get(name)
+            .and_then(Value::as_text)
+            .unwrap_or_default()
+    };
     let issuer = Users {
         issuer: provider.issuer,
         audience: login.client_id.clone(),
@@ -174,12 +213,16 @@ async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
         .verify(token("id_token"))
         .await
         .map_err(|_| "its ID token does not verify")?;
-    let is_for_us = claims.get("azp").is_none_or(|party| party.as_text() == Some(&login.client_id));
+    let is_for_us = claims
+        .get("azp")
+        .is_none_or(|party| party.as_text() == Some(&login.client_id));
     if !is_for_us || claims.get("nonce").and_then(Value::as_text) != Some(&attempt.nonce) {
         return Err("its ID token is from another attempt".into());
     }
     // Many providers keep these out of the token.
-    let lacks = ["email", &login.groups_claim].iter().any(|name| claims.get(name).is_none());
+    let lacks = ["email", &login.groups_claim]
+        .iter()
+        .any(|name| claims.get(name).is_none());
     if let (Some(url), true) = (&provider.userinfo_endpoint, lacks) {
         let more = document(client.get(url).bearer_auth(token("access_token"))).await?;
         if more.get("sub") != claims.get("sub") {
@@ -195,7 +238,9 @@ async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
 
     let is_verified = claims
         .get("email_verified")
-        .map_or(login.trust_email, |flag| *flag == Value::Bool(true) || flag.as_text() == Some("true"));
+        .map_or(login.trust_email, |flag| {
+            *flag == Value::Bool(true) || flag.as_text() == Some("true")
+        });
     let email = claims
         .get("email")
         .and_then(Value::as_text)
@@ -205,14 +250,38 @@ async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
         "it gave no verified email address (if it never sends `email_verified`, see `login.trust_email`)",
     )?;
     let groups = match claims.get(&login.groups_claim) {
-        Some(Value::List(groups)) => groups.iter().filter_map(Value::as_id).map(String::from).collect(),
-        other => other.and_then(Value::as_id).map(String::from).into_iter().collect(),
+        Some(Value::List(groups)) => groups
+            .iter()
+            .filter_map(Value::as_id)
+            .map(String::from)
+            .collect(),
+        other => other
+            .and_then(Value::as_id)
+            .map(String::from)
+            .into_iter()
+            .collect(),
     };
-    let entry = setup.config.directory.person_at(&email).map(|person| person.name.clone());
+    let entry = setup
+        .config
+        .directory
+        .person_at(&email)
+        .map(|person| person.name.clone());
     let listed = entry.is_some();
     let name = entry
         .or(Some(email).filter(|email| is_name(email)))
         .ok_or("this address cannot be a name; list it under `people`")?;
-    let login = claims.get("sub").and_then(Value::as_id).ok_or("it gave no subject")?.into();
-    Ok((Proof::Company { name, login, groups, listed }, attempt.next))
+    let login = claims
+        .get("sub")
+        .and_then(Value::as_id)
+        .ok_or("it gave no subject")?
+        .into();
+    Ok((
+        Proof::Company {
+            name,
+            login,
+            groups,
+            listed,
+        },
+        attempt.next,
+    ))
 }

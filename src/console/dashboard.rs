@@ -51,8 +51,15 @@ struct Dashboard {
 /// Scales the values to the largest.
 fn relative(rows: impl Iterator<Item = (String, u64, String)>) -> Vec<(String, u64, String)> {
     let rows: Vec<_> = rows.collect();
-    let most = rows.iter().map(|(_, value, _)| *value).max().unwrap_or(0).max(1);
-    rows.into_iter().map(|(label, value, text)| (label, (100 * value).div_ceil(most), text)).collect()
+    let most = rows
+        .iter()
+        .map(|(_, value, _)| *value)
+        .max()
+        .unwrap_or(0)
+        .max(1);
+    rows.into_iter()
+        .map(|(label, value, text)| (label, (100 * value).div_ceil(most), text))
+        .collect()
 }
 
 fn columns(
@@ -62,32 +69,64 @@ fn columns(
     values: fn(&Day) -> Vec<u64>,
     unit: fn(u64) -> String,
 ) -> Columns {
-    let most = days.iter().map(|(_, day)| values(day).iter().sum()).max().unwrap_or(0).max(1);
+    let most = days
+        .iter()
+        .map(|(_, day)| values(day).iter().sum())
+        .max()
+        .unwrap_or(0)
+        .max(1);
     let column = |(date, day): &(&String, &Day)| {
         let (mut floor, mut text) = (0, format!("{date}:"));
         let mut part = |(&(class, label), value): (&(&'static str, &str), u64)| {
             floor += value;
-            text += &format!(" {label} {}", unit(if class == "tail" { floor } else { value }));
-            (class, 100 - 100 * floor / most, 100 * floor / most - 100 * (floor - value) / most)
+            text += &format!(
+                " {label} {}",
+                unit(if class == "tail" { floor } else { value })
+            );
+            (
+                class,
+                100 - 100 * floor / most,
+                100 * floor / most - 100 * (floor - value) / most,
+            )
         };
         let parts = legend.iter().zip(values(day)).map(&mut part).collect();
         (text, parts)
     };
-    Columns { title, top: unit(most), legend, columns: days.iter().map(column).collect() }
+    Columns {
+        title,
+        top: unit(most),
+        legend,
+        columns: days.iter().map(column).collect(),
+    }
 }
 
 pub(super) async fn show(visit: Visit) -> Shown {
     let period = visit.request.query(&["days"])?.period()?;
     let (found, now, quiet) = (visit.insights(period).await?, clock::now(), Day::default());
     let count = period.as_secs() / DAY.as_secs();
-    let dates: Vec<_> = (0..=count as u32).rev().map(|ago| (now - DAY * ago).date()).collect();
-    let days: Vec<_> = dates.iter().map(|date| (date, found.days.get(date).unwrap_or(&quiet))).collect();
+    let dates: Vec<_> = (0..=count as u32)
+        .rev()
+        .map(|ago| (now - DAY * ago).date())
+        .collect();
+    let days: Vec<_> = dates
+        .iter()
+        .map(|date| (date, found.days.get(date).unwrap_or(&quiet)))
+        .collect();
     let verdicts = &[("good", "Allowed"), ("wait", "Held"), ("bad", "Denied")];
     let latency = |day: &Day| {
-        vec![day.latency_ms.median.unsigned_abs(), day.latency_ms.p95.abs_diff(day.latency_ms.median)]
+        vec![
+            day.latency_ms.median.unsigned_abs(),
+            day.latency_ms.p95.abs_diff(day.latency_ms.median),
+        ]
     };
     let charts = [
-        columns("Calls a day", verdicts, &days, |day| vec![day.allowed, day.held, day.denied], grouped),
+        columns(
+            "Calls a day",
+            verdicts,
+            &days,
+            |day| vec![day.allowed, day.held, day.denied],
+            grouped,
+        ),
         columns(
             "Time for the provider to answer",
             &[("main", "Median"), ("tail", "95th percentile")],
@@ -97,8 +136,13 @@ pub(super) async fn show(visit: Visit) -> Shown {
         ),
     ];
 
-    let money =
-        |tally: &Tally| if tally.amount.0.is_empty() { String::new() } else { grouped(&tally.amount) };
+    let money = |tally: &Tally| {
+        if tally.amount.0.is_empty() {
+            String::new()
+        } else {
+            grouped(&tally.amount)
+        }
+    };
     let tile = |title, tally: &Tally| (title, grouped(tally.calls), money(tally));
     let tiles = vec![
         tile("Waiting", &found.waiting),
@@ -113,19 +157,29 @@ pub(super) async fn show(visit: Visit) -> Shown {
         tile("Disputed after approval", &found.disputed_after_approval),
     ];
     let rate = |(name, rate): (&String, &Rate)| {
-        (name.clone(), rate.percent, format!("{}% of {}", rate.percent, grouped(rate.of)))
+        (
+            name.clone(),
+            rate.percent,
+            format!("{}% of {}", rate.percent, grouped(rate.of)),
+        )
     };
     let counted = |name: String, tally: &Tally| {
         (
             name,
             tally.calls,
-            [grouped(tally.calls), money(tally)].join(" · ").trim_end_matches(" · ").to_owned(),
+            [grouped(tally.calls), money(tally)]
+                .join(" · ")
+                .trim_end_matches(" · ")
+                .to_owned(),
         )
     };
-    let decisions = found
-        .decision_ms_by_tier
-        .iter()
-        .map(|(tier, spread)| (tier.clone(), spread.median.unsigned_abs(), span(spread.median)));
+    let decisions = found.decision_ms_by_tier.iter().map(|(tier, spread)| {
+        (
+            tier.clone(),
+            spread.median.unsigned_abs(),
+            span(spread.median),
+        )
+    });
     let ages = AGES
         .iter()
         .zip(found.queue_age)
@@ -153,17 +207,34 @@ pub(super) async fn show(visit: Visit) -> Shown {
         (
             "Blocks",
             "Denied calls, by gate",
-            relative(found.blocks_by_gate.iter().map(|(gate, tally)| counted(gate.clone(), tally))),
+            relative(
+                found
+                    .blocks_by_gate
+                    .iter()
+                    .map(|(gate, tally)| counted(gate.clone(), tally)),
+            ),
         ),
         ("Queue age", "Calls that wait now", relative(ages)),
-        ("Limit use", "The fullest that a call found any budget", limits.collect()),
+        (
+            "Limit use",
+            "The fullest that a call found any budget",
+            limits.collect(),
+        ),
         (
             "Settlement",
             "What the provider has said since",
-            relative(found.settlements.iter().map(|(name, tally)| counted(format::words(name), tally))),
+            relative(
+                found
+                    .settlements
+                    .iter()
+                    .map(|(name, tally)| counted(format::words(name), tally)),
+            ),
         ),
     ];
-    let bars = bars.into_iter().map(|(title, note, rows)| Bars { title, note, rows }).collect();
+    let bars = bars
+        .into_iter()
+        .map(|(title, note, rows)| Bars { title, note, rows })
+        .collect();
     let dates = [dates.first(), dates.last()].map(|date| date.cloned().unwrap_or_default());
     Ok(page(&Dashboard {
         frame: visit.frame("Dashboard").await?,

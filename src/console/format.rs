@@ -16,13 +16,28 @@ const URGENT_MS: i64 = 15 * 60_000;
 /// Puts commas into each figure of `1234.50 USD + 9000 JPY`.
 pub(super) fn grouped(text: impl ToString) -> String {
     let group = |word: &str| {
-        let (whole, rest) = word.split_at(word.find(|c: char| !c.is_ascii_digit()).unwrap_or(word.len()));
+        let (whole, rest) = word.split_at(
+            word.find(|c: char| !c.is_ascii_digit())
+                .unwrap_or(word.len()),
+        );
         let digit = |(index, digit): (usize, char)| {
-            (index > 0 && (whole.len() - index) % 3 == 0).then_some(',').into_iter().chain([digit])
+            (index > 0 && (whole.len() - index) % 3 == 0)
+                .then_some(',')
+                .into_iter()
+                .chain([digit])
         };
-        whole.chars().enumerate().flat_map(digit).collect::<String>() + rest
+        whole
+            .chars()
+            .enumerate()
+            .flat_map(digit)
+            .collect::<String>()
+            + rest
     };
-    text.to_string().split(' ').map(group).collect::<Vec<_>>().join(" ")
+    text.to_string()
+        .split(' ')
+        .map(group)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 pub(super) fn span(milliseconds: i64) -> String {
@@ -43,12 +58,28 @@ pub(super) fn words(name: impl ToString) -> String {
 
 /// A document as rows of a path and a value. Nulls are left out.
 pub(super) fn rows(value: &Value, path: &str) -> Vec<(String, String)> {
-    let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+    let below = |name: &str| {
+        if path.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{path}.{name}")
+        }
+    };
     match value {
         Value::Null => Vec::new(),
-        Value::Map(map) => map.iter().flat_map(|(name, item)| rows(item, &below(name))).collect(),
+        Value::Map(map) => map
+            .iter()
+            .flat_map(|(name, item)| rows(item, &below(name)))
+            .collect(),
         other => {
-            vec![(one_line(path), one_line(&other.as_text().map_or_else(|| other.to_string(), String::from)))]
+            vec![(
+                one_line(path),
+                one_line(
+                    &other
+                        .as_text()
+                        .map_or_else(|| other.to_string(), String::from),
+                ),
+            )]
         }
     }
 }
@@ -85,24 +116,39 @@ impl Row {
                 .map(|text| one_line(&Redactor::basic(&visit.setup.secrets).text(text)))
                 .unwrap_or_default()
         };
-        let hold = call.hold.as_ref().filter(|_| call.state == State::PendingApproval);
+        let hold = call
+            .hold
+            .as_ref()
+            .filter(|_| call.state == State::PendingApproval);
         let theirs = || {
-            hold.iter().flat_map(|hold| &hold.requirements).filter(|needed| {
-                call.counts(&person.name, &person.groups, needed, &visit.setup.config.directory)
-            })
+            hold.iter()
+                .flat_map(|hold| &hold.requirements)
+                .filter(|needed| {
+                    call.counts(
+                        &person.name,
+                        &person.groups,
+                        needed,
+                        &visit.setup.config.directory,
+                    )
+                })
         };
         let needs_passkey = theirs().any(|needed| needed.passkey);
         let left = hold.map(|hold| hold.expires_at.0 - now.0);
         Self {
             id: call.id,
             state: call.state,
-            status: call.settlement.map_or(call.state.name(), |settlement| settlement.name()),
+            status: call
+                .settlement
+                .map_or(call.state.name(), |settlement| settlement.name()),
             amount: match inputs.amount {
                 Some(Amount::Exact(money)) => grouped(money),
                 Some(Amount::Unknown) => "Unknown amount".into(),
                 None => "No amount".into(),
             },
-            minor: inputs.amount.and_then(Amount::exact).map(|money| money.minor),
+            minor: inputs
+                .amount
+                .and_then(Amount::exact)
+                .map(|money| money.minor),
             action: words(&inputs.action),
             agent: inputs.agent.clone(),
             customer: shown(&inputs.customer),

@@ -33,12 +33,22 @@ struct Filters {
 
 impl Filters {
     fn new(visit: &Visit, known: &[&str]) -> Result<Self, Refusal> {
-        let pairs = visit.request.parts.uri.query().unwrap_or_default().split('&');
+        let pairs = visit
+            .request
+            .parts
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split('&');
         let link = pairs
             .filter(|pair| !pair.starts_with("after=") && !pair.ends_with('=') && !pair.is_empty())
             .collect::<Vec<_>>()
             .join("&");
-        Ok(Self { query: visit.request.query(known)?, link, next: None })
+        Ok(Self {
+            query: visit.request.query(known)?,
+            link,
+            next: None,
+        })
     }
 
     fn value(&self, name: &str) -> String {
@@ -48,19 +58,40 @@ impl Filters {
     /// `find` is a subject, a customer or a reference: whichever has calls.
     async fn calls(&self, visit: &Visit, state: Option<State>) -> Result<CallFilter, Refusal> {
         let given = self.query.calls()?;
-        let filter = CallFilter { state: state.or(given.state), oldest_first: state.is_some(), ..given };
+        let filter = CallFilter {
+            state: state.or(given.state),
+            oldest_first: state.is_some(),
+            ..given
+        };
         let find = self.query.get::<String>("find")?;
         for guess in [
-            CallFilter { subject: find.clone(), ..filter.clone() },
-            CallFilter { customer: find.clone(), ..filter.clone() },
+            CallFilter {
+                subject: find.clone(),
+                ..filter.clone()
+            },
+            CallFilter {
+                customer: find.clone(),
+                ..filter.clone()
+            },
         ] {
             if find.is_none()
-                || !visit.calls(CallFilter { limit: 1, after: None, ..guess.clone() }).await?.0.is_empty()
+                || !visit
+                    .calls(CallFilter {
+                        limit: 1,
+                        after: None,
+                        ..guess.clone()
+                    })
+                    .await?
+                    .0
+                    .is_empty()
             {
                 return Ok(guess);
             }
         }
-        Ok(CallFilter { reference: find, ..filter })
+        Ok(CallFilter {
+            reference: find,
+            ..filter
+        })
     }
 }
 
@@ -91,7 +122,9 @@ async fn list(visit: &Visit, queue: Option<State>) -> Shown {
     let (calls, next) = visit.calls(filters.calls(visit, queue).await?).await?;
     filters.next = next.map(|after| after.to_string());
     Ok(page(&Calls {
-        frame: visit.frame(if queue.is_some() { "Inbox" } else { "Calls" }).await?,
+        frame: visit
+            .frame(if queue.is_some() { "Inbox" } else { "Calls" })
+            .await?,
         is_inbox: queue.is_some(),
         filters,
         rows: calls.iter().map(|call| Row::new(call, visit)).collect(),
@@ -101,14 +134,23 @@ async fn list(visit: &Visit, queue: Option<State>) -> Shown {
 }
 
 fn check_size(bytes: &[u8]) -> Result<(), Refusal> {
-    let advice = "That is too much for one download. Narrow the dates, or use `tillkeeper audit export`.";
-    if bytes.len() > DOWNLOAD_BYTES { Err(Code::TooLarge.because(advice)) } else { Ok(()) }
+    let advice =
+        "That is too much for one download. Narrow the dates, or use `tillkeeper audit export`.";
+    if bytes.len() > DOWNLOAD_BYTES {
+        Err(Code::TooLarge.because(advice))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) async fn calls_csv(visit: Visit) -> Shown {
     let broken = |_| Code::Unavailable.because("The file could not be written.");
-    let mut filter =
-        CallFilter { limit: DOWNLOAD_PAGE, ..Filters::new(&visit, &CALL_FIELDS)?.calls(&visit, None).await? };
+    let mut filter = CallFilter {
+        limit: DOWNLOAD_PAGE,
+        ..Filters::new(&visit, &CALL_FIELDS)?
+            .calls(&visit, None)
+            .await?
+    };
     let mut writer = sheet::start(Vec::new()).map_err(broken)?;
     loop {
         let (calls, next) = visit.calls(filter.clone()).await?;
@@ -120,7 +162,11 @@ pub(super) async fn calls_csv(visit: Visit) -> Shown {
         check_size(writer.get_ref())?;
         filter.after = next;
         if next.is_none() {
-            return Ok(download("text/csv; charset=utf-8", "calls.csv", writer.get_ref().clone()));
+            return Ok(download(
+                "text/csv; charset=utf-8",
+                "calls.csv",
+                writer.get_ref().clone(),
+            ));
         }
     }
 }
@@ -135,15 +181,26 @@ struct Audit {
 
 pub(super) async fn audit(visit: Visit) -> Shown {
     let mut filters = Filters::new(&visit, &RECORD_FIELDS)?;
-    let (records, next) =
-        visit.records(RecordFilter { newest_first: true, ..filters.query.records()? }).await?;
+    let (records, next) = visit
+        .records(RecordFilter {
+            newest_first: true,
+            ..filters.query.records()?
+        })
+        .await?;
     filters.next = next.map(|after| after.to_string());
-    Ok(page(&Audit { frame: visit.frame("Audit").await?, filters, records }))
+    Ok(page(&Audit {
+        frame: visit.frame("Audit").await?,
+        filters,
+        records,
+    }))
 }
 
 pub(super) async fn audit_lines(visit: Visit) -> Shown {
     let (mut filter, mut text) = (
-        RecordFilter { limit: DOWNLOAD_PAGE, ..visit.request.query(&RECORD_FIELDS)?.records()? },
+        RecordFilter {
+            limit: DOWNLOAD_PAGE,
+            ..visit.request.query(&RECORD_FIELDS)?.records()?
+        },
         String::new(),
     );
     loop {

@@ -37,10 +37,21 @@ pub(super) async fn submit(request: Stranger) -> Shown {
     let proof = match request.optional("credential") {
         None => Proof::Token(token_digest(request.field("token"))),
         Some(assertion) => {
-            let verified =
-                passkeys::verify(&request.gateway, request.field("challenge"), &assertion, &Purpose::SignIn)
-                    .await;
-            Proof::Passkey(verified.map_err(|refusal| Problem { back: "/login".into(), ..refusal.into() })?.0)
+            let verified = passkeys::verify(
+                &request.gateway,
+                request.field("challenge"),
+                &assertion,
+                &Purpose::SignIn,
+            )
+            .await;
+            Proof::Passkey(
+                verified
+                    .map_err(|refusal| Problem {
+                        back: "/login".into(),
+                        ..refusal.into()
+                    })?
+                    .0,
+            )
         }
     };
     request.sign_in(proof, request.field("next")).await
@@ -48,8 +59,15 @@ pub(super) async fn submit(request: Stranger) -> Shown {
 
 pub(super) async fn challenge(request: Stranger) -> Result<Reply, Refusal> {
     let (given, setup) = (request.field("name"), request.gateway.setup());
-    let name = setup.config.directory.person_at(given).map_or(given, |person| &person.name);
-    Ok(door::json_reply(200, &passkeys::challenge(&request.gateway, name, Purpose::SignIn).await?))
+    let name = setup
+        .config
+        .directory
+        .person_at(given)
+        .map_or(given, |person| &person.name);
+    Ok(door::json_reply(
+        200,
+        &passkeys::challenge(&request.gateway, name, Purpose::SignIn).await?,
+    ))
 }
 
 pub(super) async fn logout(visit: Visit) -> Shown {
@@ -65,11 +83,18 @@ pub(super) async fn enrol_page() -> Shown {
 }
 
 pub(super) async fn enrol_challenge(request: Stranger) -> Result<Reply, Refusal> {
-    Ok(door::json_reply(200, &passkeys::begin_enrolment(&request.gateway, request.field("link")).await?))
+    Ok(door::json_reply(
+        200,
+        &passkeys::begin_enrolment(&request.gateway, request.field("link")).await?,
+    ))
 }
 
 pub(super) async fn enrol(request: Stranger) -> Shown {
-    passkeys::finish_enrolment(&request.gateway, request.field("challenge"), request.field("credential"))
-        .await?;
+    passkeys::finish_enrolment(
+        &request.gateway,
+        request.field("challenge"),
+        request.field("credential"),
+    )
+    .await?;
     Ok(Redirect::to("/login?enrolled=1").into_response())
 }

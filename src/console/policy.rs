@@ -37,13 +37,23 @@ pub(super) async fn show(visit: Visit) -> Shown {
         .values()
         .flat_map(|tool| {
             tool.authority().iter().map(|row| {
-                (&tool.action, &row.role, row.up_to.as_ref().map_or("Any amount".into(), format::grouped))
+                (
+                    &tool.action,
+                    &row.role,
+                    row.up_to
+                        .as_ref()
+                        .map_or("Any amount".into(), format::grouped),
+                )
             })
         })
         .collect();
     let describe = |mut upstream: Json| {
         (
-            upstream["name"].take().as_str().unwrap_or_default().to_owned(),
+            upstream["name"]
+                .take()
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
             format::rows(&Value::from_serde(&upstream), ""),
         )
     };
@@ -52,13 +62,21 @@ pub(super) async fn show(visit: Visit) -> Shown {
         visit: &visit,
         policy,
         authority,
-        actions: policy.tools.values().filter(|tool| !tool.read).map(|tool| &tool.action).collect(),
+        actions: policy
+            .tools
+            .values()
+            .filter(|tool| !tool.read)
+            .map(|tool| &tool.action)
+            .collect(),
         upstreams: settings::upstreams(setup, &visit.gateway.store.registry().await?.reconciled)
             .into_iter()
             .map(describe)
             .collect(),
         notifications: visit.notifications().await?,
-        explained: visit.request.optional("tool").map(|tool| explain(&visit, tool)),
+        explained: visit
+            .request
+            .optional("tool")
+            .map(|tool| explain(&visit, tool)),
     }))
 }
 
@@ -74,8 +92,9 @@ fn explain(visit: &Visit, tool: String) -> Result<Trace, String> {
         headers: BTreeMap::new(),
         reference: None,
     };
-    let user =
-        Some(object("claims")?).filter(|claims| !claims.is_empty()).map(|claims| serde_json::json!(claims));
+    let user = Some(object("claims")?)
+        .filter(|claims| !claims.is_empty())
+        .map(|claims| serde_json::json!(claims));
     let judged = Rehearsal::new(&visit.setup.config, visit.setup.policy.clone()).judge_made_up(
         &call,
         &object("facts")?,

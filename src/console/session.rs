@@ -43,17 +43,27 @@ impl Proof {
         let directory = &config.directory;
         match self {
             Self::Token(digest) => directory.person_with(digest).cloned(),
-            Self::Passkey(holder) => {
-                directory.people.get(&holder.person).filter(|person| !person.blocked).cloned()
-            }
+            Self::Passkey(holder) => directory
+                .people
+                .get(&holder.person)
+                .filter(|person| !person.blocked)
+                .cloned(),
             Self::Company { name, listed, .. }
                 if config.login.is_none() || (*listed && !directory.people.contains_key(name)) =>
             {
                 None
             }
-            Self::Company { name, login, groups, .. } => directory
-                .member(name, groups)
-                .map(|member| Arc::new(Person { login: Some(login.clone()), ..member })),
+            Self::Company {
+                name,
+                login,
+                groups,
+                ..
+            } => directory.member(name, groups).map(|member| {
+                Arc::new(Person {
+                    login: Some(login.clone()),
+                    ..member
+                })
+            }),
         }
     }
 }
@@ -74,9 +84,8 @@ impl FromRequest<Arc<Gateway>> for Stranger {
             door::check_header_size(&request, &bounds)?;
             let (parts, body) = request.into_parts();
             if parts.method == Method::POST && is_cross_site(&parts)? {
-                return Err(
-                    Code::NotAuthorized.because("This form came from another site, so nothing was done.")
-                );
+                return Err(Code::NotAuthorized
+                    .because("This form came from another site, so nothing was done."));
             }
             let body = door::read_body(body, FORM_BYTES, &bounds).await?.bytes;
             Ok(Self {
@@ -85,13 +94,14 @@ impl FromRequest<Arc<Gateway>> for Stranger {
                 fields: form::pairs(&String::from_utf8_lossy(&body))?,
             })
         };
-        read.await.map_err(|refusal: Refusal| Problem::from(refusal).into_response())
+        read.await
+            .map_err(|refusal: Refusal| Problem::from(refusal).into_response())
     }
 }
 
 fn is_cross_site(parts: &Parts) -> Result<bool, Refusal> {
-    let host =
-        door::single(&parts.headers, "host")?.or(parts.uri.authority().map(|authority| authority.as_str()));
+    let host = door::single(&parts.headers, "host")?
+        .or(parts.uri.authority().map(|authority| authority.as_str()));
     Ok(match door::single(&parts.headers, "sec-fetch-site")? {
         Some(site) => site != "same-origin",
         None => door::single(&parts.headers, "origin")?
@@ -101,7 +111,10 @@ fn is_cross_site(parts: &Parts) -> Result<bool, Refusal> {
 
 impl Stranger {
     pub fn all<'s>(&'s self, name: &'s str) -> impl Iterator<Item = &'s str> {
-        self.fields.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.trim())
+        self.fields
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value.trim())
     }
 
     pub fn field<'s>(&'s self, name: &'s str) -> &'s str {
@@ -126,13 +139,24 @@ impl Stranger {
     }
 
     pub fn cookie(&self, name: &str) -> Option<&str> {
-        let (name, headers) = (self.cookie_name(name), self.parts.headers.get_all(header::COOKIE));
-        let mut pairs =
-            headers.into_iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(';'));
+        let (name, headers) = (
+            self.cookie_name(name),
+            self.parts.headers.get_all(header::COOKIE),
+        );
+        let mut pairs = headers
+            .into_iter()
+            .filter_map(|value| value.to_str().ok())
+            .flat_map(|value| value.split(';'));
         pairs.find_map(|pair| pair.trim().strip_prefix(&name)?.strip_prefix('='))
     }
 
-    pub fn redirect_with_cookie(&self, to: &str, name: &str, value: &str, life: Duration) -> Response {
+    pub fn redirect_with_cookie(
+        &self,
+        to: &str,
+        name: &str,
+        value: &str,
+        life: Duration,
+    ) -> Response {
         let secure = if self.is_secure() { "; Secure" } else { "" };
         let cookie = format!(
             "{}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
@@ -140,23 +164,33 @@ impl Stranger {
             life.as_secs()
         );
         let mut response = Redirect::to(to).into_response();
-        response
-            .headers_mut()
-            .extend(HeaderValue::try_from(cookie).ok().map(|cookie| (header::SET_COOKIE, cookie)));
+        response.headers_mut().extend(
+            HeaderValue::try_from(cookie)
+                .ok()
+                .map(|cookie| (header::SET_COOKIE, cookie)),
+        );
         response
     }
 
     pub async fn sign_in(&self, proof: Proof, next: &str) -> Shown {
         let (setup, now) = (self.gateway.setup(), clock::now());
         let (method, life, refusal) = match &proof {
-            Proof::Token(_) => {
-                ("token", LIFE, "That token is not a person's. An agent's does not work here.")
-            }
-            Proof::Passkey(_) => {
-                ("passkey", LIFE, "This passkey's owner is not under `people`. Use the company's login.")
-            }
+            Proof::Token(_) => (
+                "token",
+                LIFE,
+                "That token is not a person's. An agent's does not work here.",
+            ),
+            Proof::Passkey(_) => (
+                "passkey",
+                LIFE,
+                "This passkey's owner is not under `people`. Use the company's login.",
+            ),
             Proof::Company { .. } => {
-                let life = setup.config.login.as_ref().map_or(LIFE, |login| login.session);
+                let life = setup
+                    .config
+                    .login
+                    .as_ref()
+                    .map_or(LIFE, |login| login.session);
                 (
                     "company",
                     life,
@@ -166,19 +200,35 @@ impl Stranger {
         };
         let Some(person) = proof.person(&setup.config) else {
             self.gateway.count_bad_token();
-            return Err(Problem { back: "/login".into(), ..Code::Unauthenticated.because(refusal).into() });
+            return Err(Problem {
+                back: "/login".into(),
+                ..Code::Unauthenticated.because(refusal).into()
+            });
         };
-        let (secret, record) =
-            (random_name(), Line::new("session.started", now, &person.name).named(method).with(Vec::new()));
-        self.gateway.store.put_item("session", &secret, &proof, now + life, Some(record)).await?;
+        let (secret, record) = (
+            random_name(),
+            Line::new("session.started", now, &person.name)
+                .named(method)
+                .with(Vec::new()),
+        );
+        self.gateway
+            .store
+            .put_item("session", &secret, &proof, now + life, Some(record))
+            .await?;
         Ok(self.redirect_with_cookie(own_path(next), COOKIE, &secret, life))
     }
 }
 
 /// Only a path on this site is followed after signing in.
 pub(super) fn own_path(next: &str) -> &str {
-    let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    if is_plain && next.starts_with('/') && !next.starts_with("//") { next } else { "/" }
+    let is_plain = next
+        .bytes()
+        .all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if is_plain && next.starts_with('/') && !next.starts_with("//") {
+        next
+    } else {
+        "/"
+    }
 }
 
 /// One request from someone who is signed in.
@@ -203,21 +253,38 @@ impl FromRequest<Arc<Gateway>> for Visit {
 
     async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Response> {
         let problem = |refusal: Refusal| Problem::from(refusal).into_response();
-        let (mut request, setup) = (Stranger::from_request(request, gateway).await?, gateway.setup());
+        let (mut request, setup) = (
+            Stranger::from_request(request, gateway).await?,
+            gateway.setup(),
+        );
         let secret = request.cookie(COOKIE).unwrap_or_default();
-        let proof: Option<Proof> =
-            gateway.store.item("session", secret).await.map_err(|error| problem(error.into()))?;
+        let proof: Option<Proof> = gateway
+            .store
+            .item("session", secret)
+            .await
+            .map_err(|error| problem(error.into()))?;
         let mut person = proof.as_ref().and_then(|proof| proof.person(&setup.config));
         if let Some(Proof::Passkey(holder)) = &proof
-            && gateway.store.holder(&holder.person).await.map_err(|error| problem(error.into()))? != *holder
+            && gateway
+                .store
+                .holder(&holder.person)
+                .await
+                .map_err(|error| problem(error.into()))?
+                != *holder
         {
             person = None;
         }
         let is_post = request.parts.method == Method::POST;
         let Some(person) = person else {
-            let next =
-                request.parts.uri.path_and_query().filter(|_| !is_post).map_or("/", |path| path.as_str());
-            return Err(Redirect::to(&format!("/login?next={}", encode_query_value(next))).into_response());
+            let next = request
+                .parts
+                .uri
+                .path_and_query()
+                .filter(|_| !is_post)
+                .map_or("/", |path| path.as_str());
+            return Err(
+                Redirect::to(&format!("/login?next={}", encode_query_value(next))).into_response(),
+            );
         };
         let csrf = hex::encode(gateway.store.vault().tagger.tag("csrf", [secret]).0);
         if is_post
@@ -227,13 +294,29 @@ impl FromRequest<Arc<Gateway>> for Visit {
             )
             .is_err()
         {
-            return Err(problem(
-                Code::NotAuthorized.because("This form is from another session, so nothing was done."),
-            ));
+            return Err(problem(Code::NotAuthorized.because(
+                "This form is from another session, so nothing was done.",
+            )));
         }
-        let params = RawPathParams::from_request_parts(&mut request.parts, gateway).await.ok();
-        let id = params.iter().flatten().map(|(_, value)| value.to_owned()).next().unwrap_or_default();
-        Ok(Self { desk: Desk { gateway: gateway.clone(), setup, person }, request, csrf, id })
+        let params = RawPathParams::from_request_parts(&mut request.parts, gateway)
+            .await
+            .ok();
+        let id = params
+            .iter()
+            .flatten()
+            .map(|(_, value)| value.to_owned())
+            .next()
+            .unwrap_or_default();
+        Ok(Self {
+            desk: Desk {
+                gateway: gateway.clone(),
+                setup,
+                person,
+            },
+            request,
+            csrf,
+            id,
+        })
     }
 }
 
@@ -247,6 +330,8 @@ impl Visit {
             .store
             .take_item::<Proof>("session", self.request.cookie(COOKIE).unwrap_or_default())
             .await?;
-        Ok(self.request.redirect_with_cookie("/login", COOKIE, "", Duration::ZERO))
+        Ok(self
+            .request
+            .redirect_with_cookie("/login", COOKIE, "", Duration::ZERO))
     }
 }

@@ -23,8 +23,12 @@ const CATEGORY_CHARS: usize = 60;
 /// A rule is pointed out when people have decided this many of its holds, and approved this share.
 const ENOUGH_DECISIONS: usize = 20;
 const NEARLY_ALWAYS_PERCENT: u64 = 95;
-pub const AGES: [(&str, i64); 4] =
-    [("under 15 min", 900_000), ("under 1 h", 3_600_000), ("under 4 h", 14_400_000), ("older", i64::MAX)];
+pub const AGES: [(&str, i64); 4] = [
+    ("under 15 min", 900_000),
+    ("under 1 h", 3_600_000),
+    ("under 4 h", 14_400_000),
+    ("older", i64::MAX),
+];
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Insights {
@@ -110,7 +114,11 @@ impl Spread {
         self.samples.sort_unstable();
         let at = |percent: usize| {
             self.samples
-                .get((self.samples.len() * percent).div_ceil(100).saturating_sub(1))
+                .get(
+                    (self.samples.len() * percent)
+                        .div_ceil(100)
+                        .saturating_sub(1),
+                )
                 .copied()
                 .unwrap_or(0)
         };
@@ -125,9 +133,18 @@ impl Desk {
     /// Over the calls that this person may see. A read that was not held is no call.
     pub async fn insights(&self, period: Duration) -> Result<Insights, Refusal> {
         let now = clock::now();
-        let (mut found, mut decided) =
-            (Insights { since: now - period, ..Insights::default() }, Decided::new());
-        for state in [None, Some(State::PendingApproval), Some(State::OutcomeUnknown)] {
+        let (mut found, mut decided) = (
+            Insights {
+                since: now - period,
+                ..Insights::default()
+            },
+            Decided::new(),
+        );
+        for state in [
+            None,
+            Some(State::PendingApproval),
+            Some(State::OutcomeUnknown),
+        ] {
             let since = Some(found.since).filter(|_| state.is_none());
             let mut filter = CallFilter {
                 state,
@@ -161,8 +178,10 @@ impl Desk {
         days.chain(found.decision_ms_by_tier.values_mut())
             .chain([&mut found.latency_ms])
             .for_each(Spread::finish);
-        found.suggestions =
-            decided.into_iter().filter_map(|((rule, currency), all)| suggest(rule, currency, &all)).collect();
+        found.suggestions = decided
+            .into_iter()
+            .filter_map(|((rule, currency), all)| suggest(rule, currency, &all))
+            .collect();
         Ok(found)
     }
 }
@@ -171,8 +190,10 @@ impl Insights {
     fn add_waiting(&mut self, call: &Call, now: Time) {
         self.waiting.add(call.inputs.amount);
         self.oldest_waiting.get_or_insert(call.inputs.created_at);
-        self.queue_age
-            [AGES.iter().position(|(_, most)| now.0 - call.inputs.created_at.0 < *most).unwrap_or(3)] += 1;
+        self.queue_age[AGES
+            .iter()
+            .position(|(_, most)| now.0 - call.inputs.created_at.0 < *most)
+            .unwrap_or(3)] += 1;
     }
 
     fn add(&mut self, call: &Call, setup: &Setup, decided: &mut Decided) {
@@ -204,7 +225,10 @@ impl Insights {
                 .for_each(|spread| spread.samples.extend(took));
         }
         if let Some(settlement) = call.settlement {
-            self.settlements.entry(settlement.name()).or_default().add(amount);
+            self.settlements
+                .entry(settlement.name())
+                .or_default()
+                .add(amount);
         }
         if judgement.effect != Effect::Deny {
             // A label may hold an agent's words.
@@ -229,22 +253,34 @@ impl Insights {
         }
         for standing in &judgement.limits {
             let peak = self.limits.entry(standing.name.clone()).or_default();
-            peak.peak_percent = peak.peak_percent.max(setup.policy.percent_used(standing).unwrap_or(0));
+            peak.peak_percent = peak
+                .peak_percent
+                .max(setup.policy.percent_used(standing).unwrap_or(0));
             peak.exceeded += u64::from(standing.exceeded);
         }
 
         let Some(hold) = &call.hold else { return };
-        let Some(decided_at) = hold.approved_at.or(call.ended_at.filter(|_| call.state == State::Rejected))
+        let Some(decided_at) = hold
+            .approved_at
+            .or(call.ended_at.filter(|_| call.state == State::Rejected))
         else {
             return;
         };
-        let (approved, reversed) =
-            (hold.approved_at.is_some(), call.settlement == Some(Settlement::Reversed));
-        [(reversed, &mut self.reversed_after_approval), (call.disputed, &mut self.disputed_after_approval)]
+        let (approved, reversed) = (
+            hold.approved_at.is_some(),
+            call.settlement == Some(Settlement::Reversed),
+        );
+        [
+            (reversed, &mut self.reversed_after_approval),
+            (call.disputed, &mut self.disputed_after_approval),
+        ]
+        .into_iter()
+        .filter(|(happened, _)| *happened)
+        .for_each(|(_, tally)| tally.add(amount));
+        for tier in labelled("tier")
             .into_iter()
-            .filter(|(happened, _)| *happened)
-            .for_each(|(_, tally)| tally.add(amount));
-        for tier in labelled("tier").into_iter().filter(|_| call.state != State::Denied) {
+            .filter(|_| call.state != State::Denied)
+        {
             self.decision_ms_by_tier
                 .entry(tier)
                 .or_default()
@@ -252,13 +288,19 @@ impl Insights {
                 .push(decided_at.0 - inputs.created_at.0);
         }
         for rule in hold.requirements.iter().map(|needed| &needed.rule) {
-            self.overridden_by_rule.entry(rule.clone()).or_default().add(approved);
+            self.overridden_by_rule
+                .entry(rule.clone())
+                .or_default()
+                .add(approved);
             if let Some(money) = amount.and_then(Amount::exact) {
-                decided.entry((rule.clone(), money.currency)).or_default().push((
-                    money.minor,
-                    approved,
-                    approved && !reversed && !call.disputed,
-                ));
+                decided
+                    .entry((rule.clone(), money.currency))
+                    .or_default()
+                    .push((
+                        money.minor,
+                        approved,
+                        approved && !reversed && !call.disputed,
+                    ));
             }
         }
     }
@@ -267,14 +309,27 @@ impl Insights {
 fn suggest(rule: String, currency: Currency, all: &[(i64, bool, bool)]) -> Option<Suggestion> {
     let mut approved = Rate::default();
     all.iter().for_each(|(_, yes, _)| approved.add(*yes));
-    let first_bad =
-        all.iter().filter(|(.., went_well)| !went_well).map(|(minor, ..)| *minor).min().unwrap_or(i64::MAX);
-    let below: Vec<_> = all.iter().map(|(minor, ..)| *minor).filter(|minor| *minor < first_bad).collect();
-    let up_to = Amount::Exact(Money { minor: *below.iter().max()?, currency });
-    (below.len() >= ENOUGH_DECISIONS && approved.percent >= NEARLY_ALWAYS_PERCENT).then_some(Suggestion {
-        rule,
-        approved,
-        up_to,
-        holds_saved: below.len(),
-    })
+    let first_bad = all
+        .iter()
+        .filter(|(.., went_well)| !went_well)
+        .map(|(minor, ..)| *minor)
+        .min()
+        .unwrap_or(i64::MAX);
+    let below: Vec<_> = all
+        .iter()
+        .map(|(minor, ..)| *minor)
+        .filter(|minor| *minor < first_bad)
+        .collect();
+    let up_to = Amount::Exact(Money {
+        minor: *below.iter().max()?,
+        currency,
+    });
+    (below.len() >= ENOUGH_DECISIONS && approved.percent >= NEARLY_ALWAYS_PERCENT).then_some(
+        Suggestion {
+            rule,
+            approved,
+            up_to,
+            holds_saved: below.len(),
+        },
+    )
 }

@@ -26,10 +26,20 @@ pub struct Shown {
 
 impl Shown {
     fn new(record: StoredRecord) -> Result<Self, StoreError> {
-        let line = record.line.and_then(|line| serde_json::from_str::<Line>(&line).ok());
-        let mut line = line.ok_or_else(|| StoreError::Damaged(format!("record {}", record.index)))?;
-        let details = record.details.and_then(|text| RawValue::from_string(text).ok());
-        Ok(Self { index: record.index, details_sha256: line.details.take(), line, details })
+        let line = record
+            .line
+            .and_then(|line| serde_json::from_str::<Line>(&line).ok());
+        let mut line =
+            line.ok_or_else(|| StoreError::Damaged(format!("record {}", record.index)))?;
+        let details = record
+            .details
+            .and_then(|text| RawValue::from_string(text).ok());
+        Ok(Self {
+            index: record.index,
+            details_sha256: line.details.take(),
+            line,
+            details,
+        })
     }
 }
 
@@ -51,16 +61,27 @@ impl Desk {
     }
 
     /// A page, and where the next one starts.
-    pub async fn records(&self, filter: RecordFilter) -> Result<(Vec<Shown>, Option<u64>), Refusal> {
+    pub async fn records(
+        &self,
+        filter: RecordFilter,
+    ) -> Result<(Vec<Shown>, Option<u64>), Refusal> {
         self.require_reader(filter.call).await?;
         let limit = filter.limit;
         let records = self
             .gateway
             .store
-            .records(&RecordFilter { limit: limit + 1, with_pruned: false, ..filter })
+            .records(&RecordFilter {
+                limit: limit + 1,
+                with_pruned: false,
+                ..filter
+            })
             .await?;
         let more = records.len() > limit;
-        let shown = records.into_iter().take(limit).map(Shown::new).collect::<Result<Vec<_>, _>>()?;
+        let shown = records
+            .into_iter()
+            .take(limit)
+            .map(Shown::new)
+            .collect::<Result<Vec<_>, _>>()?;
         let next = shown.last().filter(|_| more).map(|last| last.index);
         Ok((shown, next))
     }
@@ -72,6 +93,10 @@ impl Desk {
                 "The log has no records of {id}, or they were pruned. An earlier export would hold them."
             ))
         };
-        self.gateway.store.receipt(id, since).await?.ok_or_else(missing)
+        self.gateway
+            .store
+            .receipt(id, since)
+            .await?
+            .ok_or_else(missing)
     }
 }

@@ -17,7 +17,10 @@ const HIDDEN: &str = "***";
 pub fn policy(setup: &Setup) -> Json {
     let policy = &setup.policy;
     let sources = |exprs: &[Arc<crate::policy::Expr>]| {
-        exprs.iter().map(|expr| expr.source.to_string()).collect::<Vec<_>>()
+        exprs
+            .iter()
+            .map(|expr| expr.source.to_string())
+            .collect::<Vec<_>>()
     };
     let tools = policy.tools.values().map(|tool| {
         json!({

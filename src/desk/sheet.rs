@@ -16,7 +16,9 @@ pub fn start<W: Write>(mut output: W) -> csv::Result<csv::Writer<W>> {
         .terminator(csv::Terminator::CRLF)
         .quote_style(csv::QuoteStyle::Always)
         .from_writer(output);
-    writer.write_record(COLUMNS.map(|(name, _)| name)).map(|()| writer)
+    writer
+        .write_record(COLUMNS.map(|(name, _)| name))
+        .map(|()| writer)
 }
 
 pub fn row(call: &Call) -> impl IntoIterator<Item = String> {
@@ -27,16 +29,36 @@ type Column = (&'static str, fn(&Call) -> Option<String>);
 
 const COLUMNS: [Column; 19] = [
     ("call", |call| Some(call.id.to_string())),
-    ("created_at", |call| Some(call.inputs.created_at.to_string())),
+    ("created_at", |call| {
+        Some(call.inputs.created_at.to_string())
+    }),
     ("ended_at", |call| Some(call.ended_at?.to_string())),
     ("state", |call| Some(call.state.to_string())),
     ("settlement", |call| Some(call.settlement?.name().into())),
     ("amount", |call| {
-        Some(call.inputs.amount?.exact().map_or("unknown".into(), |money| {
-            money.to_string().replace(money.currency.code(), "").trim().into()
-        }))
+        Some(
+            call.inputs
+                .amount?
+                .exact()
+                .map_or("unknown".into(), |money| {
+                    money
+                        .to_string()
+                        .replace(money.currency.code(), "")
+                        .trim()
+                        .into()
+                }),
+        )
     }),
-    ("currency", |call| Some(call.inputs.amount.and_then(Amount::exact)?.currency.code().into())),
+    ("currency", |call| {
+        Some(
+            call.inputs
+                .amount
+                .and_then(Amount::exact)?
+                .currency
+                .code()
+                .into(),
+        )
+    }),
     ("action", |call| Some(call.inputs.action.clone())),
     ("tool", |call| Some(call.inputs.tool.clone())),
     ("upstream", |call| Some(call.inputs.upstream.clone())),
@@ -68,7 +90,10 @@ fn without_cards(text: &Option<String>) -> Option<String> {
 /// A spreadsheet runs a cell that starts like a formula, even inside quotes.
 fn as_text(cell: String) -> String {
     let cell = one_line(&cell);
-    if cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+    if cell
+        .trim_start()
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    {
         format!("'{cell}")
     } else {
         cell

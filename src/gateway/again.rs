@@ -22,17 +22,40 @@ const MOST_CHECKS: usize = 8;
 /// Reads a stored request as today's policy would, or says why it no longer can.
 fn reread(setup: &Arc<Setup>, call: &Call, request: Option<Request>) -> Result<Asked, Arc<Ground>> {
     let stored = &call.inputs;
-    let altered = || Ground::denial("integrity", "Its stored request is missing or was altered.", None);
-    let request = request.filter(|request| request.sha256() == call.request_sha256).ok_or_else(altered)?;
+    let altered = || {
+        Ground::denial(
+            "integrity",
+            "Its stored request is missing or was altered.",
+            None,
+        )
+    };
+    let request = request
+        .filter(|request| request.sha256() == call.request_sha256)
+        .ok_or_else(altered)?;
     let agent = setup.config.directory.agents.get(&stored.agent);
-    let agent = agent.ok_or_else(|| Ground::denial("agent-gone", "The agent has been removed.", None))?;
-    let gone =
-        |note| Ground::denial("tool-gone", "The agent no longer has a tool that takes this request.", note);
+    let agent =
+        agent.ok_or_else(|| Ground::denial("agent-gone", "The agent has been removed.", None))?;
+    let gone = |note| {
+        Ground::denial(
+            "tool-gone",
+            "The agent no longer has a tool that takes this request.",
+            note,
+        )
+    };
     let segments = path::segments(request.path_and_query().0).map_err(|_| altered())?;
-    let candidates =
-        setup.policy.router.find_below(&stored.upstream, &request.method, &segments).unwrap_or_default();
-    let (tool, inputs) = Tool::identify(candidates, agent, &request, setup.config.bounds.shape, clock::now())
-        .map_err(|refusal| gone(Some(refusal.message)))?;
+    let candidates = setup
+        .policy
+        .router
+        .find_below(&stored.upstream, &request.method, &segments)
+        .unwrap_or_default();
+    let (tool, inputs) = Tool::identify(
+        candidates,
+        agent,
+        &request,
+        setup.config.bounds.shape,
+        clock::now(),
+    )
+    .map_err(|refusal| gone(Some(refusal.message)))?;
     if (&tool.name, tool.read) != (&stored.tool, stored.read) {
         return Err(gone(None));
     }
@@ -59,8 +82,10 @@ impl Gateway {
     /// Does whatever is due for a call: expires it, starts it, or sends it again.
     pub async fn attend(&self, id: CallId) -> Result<(), StoreError> {
         for _ in 0..MOST_CHECKS {
-            let Some((call, version)) =
-                self.store.transact(Needs::call(id), move |book| book.ready(id)).await?
+            let Some((call, version)) = self
+                .store
+                .transact(Needs::call(id), move |book| book.ready(id))
+                .await?
             else {
                 return Ok(());
             };
@@ -75,7 +100,9 @@ impl Gateway {
                 None => break,
             }
         }
-        self.store.transact(Needs::call(id), move |book| book.put_off(id)).await
+        self.store
+            .transact(Needs::call(id), move |book| book.put_off(id))
+            .await
     }
 
     /// Reads the facts and applies today's policy, then sends. `None` if that cannot be done now.
@@ -93,7 +120,12 @@ impl Gateway {
                 call.inputs.without_details(),
                 Verdict::denial(ground.clone(), Code::Denied, None, &setup.policy.hash),
             ),
-            Ok(Asked { tool, inputs, barred, .. }) => {
+            Ok(Asked {
+                tool,
+                inputs,
+                barred,
+                ..
+            }) => {
                 // The owner at arrival stays banned, and the call keeps its age.
                 let inputs = Inputs {
                     created_at: call.inputs.created_at,
@@ -123,10 +155,17 @@ impl Gateway {
             .and_then(|asked| Some(asked.upstream().ok()?.terms(&asked.request.method, &today)));
         let check = Recheck {
             id: call.id,
-            digest: call.hold.as_ref().map(|hold| hold.digest.clone()).unwrap_or_default(),
+            digest: call
+                .hold
+                .as_ref()
+                .map(|hold| hold.digest.clone())
+                .unwrap_or_default(),
             salt: rand::random(),
             policy: setup.policy.clone(),
-            facts_version: asked.as_ref().is_some_and(|asked| asked.tool.has_facts()).then_some(version),
+            facts_version: asked
+                .as_ref()
+                .is_some_and(|asked| asked.tool.has_facts())
+                .then_some(version),
             terms: terms.unwrap_or_default(),
             details: details(setup.redactor_for(&today.tool), &today, &verdict),
             today: Arc::new(today),
@@ -135,10 +174,13 @@ impl Gateway {
         // Roles are those of this moment, not of when the facts began to be read.
         let latest = self.setup();
         let (start, clearance) = self
-            .clear(check.needs(&vault.tagger), move |book| book.start(check, &latest.config.directory))
+            .clear(check.needs(&vault.tagger), move |book| {
+                book.start(check, &latest.config.directory)
+            })
             .await?;
         if let Some((clearance, asked)) = clearance.zip(asked) {
-            self.send(&setup, &asked.tool, clearance, &asked.request).await;
+            self.send(&setup, &asked.tool, clearance, &asked.request)
+                .await;
         }
         Ok(Some(start))
     }
@@ -150,14 +192,17 @@ impl Gateway {
         request: Option<Request>,
     ) -> Result<Option<Start>, StoreError> {
         let (id, inputs) = (call.id, &call.inputs);
-        let (Some(request), Some(tool), Some(upstream)) =
-            (request, setup.policy.tools.get(&inputs.tool), setup.upstreams.get(&inputs.upstream))
-        else {
+        let (Some(request), Some(tool), Some(upstream)) = (
+            request,
+            setup.policy.tools.get(&inputs.tool),
+            setup.upstreams.get(&inputs.upstream),
+        ) else {
             return Ok(None);
         };
         let terms = upstream.terms(&request.method, inputs);
-        if let ((), Some(clearance)) =
-            self.clear(Needs::call(id), move |book| book.resend(id, &terms)).await?
+        if let ((), Some(clearance)) = self
+            .clear(Needs::call(id), move |book| book.resend(id, &terms))
+            .await?
         {
             self.send(setup, tool, clearance, &request).await;
         }
@@ -178,16 +223,29 @@ impl Gateway {
         };
         // It would be denied, and a call is renewed only once.
         if self.store.registry().await?.is_frozen(&old.inputs) {
-            return Err(
-                Code::WrongState.because(format!("{} is under a freeze. Lift that, then renew it.", old.id))
-            );
+            return Err(Code::WrongState.because(format!(
+                "{} is under a freeze. Lift that, then renew it.",
+                old.id
+            )));
         }
         let asked = reread(&self.setup(), old, self.stored_request(old).await?).map_err(cannot)?;
-        let (gateway, asked) = (self.clone(), Asked { renewal: Some(Renewal { of: old.id, by }), ..asked });
-        let handled = self.tasks.spawn(async move { gateway.handle(&asked).await }).await;
+        let (gateway, asked) = (
+            self.clone(),
+            Asked {
+                renewal: Some(Renewal { of: old.id, by }),
+                ..asked
+            },
+        );
+        let handled = self
+            .tasks
+            .spawn(async move { gateway.handle(&asked).await })
+            .await;
         match handled.map_err(|_| StoreError::Uncertain("the renewal failed midway".into()))?? {
             Handled::Stands { call, known: true } => Err(Code::Duplicate
-                .because(format!("The agent has already asked again, as {}.", call.id))
+                .because(format!(
+                    "The agent has already asked again, as {}.",
+                    call.id
+                ))
                 .naming(call.id)),
             Handled::Stands { call, .. } => Ok(call.id),
             Handled::Done(report) => Ok(report.id),

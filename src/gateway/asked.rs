@@ -35,19 +35,33 @@ impl Asked {
         let user = match (&incoming.user_token, &setup.users) {
             (Some(token), Some(users)) => Box::pin(users.verify(token)).await?,
             (Some(_), None) => {
-                return Err(identity::bad_user("this gateway has no login configured to check it against"));
+                return Err(identity::bad_user(
+                    "this gateway has no login configured to check it against",
+                ));
             }
             (None, _) => Default::default(),
         };
         let Incoming { agent, request, .. } = &incoming;
-        let (tool, inputs) =
-            Tool::identify(&incoming.candidates, agent, request, setup.config.bounds.shape, clock::now())?;
-        if incoming.named.as_ref().is_some_and(|named| *named != tool.name) {
-            return Err(Code::InvalidRequest
-                .because(format!("These arguments belong to the tool `{}`. Nothing was sent.", tool.name)));
+        let (tool, inputs) = Tool::identify(
+            &incoming.candidates,
+            agent,
+            request,
+            setup.config.bounds.shape,
+            clock::now(),
+        )?;
+        if incoming
+            .named
+            .as_ref()
+            .is_some_and(|named| *named != tool.name)
+        {
+            return Err(Code::InvalidRequest.because(format!(
+                "These arguments belong to the tool `{}`. Nothing was sent.",
+                tool.name
+            )));
         }
         let in_body = key_in_body(&tool, request, &inputs);
-        let basic = |text: Option<String>| text.map(|text| Redactor::basic(&setup.secrets).text(&text));
+        let basic =
+            |text: Option<String>| text.map(|text| Redactor::basic(&setup.secrets).text(&text));
         let inputs = Inputs {
             user,
             reference: basic(incoming.reference),
@@ -84,7 +98,10 @@ impl Asked {
     }
 
     pub fn upstream(&self) -> Result<&Arc<Upstream>, Refusal> {
-        self.setup.upstreams.get(&self.tool.upstream.name).ok_or_else(Tool::unknown)
+        self.setup
+            .upstreams
+            .get(&self.tool.upstream.name)
+            .ok_or_else(Tool::unknown)
     }
 
     pub async fn place_at_store(&self) -> Result<SemaphorePermit<'_>, Refusal> {
@@ -117,7 +134,10 @@ impl Asked {
 
     /// Derived rather than random, so that the provider still sees a retry as one after this store has been lost.
     fn upstream_key(&self) -> String {
-        match (key_in_body(&self.tool, &self.request, &self.inputs), &self.key) {
+        match (
+            key_in_body(&self.tool, &self.request, &self.inputs),
+            &self.key,
+        ) {
             (Some(key), _) => key,
             (None, Some(key)) => {
                 let hash = sha256(
@@ -135,7 +155,11 @@ impl Asked {
 }
 
 fn key_in_body(tool: &Tool, request: &Request, inputs: &Inputs) -> Option<String> {
-    tool.upstream.idempotency_for(&request.method)?.place.in_args(&inputs.args).map(String::from)
+    tool.upstream
+        .idempotency_for(&request.method)?
+        .place
+        .in_args(&inputs.args)
+        .map(String::from)
 }
 
 /// What a record keeps of a judged call.
@@ -151,8 +175,16 @@ pub(super) fn details(redactor: Redactor<'_>, inputs: &Inputs, verdict: &Verdict
         ("reference", inputs.reference.as_deref()),
         ("evidence", inputs.evidence.as_deref()),
     ];
-    details.extend(texts.into_iter().filter_map(|(name, text)| Some((name, redactor.clean(text?)))));
-    let reasons: Vec<_> = verdict.grounds.iter().filter_map(|ground| ground.reason.as_ref()).collect();
+    details.extend(
+        texts
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, redactor.clean(text?)))),
+    );
+    let reasons: Vec<_> = verdict
+        .grounds
+        .iter()
+        .filter_map(|ground| ground.reason.as_ref())
+        .collect();
     if !reasons.is_empty() {
         details.push(("reasons", redactor.clean(&reasons)));
     }

@@ -51,8 +51,13 @@ pub struct Report {
     pub replayed: bool,
 }
 
-fn write_result<S: Serializer>(result: &Option<Redacted>, serializer: S) -> Result<S::Ok, S::Error> {
-    let Some(reply) = result else { return serializer.serialize_none() };
+fn write_result<S: Serializer>(
+    result: &Option<Redacted>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let Some(reply) = result else {
+        return serializer.serialize_none();
+    };
     let mut map = serializer.serialize_map(None)?;
     map.serialize_entry("status", &reply.status())?;
     map.serialize_entry("body", &reply.document())?;
@@ -78,8 +83,25 @@ pub struct Failure {
 }
 
 impl From<Refusal> for Failure {
-    fn from(Refusal { code, status, message, original, sent }: Refusal) -> Self {
-        Self { status, code, message, call: None, state: None, sent, answer: None, original }
+    fn from(
+        Refusal {
+            code,
+            status,
+            message,
+            original,
+            sent,
+        }: Refusal,
+    ) -> Self {
+        Self {
+            status,
+            code,
+            message,
+            call: None,
+            state: None,
+            sent,
+            answer: None,
+            original,
+        }
     }
 }
 
@@ -115,7 +137,10 @@ impl Report {
         Self {
             sent: call.sending.sent,
             reasons: call.reasons(),
-            updated_at: call.history.last().map_or(call.inputs.created_at, |event| event.time),
+            updated_at: call
+                .history
+                .last()
+                .map_or(call.inputs.created_at, |event| event.time),
             expires_at: call.hold.as_ref().map(|hold| hold.expires_at),
             result,
             settlement: call.settlement,
@@ -150,7 +175,10 @@ impl Report {
     /// The upstream's plain answer, or the error that stands in for one.
     pub fn answer(&self) -> Result<&Redacted, Box<Failure>> {
         let id = self.id;
-        let reasons = self.reasons.iter().fold(String::new(), |all, reason| all + " " + reason.trim());
+        let reasons = self
+            .reasons
+            .iter()
+            .fold(String::new(), |all, reason| all + " " + reason.trim());
         let poll = || format!("GET /_tillkeeper/calls/{id}");
         let (code, message) = match (self.state, &self.result) {
             // The stored reply says that it went through, which is no longer true.
@@ -181,9 +209,10 @@ impl Report {
                     "The provider could not be reached for {id}, and nothing changed there. Retry with the same key."
                 ),
             ),
-            (State::Succeeded | State::Failed, None) => {
-                (Code::ReplyWithheld, self.withheld("No reply from the provider is stored."))
-            }
+            (State::Succeeded | State::Failed, None) => (
+                Code::ReplyWithheld,
+                self.withheld("No reply from the provider is stored."),
+            ),
             (State::PendingApproval, _) => (
                 Code::ApprovalRequired,
                 format!(
@@ -201,7 +230,10 @@ impl Report {
             ),
             (State::Approved | State::Executing, _) => (
                 Code::InProgress,
-                format!("{id} is under way and has no result yet. Retry with the same key, or {}.", poll()),
+                format!(
+                    "{id} is under way and has no result yet. Retry with the same key, or {}.",
+                    poll()
+                ),
             ),
             (State::OutcomeUnknown, _) => (
                 Code::OutcomeUnknown,
@@ -214,10 +246,15 @@ impl Report {
             (State::Denied, _) => {
                 let code = self.code.unwrap_or(Code::Denied);
                 let next = match code {
-                    Code::Frozen | Code::LimitExceeded => "Do not retry now; hand the case to a person.",
+                    Code::Frozen | Code::LimitExceeded => {
+                        "Do not retry now; hand the case to a person."
+                    }
                     _ => "Do not retry it or work around it.",
                 };
-                (code, format!("Denied ({id}). This request was not sent.{reasons} {next}"))
+                (
+                    code,
+                    format!("Denied ({id}). This request was not sent.{reasons} {next}"),
+                )
             }
             (State::Rejected, _) => (
                 Code::Rejected,
@@ -228,10 +265,15 @@ impl Report {
                 format!("{id} was cancelled. Nothing was sent. To ask again, use a new key."),
             ),
             (State::Expired, _) => {
-                let next = self.renewed_as.map_or("To ask again, use a new key.".into(), |new| {
-                    format!("It was renewed as {new}; follow that call.")
-                });
-                (Code::Expired, format!("{id} expired before it could run. Nothing was sent. {next}"))
+                let next = self
+                    .renewed_as
+                    .map_or("To ask again, use a new key.".into(), |new| {
+                        format!("It was renewed as {new}; follow that call.")
+                    });
+                (
+                    Code::Expired,
+                    format!("{id} expired before it could run. Nothing was sent. {next}"),
+                )
             }
         };
         let (call, state, answer) = (Some(id), Some(self.state), self.answer.clone());
@@ -250,7 +292,10 @@ impl Report {
     fn withheld(&self, why: &str) -> String {
         match self.state {
             State::Succeeded => {
-                format!("{} was executed and succeeded. {why} Do not send it again.", self.id)
+                format!(
+                    "{} was executed and succeeded. {why} Do not send it again.",
+                    self.id
+                )
             }
             _ => format!("{} failed. {why}", self.id),
         }

@@ -35,14 +35,18 @@ impl Gateway {
         if self.tasks.is_closed() {
             return Err(StoreError::Unavailable("this process is stopping".into()));
         }
-        self.store.clear(needs, decide).await.map_err(|Uncleared { error, attempt }| {
-            // The store may show it as started. Only this process knows that it never was.
-            if let Some((id, attempt)) = attempt {
-                let ending = Ending::NotSent("the store did not confirm the start".into());
-                self.tasks.spawn(keep_recording(self.store.clone(), id, attempt, ending));
-            }
-            error
-        })
+        self.store
+            .clear(needs, decide)
+            .await
+            .map_err(|Uncleared { error, attempt }| {
+                // The store may show it as started. Only this process knows that it never was.
+                if let Some((id, attempt)) = attempt {
+                    let ending = Ending::NotSent("the store did not confirm the start".into());
+                    self.tasks
+                        .spawn(keep_recording(self.store.clone(), id, attempt, ending));
+                }
+                error
+            })
     }
 
     pub(super) async fn send(
@@ -60,11 +64,22 @@ impl Gateway {
         };
         let ending = redact(setup, tool, &started.inputs, exchange).await;
 
-        let mut recorded = record(&self.store, id, attempt, ending.clone()).await.ok().flatten();
+        let mut recorded = record(&self.store, id, attempt, ending.clone())
+            .await
+            .ok()
+            .flatten();
         if recorded.is_none() {
-            let retries = self.tasks.spawn(keep_recording(self.store.clone(), id, attempt, ending.clone()));
-            recorded =
-                tokio::time::timeout(RECORD_PATIENCE, retries).await.ok().and_then(Result::ok).flatten();
+            let retries = self.tasks.spawn(keep_recording(
+                self.store.clone(),
+                id,
+                attempt,
+                ending.clone(),
+            ));
+            recorded = tokio::time::timeout(RECORD_PATIENCE, retries)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .flatten();
         }
         let Some(call) = recorded else {
             return Report {
@@ -76,13 +91,19 @@ impl Gateway {
         };
         if call.state == State::OutcomeUnknown {
             tracing::warn!(call = %id, "the outcome is unknown: {}", ending.summary());
-        } else if call.history.last().is_some_and(|event| event.event == "alarm") {
+        } else if call
+            .history
+            .last()
+            .is_some_and(|event| event.event == "alarm")
+        {
             tracing::error!(call = %id, "the upstream paid a call that a person had marked as failed");
         } else if matches!(ending, Ending::NotSent(_)) {
             tracing::warn!(call = %id, "{}", ending.summary());
         }
         match ending {
-            Ending::Answered(reply, outcome) if outcome.state == call.state => Report::of(&call, Some(reply)),
+            Ending::Answered(reply, outcome) if outcome.state == call.state => {
+                Report::of(&call, Some(reply))
+            }
             _ => Report::of(&call, None),
         }
     }
@@ -106,7 +127,11 @@ impl Gateway {
                 Ending::Answered(reply, outcome) => (outcome.state, Some(true), Some(reply)),
                 failure => {
                     tracing::warn!(call = %asked.id, "a read failed: {}", failure.summary());
-                    (State::Failed, matches!(failure, Ending::NotSent(_)).then_some(false), None)
+                    (
+                        State::Failed,
+                        matches!(failure, Ending::NotSent(_)).then_some(false),
+                        None,
+                    )
                 }
             }
         } else {
@@ -116,7 +141,11 @@ impl Gateway {
         let line = Line {
             call: Some(asked.id),
             step: Some(1),
-            rules: verdict.grounds.iter().map(|ground| ground.name.clone()).collect(),
+            rules: verdict
+                .grounds
+                .iter()
+                .map(|ground| ground.name.clone())
+                .collect(),
             shadow: verdict.shadow,
             policy: Some(verdict.policy),
             code: report.code,
@@ -142,7 +171,8 @@ async fn redact(setup: &Setup, tool: &Arc<Tool>, inputs: &Inputs, exchange: Exch
         Exchange::Answered(reply) if reply.is_large() => {
             let (tool, inputs) = (tool.clone(), inputs.clone());
             let work = tokio::task::spawn_blocking(move || answered(&tool, &inputs, reply));
-            work.await.unwrap_or_else(|_| Ending::Unknown("the answer could not be redacted".into()))
+            work.await
+                .unwrap_or_else(|_| Ending::Unknown("the answer could not be redacted".into()))
         }
         Exchange::Answered(reply) => answered(tool, inputs, reply),
     }
@@ -162,7 +192,12 @@ async fn record(
         .await
 }
 
-async fn keep_recording(store: Store, id: CallId, attempt: u64, ending: Ending) -> Option<Arc<Call>> {
+async fn keep_recording(
+    store: Store,
+    id: CallId,
+    attempt: u64,
+    ending: Ending,
+) -> Option<Arc<Call>> {
     for _ in 0..RECORD_TRIES {
         if let Ok(call) = record(&store, id, attempt, ending.clone()).await {
             return call;

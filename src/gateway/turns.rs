@@ -34,6 +34,8 @@ impl Turns {
             *slot = Arc::downgrade(&queue);
             queue
         };
-        tokio::time::timeout_at(deadline.into(), queue.lock_owned()).await.ok()
+        tokio::time::timeout_at(deadline.into(), queue.lock_owned())
+            .await
+            .ok()
     }
 }

@@ -88,7 +88,11 @@ impl<'a> PersonView<'a> {
             }
         });
         let mut labels = BTreeMap::<_, BTreeSet<_>>::new();
-        for (name, value) in judgement.grounds.iter().flat_map(|ground| &ground.labels).chain(&inputs.labels)
+        for (name, value) in judgement
+            .grounds
+            .iter()
+            .flat_map(|ground| &ground.labels)
+            .chain(&inputs.labels)
         {
             labels.entry(name).or_default().insert(value);
         }
@@ -115,17 +119,28 @@ impl<'a> PersonView<'a> {
             subject: redactor.clean(&inputs.subject),
             customer: redactor.clean(&inputs.customer),
             account: redactor.clean(&inputs.account),
-            evidence: inputs.evidence.as_deref().map(|text| Evidence { verified: false, text }),
+            evidence: inputs.evidence.as_deref().map(|text| Evidence {
+                verified: false,
+                text,
+            }),
             rules: call.rules(),
             notes: redactor.clean(&notes),
             labels: redactor.clean(&labels),
             shadow: &judgement.shadow,
             limits: &judgement.limits,
-            requirements: hold.iter().flat_map(|hold| &hold.requirements).map(progress).collect(),
+            requirements: hold
+                .iter()
+                .flat_map(|hold| &hold.requirements)
+                .map(progress)
+                .collect(),
             signatures: hold.map_or(&[], |hold| &hold.signatures),
             changes: redactor.clean(hold.map_or(&[][..], |hold| &hold.changes)),
             upstream_key: call.upstream_key.as_deref().filter(|_| {
-                setup.config.upstreams.get(&inputs.upstream).is_none_or(|up| up.idempotency.is_some())
+                setup
+                    .config
+                    .upstreams
+                    .get(&inputs.upstream)
+                    .is_none_or(|up| up.idempotency.is_some())
             }),
             retry_at: call.sending.retry_at,
             provider_id: call.provider_id.as_deref(),

@@ -11,16 +11,33 @@ use sha2::{Digest, Sha256};
 pub struct Hash(pub [u8; 32]);
 
 pub fn leaf(line: &[u8]) -> Hash {
-    Hash(Sha256::new().chain_update([0]).chain_update(line).finalize().into())
+    Hash(
+        Sha256::new()
+            .chain_update([0])
+            .chain_update(line)
+            .finalize()
+            .into(),
+    )
 }
 
 fn node(left: Hash, right: Hash) -> Hash {
-    Hash(Sha256::new().chain_update([1]).chain_update(left.0).chain_update(right.0).finalize().into())
+    Hash(
+        Sha256::new()
+            .chain_update([1])
+            .chain_update(left.0)
+            .chain_update(right.0)
+            .finalize()
+            .into(),
+    )
 }
 
 /// The root over perfect subtrees that stand side by side, largest first.
 pub fn join(subtrees: &[Hash]) -> Hash {
-    let root = subtrees.iter().rev().copied().reduce(|right, left| node(left, right));
+    let root = subtrees
+        .iter()
+        .rev()
+        .copied()
+        .reduce(|right, left| node(left, right));
     root.unwrap_or_else(|| Hash(Sha256::digest([]).into()))
 }
 
@@ -62,13 +79,21 @@ pub fn subtrees(range: Range<u64>) -> impl Iterator<Item = (u32, u64)> {
 }
 
 /// Walks from the root toward leaf `index` until `stop`, and returns where it ended and the siblings on the way, lowest first.
-fn descend(index: u64, size: u64, stop: impl Fn(&Range<u64>) -> bool) -> (Range<u64>, Vec<Range<u64>>) {
+fn descend(
+    index: u64,
+    size: u64,
+    stop: impl Fn(&Range<u64>) -> bool,
+) -> (Range<u64>, Vec<Range<u64>>) {
     let (mut here, mut siblings) = (0..size, Vec::new());
     while here.end - here.start > 1 && !stop(&here) {
         let split = here.start + (1 << (here.end - here.start - 1).ilog2());
         let (left, right) = (here.start..split, split..here.end);
         let sibling;
-        (here, sibling) = if index < split { (left, right) } else { (right, left) };
+        (here, sibling) = if index < split {
+            (left, right)
+        } else {
+            (right, left)
+        };
         siblings.push(sibling);
     }
     siblings.reverse();
@@ -87,18 +112,30 @@ pub fn consistency_path(old: u64, size: u64) -> Vec<Range<u64>> {
     }
     let (last, siblings) = descend(old - 1, size, |here| here.end == old);
     // The verifier has the old root already.
-    Some(last).filter(|last| last.start > 0).into_iter().chain(siblings).collect()
+    Some(last)
+        .filter(|last| last.start > 0)
+        .into_iter()
+        .chain(siblings)
+        .collect()
 }
 
 pub fn is_included(leaf: Hash, index: u64, size: u64, proof: &[Hash], root: Hash) -> bool {
     let path = inclusion_path(index, size);
     let climb = |hash, (range, sibling): (&Range<u64>, &Hash)| {
-        if range.end <= index { node(*sibling, hash) } else { node(hash, *sibling) }
+        if range.end <= index {
+            node(*sibling, hash)
+        } else {
+            node(hash, *sibling)
+        }
     };
     index < size && path.len() == proof.len() && path.iter().zip(proof).fold(leaf, climb) == root
 }
 
-pub fn is_consistent((old, old_root): (u64, Hash), (size, root): (u64, Hash), proof: &[Hash]) -> bool {
+pub fn is_consistent(
+    (old, old_root): (u64, Hash),
+    (size, root): (u64, Hash),
+    proof: &[Hash],
+) -> bool {
     let path = consistency_path(old, size);
     if old == 0 || old > size || path.len() != proof.len() {
         return false;
@@ -151,19 +188,43 @@ mod tests {
 
     fn proof(path: Vec<Range<u64>>) -> Vec<Hash> {
         let whole = |(level, index): (u32, u64)| root(index << level..(index + 1) << level);
-        path.into_iter().map(|range| join(&subtrees(range).map(whole).collect::<Vec<_>>())).collect()
+        path.into_iter()
+            .map(|range| join(&subtrees(range).map(whole).collect::<Vec<_>>()))
+            .collect()
     }
 
     #[test]
     fn every_small_tree_proves_its_leaves_and_its_past_and_nothing_else() {
         for size in 1..=18 {
             for index in 0..size {
-                let (included, consistent) =
-                    (proof(inclusion_path(index, size)), proof(consistency_path(index + 1, size)));
-                assert!(is_included(leaf(&index.to_be_bytes()), index, size, &included, root(0..size)));
-                assert!(!is_included(leaf(b"other"), index, size, &included, root(0..size)));
-                assert!(is_consistent((index + 1, root(0..index + 1)), (size, root(0..size)), &consistent));
-                assert!(!is_consistent((index + 1, root(1..index + 2)), (size, root(0..size)), &consistent));
+                let (included, consistent) = (
+                    proof(inclusion_path(index, size)),
+                    proof(consistency_path(index + 1, size)),
+                );
+                assert!(is_included(
+                    leaf(&index.to_be_bytes()),
+                    index,
+                    size,
+                    &included,
+                    root(0..size)
+                ));
+                assert!(!is_included(
+                    leaf(b"other"),
+                    index,
+                    size,
+                    &included,
+                    root(0..size)
+                ));
+                assert!(is_consistent(
+                    (index + 1, root(0..index + 1)),
+                    (size, root(0..size)),
+                    &consistent
+                ));
+                assert!(!is_consistent(
+                    (index + 1, root(1..index + 2)),
+                    (size, root(0..size)),
+                    &consistent
+                ));
             }
         }
     }

@@ -24,7 +24,11 @@ impl Checkpoint {
         let mut lines = open(note, keys)?.lines();
         let mut read = || {
             let (origin, size) = (lines.next()?.to_owned(), lines.next()?.parse().ok()?);
-            Some(Self { origin, size, root: Hash::from_base64(lines.next()?)? })
+            Some(Self {
+                origin,
+                size,
+                root: Hash::from_base64(lines.next()?)?,
+            })
         };
         read().ok_or_else(|| "it is signed, but is not an origin, a size and a root".into())
     }
@@ -39,7 +43,10 @@ impl Signer {
     pub fn new(name: &str, seed: &[u8; 32]) -> Self {
         #[expect(clippy::expect_used, reason = "any 32 bytes are a seed")]
         let pair = Ed25519KeyPair::from_seed_unchecked(seed).expect("an Ed25519 seed");
-        Self { verifier: VerifierKey::new(name, pair.public_key().as_ref()), pair }
+        Self {
+            verifier: VerifierKey::new(name, pair.public_key().as_ref()),
+            pair,
+        }
     }
 
     pub fn verifier(&self) -> &VerifierKey {
@@ -47,9 +54,17 @@ impl Signer {
     }
 
     pub fn sign(&self, checkpoint: &Checkpoint) -> String {
-        let text = format!("{}\n{}\n{}\n", checkpoint.origin, checkpoint.size, checkpoint.root);
-        let signature =
-            STANDARD.encode([&self.verifier.id[..], self.pair.sign(text.as_bytes()).as_ref()].concat());
+        let text = format!(
+            "{}\n{}\n{}\n",
+            checkpoint.origin, checkpoint.size, checkpoint.root
+        );
+        let signature = STANDARD.encode(
+            [
+                &self.verifier.id[..],
+                self.pair.sign(text.as_bytes()).as_ref(),
+            ]
+            .concat(),
+        );
         format!("{text}\n— {} {signature}\n", self.verifier.name)
     }
 }
@@ -69,7 +84,11 @@ impl VerifierKey {
             .chain_update([b'\n', ED25519_TYPE])
             .chain_update(public)
             .finalize();
-        Self { name: name.into(), id: [hash[0], hash[1], hash[2], hash[3]], public: public.into() }
+        Self {
+            name: name.into(),
+            id: [hash[0], hash[1], hash[2], hash[3]],
+            public: public.into(),
+        }
     }
 }
 
@@ -90,9 +109,17 @@ impl FromStr for VerifierKey {
     fn from_str(text: &str) -> Result<Self, String> {
         let read = || {
             let mut parts = text.trim().splitn(3, '+');
-            let (name, id, bytes) = (parts.next()?, parts.next()?, STANDARD.decode(parts.next()?).ok()?);
-            let key =
-                Self::new(name, bytes.strip_prefix(&[ED25519_TYPE]).filter(|public| public.len() == 32)?);
+            let (name, id, bytes) = (
+                parts.next()?,
+                parts.next()?,
+                STANDARD.decode(parts.next()?).ok()?,
+            );
+            let key = Self::new(
+                name,
+                bytes
+                    .strip_prefix(&[ED25519_TYPE])
+                    .filter(|public| public.len() == 32)?,
+            );
             (hex::encode(key.id) == id).then_some(key)
         };
         read().ok_or_else(|| "this is not a verifier key; give a line that `tillkeeper audit keys` prints, or a file of them".into())
@@ -101,21 +128,27 @@ impl FromStr for VerifierKey {
 
 /// The note's text, if one of `keys` signed it.
 pub fn open<'n>(note: &'n str, keys: &[VerifierKey]) -> Result<&'n str, String> {
-    let end = note.rfind("\n\n").ok_or("it is not a signed note, or its line ends were changed")?;
+    let end = note
+        .rfind("\n\n")
+        .ok_or("it is not a signed note, or its line ends were changed")?;
     let (text, mut signed) = (&note[..=end], false);
     for line in note[end + 2..].lines().take(MOST_SIGNATURES) {
-        let parts = line.strip_prefix("— ").and_then(|line| line.split_once(' '));
+        let parts = line
+            .strip_prefix("— ")
+            .and_then(|line| line.split_once(' '));
         let (name, bytes) = parts
             .and_then(|(name, bytes)| Some((name, STANDARD.decode(bytes).ok()?)))
             .ok_or("a signature line is damaged")?;
-        for key in keys.iter().filter(|key| key.name == name && bytes.starts_with(&key.id)) {
+        for key in keys
+            .iter()
+            .filter(|key| key.name == name && bytes.starts_with(&key.id))
+        {
             UnparsedPublicKey::new(&ED25519, &key.public)
                 .verify(text.as_bytes(), &bytes[key.id.len()..])
                 .map_err(|_| "its signature does not match its text")?;
             signed = true;
         }
     }
-    let advice =
-        "it is not signed by the key that was given; if the key was rotated, ask for today's `audit keys`";
+    let advice = "it is not signed by the key that was given; if the key was rotated, ask for today's `audit keys`";
     if signed { Ok(text) } else { Err(advice.into()) }
 }

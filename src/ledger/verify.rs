@@ -40,7 +40,9 @@ pub struct Report {
 impl Report {
     fn open(note: &str, keys: &[VerifierKey]) -> Result<(Self, Checkpoint), String> {
         let checkpoint = Checkpoint::open(note, keys)?;
-        let signer = keys.iter().find(|key| Checkpoint::open(note, std::slice::from_ref(key)).is_ok());
+        let signer = keys
+            .iter()
+            .find(|key| Checkpoint::open(note, std::slice::from_ref(key)).is_ok());
         let report = Self {
             origin: checkpoint.origin.clone(),
             size: checkpoint.size,
@@ -79,13 +81,20 @@ impl Lines {
             }
             Err(_) => None,
         };
-        Ok(Self { path, reader, line: Vec::new(), number: 0 })
+        Ok(Self {
+            path,
+            reader,
+            line: Vec::new(),
+            number: 0,
+        })
     }
 
     fn advance(&mut self) -> Result<bool, String> {
         self.line.clear();
         self.number += 1;
-        let Some(reader) = &mut self.reader else { return Ok(false) };
+        let Some(reader) = &mut self.reader else {
+            return Ok(false);
+        };
         let read = reader
             .take(LINE_BYTES)
             .read_until(b'\n', &mut self.line)
@@ -122,11 +131,13 @@ fn names(hash: Option<&str>, details: &str) -> bool {
 pub fn read_text(path: &Path) -> Result<String, String> {
     let mut text = String::new();
     let read = File::open(path).and_then(|file| file.take(LINE_BYTES).read_to_string(&mut text));
-    read.map(|_| text).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    read.map(|_| text)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 pub fn read_checkpoint(path: &Path, keys: &[VerifierKey]) -> Result<Checkpoint, String> {
-    Checkpoint::open(&read_text(path)?, keys).map_err(|error| format!("{}: {error}", path.display()))
+    Checkpoint::open(&read_text(path)?, keys)
+        .map_err(|error| format!("{}: {error}", path.display()))
 }
 
 fn check_since(since: &Checkpoint, now: &Checkpoint, holds: bool) -> Result<(), String> {
@@ -138,7 +149,10 @@ fn check_since(since: &Checkpoint, now: &Checkpoint, holds: bool) -> Result<(), 
             since.origin, now.origin
         ))
     } else if since.size > now.size {
-        Err(format!("the earlier checkpoint has {} records, and this one only {}", since.size, now.size))
+        Err(format!(
+            "the earlier checkpoint has {} records, and this one only {}",
+            since.size, now.size
+        ))
     } else {
         Err(format!(
             "the first {} records are not those of the earlier checkpoint: history was changed",
@@ -147,21 +161,31 @@ fn check_since(since: &Checkpoint, now: &Checkpoint, holds: bool) -> Result<(), 
     }
 }
 
-pub fn export(folder: &Path, keys: &[VerifierKey], since: Option<&Checkpoint>) -> Result<Report, String> {
+pub fn export(
+    folder: &Path,
+    keys: &[VerifierKey],
+    since: Option<&Checkpoint>,
+) -> Result<Report, String> {
     let path = folder.join(export::CHECKPOINT);
-    let (mut report, checkpoint) =
-        Report::open(&read_text(&path)?, keys).map_err(|error| format!("{}: {error}", path.display()))?;
+    let (mut report, checkpoint) = Report::open(&read_text(&path)?, keys)
+        .map_err(|error| format!("{}: {error}", path.display()))?;
     let mut tree = Frontier::default();
     let mut earlier_holds = since.is_some_and(|since| since.size == 0);
     let mut push = |tree: &mut Frontier, hash| {
         tree.push(hash, |_, _, _| {});
-        earlier_holds |= since.is_some_and(|since| since.size == tree.size() && since.root == tree.root());
+        earlier_holds |=
+            since.is_some_and(|since| since.size == tree.size() && since.root == tree.root());
     };
 
     let mut pruned = Lines::open(folder.join(export::PRUNED), false)?;
     while pruned.advance()? {
-        let hash = str::from_utf8(&pruned.line).ok().and_then(Hash::from_base64);
-        push(&mut tree, hash.ok_or_else(|| pruned.at("this is not a hash"))?);
+        let hash = str::from_utf8(&pruned.line)
+            .ok()
+            .and_then(Hash::from_base64);
+        push(
+            &mut tree,
+            hash.ok_or_else(|| pruned.at("this is not a hash"))?,
+        );
     }
     report.pruned = tree.size();
 
@@ -181,14 +205,17 @@ pub fn export(folder: &Path, keys: &[VerifierKey], since: Option<&Checkpoint>) -
             Some(line) => {
                 if line.index != index || !names(links.details, line.details.get()) {
                     detail_problem.get_or_insert_with(|| {
-                        details.at(&format!("these are not the details that record {index} names"))
+                        details.at(&format!(
+                            "these are not the details that record {index} names"
+                        ))
                     });
                 }
                 report.details += 1;
                 details.advance()?;
             }
             None if links.details.is_some() => {
-                (report.details_absent, report.last_absent) = (report.details_absent + 1, Some(index))
+                (report.details_absent, report.last_absent) =
+                    (report.details_absent + 1, Some(index))
             }
             None => {}
         }
@@ -205,7 +232,10 @@ pub fn export(folder: &Path, keys: &[VerifierKey], since: Option<&Checkpoint>) -
         return Err(format!(
             "{}{}: records were changed, dropped, added or reordered; the checkpoint signs {} and these {} do not hash to its root",
             records.path.display(),
-            locator.first_difference.map(|line| format!(":{line}")).unwrap_or_default(),
+            locator
+                .first_difference
+                .map(|line| format!(":{line}"))
+                .unwrap_or_default(),
             checkpoint.size,
             tree.size(),
         ));
@@ -224,11 +254,16 @@ pub fn export(folder: &Path, keys: &[VerifierKey], since: Option<&Checkpoint>) -
     for hash in &policies {
         let path = folder.join(export::POLICIES).join(format!("{hash}.json"));
         if !names(Some(hash), &read_text(&path)?) {
-            return Err(format!("{}: this is not the policy that the records name", path.display()));
+            return Err(format!(
+                "{}: this is not the policy that the records name",
+                path.display()
+            ));
         }
     }
     report.policies = policies.len();
-    since.map_or(Ok(()), |since| check_since(since, &checkpoint, earlier_holds))?;
+    since.map_or(Ok(()), |since| {
+        check_since(since, &checkpoint, earlier_holds)
+    })?;
     Ok(report)
 }
 
@@ -243,18 +278,21 @@ impl Locator {
     fn open(folder: &Path, pruned: u64) -> Result<Self, String> {
         let mut reader = Lines::open(folder.join(export::LOCATOR), false)?.reader;
         if let Some(reader) = &mut reader {
-            reader.seek_relative((pruned as i64).saturating_mul(export::LOCATOR_BYTES as i64)).ok();
+            reader
+                .seek_relative((pruned as i64).saturating_mul(export::LOCATOR_BYTES as i64))
+                .ok();
         }
-        Ok(Self { reader, first_difference: None })
+        Ok(Self {
+            reader,
+            first_difference: None,
+        })
     }
 
     fn compare(&mut self, leaf: Hash, line: u64) {
         let mut short = [0; export::LOCATOR_BYTES];
-        if self
-            .reader
-            .as_mut()
-            .is_some_and(|reader| reader.read_exact(&mut short).is_err() || !leaf.0.starts_with(&short))
-        {
+        if self.reader.as_mut().is_some_and(|reader| {
+            reader.read_exact(&mut short).is_err() || !leaf.0.starts_with(&short)
+        }) {
             self.first_difference.get_or_insert(line);
         }
     }
@@ -270,10 +308,13 @@ pub fn receipt(
     let receipt: Receipt = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!("this is not a receipt: {error}"))?;
     if receipt.version > VERSION {
-        return Err(format!("this receipt has version {}; use a newer tillkeeper", receipt.version));
+        return Err(format!(
+            "this receipt has version {}; use a newer tillkeeper",
+            receipt.version
+        ));
     }
-    let (mut report, checkpoint) =
-        Report::open(&receipt.checkpoint, keys).map_err(|error| format!("the checkpoint: {error}"))?;
+    let (mut report, checkpoint) = Report::open(&receipt.checkpoint, keys)
+        .map_err(|error| format!("the checkpoint: {error}"))?;
     let mut lines = Vec::new();
     for (record, step) in receipt.records.into_iter().zip(1..) {
         let at = |problem: &str| format!("record {step}: {problem}");
@@ -284,11 +325,16 @@ pub fn receipt(
             &record.proof,
             checkpoint.root,
         ) {
-            return Err(at("it is not in the signed log; it or its proof was changed"));
+            return Err(at(
+                "it is not in the signed log; it or its proof was changed",
+            ));
         }
-        let line: Line = serde_json::from_str(&record.line).map_err(|error| at(&error.to_string()))?;
+        let line: Line =
+            serde_json::from_str(&record.line).map_err(|error| at(&error.to_string()))?;
         if line.call != Some(receipt.call) || line.step != Some(step) {
-            return Err(at("it is not the next record of this call; one was dropped, moved or added"));
+            return Err(at(
+                "it is not the next record of this call; one was dropped, moved or added",
+            ));
         }
         match &record.details {
             Some(details) if !names(line.details.as_deref(), details) => {
@@ -304,7 +350,10 @@ pub fn receipt(
         return Err("the receipt has no records".into());
     }
     if let Some(since) = since {
-        let proof = receipt.consistency.filter(|given| given.since == since.size).map(|given| given.proof);
+        let proof = receipt
+            .consistency
+            .filter(|given| given.since == since.size)
+            .map(|given| given.proof);
         if proof.is_none() && since.size < checkpoint.size && since.origin == checkpoint.origin {
             return Err(format!(
                 "the receipt has no proof back to that checkpoint; fetch it again with `--since {}`",

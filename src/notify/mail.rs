@@ -18,8 +18,16 @@ pub(super) fn recipients(to: &[String], call: &Call, setup: &Setup) -> BTreeSet<
                 || (name == "approvers" && call.may_be_decided_by(&person.name, &[], directory))
         })
     };
-    let people = directory.people.values().filter(is_meant).filter_map(|person| person.email.as_ref());
-    to.iter().filter(|name| name.contains('@')).chain(people).cloned().collect()
+    let people = directory
+        .people
+        .values()
+        .filter(is_meant)
+        .filter_map(|person| person.email.as_ref());
+    to.iter()
+        .filter(|name| name.contains('@'))
+        .chain(people)
+        .cloned()
+        .collect()
 }
 
 pub(super) fn transport(url: &str) -> Result<AsyncSmtpTransport<Tokio1Executor>, String> {
@@ -49,7 +57,10 @@ pub(super) async fn send(
     if to.is_empty() {
         tracing::warn!(call = %letter.id, "no mail was sent: nobody it is meant for has an `email` under `people`");
     }
-    for address in to.iter().filter_map(|address| address.parse::<Mailbox>().ok()) {
+    for address in to
+        .iter()
+        .filter_map(|address| address.parse::<Mailbox>().ok())
+    {
         let message = Message::builder()
             .from(from.clone())
             .to(address)

@@ -18,27 +18,56 @@ pub(super) fn headline(letter: &Letter) -> String {
     format!(
         "{news}: {}{}",
         letter.action,
-        letter.amount.map(|amount| format!(" of {amount}")).unwrap_or_default()
+        letter
+            .amount
+            .map(|amount| format!(" of {amount}"))
+            .unwrap_or_default()
     )
 }
 
 pub(super) fn facts(letter: &Letter) -> String {
     let lines = [
-        ("Asked by", Some(format!("{}, with {}", letter.agent, letter.tool))),
-        ("Why", Some(letter.reasons.join(" ")).filter(|reasons| !reasons.is_empty())),
+        (
+            "Asked by",
+            Some(format!("{}, with {}", letter.agent, letter.tool)),
+        ),
+        (
+            "Why",
+            Some(letter.reasons.join(" ")).filter(|reasons| !reasons.is_empty()),
+        ),
         ("Customer", letter.customer.clone()),
         ("Subject", letter.subject.clone()),
         ("Reference (the agent's words)", letter.reference.clone()),
-        ("Expires", letter.expires_at.filter(|_| letter.state.is_waiting()).map(|time| time.to_string())),
+        (
+            "Expires",
+            letter
+                .expires_at
+                .filter(|_| letter.state.is_waiting())
+                .map(|time| time.to_string()),
+        ),
     ];
     let line = |(label, value): (&str, Option<String>)| {
-        Some(format!("{label}: {}", one_line(&value?).chars().take(VALUE_CHARS).collect::<String>()))
+        Some(format!(
+            "{label}: {}",
+            one_line(&value?)
+                .chars()
+                .take(VALUE_CHARS)
+                .collect::<String>()
+        ))
     };
-    lines.into_iter().filter_map(line).collect::<Vec<_>>().join("\n")
+    lines
+        .into_iter()
+        .filter_map(line)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub(super) fn slack(letter: &Letter, link: &str) -> Json {
-    let escape = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let escape = |text: &str| {
+        text.replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+    };
     let plain = |text: String| json!({ "type": "plain_text", "text": text, "emoji": false });
     json!({
         "text": headline(letter),

@@ -23,16 +23,22 @@ impl Tool {
         self.check_headers(request)?;
         let (path, query) = request.path_and_query();
         let segments = path::segments(path)?;
-        let bound = self.routes.iter().find_map(|route| route.bind(&request.method, &segments));
-        let mut text =
-            bound.ok_or_else(|| WireError::Invalid("the path is not one of this tool's routes".into()))?;
+        let bound = self
+            .routes
+            .iter()
+            .find_map(|route| route.bind(&request.method, &segments));
+        let mut text = bound.ok_or_else(|| {
+            WireError::Invalid("the path is not one of this tool's routes".into())
+        })?;
         let query = form::parse(query, shape)?;
         self.check_place(&request.method, &query, true)?;
         schema::join(&mut text, query)?;
         let mut typed = Map::new();
         if !request.body.is_empty() {
             if matches!(request.method.as_str(), "GET" | "HEAD") {
-                return Err(WireError::Invalid("a GET has no body; put its arguments in the query".into()));
+                return Err(WireError::Invalid(
+                    "a GET has no body; put its arguments in the query".into(),
+                ));
             }
             self.check_content_type(request.header("content-type").unwrap_or_default())?;
             let fields = match self.body {
@@ -43,7 +49,14 @@ impl Tool {
                 },
             };
             self.check_place(&request.method, &fields, false)?;
-            schema::join(if self.body == Body::Form { &mut text } else { &mut typed }, fields)?;
+            schema::join(
+                if self.body == Body::Form {
+                    &mut text
+                } else {
+                    &mut typed
+                },
+                fields,
+            )?;
         }
         self.schema.read(text, typed)
     }
@@ -55,9 +68,17 @@ impl Tool {
 
     /// An upstream ignores an argument that is in the wrong place. An amount that it ignores may mean "all of it".
     fn check_place(&self, method: &str, given: &Map, in_query: bool) -> Result<(), WireError> {
-        let mut misplaced = given.keys().filter(|name| self.belongs_in_query(method, name) != in_query);
-        let Some(name) = misplaced.find(|name| self.is_judged_by(name)) else { return Ok(()) };
-        let (found, wanted) = if in_query { ("query", "body") } else { ("body", "query") };
+        let mut misplaced = given
+            .keys()
+            .filter(|name| self.belongs_in_query(method, name) != in_query);
+        let Some(name) = misplaced.find(|name| self.is_judged_by(name)) else {
+            return Ok(());
+        };
+        let (found, wanted) = if in_query {
+            ("query", "body")
+        } else {
+            ("body", "query")
+        };
         Err(WireError::Invalid(format!(
             "{} is in the {found}, where the provider might ignore it; put it in the {wanted}",
             quote(name)
@@ -66,11 +87,20 @@ impl Tool {
 
     /// Where the amount is unknown, people judge by all the arguments. A pack's providers take none elsewhere.
     fn is_judged_by(&self, argument: &str) -> bool {
-        let key = self.upstream.idempotency.as_ref().map(|idempotency| &idempotency.place);
+        let key = self
+            .upstream
+            .idempotency
+            .as_ref()
+            .map(|idempotency| &idempotency.place);
         self.upstream.pack.is_some()
             || matches!(key, Some(KeyPlace::Field(field)) if field == argument)
-            || self.steps.iter().any(|step| matches!(step.work, Work::Amount(None)))
-            || self.expressions().any(|expr| expr.reads(&format!("args.{argument}")))
+            || self
+                .steps
+                .iter()
+                .any(|step| matches!(step.work, Work::Amount(None)))
+            || self
+                .expressions()
+                .any(|expr| expr.reads(&format!("args.{argument}")))
     }
 
     /// CGI-style servers read `_` and `-` alike, and so would see a header that policy did not.
@@ -78,26 +108,38 @@ impl Tool {
         let is_twin = |given: &str, judged: &str| {
             given != judged && given.split(['_', '-']).eq(judged.split(['_', '-']))
         };
-        let twin = self
-            .judged_headers
-            .iter()
-            .find(|judged| request.headers.iter().any(|(name, _)| is_twin(name, judged)));
+        let twin = self.judged_headers.iter().find(|judged| {
+            request
+                .headers
+                .iter()
+                .any(|(name, _)| is_twin(name, judged))
+        });
         twin.map_or(Ok(()), |name| {
-            Err(WireError::Invalid(format!("the header `{name}` must be spelt just so")))
+            Err(WireError::Invalid(format!(
+                "the header `{name}` must be spelt just so"
+            )))
         })
     }
 
     /// Call it once every rule, limit and repeat has been added.
     pub(super) fn note_judged_headers(&mut self) {
         let paths = self.expressions().flat_map(|expr| &expr.paths);
-        self.judged_headers =
-            paths.filter_map(|path| path.strip_prefix("call.headers.")).map(String::from).collect();
+        self.judged_headers = paths
+            .filter_map(|path| path.strip_prefix("call.headers."))
+            .map(String::from)
+            .collect();
     }
 
     fn expressions(&self) -> impl Iterator<Item = &Arc<Expr>> {
         let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
-        let of_limits = self.limits.iter().flat_map(|limit| limit.when.iter().chain(&limit.per));
-        let of_repeats = self.repeat.iter().flat_map(|repeat| repeat.by.iter().flatten());
+        let of_limits = self
+            .limits
+            .iter()
+            .flat_map(|limit| limit.when.iter().chain(&limit.per));
+        let of_repeats = self
+            .repeat
+            .iter()
+            .flat_map(|repeat| repeat.by.iter().flatten());
         let of_steps = self.steps.iter().flat_map(|step| step.work.expressions());
         let own = self.matcher.iter().chain(&self.account).chain(of_steps);
         own.chain(of_rules).chain(of_limits).chain(of_repeats)
@@ -117,14 +159,23 @@ impl Tool {
 
     /// Checks arguments that came as JSON while they still are: in a form, `[]` would vanish and `null` mean "all of it".
     pub fn check_typed(&self, args: &Map) -> Result<(), WireError> {
-        let amount = self.steps.iter().filter(|step| matches!(step.work, Work::Amount(_)));
-        let mut read = amount.flat_map(|step| step.work.expressions()).flat_map(|expr| &expr.paths);
+        let amount = self
+            .steps
+            .iter()
+            .filter(|step| matches!(step.work, Work::Amount(_)));
+        let mut read = amount
+            .flat_map(|step| step.work.expressions())
+            .flat_map(|expr| &expr.paths);
         let is_null = |path: &&str| {
             let (first, rest) = path.split_once('.').unwrap_or((path, ""));
-            args.get(first).and_then(|value| value.at(rest.split_terminator('.'))).is_some_and(Value::is_null)
+            args.get(first)
+                .and_then(|value| value.at(rest.split_terminator('.')))
+                .is_some_and(Value::is_null)
         };
         if let Some(path) = read.find_map(|path| path.strip_prefix("args.").filter(is_null)) {
-            return Err(WireError::Invalid(format!("`{path}` is null; give a value, or leave it out")));
+            return Err(WireError::Invalid(format!(
+                "`{path}` is null; give a value, or leave it out"
+            )));
         }
         let given = args
             .iter()
@@ -136,20 +187,36 @@ impl Tool {
     /// Builds the HTTP request for arguments that came as JSON. From here on it is judged like any other.
     pub fn build_request(&self, mut args: Map) -> Result<Request, WireError> {
         args.retain(|_, value| !value.is_null());
-        let usable =
-            self.routes.iter().rev().filter(|route| route.parameters().all(|name| args.contains_key(name)));
-        let route = usable.max_by_key(|route| route.parameters().count()).or(self.routes.first());
+        let usable = self
+            .routes
+            .iter()
+            .rev()
+            .filter(|route| route.parameters().all(|name| args.contains_key(name)));
+        let route = usable
+            .max_by_key(|route| route.parameters().count())
+            .or(self.routes.first());
         let route = route.ok_or_else(|| WireError::Invalid("the tool has no route".into()))?;
-        let (mut target, mut headers, mut body) = (route.fill(&mut args)?, Vec::new(), String::new());
-        let (query, fields): (Map, Map) =
-            args.into_iter().partition(|(name, _)| self.belongs_in_query(&route.method, name));
+        let (mut target, mut headers, mut body) =
+            (route.fill(&mut args)?, Vec::new(), String::new());
+        let (query, fields): (Map, Map) = args
+            .into_iter()
+            .partition(|(name, _)| self.belongs_in_query(&route.method, name));
         if !fields.is_empty() || !matches!(route.method.as_str(), "GET" | "HEAD" | "DELETE") {
             headers.push(("content-type".into(), self.body.media_type().into()));
-            body = if self.body == Body::Form { form::write(&fields) } else { json::write(&fields) };
+            body = if self.body == Body::Form {
+                form::write(&fields)
+            } else {
+                json::write(&fields)
+            };
         }
         if !query.is_empty() {
             target = format!("{target}?{}", form::write(&query));
         }
-        Ok(Request { method: route.method.clone(), target, headers, body })
+        Ok(Request {
+            method: route.method.clone(),
+            target,
+            headers,
+            body,
+        })
     }
 }

@@ -24,12 +24,19 @@ struct Compiler<'a> {
 
 impl Policy {
     pub fn compile(config: &Config, own: &[Arc<Source>]) -> Result<Self, Problems> {
-        let packs = config.upstreams.values().filter_map(|upstream| Some(&upstream.pack.as_ref()?.policy));
+        let packs = config
+            .upstreams
+            .values()
+            .filter_map(|upstream| Some(&upstream.pack.as_ref()?.policy));
         let sources: Vec<_> = packs.chain(own).collect();
         let mut problems = Problems::default();
-        let files: Vec<PolicyFile> =
-            sources.iter().filter_map(|source| problems.keep(source.parse())).collect();
-        files.iter().for_each(|file| check_version(&file.version, &mut problems));
+        let files: Vec<PolicyFile> = sources
+            .iter()
+            .filter_map(|source| problems.keep(source.parse()))
+            .collect();
+        files
+            .iter()
+            .for_each(|file| check_version(&file.version, &mut problems));
         problems.finish(())?;
 
         // Names are relative to the folder, so the hash is the same wherever the files are mounted.
@@ -39,11 +46,18 @@ impl Policy {
                 .map_or(source.name.clone(), |path| path.display().to_string())
         };
         let bundle = json::write(
-            &sources.iter().map(|source| (name(source), &source.text)).collect::<BTreeMap<_, _>>(),
+            &sources
+                .iter()
+                .map(|source| (name(source), &source.text))
+                .collect::<BTreeMap<_, _>>(),
         );
         let hash = hex::encode(Sha256::digest(&bundle));
 
-        let mut compiler = Compiler { config, files: &files, problems: Problems::default() };
+        let mut compiler = Compiler {
+            config,
+            files: &files,
+            problems: Problems::default(),
+        };
         let mut tools = compiler.tools(&hash);
         // Rules would only repeat the mistakes of a tool that is broken.
         std::mem::take(&mut compiler.problems).finish(())?;
@@ -61,10 +75,16 @@ impl Policy {
             hash,
             bundle,
             repeat_meter: crate::call::Tag::of(
-                &tools.iter().flat_map(|tool| tool.repeat_definition()).collect::<Vec<_>>(),
+                &tools
+                    .iter()
+                    .flat_map(|tool| tool.repeat_definition())
+                    .collect::<Vec<_>>(),
             ),
             router: Router::new(config.upstreams.values(), &tools),
-            tools: tools.into_iter().map(|tool| (tool.name.clone(), tool)).collect(),
+            tools: tools
+                .into_iter()
+                .map(|tool| (tool.name.clone(), tool))
+                .collect(),
             rules,
             limits,
             tests: files.into_iter().flat_map(|file| file.tests).collect(),
@@ -82,7 +102,11 @@ struct Named<'a> {
 fn named(tools: &[Tool]) -> Vec<Named<'_>> {
     tools
         .iter()
-        .map(|tool| Named { tool: &tool.name, action: &tool.action, upstream: &tool.upstream.name })
+        .map(|tool| Named {
+            tool: &tool.name,
+            action: &tool.action,
+            upstream: &tool.upstream.name,
+        })
         .collect()
 }
 
@@ -90,8 +114,12 @@ impl Compiler<'_> {
     /// The index of each tool that `targets` covers, and how exactly it is named.
     fn covered(&mut self, targets: &List, tools: &[Named<'_>]) -> BTreeMap<usize, u8> {
         if targets.items.is_empty() {
-            self.problems
-                .add(targets.place.problem("`for` is empty").help("name a tool, an action or a glob"));
+            self.problems.add(
+                targets
+                    .place
+                    .problem("`for` is empty")
+                    .help("name a tool, an action or a glob"),
+            );
         }
         let mut covered = BTreeMap::new();
         for text in &targets.items {
@@ -105,16 +133,23 @@ impl Compiler<'_> {
 
     fn matching(&mut self, target: &Target, tools: &[Named<'_>]) -> Vec<(usize, u8)> {
         let text = &target.text;
-        let in_reach =
-            |named: &Named<'_>| text.place.source.upstream.as_ref().is_none_or(|only| only == named.upstream);
+        let in_reach = |named: &Named<'_>| {
+            text.place
+                .source
+                .upstream
+                .as_ref()
+                .is_none_or(|only| only == named.upstream)
+        };
         let found: Vec<_> = (tools.iter().enumerate())
             .filter(|(_, named)| in_reach(named))
             .filter_map(|(index, named)| Some((index, target.closeness(named.tool, named.action)?)))
             .collect();
         if found.is_empty() {
             let known = tools.iter().flat_map(|named| [named.tool, named.action]);
-            self.problems
-                .add(text.problem(format!("`{text}` matches no tool or action")).help(suggest(text, known)));
+            self.problems.add(
+                text.problem(format!("`{text}` matches no tool or action"))
+                    .help(suggest(text, known)),
+            );
         }
         found
     }
@@ -128,6 +163,9 @@ impl Compiler<'_> {
     }
 
     fn exprs(&mut self, sources: &[At<String>]) -> Vec<Arc<Expr>> {
-        sources.iter().filter_map(|source| self.expr(source)).collect()
+        sources
+            .iter()
+            .filter_map(|source| self.expr(source))
+            .collect()
     }
 }

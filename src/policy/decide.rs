@@ -84,7 +84,11 @@ impl Verdict {
     /// Leaves only the roles with authority over the amount.
     pub fn narrow(&self, requirement: &Requirement) -> Requirement {
         let mut narrowed = requirement.clone();
-        narrowed.roles.retain(|role| self.authorized.as_ref().is_none_or(|roles| roles.contains(role)));
+        narrowed.roles.retain(|role| {
+            self.authorized
+                .as_ref()
+                .is_none_or(|roles| roles.contains(role))
+        });
         narrowed
     }
 }
@@ -97,7 +101,11 @@ impl Repeat {
 
 impl Rule {
     pub fn threshold_key(&self) -> &'static str {
-        if self.ground.effect == Effect::Allow { "up_to" } else { "over" }
+        if self.ground.effect == Effect::Allow {
+            "up_to"
+        } else {
+            "over"
+        }
     }
 
     pub fn test(&self, scope: &Scope<'_>) -> Match {
@@ -109,7 +117,11 @@ impl Rule {
         {
             return Match::WrongAmount;
         }
-        match self.when.as_ref().map_or(Ok(true), |when| when.holds(scope)) {
+        match self
+            .when
+            .as_ref()
+            .map_or(Ok(true), |when| when.holds(scope))
+        {
             Ok(true) => Match::Yes,
             Ok(false) => Match::ConditionFalse,
             Err(error) => Match::Failed(error),
@@ -121,13 +133,29 @@ impl Rule {
 type Matched<'a> = (&'a Rule, Arc<Ground>);
 
 /// Deny beats hold beats allow, and no match denies.
-fn combine<'a>(matched: impl Iterator<Item = &'a Matched<'a>> + Clone) -> (Effect, Vec<Arc<Ground>>) {
-    let allowed = matched.clone().any(|(_, ground)| ground.effect == Effect::Allow);
-    let yields = |(rule, ground): &&Matched<'_>| rule.otherwise && allowed && ground.effect == Effect::Hold;
-    let grounds = matched.filter(|matched| !yields(matched)).map(|(_, ground)| ground);
+fn combine<'a>(
+    matched: impl Iterator<Item = &'a Matched<'a>> + Clone,
+) -> (Effect, Vec<Arc<Ground>>) {
+    let allowed = matched
+        .clone()
+        .any(|(_, ground)| ground.effect == Effect::Allow);
+    let yields =
+        |(rule, ground): &&Matched<'_>| rule.otherwise && allowed && ground.effect == Effect::Hold;
+    let grounds = matched
+        .filter(|matched| !yields(matched))
+        .map(|(_, ground)| ground);
     match grounds.clone().map(|ground| ground.effect).max() {
-        Some(effect) => (effect, grounds.filter(|ground| ground.effect == effect).cloned().collect()),
-        None => (Effect::Deny, vec![Ground::denial("no-rule", "No rule allows this call.", None)]),
+        Some(effect) => (
+            effect,
+            grounds
+                .filter(|ground| ground.effect == effect)
+                .cloned()
+                .collect(),
+        ),
+        None => (
+            Effect::Deny,
+            vec![Ground::denial("no-rule", "No rule allows this call.", None)],
+        ),
     }
 }
 
@@ -141,23 +169,32 @@ impl Tool {
         let matched: Vec<Matched<'_>> = (self.rules.iter())
             .filter_map(|rule| match rule.test(&scope) {
                 Match::Yes => Some((&**rule, rule.ground.clone())),
-                Match::Failed(error) => Some((&**rule, failed_expression(&rule.ground.name, error))),
+                Match::Failed(error) => {
+                    Some((&**rule, failed_expression(&rule.ground.name, error)))
+                }
                 Match::WrongAmount | Match::ConditionFalse => None,
             })
             .collect();
         let enforced = matched.iter().filter(|(rule, _)| !rule.shadow);
         let (effect, grounds) = combine(enforced.clone());
-        let shadow = matched.iter().filter(|(rule, _)| rule.shadow).map(|one| Shadow {
-            rule: one.1.name.clone(),
-            would: combine(enforced.clone().chain([one])).0,
-            instead_of: effect,
-        });
+        let shadow = matched
+            .iter()
+            .filter(|(rule, _)| rule.shadow)
+            .map(|one| Shadow {
+                rule: one.1.name.clone(),
+                would: combine(enforced.clone().chain([one])).0,
+                instead_of: effect,
+            });
         let (limits, repeat) = match self.checks(&scope, tagger) {
             Ok(checks) => checks,
             Err(ground) if effect != Effect::Deny => return self.refuse(ground, Code::Denied),
             Err(_) => Default::default(),
         };
-        let covers = |row: &&Arc<Authority>| row.up_to.as_ref().is_none_or(|most| most.covers(inputs.amount));
+        let covers = |row: &&Arc<Authority>| {
+            row.up_to
+                .as_ref()
+                .is_none_or(|most| most.covers(inputs.amount))
+        };
         Verdict {
             effect,
             code: Code::Denied,
@@ -165,28 +202,38 @@ impl Tool {
             grounds,
             limits,
             repeat,
-            authorized: self
-                .authority
-                .as_ref()
-                .map(|rows| rows.iter().filter(covers).map(|row| row.role.clone()).collect()),
+            authorized: self.authority.as_ref().map(|rows| {
+                rows.iter()
+                    .filter(covers)
+                    .map(|row| row.role.clone())
+                    .collect()
+            }),
             answers: self.answers.clone(),
             policy: self.policy_hash.clone(),
         }
     }
 
     pub fn repeat_window(&self) -> Option<Duration> {
-        self.repeat.as_ref().filter(|_| !self.allows_repeats()).map(|repeat| repeat.window)
+        self.repeat
+            .as_ref()
+            .filter(|_| !self.allows_repeats())
+            .map(|repeat| repeat.window)
     }
 
     pub fn allows_repeats(&self) -> bool {
-        self.repeat.as_ref().is_some_and(|repeat| repeat.ground.effect == Effect::Allow)
+        self.repeat
+            .as_ref()
+            .is_some_and(|repeat| repeat.ground.effect == Effect::Allow)
     }
 
     pub fn authority(&self) -> &[Arc<Authority>] {
         self.authority.as_deref().unwrap_or_default()
     }
 
-    #[expect(clippy::type_complexity, reason = "these are two of the verdict's fields")]
+    #[expect(
+        clippy::type_complexity,
+        reason = "these are two of the verdict's fields"
+    )]
     fn checks(
         &self,
         scope: &Scope<'_>,
@@ -195,7 +242,12 @@ impl Tool {
         let mut limits = Vec::new();
         for limit in &self.limits {
             let fail = |error| failed_expression(&limit.ground.name, error);
-            if limit.when.as_ref().map_or(Ok(true), |when| when.holds(scope)).map_err(fail)? {
+            if limit
+                .when
+                .as_ref()
+                .map_or(Ok(true), |when| when.holds(scope))
+                .map_err(fail)?
+            {
                 let values = limit
                     .per
                     .iter()
@@ -206,11 +258,18 @@ impl Tool {
             }
         }
         let repeat = self.repeat.as_ref().map(|repeat| {
-            let compared =
-                self.compared(repeat, scope).map_err(|error| failed_expression("repeat", error))?;
-            Ok((repeat.clone(), tag_values(tagger, "repeat", &self.action, &compared)))
+            let compared = self
+                .compared(repeat, scope)
+                .map_err(|error| failed_expression("repeat", error))?;
+            Ok((
+                repeat.clone(),
+                tag_values(tagger, "repeat", &self.action, &compared),
+            ))
         });
-        Ok((limits, repeat.transpose().map_err(|ground: Arc<Ground>| ground)?))
+        Ok((
+            limits,
+            repeat.transpose().map_err(|ground: Arc<Ground>| ground)?,
+        ))
     }
 
     fn compared(&self, repeat: &Repeat, scope: &Scope<'_>) -> Result<Vec<Value>, String> {
@@ -223,7 +282,10 @@ impl Tool {
                 }
                 value
             };
-            return by.iter().map(|expr| expr.evaluate(scope).map(unordered)).collect();
+            return by
+                .iter()
+                .map(|expr| expr.evaluate(scope).map(unordered))
+                .collect();
         }
         let what = inputs.subject.as_deref().map_or_else(
             || {
@@ -244,7 +306,11 @@ impl Tool {
             },
             Value::from,
         );
-        Ok(vec![inputs.upstream.as_str().into(), what, Value::Text(json::write(&inputs.amount))])
+        Ok(vec![
+            inputs.upstream.as_str().into(),
+            what,
+            Value::Text(json::write(&inputs.amount)),
+        ])
     }
 }
 
@@ -252,9 +318,16 @@ impl Tool {
 fn tag_values(tagger: &Tagger, purpose: &str, scope: &str, values: &[Value]) -> Tag {
     let texts: Vec<_> = values
         .iter()
-        .map(|value| value.as_id().map_or_else(|| value.to_string(), |id| format!("'{id}")))
+        .map(|value| {
+            value
+                .as_id()
+                .map_or_else(|| value.to_string(), |id| format!("'{id}"))
+        })
         .collect();
-    tagger.tag(purpose, [scope].into_iter().chain(texts.iter().map(String::as_str)))
+    tagger.tag(
+        purpose,
+        [scope].into_iter().chain(texts.iter().map(String::as_str)),
+    )
 }
 
 impl Limit {
@@ -271,8 +344,9 @@ impl Limit {
 impl Tool {
     /// The tool may have gained a `customer` or a value since the call arrived.
     fn derive_stored(&self, stored: &Inputs) -> Option<Inputs> {
-        let (inputs, result) =
-            self.derive(stored.as_asked(), stored.created_at, |read| stored.recall(&read.fact.name));
+        let (inputs, result) = self.derive(stored.as_asked(), stored.created_at, |read| {
+            stored.recall(&read.fact.name)
+        });
         result.ok().map(|()| inputs)
     }
 }
@@ -280,19 +354,31 @@ impl Tool {
 impl Policy {
     /// For display. It rounds down, and the limit itself does not.
     pub fn percent_used(&self, standing: &crate::call::Standing) -> Option<u64> {
-        let limit = self.limits.iter().find(|limit| limit.ground.name == standing.name)?;
-        let share = |used: i128, most: Option<i64>| used.saturating_mul(10_000).checked_div(most?.into());
-        let totals = standing
-            .total
-            .0
+        let limit = self
+            .limits
             .iter()
-            .filter_map(|(currency, used)| share(*used, limit.total.as_ref()?.figure(*currency)));
-        u64::try_from(totals.sum::<i128>().max(share(standing.count.into(), limit.count).unwrap_or(0)) / 100)
-            .ok()
+            .find(|limit| limit.ground.name == standing.name)?;
+        let share =
+            |used: i128, most: Option<i64>| used.saturating_mul(10_000).checked_div(most?.into());
+        let totals =
+            standing.total.0.iter().filter_map(|(currency, used)| {
+                share(*used, limit.total.as_ref()?.figure(*currency))
+            });
+        u64::try_from(
+            totals
+                .sum::<i128>()
+                .max(share(standing.count.into(), limit.count).unwrap_or(0))
+                / 100,
+        )
+        .ok()
     }
 
     pub fn longest_repeat_window(&self) -> Duration {
-        self.tools.values().filter_map(|tool| tool.repeat_window()).max().unwrap_or_default()
+        self.tools
+            .values()
+            .filter_map(|tool| tool.repeat_window())
+            .max()
+            .unwrap_or_default()
     }
 
     /// The tag by which this policy would know a repeat of a stored call.
@@ -308,19 +394,33 @@ impl Policy {
 
     /// The share that a stored call has in a limit which did not exist when it arrived.
     /// Where that cannot be told, the call counts.
-    pub fn share_of_stored(&self, limit: &Limit, stored: &Inputs, tagger: &Tagger) -> Option<LimitUse> {
+    pub fn share_of_stored(
+        &self,
+        limit: &Limit,
+        stored: &Inputs,
+        tagger: &Tagger,
+    ) -> Option<LimitUse> {
         let tool = self.tools.get(&stored.tool);
         let actions = [Some(&stored.action), tool.map(|tool| &tool.action)];
         let names = |target: &Target| {
-            actions.iter().flatten().any(|action| target.closeness(&stored.tool, action).is_some())
+            actions
+                .iter()
+                .flatten()
+                .any(|action| target.closeness(&stored.tool, action).is_some())
         };
         if !limit.targets.iter().any(names) {
             return None;
         }
         let derived = tool.and_then(|tool| tool.derive_stored(stored));
         let inputs = derived.as_ref().unwrap_or(stored);
-        let scope = tool.or(self.tools.values().next())?.scope(inputs, stored.created_at);
-        let per: Vec<_> = limit.per.iter().map(|expr| expr.evaluate(&scope).unwrap_or_default()).collect();
+        let scope = tool
+            .or(self.tools.values().next())?
+            .scope(inputs, stored.created_at);
+        let per: Vec<_> = limit
+            .per
+            .iter()
+            .map(|expr| expr.evaluate(&scope).unwrap_or_default())
+            .collect();
         limit
             .when
             .as_ref()
@@ -332,7 +432,10 @@ impl Policy {
 impl Inputs {
     /// A fact as it was read for this call.
     pub fn recall(&self, fact: &str) -> super::Lookup {
-        match (self.readings.get(fact).map(|reading| reading.found), self.facts.get(fact)) {
+        match (
+            self.readings.get(fact).map(|reading| reading.found),
+            self.facts.get(fact),
+        ) {
             (Some(Found::Yes), Some(value)) => super::Lookup::Found(value.clone()),
             (Some(Found::No), _) => super::Lookup::NotFound,
             _ => super::Lookup::Failed("it was not read then".into()),

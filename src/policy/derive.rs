@@ -64,8 +64,15 @@ pub struct FactRead {
 }
 
 pub enum Locator {
-    Http { upstream: String, target: String },
-    Sql { database: String, query: String, params: Vec<Value> },
+    Http {
+        upstream: String,
+        target: String,
+    },
+    Sql {
+        database: String,
+        query: String,
+        params: Vec<Value>,
+    },
 }
 
 pub enum Lookup {
@@ -100,17 +107,32 @@ impl Tool {
 
     pub fn fact_names(&self) -> impl Iterator<Item = &str> {
         self.steps.iter().filter_map(|step| {
-            if let Work::Fact(fact) = &step.work { Some(fact.name.as_str()) } else { None }
+            if let Work::Fact(fact) = &step.work {
+                Some(fact.name.as_str())
+            } else {
+                None
+            }
         })
     }
 
     /// Finds the sub-account that the call names, which the agent must be allowed.
-    pub fn name_account(&self, inputs: &mut Inputs, allowed: &[String], now: Time) -> Result<(), Stop> {
-        let Some(expr) = &self.account else { return Ok(()) };
+    pub fn name_account(
+        &self,
+        inputs: &mut Inputs,
+        allowed: &[String],
+        now: Time,
+    ) -> Result<(), Stop> {
+        let Some(expr) = &self.account else {
+            return Ok(());
+        };
         inputs.account = expr
             .id(&self.scope(inputs, now))
             .map_err(|error| Stop::Denied(failed_expression("account", error)))?;
-        match inputs.account.as_ref().filter(|account| !allowed.contains(account)) {
+        match inputs
+            .account
+            .as_ref()
+            .filter(|account| !allowed.contains(account))
+        {
             Some(account) => Err(Stop::Denied(Ground::denial(
                 "account",
                 format!("This agent may not act for the account {}.", quote(account)),
@@ -133,7 +155,9 @@ impl Tool {
             if reads.is_empty() {
                 return Ok(());
             }
-            reads.iter().try_for_each(|read| derivation.supply(read, look_up(read)))?;
+            reads
+                .iter()
+                .try_for_each(|read| derivation.supply(read, look_up(read)))?;
         };
         let result = run();
         (derivation.inputs, result)
@@ -142,7 +166,12 @@ impl Tool {
 
 impl<'t> Derivation<'t> {
     pub fn new(tool: &'t Tool, inputs: Inputs, now: Time) -> Self {
-        Self { tool, inputs, now, done: vec![false; tool.steps.len()] }
+        Self {
+            tool,
+            inputs,
+            now,
+            done: vec![false; tool.steps.len()],
+        }
     }
 
     /// Does all that can be done, and returns the facts that can now be read side by side. None means finished.
@@ -156,9 +185,17 @@ impl<'t> Derivation<'t> {
             let fail = |error| Stop::Denied(failed_expression(&step.work.name(), error));
             match &step.work {
                 Work::Fact(fact)
-                    if fact.when.as_ref().map_or(Ok(true), |when| when.holds(&scope)).map_err(fail)? =>
+                    if fact
+                        .when
+                        .as_ref()
+                        .map_or(Ok(true), |when| when.holds(&scope))
+                        .map_err(fail)? =>
                 {
-                    reads.push(FactRead { locator: fact.locate(&scope)?, fact: fact.clone(), step: index });
+                    reads.push(FactRead {
+                        locator: fact.locate(&scope)?,
+                        fact: fact.clone(),
+                        step: index,
+                    });
                     continue;
                 }
                 Work::Fact(fact) => drop(self.inputs.facts.insert(fact.name.clone(), Value::Null)),
@@ -171,7 +208,9 @@ impl<'t> Derivation<'t> {
                     if !value.is_null() {
                         self.inputs.labels.insert(
                             name.clone(),
-                            value.as_id().map_or_else(|| value.to_string(), String::from),
+                            value
+                                .as_id()
+                                .map_or_else(|| value.to_string(), String::from),
                         );
                     }
                 }
@@ -183,7 +222,11 @@ impl<'t> Derivation<'t> {
                         CurrencySource::Fixed(currency) => currency.code().into(),
                         CurrencySource::Computed(expr) => expr.evaluate(&scope).map_err(fail)?,
                     };
-                    let money = sum(&value.evaluate(&scope).map_err(fail)?, &currency, &self.tool.units);
+                    let money = sum(
+                        &value.evaluate(&scope).map_err(fail)?,
+                        &currency,
+                        &self.tool.units,
+                    );
                     self.inputs.amount = Some(Amount::Exact(money.map_err(Stop::Invalid)?));
                 }
             }
@@ -199,21 +242,34 @@ impl<'t> Derivation<'t> {
             Lookup::NotFound => Ok(None),
             Lookup::Failed(why) => Err(why),
         };
-        let found = kept
-            .as_ref()
-            .map_or(Found::Unreadable, |kept| if kept.is_some() { Found::Yes } else { Found::No });
-        let reading = Reading { source: read.locator.to_string(), found, volatile: fact.volatile.clone() };
+        let found = kept.as_ref().map_or(Found::Unreadable, |kept| {
+            if kept.is_some() {
+                Found::Yes
+            } else {
+                Found::No
+            }
+        });
+        let reading = Reading {
+            source: read.locator.to_string(),
+            found,
+            volatile: fact.volatile.clone(),
+        };
         self.inputs.readings.insert(fact.name.clone(), reading);
         let value = match kept {
             Ok(None) if !fact.optional => {
-                let reason = fact
-                    .reason
-                    .clone()
-                    .unwrap_or_else(|| format!("The {} was not found.", fact.name.replace('_', " ")));
-                return Err(Stop::Denied(Ground::denial(&format!("facts.{}", fact.name), reason, None)));
+                let reason = fact.reason.clone().unwrap_or_else(|| {
+                    format!("The {} was not found.", fact.name.replace('_', " "))
+                });
+                return Err(Stop::Denied(Ground::denial(
+                    &format!("facts.{}", fact.name),
+                    reason,
+                    None,
+                )));
             }
             Err(_) if !fact.survives_error => {
-                return Err(Stop::Unavailable { fact: fact.name.clone() });
+                return Err(Stop::Unavailable {
+                    fact: fact.name.clone(),
+                });
             }
             kept => kept.ok().flatten().unwrap_or_default(),
         };
@@ -239,15 +295,22 @@ impl Work {
     pub fn expressions(&self) -> Vec<&Arc<Expr>> {
         match self {
             Self::Fact(fact) => match &fact.source {
-                FactSource::Http { pieces, .. } => {
-                    pieces.iter().flat_map(|(_, expr)| expr).chain(&fact.when).collect()
-                }
+                FactSource::Http { pieces, .. } => pieces
+                    .iter()
+                    .flat_map(|(_, expr)| expr)
+                    .chain(&fact.when)
+                    .collect(),
                 FactSource::Sql { params, .. } => params.iter().chain(&fact.when).collect(),
             },
-            Self::Value(_, expr) | Self::Label(_, expr) | Self::Subject(expr) | Self::Customer(expr) => {
+            Self::Value(_, expr)
+            | Self::Label(_, expr)
+            | Self::Subject(expr)
+            | Self::Customer(expr) => {
                 vec![expr]
             }
-            Self::Amount(Some((value, CurrencySource::Computed(currency)))) => vec![value, currency],
+            Self::Amount(Some((value, CurrencySource::Computed(currency)))) => {
+                vec![value, currency]
+            }
             Self::Amount(amount) => amount.iter().map(|(value, _)| value).collect(),
         }
     }
@@ -257,7 +320,11 @@ impl Fact {
     fn locate(&self, scope: &Scope<'_>) -> Result<Locator, Stop> {
         let fail = |error| Stop::Denied(failed_expression(&format!("facts.{}", self.name), error));
         match &self.source {
-            FactSource::Sql { database, query, params } => Ok(Locator::Sql {
+            FactSource::Sql {
+                database,
+                query,
+                params,
+            } => Ok(Locator::Sql {
                 database: database.clone(),
                 query: query.clone(),
                 params: params
@@ -275,26 +342,38 @@ impl Fact {
                         .id(scope)
                         .map_err(fail)?
                         .ok_or_else(|| fail(format!("`{}` is null", expr.source)))?;
-                    target.push_str(&path::encode(&id).map_err(|error| Stop::Invalid(error.to_string()))?);
+                    target.push_str(
+                        &path::encode(&id).map_err(|error| Stop::Invalid(error.to_string()))?,
+                    );
                 }
-                Ok(Locator::Http { upstream: upstream.clone(), target })
+                Ok(Locator::Http {
+                    upstream: upstream.clone(),
+                    target,
+                })
             }
         }
     }
 
     pub fn kept(&self, document: &Value) -> Result<Value, String> {
         // `{}` or an error with status 200 would otherwise read as all nulls, which no `==` objects to.
-        if !self
-            .keep
-            .iter()
-            .any(|path| path.split('.').next().is_some_and(|first| document.get(first).is_some()))
-        {
+        if !self.keep.iter().any(|path| {
+            path.split('.')
+                .next()
+                .is_some_and(|first| document.get(first).is_some())
+        }) {
             return Err("the answer has none of the kept fields".into());
         }
         let mut kept = Map::new();
         for path in &self.keep {
             let steps: Vec<_> = path.split('.').collect();
-            put(&mut kept, &steps, document.at(steps.iter().copied()).cloned().unwrap_or_default());
+            put(
+                &mut kept,
+                &steps,
+                document
+                    .at(steps.iter().copied())
+                    .cloned()
+                    .unwrap_or_default(),
+            );
         }
         Ok(Value::Map(kept))
     }
@@ -305,7 +384,8 @@ fn put(map: &mut Map, path: &[&str], value: Value) {
         [] => {}
         [last] => drop(map.insert((*last).into(), value)),
         [first, rest @ ..] => {
-            if let Value::Map(inner) = map.entry((*first).into()).or_insert(Value::Map(Map::new())) {
+            if let Value::Map(inner) = map.entry((*first).into()).or_insert(Value::Map(Map::new()))
+            {
                 put(inner, rest, value);
             }
         }
@@ -316,8 +396,16 @@ impl std::fmt::Display for Locator {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Http { upstream, target } => write!(f, "{upstream}: GET {target}"),
-            Self::Sql { database, query, params } => {
-                write!(f, "{database}: {query} with {}", Value::List(params.clone()))
+            Self::Sql {
+                database,
+                query,
+                params,
+            } => {
+                write!(
+                    f,
+                    "{database}: {query} with {}",
+                    Value::List(params.clone())
+                )
             }
         }
     }
@@ -325,23 +413,42 @@ impl std::fmt::Display for Locator {
 
 fn sum(value: &Value, currency: &Value, units: &Units) -> Result<Money, String> {
     fn items(value: &Value) -> &[Value] {
-        if let Value::List(items) = value { items } else { std::slice::from_ref(value) }
+        if let Value::List(items) = value {
+            items
+        } else {
+            std::slice::from_ref(value)
+        }
     }
-    let code = |code: &Value| code.as_text().ok_or("the currency is missing")?.parse::<Currency>();
-    let currencies = items(currency).iter().map(code).collect::<Result<Vec<_>, _>>()?;
+    let code = |code: &Value| {
+        code.as_text()
+            .ok_or("the currency is missing")?
+            .parse::<Currency>()
+    };
+    let currencies = items(currency)
+        .iter()
+        .map(code)
+        .collect::<Result<Vec<_>, _>>()?;
     let currency = *currencies.first().ok_or("the currency is missing")?;
     if currencies.iter().any(|other| *other != currency) {
         return Err("the amounts are in more than one currency".into());
     }
     let mut minor = 0i64;
     for item in items(value) {
-        let number =
-            item.as_id().and_then(parse_decimal).ok_or("the amount is missing, or not a plain number")?;
+        let number = item
+            .as_id()
+            .and_then(parse_decimal)
+            .ok_or("the amount is missing, or not a plain number")?;
         // One negative line could hide a large one.
         if number.is_sign_negative() {
             return Err("the amount is negative".into());
         }
-        minor = minor.checked_add(units.minor(number, currency)?).ok_or("the amount is too large")?;
+        minor = minor
+            .checked_add(units.minor(number, currency)?)
+            .ok_or("the amount is too large")?;
     }
-    if minor == 0 { Err("the amount is zero".into()) } else { Ok(Money { minor, currency }) }
+    if minor == 0 {
+        Err("the amount is zero".into())
+    } else {
+        Ok(Money { minor, currency })
+    }
 }

@@ -19,7 +19,8 @@ use crate::{
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(false);
     #[expect(clippy::expect_used, reason = "it fails only if it is added twice")]
-    env.add_extension(cel::extensions::strings).expect("the string functions");
+    env.add_extension(cel::extensions::strings)
+        .expect("the string functions");
     Arc::new(env)
 });
 
@@ -52,11 +53,18 @@ impl Functions {
                 .as_id()
                 .and_then(parse_decimal)
                 .ok_or_else(|| fail(format!("{number} is not a number")))?;
-            currency.parse().and_then(|currency| units.minor(decimal, currency)).map_err(fail)
+            currency
+                .parse()
+                .and_then(|currency| units.minor(decimal, currency))
+                .map_err(fail)
         };
         let sum = |items: Arc<Vec<cel::Value>>| {
             let add = |sum: i64, item: &cel::Value| {
-                if let cel::Value::Int(item) = item { sum.checked_add(*item) } else { None }
+                if let cel::Value::Int(item) = item {
+                    sum.checked_add(*item)
+                } else {
+                    None
+                }
             };
             items
                 .iter()
@@ -65,7 +73,10 @@ impl Functions {
         };
         let mut context = Context::with_env(ENV.clone());
         #[expect(clippy::expect_used, reason = "CEL has no functions of these names")]
-        context.add_function("minor", minor).and(context.add_function("sum", sum)).expect("free names");
+        context
+            .add_function("minor", minor)
+            .and(context.add_function("sum", sum))
+            .expect("free names");
         Self(context)
     }
 }
@@ -81,8 +92,12 @@ impl Expr {
         }
         let mut context = scope.functions.0.new_inner_scope();
         context.set_variable_resolver(scope);
-        let result = context.resolve(&self.tree).map_err(|error| error.to_string());
-        result.and_then(|value| scope::from_cel(&value)).map_err(|error| self.failure(&error))
+        let result = context
+            .resolve(&self.tree)
+            .map_err(|error| error.to_string());
+        result
+            .and_then(|value| scope::from_cel(&value))
+            .map_err(|error| self.failure(&error))
     }
 
     pub fn holds(&self, scope: &Scope<'_>) -> Result<bool, String> {
@@ -103,7 +118,11 @@ impl Expr {
 
     fn failure(&self, error: &str) -> String {
         const SHOWN_CHARS: usize = 300;
-        format!("`{}` failed: {}", self.source.trim(), error.chars().take(SHOWN_CHARS).collect::<String>())
+        format!(
+            "`{}` failed: {}",
+            self.source.trim(),
+            error.chars().take(SHOWN_CHARS).collect::<String>()
+        )
     }
 }
 
@@ -120,11 +139,20 @@ mod tests {
     fn run(text: &str) -> Result<String, String> {
         let source: At<String> = Source::new("test", &json::write(text)).parse().unwrap();
         let expr = Expr::parse(&source).map_err(|problem| problem.to_string())?;
-        let args =
-            json::parse(r#"{"n":150,"price":19.99,"none":null,"lines":[{"n":1},{"n":2}]}"#, Shape::TRUSTED)
-                .unwrap();
-        let inputs = Inputs { args, headers: [("x-a".into(), "b".into())].into(), ..Inputs::default() };
-        let functions = Functions::new(Units { major: true, ..Units::default() });
+        let args = json::parse(
+            r#"{"n":150,"price":19.99,"none":null,"lines":[{"n":1},{"n":2}]}"#,
+            Shape::TRUSTED,
+        )
+        .unwrap();
+        let inputs = Inputs {
+            args,
+            headers: [("x-a".into(), "b".into())].into(),
+            ..Inputs::default()
+        };
+        let functions = Functions::new(Units {
+            major: true,
+            ..Units::default()
+        });
         let scope = Scope {
             inputs: &inputs,
             now: Time(86_400_000),
@@ -142,8 +170,14 @@ mod tests {
             ("args.price > 19 && args.n < 150.5", "true"),
             ("minor(args.price, 'usd')", "1999"),
             ("args.lines.map(line, line.n)", "[1,2]"),
-            ("[has(args.none), has(args.n), has(user.sub)]", "[false,true,false]"),
-            ("[call.headers['x-a'], call.headers['x-b']]", r#"["b",null]"#),
+            (
+                "[has(args.none), has(args.n), has(user.sub)]",
+                "[false,true,false]",
+            ),
+            (
+                "[call.headers['x-a'], call.headers['x-b']]",
+                r#"["b",null]"#,
+            ),
             ("now - duration('1d')", r#""1970-01-01T00:00:00.000Z""#),
             ("'A b'.lowerAscii().split(' ')", r#"["a","b"]"#),
         ] {
@@ -161,7 +195,10 @@ mod tests {
             ("args.n >", "cannot read"),
             ("'a'.startswith('a')", "did you mean `startsWith`"),
             ("duration('soon')", "soon"),
-            ("args.lines.all(a, args.lines.all(b, args.lines.all(c, true)))", "nest"),
+            (
+                "args.lines.all(a, args.lines.all(b, args.lines.all(c, true)))",
+                "nest",
+            ),
         ] {
             let error = run(text).unwrap_err();
             assert!(error.contains(expected), "{text}: {error}");

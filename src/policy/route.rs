@@ -23,9 +23,13 @@ pub enum Part {
 impl Route {
     /// A call to an MCP upstream is held and judged as a JSON body, sent to its tool's name.
     pub fn for_mcp(tool: &str) -> Result<Self, String> {
-        path::encode(tool)
-            .map_err(|_| "this is not the name of an MCP tool; write one such as `create_refund`")?;
-        Ok(Self { method: mcp::CALL.into(), parts: vec![Part::Literal(tool.into())] })
+        path::encode(tool).map_err(
+            |_| "this is not the name of an MCP tool; write one such as `create_refund`",
+        )?;
+        Ok(Self {
+            method: mcp::CALL.into(),
+            parts: vec![Part::Literal(tool.into())],
+        })
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &str> {
@@ -66,7 +70,10 @@ impl Route {
 
     /// The path's arguments, if the request fits.
     pub fn bind(&self, method: &str, segments: &[String]) -> Option<Map> {
-        let values = self.literals().zip(segments).filter(|(literal, _)| literal.is_none());
+        let values = self
+            .literals()
+            .zip(segments)
+            .filter(|(literal, _)| literal.is_none());
         self.fits(method, segments, str::eq).then(|| {
             self.parameters()
                 .zip(values)
@@ -84,7 +91,14 @@ impl Route {
                 None => Err(WireError::Invalid(format!("`{name}` is required, as text"))),
             },
         };
-        Ok(format!("/{}", self.parts.iter().map(&mut segment).collect::<Result<Vec<_>, _>>()?.join("/")))
+        Ok(format!(
+            "/{}",
+            self.parts
+                .iter()
+                .map(&mut segment)
+                .collect::<Result<Vec<_>, _>>()?
+                .join("/")
+        ))
     }
 }
 
@@ -92,18 +106,28 @@ impl FromStr for Route {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
         let bad = |why: &str| {
-            format!("`{text}` is not a route: {why}; write a method and a path, as in `GET /orders/{{id}}`")
+            format!(
+                "`{text}` is not a route: {why}; write a method and a path, as in `GET /orders/{{id}}`"
+            )
         };
-        let (method, path) = text.trim().split_once(' ').ok_or_else(|| bad("it needs two parts"))?;
+        let (method, path) = text
+            .trim()
+            .split_once(' ')
+            .ok_or_else(|| bad("it needs two parts"))?;
         let method = method.to_uppercase();
         if !["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str()) {
             return Err(bad("the method is unknown"));
         }
-        let mut route = Self { method, parts: Vec::new() };
-        for segment in
-            path::segments(path.trim()).map_err(|error| bad(&error.to_string().replace("; ", ", ")))?
+        let mut route = Self {
+            method,
+            parts: Vec::new(),
+        };
+        for segment in path::segments(path.trim())
+            .map_err(|error| bad(&error.to_string().replace("; ", ", ")))?
         {
-            let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+            let name = segment
+                .strip_prefix('{')
+                .and_then(|rest| rest.strip_suffix('}'));
             if name.unwrap_or(&segment).contains(['{', '}', '*', ' ']) || name == Some("") {
                 return Err(bad("a `{name}` must be one whole segment"));
             }
@@ -112,7 +136,9 @@ impl FromStr for Route {
             }
             route
                 .parts
-                .push(name.map_or(Part::Literal(segment.clone()), |name| Part::Parameter(name.into())));
+                .push(name.map_or(Part::Literal(segment.clone()), |name| {
+                    Part::Parameter(name.into())
+                }));
         }
         Ok(route)
     }
@@ -124,7 +150,12 @@ impl std::fmt::Display for Route {
             Part::Literal(text) => text.clone(),
             Part::Parameter(name) => format!("{{{name}}}"),
         };
-        write!(f, "{} /{}", self.method, self.parts.iter().map(text).collect::<Vec<_>>().join("/"))
+        write!(
+            f,
+            "{} /{}",
+            self.method,
+            self.parts.iter().map(text).collect::<Vec<_>>().join("/")
+        )
     }
 }
 
@@ -147,7 +178,10 @@ impl Router {
     ) -> Self {
         let mounted = |upstream: &Arc<UpstreamConfig>| {
             let mut routes: Vec<(Route, Vec<Arc<Tool>>)> = Vec::new();
-            for tool in tools.iter().filter(|tool| tool.upstream.name == upstream.name) {
+            for tool in tools
+                .iter()
+                .filter(|tool| tool.upstream.name == upstream.name)
+            {
                 for route in &tool.routes {
                     match routes.iter_mut().find(|(known, _)| known.same_shape(route)) {
                         Some((_, sharing)) => sharing.push(tool.clone()),
@@ -156,9 +190,15 @@ impl Router {
                 }
             }
             routes.sort_by_cached_key(|(route, _)| {
-                route.literals().map(|literal| literal.is_none()).collect::<Vec<_>>()
+                route
+                    .literals()
+                    .map(|literal| literal.is_none())
+                    .collect::<Vec<_>>()
             });
-            Mounted { upstream: upstream.clone(), routes }
+            Mounted {
+                upstream: upstream.clone(),
+                routes,
+            }
         };
         let mut mounts: Vec<_> = upstreams.map(mounted).collect();
         mounts.sort_by_key(|mounted| std::cmp::Reverse(mounted.upstream.mount.len()));
@@ -176,15 +216,30 @@ impl Router {
     /// The tools on the route that an agent's request fits. Upstreams that share a mount are told apart by the agent.
     pub fn find(&self, agent: &Agent, method: &str, segments: &[String]) -> Option<&[Arc<Tool>]> {
         let mount = &self.mounted(segments)?.mount;
-        let sharing = self.mounts.iter().filter(|mounted| mounted.upstream.mount == *mount);
+        let sharing = self
+            .mounts
+            .iter()
+            .filter(|mounted| mounted.upstream.mount == *mount);
         sharing
             .filter_map(|mounted| mounted.find(method, &segments[mount.len()..]))
-            .find(|tools| tools.iter().any(|tool| agent.may_call(&tool.name, &tool.action)))
+            .find(|tools| {
+                tools
+                    .iter()
+                    .any(|tool| agent.may_call(&tool.name, &tool.action))
+            })
     }
 
     /// The same, for a path below a known upstream's mount.
-    pub fn find_below(&self, upstream: &str, method: &str, segments: &[String]) -> Option<&[Arc<Tool>]> {
-        self.mounts.iter().find(|mounted| mounted.upstream.name == upstream)?.find(method, segments)
+    pub fn find_below(
+        &self,
+        upstream: &str,
+        method: &str,
+        segments: &[String],
+    ) -> Option<&[Arc<Tool>]> {
+        self.mounts
+            .iter()
+            .find(|mounted| mounted.upstream.name == upstream)?
+            .find(method, segments)
     }
 }
 
@@ -192,8 +247,10 @@ impl Mounted {
     /// Every tool takes part, not only the agent's: `/customers/{id}` must not reach `/customers/export`,
     /// nor `/customers/EXPORT` on a server that ignores case.
     fn find(&self, method: &str, segments: &[String]) -> Option<&[Arc<Tool>]> {
-        let (route, tools) =
-            self.routes.iter().find(|(route, _)| route.fits(method, segments, str::eq_ignore_ascii_case))?;
+        let (route, tools) = self
+            .routes
+            .iter()
+            .find(|(route, _)| route.fits(method, segments, str::eq_ignore_ascii_case))?;
         route.fits(method, segments, str::eq).then_some(tools)
     }
 }

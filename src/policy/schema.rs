@@ -44,10 +44,14 @@ impl Schema {
         place: &Place,
     ) -> Result<Self, Problem> {
         let mut document = merge::all(own, extensions)?;
-        let place = own.or(extensions.first().copied()).map_or(place, |part| &part.place);
+        let place = own
+            .or(extensions.first().copied())
+            .map_or(place, |part| &part.place);
         for (name, in_every_route) in parameters {
             if let Some(properties) = document["properties"].as_object_mut() {
-                properties.entry(name).or_insert(json!({ "type": "string" }));
+                properties
+                    .entry(name)
+                    .or_insert(json!({ "type": "string" }));
             }
             if let (Some(required), true) = (document["required"].as_array_mut(), in_every_route) {
                 merge::add_new(required, &[name.as_str().into()]);
@@ -67,22 +71,33 @@ impl Schema {
                     .help("correct `args`")
             })?;
         let root = Declared::new(&document);
-        let mut required = document["required"].as_array().into_iter().flatten().filter_map(Json::as_str);
+        let mut required = document["required"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Json::as_str);
         if let Some(name) =
             required.find(|name| root.additional.is_none() && !root.properties.contains_key(*name))
         {
-            let problem =
-                place.word(name).problem(format!("`{name}` is required but not under `properties`"));
+            let problem = place
+                .word(name)
+                .problem(format!("`{name}` is required but not under `properties`"));
             return Err(problem.help(suggest(name, root.properties.keys())));
         }
-        Ok(Self { published: publish::Published::new(&document), document, root, validator })
+        Ok(Self {
+            published: publish::Published::new(&document),
+            document,
+            root,
+            validator,
+        })
     }
 
     /// Joins a request's arguments. Those in `text` came from a path, query or form, and are converted by type.
     pub fn read(&self, text: Map, typed: Map) -> Result<Value, WireError> {
-        let (Value::Map(mut args), Value::Map(typed)) =
-            (self.root.read(Value::Map(text), true, "")?, self.root.read(Value::Map(typed), false, "")?)
-        else {
+        let (Value::Map(mut args), Value::Map(typed)) = (
+            self.root.read(Value::Map(text), true, "")?,
+            self.root.read(Value::Map(typed), false, "")?,
+        ) else {
             return Err(WireError::Invalid("the arguments are not an object".into()));
         };
         join(&mut args, typed)?;
@@ -90,12 +105,16 @@ impl Schema {
         if let Err(error) = self.validator.validate(&args.to_serde()) {
             // Masked, because the value may be private and this message is recorded.
             let path = error.instance_path().to_string();
-            let name =
-                if path.is_empty() { "the request".into() } else { quote(&path[1..].replace('/', ".")) };
+            let name = if path.is_empty() {
+                "the request".into()
+            } else {
+                quote(&path[1..].replace('/', "."))
+            };
             let mut message = error.masked_with(name).to_string();
-            if let ("oneOf" | "anyOf", Some(choices)) =
-                (error.kind().keyword(), self.document.pointer(&error.schema_path().to_string()))
-            {
+            if let ("oneOf" | "anyOf", Some(choices)) = (
+                error.kind().keyword(),
+                self.document.pointer(&error.schema_path().to_string()),
+            ) {
                 message = format!("{message}: {choices}");
             }
             return Err(WireError::Invalid(message));
@@ -124,14 +143,25 @@ impl Declared {
         let choices = schema["enum"]
             .as_array()
             .map(|choices| choices.iter().map(Value::from_serde).collect::<Vec<_>>());
-        let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+        let types = schema["type"]
+            .as_array()
+            .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
         let properties = schema["properties"].as_object().into_iter().flatten();
         Self {
-            types: types.iter().filter_map(Json::as_str).map(String::from).collect(),
+            types: types
+                .iter()
+                .filter_map(Json::as_str)
+                .map(String::from)
+                .collect(),
             choices,
-            properties: properties.map(|(name, schema)| (name.clone(), Self::new(schema))).collect(),
+            properties: properties
+                .map(|(name, schema)| (name.clone(), Self::new(schema)))
+                .collect(),
             additional: match &schema["additionalProperties"] {
-                Json::Bool(true) => Some(Box::new(Self { open: true, ..Self::default() })),
+                Json::Bool(true) => Some(Box::new(Self {
+                    open: true,
+                    ..Self::default()
+                })),
                 inner @ Json::Object(_) => Some(Box::new(Self::new(inner))),
                 _ => None,
             },
@@ -159,26 +189,34 @@ impl Declared {
                     .filter(|_| plain)
                     .ok_or_else(|| invalid("is not a plain number of the type that the tool takes"))
             }
-            Value::Text(text) if from_text && !self.is("string") && self.is("boolean") => match text.as_str()
-            {
-                "true" | "True" => Ok(Value::Bool(true)),
-                "false" | "False" => Ok(Value::Bool(false)),
-                _ => Err(invalid("is not `true` or `false`")),
-            },
-            Value::Number(text) => exact(&text)
-                .ok_or_else(|| invalid("is too large or too precise for all parsers to read alike")),
+            Value::Text(text) if from_text && !self.is("string") && self.is("boolean") => {
+                match text.as_str() {
+                    "true" | "True" => Ok(Value::Bool(true)),
+                    "false" | "False" => Ok(Value::Bool(false)),
+                    _ => Err(invalid("is not `true` or `false`")),
+                }
+            }
+            Value::Number(text) => exact(&text).ok_or_else(|| {
+                invalid("is too large or too precise for all parsers to read alike")
+            }),
             Value::Map(mut map) if from_text && (self.is("array") || self.items.is_some()) => {
-                let items: Option<Vec<_>> =
-                    (0..map.len()).map(|index| map.remove(&index.to_string())).collect();
+                let items: Option<Vec<_>> = (0..map.len())
+                    .map(|index| map.remove(&index.to_string()))
+                    .collect();
                 self.read(
-                    Value::List(items.ok_or_else(|| invalid("must be numbered from 0, with no gaps"))?),
+                    Value::List(
+                        items.ok_or_else(|| invalid("must be numbered from 0, with no gaps"))?,
+                    ),
                     true,
                     path,
                 )
             }
             Value::List(items) => {
                 let closed = Self::default();
-                let declared = self.items.as_deref().unwrap_or(if self.open { self } else { &closed });
+                let declared =
+                    self.items
+                        .as_deref()
+                        .unwrap_or(if self.open { self } else { &closed });
                 items
                     .into_iter()
                     .map(|item| declared.read(item, from_text, path))
@@ -187,11 +225,21 @@ impl Declared {
             }
             Value::Map(map) => {
                 let read = |(name, item): (String, Value)| {
-                    let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-                    Ok((self.child(&name, &path)?.read(item, from_text, &path)?, name))
-                        .map(|(item, name)| (name, item))
+                    let path = if path.is_empty() {
+                        name.clone()
+                    } else {
+                        format!("{path}.{name}")
+                    };
+                    Ok((
+                        self.child(&name, &path)?.read(item, from_text, &path)?,
+                        name,
+                    ))
+                    .map(|(item, name)| (name, item))
                 };
-                map.into_iter().map(read).collect::<Result<_, WireError>>().map(Value::Map)
+                map.into_iter()
+                    .map(read)
+                    .collect::<Result<_, WireError>>()
+                    .map(Value::Map)
             }
             other => Ok(other),
         }
@@ -199,18 +247,38 @@ impl Declared {
 
     fn child(&self, name: &str, path: &str) -> Result<&Self, WireError> {
         // Go reads `Amount` as `amount`, PHP reads `order.id` as `order_id`, and Rack obeys `_method`.
-        let fold = |name: &str| name.to_uppercase().to_lowercase().replace(['_', '-', '.', ' '], "");
-        let stands_in =
-            || path == "_method" || self.properties.keys().any(|declared| fold(declared) == fold(name));
-        let additional = || self.additional.as_deref().or(self.open.then_some(self)).filter(|_| !stands_in());
-        self.properties.get(name).or_else(additional).ok_or_else(|| {
-            let hint = if self.properties.is_empty() {
-                "it takes none there".into()
-            } else {
-                suggest(name, self.properties.keys())
-            };
-            WireError::Invalid(format!("{} is not an argument of this tool ({hint})", quote(path)))
-        })
+        let fold = |name: &str| {
+            name.to_uppercase()
+                .to_lowercase()
+                .replace(['_', '-', '.', ' '], "")
+        };
+        let stands_in = || {
+            path == "_method"
+                || self
+                    .properties
+                    .keys()
+                    .any(|declared| fold(declared) == fold(name))
+        };
+        let additional = || {
+            self.additional
+                .as_deref()
+                .or(self.open.then_some(self))
+                .filter(|_| !stands_in())
+        };
+        self.properties
+            .get(name)
+            .or_else(additional)
+            .ok_or_else(|| {
+                let hint = if self.properties.is_empty() {
+                    "it takes none there".into()
+                } else {
+                    suggest(name, self.properties.keys())
+                };
+                WireError::Invalid(format!(
+                    "{} is not an argument of this tool ({hint})",
+                    quote(path)
+                ))
+            })
     }
 
     fn fill_absent(&self, value: &mut Value) {

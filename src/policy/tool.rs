@@ -75,12 +75,21 @@ pub struct Outcome {
 
 impl Tool {
     pub fn scope<'a>(&'a self, inputs: &'a Inputs, now: Time) -> Scope<'a> {
-        Scope { inputs, now, reply: None, body_is_unreadable: false, functions: &self.functions }
+        Scope {
+            inputs,
+            now,
+            reply: None,
+            body_is_unreadable: false,
+            functions: &self.functions,
+        }
     }
 
     /// What agents are told of the tool, with the conditions that its published schema cannot state.
     pub fn published_description(&self) -> Option<String> {
-        publish::describe(self.description.as_deref(), &self.schema.published.conditions)
+        publish::describe(
+            self.description.as_deref(),
+            &self.schema.published.conditions,
+        )
     }
 
     pub fn unknown() -> Refusal {
@@ -97,9 +106,15 @@ impl Tool {
     ) -> Result<(Arc<Self>, Inputs), Refusal> {
         let (mut matched, mut unreadable) = (Vec::new(), None);
         for tool in candidates {
-            match tool.read_args(request, shape).map(|args| tool.inputs(agent, args, request, now)) {
+            match tool
+                .read_args(request, shape)
+                .map(|args| tool.inputs(agent, args, request, now))
+            {
                 Ok(inputs) => {
-                    match tool.matcher.as_ref().map_or(Ok(true), |expr| expr.holds(&tool.scope(&inputs, now)))
+                    match tool
+                        .matcher
+                        .as_ref()
+                        .map_or(Ok(true), |expr| expr.holds(&tool.scope(&inputs, now)))
                     {
                         Ok(true) => matched.push((tool.clone(), inputs)),
                         Ok(false) => {}
@@ -144,22 +159,36 @@ impl Tool {
 
     /// The headers that name the account. A fact on the same upstream is read with them.
     pub fn account_headers(&self) -> impl Iterator<Item = &str> {
-        self.account.iter().flat_map(|expr| &expr.paths).filter_map(|path| path.strip_prefix("call.headers."))
+        self.account
+            .iter()
+            .flat_map(|expr| &expr.paths)
+            .filter_map(|path| path.strip_prefix("call.headers."))
     }
 
     /// Notes what notifications and answers show in place of a subject, customer or reference that policy redacts.
     pub fn redact_names(&self, inputs: &mut Inputs, redactor: Redactor<'_>) {
-        let names =
-            [("subject", &inputs.subject), ("customer", &inputs.customer), ("reference", &inputs.reference)];
-        for (name, value) in names.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+        let names = [
+            ("subject", &inputs.subject),
+            ("customer", &inputs.customer),
+            ("reference", &inputs.reference),
+        ];
+        for (name, value) in names
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_ref()?)))
+        {
             let source = self.steps.iter().find(|step| {
-                matches!((name, &step.work), ("subject", Work::Subject(_)) | ("customer", Work::Customer(_)))
+                matches!(
+                    (name, &step.work),
+                    ("subject", Work::Subject(_)) | ("customer", Work::Customer(_))
+                )
             });
             let changed = match source {
                 Some(step) if self.copies_redacted_field(step) => Some(redact::MARK.into()),
                 _ => redactor.changed_field(name, value),
             };
-            inputs.redacted.extend(changed.map(|text| (name.into(), text)));
+            inputs
+                .redacted
+                .extend(changed.map(|text| (name.into(), text)));
         }
     }
 
@@ -168,8 +197,14 @@ impl Tool {
         let (Work::Subject(expr) | Work::Customer(expr) | Work::Value(_, expr)) = &step.work else {
             return false;
         };
-        expr.paths.iter().flat_map(|path| path.split('.').skip(1)).any(|key| self.redaction.names_key(key))
-            || step.after.iter().any(|earlier| self.copies_redacted_field(&self.steps[*earlier]))
+        expr.paths
+            .iter()
+            .flat_map(|path| path.split('.').skip(1))
+            .any(|key| self.redaction.names_key(key))
+            || step
+                .after
+                .iter()
+                .any(|earlier| self.copies_redacted_field(&self.steps[*earlier]))
     }
 
     pub fn reads_outcome(&self) -> bool {
@@ -190,7 +225,11 @@ impl Tool {
     pub fn outcome(&self, inputs: &Inputs, reply: &Redacted, now: Time) -> Outcome {
         let status = reply.status();
         let accepted = (200..300).contains(&status);
-        let unclear = if self.read { State::Failed } else { State::OutcomeUnknown };
+        let unclear = if self.read {
+            State::Failed
+        } else {
+            State::OutcomeUnknown
+        };
         let state = match status {
             _ if accepted => State::Succeeded,
             408 | 409 => unclear,
@@ -199,20 +238,39 @@ impl Tool {
             400..500 => State::Failed,
             _ => unclear,
         };
-        let mut outcome =
-            Outcome { provider_id: None, state, settlement: None, resend: true, proof: accepted };
+        let mut outcome = Outcome {
+            provider_id: None,
+            state,
+            settlement: None,
+            resend: true,
+            proof: accepted,
+        };
         if self.reads_outcome() {
-            let headers = reply.headers().iter().map(|(name, value)| (name, value.as_str().into())).collect();
+            let headers = reply
+                .headers()
+                .iter()
+                .map(|(name, value)| (name, value.as_str().into()))
+                .collect();
             let body = reply.document();
             // Null for every field would make a body that says "Error" in some other form look like one that does not.
             let body_is_unreadable = body.as_map().is_none() && self.body_decides(status);
-            let document = [("status", i64::from(status).into()), ("headers", headers), ("body", body)];
+            let document = [
+                ("status", i64::from(status).into()),
+                ("headers", headers),
+                ("body", body),
+            ];
             let document: Value = document.into_iter().collect();
-            let scope = Scope { reply: Some(&document), body_is_unreadable, ..self.scope(inputs, now) };
+            let scope = Scope {
+                reply: Some(&document),
+                body_is_unreadable,
+                ..self.scope(inputs, now)
+            };
             // The rules would read a withheld body as empty, and might miss what it reports.
             let blind = |rule: &OutcomeRule| {
                 let matters = |other: State| other != state && (accepted || other != State::Failed);
-                reply.withheld().is_some() && !matches!(status, 401 | 429) && rule.state.is_some_and(matters)
+                reply.withheld().is_some()
+                    && !matches!(status, 401 | 429)
+                    && rule.state.is_some_and(matters)
             };
             match self
                 .outcomes
@@ -221,9 +279,13 @@ impl Tool {
                 .find(|(rule, held)| *held != Ok(false) || blind(rule))
             {
                 Some((rule, Ok(true))) => {
-                    let state = rule
-                        .state
-                        .map_or(state, |state| if state == State::OutcomeUnknown { unclear } else { state });
+                    let state = rule.state.map_or(state, |state| {
+                        if state == State::OutcomeUnknown {
+                            unclear
+                        } else {
+                            state
+                        }
+                    });
                     let proof = accepted || rule.proof || state == State::Succeeded;
                     outcome = Outcome {
                         provider_id: None,
@@ -236,8 +298,11 @@ impl Tool {
                 Some(_) => outcome.state = unclear,
                 None => {}
             }
-            outcome.provider_id =
-                self.provider_id.as_ref().filter(|_| accepted).and_then(|expr| expr.id(&scope).ok()?);
+            outcome.provider_id = self
+                .provider_id
+                .as_ref()
+                .filter(|_| accepted)
+                .and_then(|expr| expr.id(&scope).ok()?);
         }
         if outcome.state == State::Succeeded && inputs.amount.is_some() {
             outcome.settlement.get_or_insert(Settlement::Submitted);

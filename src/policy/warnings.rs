@@ -24,14 +24,24 @@ impl Policy {
 
 fn too_few_signers(tool: &Tool, config: &Config) -> Vec<String> {
     let (directory, mut warnings) = (&config.directory, Vec::new());
-    let grounds =
-        tool.rules.iter().map(|rule| &rule.ground).chain(tool.limits.iter().map(|limit| &limit.ground));
+    let grounds = tool
+        .rules
+        .iter()
+        .map(|rule| &rule.ground)
+        .chain(tool.limits.iter().map(|limit| &limit.ground));
     for needed in grounds.filter_map(|ground| ground.requirement.as_ref()) {
-        for agent in directory.agents.values().filter(|agent| agent.may_call(&tool.name, &tool.action)) {
-            let others =
-                directory.people.values().filter(|person| Some(&person.name) != agent.owner.as_ref());
-            let able =
-                others.filter(|person| person.roles.iter().any(|role| needed.roles.contains(role))).count();
+        for agent in directory
+            .agents
+            .values()
+            .filter(|agent| agent.may_call(&tool.name, &tool.action))
+        {
+            let others = directory
+                .people
+                .values()
+                .filter(|person| Some(&person.name) != agent.owner.as_ref());
+            let able = others
+                .filter(|person| person.roles.iter().any(|role| needed.roles.contains(role)))
+                .count();
             if able < needed.quorum && config.login.is_none() {
                 warnings.push(format!(
                     "`{}` needs {needed}, and {able} could sign for `{}`, whose owner never counts",
@@ -44,8 +54,14 @@ fn too_few_signers(tool: &Tool, config: &Config) -> Vec<String> {
 }
 
 fn shared_counters(tool: &Tool) -> Vec<String> {
-    let has_subject = tool.steps.iter().any(|step| matches!(step.work, Work::Subject(_)));
-    let has_customer = tool.steps.iter().any(|step| matches!(step.work, Work::Customer(_)));
+    let has_subject = tool
+        .steps
+        .iter()
+        .any(|step| matches!(step.work, Work::Subject(_)));
+    let has_customer = tool
+        .steps
+        .iter()
+        .any(|step| matches!(step.work, Work::Customer(_)));
     let mut warnings = Vec::new();
     for limit in &tool.limits {
         for per in &limit.per {
@@ -54,7 +70,10 @@ fn shared_counters(tool: &Tool) -> Vec<String> {
             let falls_back = has_subject && reads("call.subject");
             let lacking = if reads("call.customer") && !has_customer && !falls_back {
                 "customer"
-            } else if reads("call.subject") && !has_subject && !(has_customer && reads("call.customer")) {
+            } else if reads("call.subject")
+                && !has_subject
+                && !(has_customer && reads("call.customer"))
+            {
                 "subject"
             } else {
                 continue;

@@ -41,22 +41,32 @@ pub(super) fn incoming(
             &request.method,
             &setup.config.directory,
         )?;
-        request
-            .headers
-            .extend(forwarded.into_iter().filter(|(name, _)| passes(name) && !name.starts_with("content-")));
+        request.headers.extend(
+            forwarded
+                .into_iter()
+                .filter(|(name, _)| passes(name) && !name.starts_with("content-")),
+        );
     }
     let segments = path::segments(request.path_and_query().0)?;
-    let candidates = setup.policy.router.find_below(&tool.upstream.name, &request.method, &segments);
+    let candidates =
+        setup
+            .policy
+            .router
+            .find_below(&tool.upstream.name, &request.method, &segments);
     let mut incoming = Incoming {
         named: Some(name.into()),
         ..visit.incoming(candidates.ok_or_else(Tool::unknown)?, request)?
     };
 
-    for (name, value) in own.into_iter().filter(|(_, value)| !value.is_null() && value.as_text() != Some(""))
+    for (name, value) in own
+        .into_iter()
+        .filter(|(_, value)| !value.is_null() && value.as_text() != Some(""))
     {
         let (slot, text, most) = match (name.as_str(), value.as_id()) {
             ("key", Some(text)) => (&mut incoming.key, text.into(), headers::NAME_BYTES),
-            ("reference", Some(text)) => (&mut incoming.reference, text.into(), headers::NAME_BYTES),
+            ("reference", Some(text)) => {
+                (&mut incoming.reference, text.into(), headers::NAME_BYTES)
+            }
             ("evidence", text) => (
                 &mut incoming.evidence,
                 text.map_or_else(|| value.to_string(), String::from),
@@ -70,7 +80,9 @@ pub(super) fn incoming(
             }
         };
         if text.len() > most {
-            return Err(WireError::TooLarge(format!("`_tillkeeper.{name}` exceeds {most} bytes")).into());
+            return Err(
+                WireError::TooLarge(format!("`_tillkeeper.{name}` exceeds {most} bytes")).into(),
+            );
         }
         *slot = Some(text);
     }

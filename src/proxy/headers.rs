@@ -25,14 +25,25 @@ const OVERRIDES: [&str; 6] = [
 ];
 
 /// The token goes where the provider's key went. `Tillkeeper-Token` comes first, for SDKs that insist on a key's format.
-pub(super) fn agent<'d>(headers: &HeaderMap, directory: &'d Directory) -> Result<&'d Arc<Agent>, Refusal> {
-    let from_authorization = |value: &str| tokens(value).iter().find_map(|token| directory.agent_with(token));
+pub(super) fn agent<'d>(
+    headers: &HeaderMap,
+    directory: &'d Directory,
+) -> Result<&'d Arc<Agent>, Refusal> {
+    let from_authorization = |value: &str| {
+        tokens(value)
+            .iter()
+            .find_map(|token| directory.agent_with(token))
+    };
     let agent = match single(headers, "tillkeeper-token")? {
         Some(token) => directory.agent_with(token),
         None => {
             let first = single(headers, "authorization")?.and_then(from_authorization);
-            let second = single(headers, "x-api-key")?.and_then(|token| directory.agent_with(token));
-            if first.zip(second).is_some_and(|(first, second)| first.name != second.name) {
+            let second =
+                single(headers, "x-api-key")?.and_then(|token| directory.agent_with(token));
+            if first
+                .zip(second)
+                .is_some_and(|(first, second)| first.name != second.name)
+            {
                 return Err(invalid("it carries the tokens of two agents"));
             }
             first.or(second)
@@ -61,12 +72,16 @@ pub(super) fn tokens(authorization: &str) -> Vec<String> {
 pub(super) fn check(headers: &HeaderMap) -> Result<(), Refusal> {
     // CGI-style servers read `_` as `-`.
     let overrides = |name: &&http::HeaderName| {
-        name.as_str().starts_with('x') && OVERRIDES.contains(&name.as_str().replace('_', "-").as_str())
+        name.as_str().starts_with('x')
+            && OVERRIDES.contains(&name.as_str().replace('_', "-").as_str())
     };
     if let Some(name) = headers.keys().find(overrides) {
-        return Err(invalid(format!("the header `{name}` would change its method or path")));
+        return Err(invalid(format!(
+            "the header `{name}` would change its method or path"
+        )));
     }
-    if single(headers, "content-encoding")?.is_some_and(|encoding| !encoding.eq_ignore_ascii_case("identity"))
+    if single(headers, "content-encoding")?
+        .is_some_and(|encoding| !encoding.eq_ignore_ascii_case("identity"))
         || single(headers, "transfer-encoding")?
             .is_some_and(|encoding| !encoding.eq_ignore_ascii_case("chunked"))
     {
@@ -84,7 +99,9 @@ pub(super) fn forwarded(
     method: &str,
     directory: &Directory,
 ) -> Result<Vec<(String, String)>, Refusal> {
-    let replaced = upstream.idempotency_for(method).and_then(|idempotency| key_header(&idempotency.place));
+    let replaced = upstream
+        .idempotency_for(method)
+        .and_then(|idempotency| key_header(&idempotency.place));
     let mut forwarded = Vec::new();
     for (name, value) in end_to_end(headers) {
         let name = name.as_str();
@@ -99,10 +116,9 @@ pub(super) fn forwarded(
                 | "accept-encoding"
                 | "expect"
         );
-        let passes = upstream
-            .pass_headers
-            .as_ref()
-            .is_none_or(|only| name.starts_with("content-") || only.iter().any(|known| known == name));
+        let passes = upstream.pass_headers.as_ref().is_none_or(|only| {
+            name.starts_with("content-") || only.iter().any(|known| known == name)
+        });
         if own || !passes || replaced == Some(name) || upstream.auth.sets_header(name) {
             continue;
         }
@@ -126,13 +142,21 @@ fn key_header(place: &KeyPlace) -> Option<&str> {
 }
 
 /// The agent's idempotency key, under the usual name or the provider's.
-pub(super) fn key(headers: &HeaderMap, upstream: Option<&UpstreamConfig>) -> Result<Option<String>, Refusal> {
+pub(super) fn key(
+    headers: &HeaderMap,
+    upstream: Option<&UpstreamConfig>,
+) -> Result<Option<String>, Refusal> {
     let providers = upstream.and_then(|upstream| key_header(&upstream.idempotency.as_ref()?.place));
     match (
         bounded(headers, "idempotency-key")?,
-        providers.map(|name| bounded(headers, name)).transpose()?.flatten(),
+        providers
+            .map(|name| bounded(headers, name))
+            .transpose()?
+            .flatten(),
     ) {
-        (Some(usual), Some(other)) if usual != other => Err(invalid("it has two different idempotency keys")),
+        (Some(usual), Some(other)) if usual != other => {
+            Err(invalid("it has two different idempotency keys"))
+        }
         (usual, other) => Ok(usual.or(other)),
     }
 }

@@ -55,7 +55,9 @@ pub(super) async fn handle(visit: &Visit, body: Body, place: Place) -> Reply {
             ("tools/list", true) => {
                 json!({ "tools": tools(visit), "ttlMs": LIST_TTL_MS, "cacheScope": "private" })
             }
-            ("tasks/get" | "tasks/update" | "tasks/cancel", true) => return task(visit, &mut envelope).await,
+            ("tasks/get" | "tasks/update" | "tasks/cancel", true) => {
+                return task(visit, &mut envelope).await;
+            }
             (method, modern) => {
                 let status = if modern { 404 } else { 200 };
                 return Err(Fault::new(
@@ -77,7 +79,11 @@ pub(super) async fn handle(visit: &Visit, body: Body, place: Place) -> Reply {
             } else {
                 Ended::AtDoor
             };
-            Fault { message: visit.failure(ended(refusal)).await.message, ..fault }.reply(&id)
+            Fault {
+                message: visit.failure(ended(refusal)).await.message,
+                ..fault
+            }
+            .reply(&id)
         }
     }
 }
@@ -116,15 +122,27 @@ fn tools(visit: &Visit) -> Vec<Json> {
     listed.chain([get_call]).collect()
 }
 
-async fn call(visit: &Visit, mut envelope: Envelope, hold: impl Send + 'static) -> Result<Reply, Fault> {
+async fn call(
+    visit: &Visit,
+    mut envelope: Envelope,
+    hold: impl Send + 'static,
+) -> Result<Reply, Fault> {
     let (args, name) = (envelope.params.remove("arguments"), envelope.text("name")?);
     let report = match name {
-        GET_CALL => get_call(visit, args.unwrap_or_default()).await.map_err(Ended::Inside),
+        GET_CALL => get_call(visit, args.unwrap_or_default())
+            .await
+            .map_err(Ended::Inside),
         _ => {
             let passes = |name: &str| {
-                !name.starts_with("mcp-") && !["accept", "origin", "last-event-id", "prefer"].contains(&name)
+                !name.starts_with("mcp-")
+                    && !["accept", "origin", "last-event-id", "prefer"].contains(&name)
             };
-            async { visit.call(by_name::incoming(visit, name, args, passes)?, hold).await }.await
+            async {
+                visit
+                    .call(by_name::incoming(visit, name, args, passes)?, hold)
+                    .await
+            }
+            .await
         }
     };
     Ok(match report {
@@ -132,7 +150,10 @@ async fn call(visit: &Visit, mut envelope: Envelope, hold: impl Send + 'static) 
             envelope.reply("task", &results::task(&report, visit), Some(&report))
         }
         Ok(report) => envelope.reply("complete", &results::of(&report, visit), Some(&report)),
-        Err(Ended::AtDoor(Refusal { code: Code::UnknownTool, .. })) => {
+        Err(Ended::AtDoor(Refusal {
+            code: Code::UnknownTool,
+            ..
+        })) => {
             return Err(Fault::new(
                 200,
                 mcp::INVALID_PARAMS,
@@ -140,15 +161,26 @@ async fn call(visit: &Visit, mut envelope: Envelope, hold: impl Send + 'static) 
             ));
         }
         // As a result, so that the model reads it and can correct itself.
-        Err(ended) => envelope.reply("complete", &results::failure(visit.failure(ended).await), None),
+        Err(ended) => envelope.reply(
+            "complete",
+            &results::failure(visit.failure(ended).await),
+            None,
+        ),
     })
 }
 
 async fn get_call(visit: &Visit, args: Value) -> Result<Report, Refusal> {
-    let id = args.get("id").and_then(Value::as_text).ok_or_else(|| door::invalid("`id` is required"))?;
+    let id = args
+        .get("id")
+        .and_then(Value::as_text)
+        .ok_or_else(|| door::invalid("`id` is required"))?;
     let seconds = args.get("wait").and_then(|wait| wait.as_id()?.parse().ok());
-    let wait = seconds.map(|seconds| Duration::from_secs(seconds).min(visit.setup.config.bounds.wait));
-    let call = visit.gateway.settle(own::own_call(visit, id).await?, wait, Duration::ZERO).await;
+    let wait =
+        seconds.map(|seconds| Duration::from_secs(seconds).min(visit.setup.config.bounds.wait));
+    let call = visit
+        .gateway
+        .settle(own::own_call(visit, id).await?, wait, Duration::ZERO)
+        .await;
     visit.gateway.report(&call).await
 }
 
@@ -158,13 +190,21 @@ async fn task(visit: &Visit, envelope: &mut Envelope) -> Result<Reply, Fault> {
         let data = Some(json!({ "requiredCapabilities": { "extensions": { TASKS: {} } } }));
         return Err(Fault {
             data,
-            ..Fault::new(400, mcp::MISSING_CAPABILITY, "Declare the tasks extension.".into())
+            ..Fault::new(
+                400,
+                mcp::MISSING_CAPABILITY,
+                "Declare the tasks extension.".into(),
+            )
         });
     }
     let fault = |refusal: Refusal| {
         Fault::new(
             200,
-            if refusal.code == Code::NotFound { mcp::INVALID_PARAMS } else { mcp::INTERNAL_ERROR },
+            if refusal.code == Code::NotFound {
+                mcp::INVALID_PARAMS
+            } else {
+                mcp::INTERNAL_ERROR
+            },
             refusal.message,
         )
     };

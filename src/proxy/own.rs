@@ -42,7 +42,12 @@ pub(super) async fn handle(
 
 fn tools(visit: &Visit) -> Reply {
     let describe = |tool: &Arc<Tool>| {
-        let mount: String = tool.upstream.mount.iter().map(|segment| format!("/{segment}")).collect();
+        let mount: String = tool
+            .upstream
+            .mount
+            .iter()
+            .map(|segment| format!("/{segment}"))
+            .collect();
         let routes: Vec<_> = tool
             .routes
             .iter()
@@ -58,7 +63,10 @@ fn tools(visit: &Visit) -> Reply {
             "args": tool.schema.published.schema,
         })
     };
-    door::list_reply(&visit.tools().map(describe).collect::<Vec<_>>(), None::<String>)
+    door::list_reply(
+        &visit.tools().map(describe).collect::<Vec<_>>(),
+        None::<String>,
+    )
 }
 
 /// For agents with plain function calling.
@@ -66,13 +74,24 @@ async fn invoke(visit: &Visit, name: &str, body: Body, place: Place) -> Result<R
     headers::check(&visit.parts.headers)?;
     Query::parse(visit.parts.uri.query(), &[])?;
     let (text, held) = visit.read_body(body).await?;
-    let args = (!text.is_empty()).then(|| json::parse(&text, visit.setup.config.bounds.shape)).transpose()?;
-    let report = visit.call(by_name::incoming(visit, name, args, |_| true)?, (place, held)).await?;
+    let args = (!text.is_empty())
+        .then(|| json::parse(&text, visit.setup.config.bounds.shape))
+        .transpose()?;
+    let report = visit
+        .call(
+            by_name::incoming(visit, name, args, |_| true)?,
+            (place, held),
+        )
+        .await?;
     let mut reply = match report.answer() {
         Ok(_) => call_reply(200, &report),
         Err(_) if report.state.is_waiting() || report.state == State::Executing => {
             let mut reply = call_reply(202, &report);
-            door::set_header(&mut reply, "location", &format!("/_tillkeeper/calls/{}", report.id));
+            door::set_header(
+                &mut reply,
+                "location",
+                &format!("/_tillkeeper/calls/{}", report.id),
+            );
             reply
         }
         Err(failure) => door::error_reply(&failure, None),
@@ -93,26 +112,53 @@ fn may_fetch(visit: &Visit, call: &Call) -> bool {
 
 async fn calls(visit: &Visit) -> Result<Reply, Refusal> {
     let query = Query::parse(visit.parts.uri.query(), &super::CALL_FILTERS)?;
-    let filter = CallFilter { agent: Some(visit.agent.name.clone()), ..query.calls()? };
+    let filter = CallFilter {
+        agent: Some(visit.agent.name.clone()),
+        ..query.calls()?
+    };
     let (calls, next) = visit.gateway.store.calls(&filter).await?;
     let own = calls.iter().filter(|call| may_fetch(visit, call));
-    Ok(door::list_reply(&own.map(|call| Report::of(call, None)).collect::<Vec<_>>(), next))
+    Ok(door::list_reply(
+        &own.map(|call| Report::of(call, None)).collect::<Vec<_>>(),
+        next,
+    ))
 }
 
 pub(super) async fn own_call(visit: &Visit, id: &str) -> Result<Arc<Call>, Refusal> {
     let id = door::call_id(id)?;
-    let call = visit.gateway.store.call(id).await.map_err(|error| Refusal { sent: None, ..error.into() })?;
-    call.filter(|call| may_fetch(visit, call)).ok_or_else(|| Refusal::no_such_call(id))
+    let call = visit
+        .gateway
+        .store
+        .call(id)
+        .await
+        .map_err(|error| Refusal {
+            sent: None,
+            ..error.into()
+        })?;
+    call.filter(|call| may_fetch(visit, call))
+        .ok_or_else(|| Refusal::no_such_call(id))
 }
 
 async fn call(visit: &Visit, id: &str) -> Result<Reply, Refusal> {
     let wait = door::wait(&visit.parts.headers, &visit.setup.config.bounds);
-    let call = visit.gateway.settle(own_call(visit, id).await?, wait, Duration::ZERO).await;
+    let call = visit
+        .gateway
+        .settle(own_call(visit, id).await?, wait, Duration::ZERO)
+        .await;
     Ok(call_reply(200, &visit.gateway.report(&call).await?))
 }
 
 pub(super) async fn cancel(visit: &Visit, id: &str) -> Result<Arc<Call>, Refusal> {
     let id = own_call(visit, id).await?.id;
-    let said = Said::new(&visit.agent.name, None, None, Redactor::basic(&visit.setup.secrets));
-    visit.gateway.store.transact(Needs::call(id), move |book| book.cancel(id, &said)).await?
+    let said = Said::new(
+        &visit.agent.name,
+        None,
+        None,
+        Redactor::basic(&visit.setup.secrets),
+    );
+    visit
+        .gateway
+        .store
+        .transact(Needs::call(id), move |book| book.cancel(id, &said))
+        .await?
 }

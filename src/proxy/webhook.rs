@@ -17,13 +17,27 @@ pub(super) async fn handle(
     request: http::Request<Body>,
 ) -> Reply {
     let served = async {
-        let upstream = setup.upstreams.get(name).filter(|upstream| upstream.config.webhook_secret.is_some());
-        let upstream = upstream
-            .ok_or_else(|| Code::NotFound.because("No upstream of this name has a `webhook_secret`."))?;
+        let upstream = setup
+            .upstreams
+            .get(name)
+            .filter(|upstream| upstream.config.webhook_secret.is_some());
+        let upstream = upstream.ok_or_else(|| {
+            Code::NotFound.because("No upstream of this name has a `webhook_secret`.")
+        })?;
         let ((parts, body), bounds) = (request.into_parts(), &setup.config.bounds);
         let held = door::read_body(body, bounds.request_bytes, bounds).await?;
-        let body = str::from_utf8(&held.bytes).map_err(|_| door::invalid("its body is not UTF-8"))?;
-        settlement::receive(&gateway.store, setup, upstream, &Posted { parts: &parts, body }).await
+        let body =
+            str::from_utf8(&held.bytes).map_err(|_| door::invalid("its body is not UTF-8"))?;
+        settlement::receive(
+            &gateway.store,
+            setup,
+            upstream,
+            &Posted {
+                parts: &parts,
+                body,
+            },
+        )
+        .await
     };
     match served.await {
         // Adyen wants these words, and the others any 2xx.
@@ -32,7 +46,14 @@ pub(super) async fn handle(
             if refusal.code == Code::Unauthenticated {
                 gateway.count_bad_token();
             }
-            door::error_reply(&Refusal { sent: None, ..refusal }.into(), None)
+            door::error_reply(
+                &Refusal {
+                    sent: None,
+                    ..refusal
+                }
+                .into(),
+                None,
+            )
         }
     }
 }

@@ -29,7 +29,10 @@ pub fn find(text: &str, found: &mut Vec<Range<usize>>) {
 }
 
 fn run(bytes: &[u8], at: usize) -> usize {
-    bytes[at..].iter().take_while(|byte| byte.is_ascii_digit()).count()
+    bytes[at..]
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count()
 }
 
 /// Where the longest card number that starts here ends.
@@ -47,9 +50,14 @@ fn card_at(bytes: &[u8], start: usize) -> Option<usize> {
         digits.extend_from_slice(&bytes[at..at + length]);
         groups.push(length);
         at += length;
-        let printed =
-            matches!(groups[..], [_] | [4, 6, 4 | 5] | [4, 4, 4, 1..=4] | [4, 4, 4, 4, 1..=3] | [4, 3, 3, 3]);
-        if printed && !bytes.get(at).is_some_and(u8::is_ascii_alphabetic) && issued(&digits) && luhn(&digits)
+        let printed = matches!(
+            groups[..],
+            [_] | [4, 6, 4 | 5] | [4, 4, 4, 1..=4] | [4, 4, 4, 4, 1..=3] | [4, 3, 3, 3]
+        );
+        if printed
+            && !bytes.get(at).is_some_and(u8::is_ascii_alphabetic)
+            && issued(&digits)
+            && luhn(&digits)
         {
             end = Some(at);
         }
@@ -65,7 +73,11 @@ fn card_at(bytes: &[u8], start: usize) -> Option<usize> {
 /// The tail of a decimal fraction, a hash or an id. `card4242…` is none of these.
 fn inside_another_word(before: &[u8]) -> bool {
     const LOOK_BACK: usize = 24;
-    let word = before.iter().rev().take(LOOK_BACK).take_while(|byte| byte.is_ascii_alphanumeric());
+    let word = before
+        .iter()
+        .rev()
+        .take(LOOK_BACK)
+        .take_while(|byte| byte.is_ascii_alphanumeric());
     let fraction = matches!(before, [.., digit, b'.'] if digit.is_ascii_digit());
     fraction
         || word.clone().any(u8::is_ascii_digit)
@@ -73,7 +85,10 @@ fn inside_another_word(before: &[u8]) -> bool {
 }
 
 fn issued(digits: &[u8]) -> bool {
-    let prefix = digits.iter().take(4).fold(0u32, |prefix, digit| prefix * 10 + u32::from(digit - b'0'));
+    let prefix = digits
+        .iter()
+        .take(4)
+        .fold(0u32, |prefix, digit| prefix * 10 + u32::from(digit - b'0'));
     matches!(
         (digits.len(), prefix),
         (13 | 19, 4000..=4999)
@@ -87,7 +102,11 @@ fn issued(digits: &[u8]) -> bool {
 fn luhn(digits: &[u8]) -> bool {
     const DOUBLED: [u32; 10] = [0, 2, 4, 6, 8, 1, 3, 5, 7, 9];
     let weigh = |(index, digit): (usize, &u8)| {
-        if index % 2 == 1 { DOUBLED[usize::from(digit - b'0')] } else { u32::from(digit - b'0') }
+        if index % 2 == 1 {
+            DOUBLED[usize::from(digit - b'0')]
+        } else {
+            u32::from(digit - b'0')
+        }
     };
     digits.iter().rev().enumerate().map(weigh).sum::<u32>() % 10 == 0
 }

@@ -32,9 +32,12 @@ impl Selector {
             _ => false,
         };
         match self {
-            Self::Key(name) => matches!(path.last(), Some(Step::Key(key)) if name.eq_ignore_ascii_case(key)),
+            Self::Key(name) => {
+                matches!(path.last(), Some(Step::Key(key)) if name.eq_ignore_ascii_case(key))
+            }
             Self::Path(parts) => {
-                parts.len() == path.len() && parts.iter().zip(path).all(|(part, step)| same(part, step))
+                parts.len() == path.len()
+                    && parts.iter().zip(path).all(|(part, step)| same(part, step))
             }
         }
     }
@@ -42,7 +45,9 @@ impl Selector {
     /// An MCP result holds its document under `structuredContent`, where a path must reach it too.
     pub fn in_mcp_result(&self) -> Self {
         match self {
-            Self::Path(parts) => Self::Path([&[Part::Key("structuredContent".into())], &parts[..]].concat()),
+            Self::Path(parts) => {
+                Self::Path([&[Part::Key("structuredContent".into())], &parts[..]].concat())
+            }
             key => key.clone(),
         }
     }
@@ -50,10 +55,13 @@ impl Selector {
     pub(super) fn last_key(&self) -> Option<&str> {
         match self {
             Self::Key(name) => Some(name),
-            Self::Path(parts) => parts
-                .iter()
-                .rev()
-                .find_map(|part| if let Part::Key(name) = part { Some(name.as_str()) } else { None }),
+            Self::Path(parts) => parts.iter().rev().find_map(|part| {
+                if let Part::Key(name) = part {
+                    Some(name.as_str())
+                } else {
+                    None
+                }
+            }),
         }
     }
 
@@ -66,7 +74,9 @@ impl FromStr for Selector {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
         let bad = || {
-            format!("`{text}` is not a key or a path; write `email`, `$.address.street` or `$.data[*].email`")
+            format!(
+                "`{text}` is not a key or a path; write `email`, `$.address.street` or `$.data[*].email`"
+            )
         };
         let Some(mut rest) = text.strip_prefix('$') else {
             // Taken as a key, `address.street` would match nothing and hide nothing.
@@ -80,8 +90,9 @@ impl FromStr for Selector {
         while !rest.is_empty() {
             let (part, after) = if let Some(inner) = rest.strip_prefix('[') {
                 let (index, after) = inner.split_once(']').ok_or_else(bad)?;
-                let quoted =
-                    ['\'', '"'].iter().find_map(|mark| index.strip_prefix(*mark)?.strip_suffix(*mark));
+                let quoted = ['\'', '"']
+                    .iter()
+                    .find_map(|mark| index.strip_prefix(*mark)?.strip_suffix(*mark));
                 let part = match (index, quoted) {
                     ("*", _) => Part::Any,
                     (_, Some(key)) => Part::Key(key.into()),
@@ -99,6 +110,10 @@ impl FromStr for Selector {
             parts.push(part);
             rest = after;
         }
-        if parts.is_empty() { Err(bad()) } else { Ok(Self::Path(parts)) }
+        if parts.is_empty() {
+            Err(bad())
+        } else {
+            Ok(Self::Path(parts))
+        }
     }
 }

@@ -8,8 +8,15 @@ fn reply(rules: &Rules, content_type: &str, body: &[u8]) -> Result<String, Strin
     let mut secrets = Secrets::default();
     secrets.add("sk_live/abc");
     let headers = vec![("content-type".into(), content_type.into())];
-    let reply = Redactor { rules, secrets: &secrets }.reply(200, headers, Ok(Bytes::copy_from_slice(body)));
-    reply.withheld().map_or_else(|| Ok(String::from_utf8_lossy(reply.body()).into()), |why| Err(why.into()))
+    let reply = Redactor {
+        rules,
+        secrets: &secrets,
+    }
+    .reply(200, headers, Ok(Bytes::copy_from_slice(body)));
+    reply.withheld().map_or_else(
+        || Ok(String::from_utf8_lossy(reply.body()).into()),
+        |why| Err(why.into()),
+    )
 }
 
 fn redact(rules: &Rules, body: &str) -> String {
@@ -18,7 +25,10 @@ fn redact(rules: &Rules, body: &str) -> String {
 
 #[test]
 fn only_the_named_bytes_change() {
-    let rules = Rules { fields: selectors(&["email", "$.data[*].name"]), ..Rules::default() };
+    let rules = Rules {
+        fields: selectors(&["email", "$.data[*].name"]),
+        ..Rules::default()
+    };
     assert_eq!(
         redact(
             &rules,
@@ -40,7 +50,10 @@ fn cards_are_found_and_lookalikes_are_not() {
     ] {
         assert_eq!(text(card), MARK);
     }
-    assert_eq!(text("order 12 4242 4242 4242 4242 12/30"), "order 12 [REDACTED] 12/30");
+    assert_eq!(
+        text("order 12 4242 4242 4242 4242 12/30"),
+        "order 12 [REDACTED] 12/30"
+    );
     assert_eq!(text("card4242424242424242."), "card[REDACTED].");
     assert_eq!(
         text("a%204242424242424242&b%3D4242%204242%204242%204242 cc4242424242424242"),
@@ -54,7 +67,10 @@ fn cards_are_found_and_lookalikes_are_not() {
     ] {
         assert_eq!(text(other), other);
     }
-    assert_eq!(redact(&Rules::default(), "[4242424242424242]"), r#"["[REDACTED]"]"#);
+    assert_eq!(
+        redact(&Rules::default(), "[4242424242424242]"),
+        r#"["[REDACTED]"]"#
+    );
 }
 
 #[test]
@@ -70,7 +86,10 @@ fn escapes_hide_nothing_and_stay_as_written() {
 
 #[test]
 fn json_inside_a_string_is_redacted_and_still_parses() {
-    let rules = Rules { fields: selectors(&["secret"]), ..Rules::default() };
+    let rules = Rules {
+        fields: selectors(&["secret"]),
+        ..Rules::default()
+    };
     let wrap = |inner: String| serde_json::json!({ "text": inner }).to_string();
     assert_eq!(
         redact(&rules, &wrap(wrap(r#"{"secret":[1]}"#.into()))),
@@ -82,7 +101,10 @@ fn json_inside_a_string_is_redacted_and_still_parses() {
 
 #[test]
 fn keep_passes_only_what_it_names() {
-    let rules = Rules { keep: vec![selectors(&["id", "$.total"])], ..Rules::default() };
+    let rules = Rules {
+        keep: vec![selectors(&["id", "$.total"])],
+        ..Rules::default()
+    };
     assert_eq!(
         redact(
             &rules,
@@ -112,16 +134,31 @@ fn detectors_and_patterns_replace_the_matched_part() {
 
 #[test]
 fn what_cannot_be_read_is_withheld() {
-    let (none, fields) = (Rules::default(), Rules { fields: selectors(&["email"]), ..Rules::default() });
-    let binary = Rules { binary: true, ..Rules::default() };
+    let (none, fields) = (
+        Rules::default(),
+        Rules {
+            fields: selectors(&["email"]),
+            ..Rules::default()
+        },
+    );
+    let binary = Rules {
+        binary: true,
+        ..Rules::default()
+    };
     assert!(reply(&none, "application/json", b"{\"a\":").is_err());
     assert!(reply(&fields, "text/html", b"<p>email</p>").is_err());
     assert!(reply(&none, "application/pdf", b"%PDF").is_err());
     assert!(reply(&none, "text/plain", b"4\x002\x00").is_err());
     assert!(reply(&binary, "image/png", b"\xff sk_live/abc").is_err());
     assert!(reply(&binary, "image/png", b"\xff\x00").is_ok());
-    assert_eq!(reply(&none, "text/plain", b"a 4242424242424242").unwrap(), "a [REDACTED]");
-    assert_eq!(reply(&fields, "text/plain", b"{\"email\":1}").unwrap(), r#"{"email":"[REDACTED]"}"#);
+    assert_eq!(
+        reply(&none, "text/plain", b"a 4242424242424242").unwrap(),
+        "a [REDACTED]"
+    );
+    assert_eq!(
+        reply(&fields, "text/plain", b"{\"email\":1}").unwrap(),
+        r#"{"email":"[REDACTED]"}"#
+    );
 }
 
 #[test]
@@ -138,7 +175,10 @@ fn half_a_surrogate_pair_does_not_turn_json_into_plain_text() {
         patterns: vec![regex::Regex::new("x.?").unwrap()],
         ..Rules::default()
     };
-    assert_eq!(redact(&rules, r#""!s!\ude00x[x""#), r#""!s!\ude00[REDACTED][REDACTED]""#);
+    assert_eq!(
+        redact(&rules, r#""!s!\ude00x[x""#),
+        r#""!s!\ude00[REDACTED][REDACTED]""#
+    );
     assert_eq!(
         redact(&rules, r#"["{\"a\":\"\\ud83d\",\"email\":1}"]"#),
         r#"["{\"a\":\"\\ud83d\",\"email\":\"[REDACTED]\"}"]"#
@@ -147,12 +187,22 @@ fn half_a_surrogate_pair_does_not_turn_json_into_plain_text() {
 
 #[test]
 fn a_named_field_in_json_among_other_text_goes_and_so_does_the_rest_if_its_end_is_unclear() {
-    let rules = Rules { fields: selectors(&["$.a.secret"]), ..Rules::default() };
+    let rules = Rules {
+        fields: selectors(&["$.a.secret"]),
+        ..Rules::default()
+    };
     let wrap = |inner: String| serde_json::json!([inner]).to_string();
-    for before in [r#"Result: {"Secret" :"#, "{}\n{\"secret\":", r#"{"a":{"secret":"#] {
+    for before in [
+        r#"Result: {"Secret" :"#,
+        "{}\n{\"secret\":",
+        r#"{"a":{"secret":"#,
+    ] {
         for (value, expected) in [
             (r#" "hush"} and on"#, r#" "[REDACTED]"} and on"#),
-            (r#"{"b":[1]}, "secret": 7, "c""#, r#"[REDACTED], "secret": [REDACTED], "c""#),
+            (
+                r#"{"b":[1]}, "secret": 7, "c""#,
+                r#"[REDACTED], "secret": [REDACTED], "c""#,
+            ),
             (r#""hu"sh"} and on"#, MARK),
             (r#""hush"#, MARK),
             (" 1,234.56}", MARK),
@@ -166,5 +216,8 @@ fn a_named_field_in_json_among_other_text_goes_and_so_does_the_rest_if_its_end_i
             );
         }
     }
-    assert_eq!(redact(&rules, r#"["a \"secret\" word"]"#), r#"["a \"secret\" word"]"#);
+    assert_eq!(
+        redact(&rules, r#"["a \"secret\" word"]"#),
+        r#"["a \"secret\" word"]"#
+    );
 }

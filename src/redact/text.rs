@@ -24,7 +24,9 @@ impl Secrets {
     }
 
     pub(super) fn occur_in(&self, bytes: &[u8]) -> bool {
-        self.0.iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+        self.0
+            .iter()
+            .any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
     }
 }
 
@@ -36,7 +38,10 @@ pub enum Detector {
     Iban,
 }
 
-#[expect(clippy::expect_used, reason = "the patterns are constants, and tests use each")]
+#[expect(
+    clippy::expect_used,
+    reason = "the patterns are constants, and tests use each"
+)]
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a valid pattern")
 }
@@ -56,7 +61,8 @@ static PHONE: LazyLock<Regex> = LazyLock::new(|| {
         r"|\b0\d{2,4} \d{3,4} ?\d{3,4}\b|\b0\d(?:[ .]\d{2}){4}\b",
     ))
 });
-static IBAN_START: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\b[A-Za-z]{2}\d{2} ?[A-Za-z0-9]{4}"));
+static IBAN_START: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?-u)\b[A-Za-z]{2}\d{2} ?[A-Za-z0-9]{4}"));
 
 /// Most keys and values are too short to hold anything that is searched for.
 #[inline]
@@ -64,14 +70,18 @@ pub(super) fn is_too_short(Redactor { rules, secrets }: Redactor<'_>, text: &str
     text.len() < cards::FEWEST_DIGITS
         && rules.detect.is_empty()
         && rules.patterns.is_empty()
-        && secrets.0.first().is_none_or(|shortest| text.len() < shortest.len())
+        && secrets
+            .0
+            .first()
+            .is_none_or(|shortest| text.len() < shortest.len())
 }
 
 /// The ranges to replace, in order and without overlaps.
 pub(super) fn find(redactor: Redactor<'_>, text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
-    let matches =
-        |regex: &Regex, found: &mut Vec<_>| found.extend(regex.find_iter(text).map(|hit| hit.range()));
+    let matches = |regex: &Regex, found: &mut Vec<_>| {
+        found.extend(regex.find_iter(text).map(|hit| hit.range()))
+    };
     cards::find(text, &mut found);
     for secret in redactor
         .secrets
@@ -79,7 +89,10 @@ pub(super) fn find(redactor: Redactor<'_>, text: &str) -> Vec<Range<usize>> {
         .iter()
         .filter(|secret| secret.len() <= text.len() && text.contains(secret.as_str()))
     {
-        found.extend(text.match_indices(secret.as_str()).map(|(at, hit)| at..at + hit.len()));
+        found.extend(
+            text.match_indices(secret.as_str())
+                .map(|(at, hit)| at..at + hit.len()),
+        );
     }
     if text.len() >= TOKEN_LENGTH {
         matches(&TOKEN, &mut found);
@@ -89,12 +102,18 @@ pub(super) fn find(redactor: Redactor<'_>, text: &str) -> Vec<Range<usize>> {
             Detector::Email if text.contains(['@', '%']) => matches(&EMAIL, &mut found),
             Detector::Email => {}
             Detector::Phone => matches(&PHONE, &mut found),
-            Detector::Iban => {
-                found.extend(IBAN_START.find_iter(text).filter_map(|hit| iban_at(text, hit.start())))
-            }
+            Detector::Iban => found.extend(
+                IBAN_START
+                    .find_iter(text)
+                    .filter_map(|hit| iban_at(text, hit.start())),
+            ),
         }
     }
-    redactor.rules.patterns.iter().for_each(|regex| matches(regex, &mut found));
+    redactor
+        .rules
+        .patterns
+        .iter()
+        .for_each(|regex| matches(regex, &mut found));
     merged(found)
 }
 
@@ -104,7 +123,11 @@ pub(super) fn merged(mut found: Vec<Range<usize>>) -> Vec<Range<usize>> {
     found.sort_by_key(|range| range.start);
     found.dedup_by(|next, kept| {
         let overlaps = next.start < kept.end;
-        kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+        kept.end = if overlaps {
+            kept.end.max(next.end)
+        } else {
+            kept.end
+        };
         overlaps
     });
     found

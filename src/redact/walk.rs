@@ -39,7 +39,10 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn new(json: &'a str) -> Self {
-        let mut walk = Self { reader: Reader::new(json), path: Vec::with_capacity(8) };
+        let mut walk = Self {
+            reader: Reader::new(json),
+            path: Vec::with_capacity(8),
+        };
         walk.reader.skip_byte_order_mark();
         walk
     }
@@ -62,7 +65,10 @@ impl<'a> Walk<'a> {
                 Token::List if self.reader.next_item(index == 0)? => None,
                 _ => break,
             };
-            self.path.push(key.as_ref().map_or(Step::Index(index), |key| Step::Key(key.decoded())));
+            self.path.push(
+                key.as_ref()
+                    .map_or(Step::Index(index), |key| Step::Key(key.decoded())),
+            );
             visit(self, key.as_ref())?;
             self.path.pop();
         }
@@ -78,11 +84,16 @@ impl<'a> Walk<'a> {
 
     #[inline]
     fn named_by(&self, selectors: &[Selector]) -> bool {
-        selectors.iter().any(|selector| selector.matches(&self.path))
+        selectors
+            .iter()
+            .any(|selector| selector.matches(&self.path))
     }
 
     fn replace_from(&self, start: usize) -> Edit {
-        Edit { range: start..self.reader.position(), quotes: Some(0) }
+        Edit {
+            range: start..self.reader.position(),
+            quotes: Some(0),
+        }
     }
 }
 
@@ -128,11 +139,24 @@ impl Fields<'_> {
     fn text(self, text: &str) -> Vec<Edit> {
         if text.trim_start().starts_with(['{', '[', '"']) {
             if self.wraps >= MOST_WRAPS {
-                return vec![Edit { range: 0..text.len(), quotes: None }];
+                return vec![Edit {
+                    range: 0..text.len(),
+                    quotes: None,
+                }];
             }
-            match (Self { wraps: self.wraps + 1, ..self }).document(text) {
+            match (Self {
+                wraps: self.wraps + 1,
+                ..self
+            })
+            .document(text)
+            {
                 Ok(edits) => return edits,
-                Err(WireError::TooLarge(_)) => return vec![Edit { range: 0..text.len(), quotes: None }],
+                Err(WireError::TooLarge(_)) => {
+                    return vec![Edit {
+                        range: 0..text.len(),
+                        quotes: None,
+                    }];
+                }
                 Err(WireError::Invalid(_)) => {}
             }
         }
@@ -141,24 +165,41 @@ impl Fields<'_> {
         while let Some(start) = self.named_value_in(&text[from..]).map(|start| from + start) {
             // All that follows goes with it if its end cannot be told, or if an escape there could hide something.
             let is_plain = last_escape.is_none_or(|at| at < start);
-            let value = whole_value(&text[start..]).filter(|_| is_plain).unwrap_or(0..text.len() - start);
+            let value = whole_value(&text[start..])
+                .filter(|_| is_plain)
+                .unwrap_or(0..text.len() - start);
             found.push(start + value.start..start + value.end);
             from = start + value.end;
         }
-        plain::merged(found).into_iter().map(|range| Edit { range, quotes: None }).collect()
+        plain::merged(found)
+            .into_iter()
+            .map(|range| Edit {
+                range,
+                quotes: None,
+            })
+            .collect()
     }
 
     /// Where a named field's value starts, in JSON that is cut short or stands among other text.
     fn named_value_in(self, text: &str) -> Option<usize> {
-        let keys = || self.redactor.rules.fields.iter().filter_map(Selector::last_key);
+        let keys = || {
+            self.redactor
+                .rules
+                .fields
+                .iter()
+                .filter_map(Selector::last_key)
+        };
         keys().next()?;
         text.match_indices('"').find_map(|(at, _)| {
             keys().find_map(|key| {
                 let (_, rest) = text[at + 1..]
                     .split_at_checked(key.len())
                     .filter(|(name, _)| name.eq_ignore_ascii_case(key))?;
-                let value =
-                    rest.trim_start_matches('\\').strip_prefix('"')?.trim_start().strip_prefix(':')?;
+                let value = rest
+                    .trim_start_matches('\\')
+                    .strip_prefix('"')?
+                    .trim_start()
+                    .strip_prefix(':')?;
                 Some(text.len() - value.len())
             })
         })
@@ -177,7 +218,9 @@ impl Fields<'_> {
         let (mut raw, mut decoded) = (0, 0);
         let mut locate = |wanted: usize| {
             while decoded < wanted {
-                let escaped = (text.raw.as_bytes()[raw] == b'\\').then(|| escape(&text.raw[raw..])).flatten();
+                let escaped = (text.raw.as_bytes()[raw] == b'\\')
+                    .then(|| escape(&text.raw[raw..]))
+                    .flatten();
                 let (decoded_length, raw_length) =
                     escaped.map_or((1, 1), |(c, length)| (c.len_utf8(), length));
                 (raw, decoded) = (raw + raw_length, decoded + decoded_length);
@@ -186,7 +229,10 @@ impl Fields<'_> {
         };
         for edit in self.text(&text.decoded()) {
             let range = locate(edit.range.start)..locate(edit.range.end);
-            edits.push(Edit { range, quotes: edit.quotes.map(|depth| depth + 1) });
+            edits.push(Edit {
+                range,
+                quotes: edit.quotes.map(|depth| depth + 1),
+            });
         }
     }
 }
@@ -197,10 +243,15 @@ fn whole_value(text: &str) -> Option<Range<usize>> {
     let start = walk.reader.token_start();
     let token = walk.reader.value().ok()?;
     walk.skip(&token).ok()?;
-    let (end, quote) = (walk.reader.position(), usize::from(matches!(token, Token::Text(_))));
+    let (end, quote) = (
+        walk.reader.position(),
+        usize::from(matches!(token, Token::Text(_))),
+    );
     let rest = text[end..].trim_start();
     let ends = rest.starts_with('}')
-        || rest.strip_prefix(',').is_some_and(|next| next.trim_start().starts_with(['"', '}']));
+        || rest
+            .strip_prefix(',')
+            .is_some_and(|next| next.trim_start().starts_with(['"', '}']));
     ends.then_some(start + quote..end - quote)
 }
 
@@ -216,10 +267,12 @@ fn keep_within(
         return walk.skip(&token).map(|()| true);
     }
     let mut kept = false;
-    walk.children(&token, |walk, _| keep_within(selectors, walk, edits).map(|inner| kept |= inner))?;
+    walk.children(&token, |walk, _| {
+        keep_within(selectors, walk, edits).map(|inner| kept |= inner)
+    })?;
     let container = matches!(token, Token::List | Token::Object);
-    let stays =
-        matches!(token, Token::Null) || (container && (walk.path.is_empty() || edits.len() == edits_before));
+    let stays = matches!(token, Token::Null)
+        || (container && (walk.path.is_empty() || edits.len() == edits_before));
     if !kept && !stays {
         // The container goes whole, since its keys may be data too.
         edits.truncate(edits_before);

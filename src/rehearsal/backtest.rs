@@ -113,12 +113,15 @@ impl<'c> Backtest<'c> {
                 if reported {
                     self.findings.compare(stored, &result);
                 }
-                result.iter().for_each(|judged| self.follow(stored, &judged.call));
+                result
+                    .iter()
+                    .for_each(|judged| self.follow(stored, &judged.call));
             }
             Err(why) => {
                 self.count_as_it_went(stored);
                 if reported {
-                    self.findings.note_waiting(stored, Some(format!("cannot tell: {why}")));
+                    self.findings
+                        .note_waiting(stored, Some(format!("cannot tell: {why}")));
                     *self.findings.cannot_tell.entry(why).or_default() += 1;
                 }
             }
@@ -128,11 +131,16 @@ impl<'c> Backtest<'c> {
 
     /// People are taken to decide as they did, and to approve what they never saw.
     fn follow(&mut self, stored: &Call, replayed: &Call) {
-        let sent = if stored.state == State::Failed { State::Failed } else { State::Succeeded };
+        let sent = if stored.state == State::Failed {
+            State::Failed
+        } else {
+            State::Succeeded
+        };
         match (replayed.state, &stored.hold, stored.ended_at) {
             (State::Denied, ..) => {}
             (State::PendingApproval, Some(_), Some(ended)) => {
-                self.endings.extend([(ended, replayed.id, stored.state.name())])
+                self.endings
+                    .extend([(ended, replayed.id, stored.state.name())])
             }
             (State::PendingApproval, Some(_), None) if stored.state.is_waiting() => {}
             _ => self.rehearsal.book.suppose(replayed.id, sent),
@@ -141,16 +149,27 @@ impl<'c> Backtest<'c> {
 
     fn count_as_it_went(&mut self, stored: &Call) {
         let Rehearsal { book, policy, .. } = &mut self.rehearsal;
-        book.put(Arc::new(Call { uses: Vec::new(), ..stored.clone() }));
+        book.put(Arc::new(Call {
+            uses: Vec::new(),
+            ..stored.clone()
+        }));
         for limit in &policy.limits {
             let share = policy.share_of_stored(limit, &stored.inputs, &book.tagger);
-            book.fill(limit, share.map(|share| (stored.id, share)).into_iter().collect(), None);
+            book.fill(
+                limit,
+                share.map(|share| (stored.id, share)).into_iter().collect(),
+                None,
+            );
         }
     }
 
     fn pass_time(&mut self, now: Time) {
         let book = &mut self.rehearsal.book;
-        while let Some((ended, id, state)) = self.endings.first().copied().filter(|(ended, ..)| *ended <= now)
+        while let Some((ended, id, state)) = self
+            .endings
+            .first()
+            .copied()
+            .filter(|(ended, ..)| *ended <= now)
         {
             self.endings.pop_first();
             book.now = ended;
@@ -175,7 +194,11 @@ impl Findings {
     fn compare(&mut self, stored: &Call, result: &Result<Judged, Refusal>) {
         let (was, amount) = (
             stored.judgement.effect,
-            result.as_ref().ok().and_then(|judged| judged.call.inputs.amount).or(stored.inputs.amount),
+            result
+                .as_ref()
+                .ok()
+                .and_then(|judged| judged.call.inputs.amount)
+                .or(stored.inputs.amount),
         );
         let (now, by) = match result {
             Ok(judged) => (judged.call.judgement.effect, judged.call.rules().join(", ")),
@@ -189,16 +212,20 @@ impl Findings {
             Effect::Allow if stored.state == State::Rejected => {
                 (&mut self.paid_unreviewed, Some(&mut self.of_which_rejected))
             }
-            Effect::Allow => {
-                (&mut self.paid_unreviewed, (was == Effect::Deny).then_some(&mut self.of_which_denied))
-            }
+            Effect::Allow => (
+                &mut self.paid_unreviewed,
+                (was == Effect::Deny).then_some(&mut self.of_which_denied),
+            ),
             Effect::Hold => (&mut self.newly_held, None),
             Effect::Deny => (
                 &mut self.newly_denied,
                 (stored.state == State::Succeeded).then_some(&mut self.of_which_paid),
             ),
         };
-        [all].into_iter().chain(part).for_each(|tally| tally.add(amount));
+        [all]
+            .into_iter()
+            .chain(part)
+            .for_each(|tally| tally.add(amount));
         if self.examples.len() < EXAMPLES {
             self.examples.push(Example {
                 call: stored.id,
@@ -209,10 +236,16 @@ impl Findings {
     }
 
     fn note_waiting(&mut self, stored: &Call, change: Option<String>) {
-        let Some(change) = change.filter(|_| stored.state.is_waiting()) else { return };
+        let Some(change) = change.filter(|_| stored.state.is_waiting()) else {
+            return;
+        };
         self.waiting_affected += 1;
         if self.waiting.len() < WAITING_NAMED {
-            self.waiting.push(Example { call: stored.id, amount: stored.inputs.amount, change });
+            self.waiting.push(Example {
+                call: stored.id,
+                amount: stored.inputs.amount,
+                change,
+            });
         }
     }
 }
@@ -221,7 +254,13 @@ impl Findings {
 fn prospect(stored: &Call, result: &Result<Judged, Refusal>, by: &str) -> Option<String> {
     let hold = stored.hold.as_ref().filter(|_| stored.state.is_waiting())?;
     // Repeats are checked on arrival only.
-    let passes = |judged: &&Judged| judged.call.judgement.code.is_none_or(|code| code == Code::Duplicate);
+    let passes = |judged: &&Judged| {
+        judged
+            .call
+            .judgement
+            .code
+            .is_none_or(|code| code == Code::Duplicate)
+    };
     let Some(judged) = result.as_ref().ok().filter(passes) else {
         return Some(format!("would be denied, by {by}"));
     };
@@ -234,7 +273,10 @@ fn prospect(stored: &Call, result: &Result<Judged, Refusal>, by: &str) -> Option
     } else if let Some(needed) = added.first() {
         Some(format!("would need {needed} ({})", needed.rule))
     } else if let Some(change) = stored.inputs.changes(&judged.call.inputs).first() {
-        Some(format!("would come back for approval, since its {} changes", change.what))
+        Some(format!(
+            "would come back for approval, since its {} changes",
+            change.what
+        ))
     } else {
         (judged.call.judgement.effect == Effect::Allow)
             .then(|| "would be allowed if it were new, but still needs its approval".into())

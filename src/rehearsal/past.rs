@@ -20,12 +20,18 @@ impl Past {
         let sql = "INSERT INTO past VALUES (?, ?) ON CONFLICT (tag) DO UPDATE SET ended = max(ended, excluded.ended)";
         let mut insert = self.0.prepare_cached(sql)?;
         calls.sort();
-        calls.into_iter().try_for_each(|(tag, ended)| insert.execute(params![tag.index(), ended.0]).map(drop))
+        calls
+            .into_iter()
+            .try_for_each(|(tag, ended)| insert.execute(params![tag.index(), ended.0]).map(drop))
     }
 
     /// When the last call with this repeat tag ended.
     pub fn find(&self, tag: Tag) -> rusqlite::Result<Option<Time>> {
-        let mut select = self.0.prepare_cached("SELECT ended FROM past WHERE tag = ?")?;
-        select.query_one([tag.index()], |row| row.get(0).map(Time)).optional()
+        let mut select = self
+            .0
+            .prepare_cached("SELECT ended FROM past WHERE tag = ?")?;
+        select
+            .query_one([tag.index()], |row| row.get(0).map(Time))
+            .optional()
     }
 }

@@ -39,18 +39,33 @@ impl Rehearsal<'_> {
             ));
         }
         if !tools.contains_key(&call.tool) {
-            return Err(format!("there is no tool `{}`; {}", call.tool, suggest(&call.tool, tools.keys())));
+            return Err(format!(
+                "there is no tool `{}`; {}",
+                call.tool,
+                suggest(&call.tool, tools.keys())
+            ));
         }
         let known: BTreeSet<_> = tools.values().flat_map(|tool| tool.fact_names()).collect();
         if let Some(name) = facts.keys().find(|name| !known.contains(name.as_str())) {
-            return Err(format!("there is no fact `{name}`; {}", suggest(name, known)));
+            return Err(format!(
+                "there is no fact `{name}`; {}",
+                suggest(name, known)
+            ));
         }
         let asked = Inputs {
             agent: call.agent.clone(),
             tool: call.tool.clone(),
             created_at: now,
-            args: call.args.iter().map(|(name, value)| (name, Value::from_serde(value))).collect(),
-            headers: call.headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect(),
+            args: call
+                .args
+                .iter()
+                .map(|(name, value)| (name, Value::from_serde(value)))
+                .collect(),
+            headers: call
+                .headers
+                .iter()
+                .map(|(name, value)| (name.to_lowercase(), value.clone()))
+                .collect(),
             user: user.map(Value::from_serde).unwrap_or_default(),
             reference: call.reference.clone(),
             ..Inputs::default()
@@ -74,14 +89,22 @@ impl Rehearsal<'_> {
         let mut earlier = Vec::new();
         for (entry, number) in test.earlier.iter().zip(1..) {
             earlier.push((
-                now - entry.ago.as_ref().map_or(Ok(DEFAULT_AGO), |text| parse_duration(text))?,
+                now - entry
+                    .ago
+                    .as_ref()
+                    .map_or(Ok(DEFAULT_AGO), |text| parse_duration(text))?,
                 number,
                 entry,
             ));
         }
         earlier.sort_by_key(|(time, number, _)| (*time, *number));
         for (time, number, entry) in earlier {
-            let facts = test.facts.clone().into_iter().chain(entry.facts.clone()).collect();
+            let facts = test
+                .facts
+                .clone()
+                .into_iter()
+                .chain(entry.facts.clone())
+                .collect();
             let state = entry.state.unwrap_or(State::Succeeded);
             let problem = match self.judge_made_up(
                 &entry.call,
@@ -89,7 +112,9 @@ impl Rehearsal<'_> {
                 entry.user.as_ref().or(test.user.as_ref()),
                 time,
             ) {
-                Ok(Ok(Judged { call, .. })) if call.state != State::Denied || state == State::Denied => {
+                Ok(Ok(Judged { call, .. }))
+                    if call.state != State::Denied || state == State::Denied =>
+                {
                     self.book.suppose(call.id, state);
                     continue;
                 }
@@ -108,13 +133,20 @@ impl Rehearsal<'_> {
 impl Judged {
     /// The rules that matched, and the limits that the call went above.
     pub fn reached(&self) -> Vec<String> {
-        let scope = self.tool.scope(&self.call.inputs, self.call.inputs.created_at);
+        let scope = self
+            .tool
+            .scope(&self.call.inputs, self.call.inputs.created_at);
         let rules = self
             .tool
             .rules
             .iter()
             .filter(|rule| self.reached_rules && matches!(rule.test(&scope), Match::Yes));
-        let limits = self.call.judgement.limits.iter().filter(|standing| standing.exceeded);
+        let limits = self
+            .call
+            .judgement
+            .limits
+            .iter()
+            .filter(|standing| standing.exceeded);
         rules
             .map(|rule| rule.ground.name.clone())
             .chain(limits.map(|standing| standing.name.clone()))
@@ -123,12 +155,19 @@ impl Judged {
 
     /// The error code that the agent would get.
     pub fn code(&self) -> Option<Code> {
-        self.call.judgement.code.or(self.call.hold.as_ref().map(|_| Code::ApprovalRequired))
+        self.call
+            .judgement
+            .code
+            .or(self.call.hold.as_ref().map(|_| Code::ApprovalRequired))
     }
 
     /// The customer's text, if an allowed call then succeeds.
     pub fn answer(&self) -> Option<String> {
-        crate::call::Call { state: self.call.judgement.effect.leads_to(), ..(*self.call).clone() }.answer()
+        crate::call::Call {
+            state: self.call.judgement.effect.leads_to(),
+            ..(*self.call).clone()
+        }
+        .answer()
     }
 }
 
@@ -145,11 +184,16 @@ pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec
     let call = judged.map(|judged| &judged.call);
     let amount = expect.amount.as_ref().map(|text| match text.as_str() {
         "unknown" => Amount::Unknown.to_string(),
-        text => text.parse::<Money>().map_or_else(|why| why, |money| money.to_string()),
+        text => text
+            .parse::<Money>()
+            .map_or_else(|why| why, |money| money.to_string()),
     });
     let requirement = |quorum: usize, roles| format!("{quorum} of {}", sorted(roles));
     let wanted = expect.approvers.as_ref().map(|wanted| {
-        requirement(wanted.quorum.as_deref().copied().map_or(1, usize::from), wanted.roles.texts())
+        requirement(
+            wanted.quorum.as_deref().copied().map_or(1, usize::from),
+            wanted.roles.texts(),
+        )
     });
     let mut needed: Vec<_> = call
         .iter()
@@ -157,12 +201,16 @@ pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec
         .flat_map(|hold| &hold.requirements)
         .map(|one| requirement(one.quorum, one.roles.clone()))
         .collect();
-    needed = wanted.clone().filter(|wanted| needed.contains(wanted)).map_or(needed, |met| vec![met]);
+    needed = wanted
+        .clone()
+        .filter(|wanted| needed.contains(wanted))
+        .map_or(needed, |met| vec![met]);
     let checks = [
         (
             "effect",
             expect.effect.map(|effect| effect.to_string()),
-            call.map_or(Effect::Deny, |call| call.judgement.effect).to_string(),
+            call.map_or(Effect::Deny, |call| call.judgement.effect)
+                .to_string(),
         ),
         (
             "rules",
@@ -172,23 +220,45 @@ pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec
         (
             "code",
             expect.code.map(|code| code.to_string()),
-            or_none(result.as_ref().map_or_else(|refusal| Some(refusal.code), Judged::code)),
+            or_none(
+                result
+                    .as_ref()
+                    .map_or_else(|refusal| Some(refusal.code), Judged::code),
+            ),
         ),
-        ("amount", amount, or_none(call.and_then(|call| call.inputs.amount))),
-        ("approvers", wanted, or_none(Some(needed.join(" and ")).filter(|text| !text.is_empty()))),
-        ("answer", expect.answer.clone(), or_none(judged.and_then(Judged::answer))),
+        (
+            "amount",
+            amount,
+            or_none(call.and_then(|call| call.inputs.amount)),
+        ),
+        (
+            "approvers",
+            wanted,
+            or_none(Some(needed.join(" and ")).filter(|text| !text.is_empty())),
+        ),
+        (
+            "answer",
+            expect.answer.clone(),
+            or_none(judged.and_then(Judged::answer)),
+        ),
     ];
     if checks.iter().all(|(_, wanted, _)| wanted.is_none()) {
         return vec!["`expect` is empty, so this test could never fail".into()];
     }
     let differs = |(what, wanted, got): (&str, Option<String>, String)| {
-        wanted.filter(|wanted| *wanted != got).map(|wanted| format!("{what}: expected {wanted}, got {got}"))
+        wanted
+            .filter(|wanted| *wanted != got)
+            .map(|wanted| format!("{what}: expected {wanted}, got {got}"))
     };
     let mut differences: Vec<_> = checks.into_iter().filter_map(differs).collect();
     if let Some(call) = call.filter(|_| !differences.is_empty()) {
         differences.extend(call.judgement.grounds.iter().map(|ground| {
             let why = ground.note.as_ref().or(ground.reason.as_ref());
-            format!("decided by `{}`{}", ground.name, why.map(|why| format!(": {why}")).unwrap_or_default())
+            format!(
+                "decided by `{}`{}",
+                ground.name,
+                why.map(|why| format!(": {why}")).unwrap_or_default()
+            )
         }));
     }
     // A slip in the test's own arguments is refused too, and must not pass for the denial that was meant.

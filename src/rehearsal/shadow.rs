@@ -32,7 +32,8 @@ impl ShadowReport {
                     .entry(format!("{} instead of {}", shadow.would, shadow.instead_of))
                     .or_default()
                     .add(line.amount);
-                rule.examples.extend(line.call.filter(|_| rule.examples.len() < EXAMPLES));
+                rule.examples
+                    .extend(line.call.filter(|_| rule.examples.len() < EXAMPLES));
             }
         }
     }

@@ -63,7 +63,11 @@ fn with_values(expr: &Expr, verb: &str, scope: &Scope<'_>) -> String {
     let source = expr.source.split_whitespace().collect::<Vec<_>>().join(" ");
     format!(
         "`{source}` {verb}{}",
-        if values.is_empty() { String::new() } else { format!(" ({})", values.join(", ")) }
+        if values.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", values.join(", "))
+        }
     )
 }
 
@@ -73,7 +77,11 @@ fn rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
         .map(|(threshold, amount)| {
             format!(
                 "{amount} is {} [{threshold}]",
-                if threshold.covers(Some(amount)) { "within" } else { "above" }
+                if threshold.covers(Some(amount)) {
+                    "within"
+                } else {
+                    "above"
+                }
             )
         })
         .collect();
@@ -99,16 +107,31 @@ fn rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
 }
 
 fn limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
-    let standing = call.judgement.limits.iter().find(|standing| standing.name == limit.ground.name);
+    let standing = call
+        .judgement
+        .limits
+        .iter()
+        .find(|standing| standing.name == limit.ground.name);
     let why = match (standing, &limit.when) {
         (Some(used), _) => {
-            let per = limit
-                .per
+            let per = limit.per.iter().map(|expr| {
+                format!(
+                    " for {} = {}",
+                    expr.source,
+                    expr.evaluate(scope).unwrap_or_default()
+                )
+            });
+            let total = limit
+                .total
                 .iter()
-                .map(|expr| format!(" for {} = {}", expr.source, expr.evaluate(scope).unwrap_or_default()));
-            let total = limit.total.iter().map(|total| format!("{} of [{total}]", used.total));
-            let used: Vec<_> =
-                total.chain(limit.count.map(|most| format!("{} of {most} calls", used.count))).collect();
+                .map(|total| format!("{} of [{total}]", used.total));
+            let used: Vec<_> = total
+                .chain(
+                    limit
+                        .count
+                        .map(|most| format!("{} of {most} calls", used.count)),
+                )
+                .collect();
             format!(
                 "before this call, {} used in {}{}",
                 used.join(" and "),
@@ -116,11 +139,19 @@ fn limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
                 per.collect::<String>()
             )
         }
-        (None, Some(when)) if when.holds(scope) == Ok(false) => with_values(when, "is false", scope),
+        (None, Some(when)) if when.holds(scope) == Ok(false) => {
+            with_values(when, "is false", scope)
+        }
         (None, _) => "not checked".into(),
     };
     let matched = standing.is_some_and(|standing| standing.exceeded);
-    Check { name: limit.ground.name.clone(), effect: limit.ground.effect, shadow: false, matched, why }
+    Check {
+        name: limit.ground.name.clone(),
+        effect: limit.ground.effect,
+        shadow: false,
+        matched,
+        why,
+    }
 }
 
 impl Trace {
@@ -134,16 +165,21 @@ impl Trace {
             found: reading.found,
             value: inputs.facts.get(name).cloned().unwrap_or_default(),
         });
-        let authority =
-            tool.authority().iter().filter(|_| judged.verdict.effect != Effect::Deny).map(|row| {
-                match &row.up_to {
-                    Some(most) => format!(
-                        "{} may approve up to [{most}]: {}enough",
-                        row.role,
-                        if most.covers(inputs.amount) { "" } else { "not " }
-                    ),
-                    None => format!("{} may approve any amount", row.role),
-                }
+        let authority = tool
+            .authority()
+            .iter()
+            .filter(|_| judged.verdict.effect != Effect::Deny)
+            .map(|row| match &row.up_to {
+                Some(most) => format!(
+                    "{} may approve up to [{most}]: {}enough",
+                    row.role,
+                    if most.covers(inputs.amount) {
+                        ""
+                    } else {
+                        "not "
+                    }
+                ),
+                None => format!("{} may approve any amount", row.role),
             });
         Self {
             agent: inputs.agent.clone(),
@@ -166,8 +202,14 @@ impl Trace {
                 .filter(|_| judged.reached_rules)
                 .map(|one| limit(one, &scope, call))
                 .collect(),
-            authority: authority.filter(|_| call.judgement.effect != Effect::Allow).collect(),
-            requirements: call.hold.iter().flat_map(|hold| hold.requirements.clone()).collect(),
+            authority: authority
+                .filter(|_| call.judgement.effect != Effect::Allow)
+                .collect(),
+            requirements: call
+                .hold
+                .iter()
+                .flat_map(|hold| hold.requirements.clone())
+                .collect(),
             effect: call.judgement.effect,
             code: judged.code(),
             decided_by: call.rules(),

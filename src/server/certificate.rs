@@ -26,16 +26,28 @@ pub fn read((chain, key): &(PathBuf, PathBuf)) -> Result<(CertifiedKey, Time), S
     let private = PrivateKeyDer::from_pem_file(key)
         .map_err(|error| format!("cannot read the TLS key {}: {error}", key.display()))?;
     let wrong = |error: &dyn std::fmt::Display| {
-        format!("{} and {} are not a certificate and its key: {error}", chain.display(), key.display())
+        format!(
+            "{} and {} are not a certificate and its key: {error}",
+            chain.display(),
+            key.display()
+        )
     };
     let pair = CertifiedKey::from_der(net::certificates(chain)?, private, &net::cryptography())
         .map_err(|error| wrong(&error))?;
-    let own = x509_cert::Certificate::from_der(pair.end_entity_cert().map_err(|error| wrong(&error))?)
-        .map_err(|error| wrong(&error))?;
-    match Time(0) + own.tbs_certificate().validity().not_after.to_unix_duration() {
-        end if end <= clock::now() => {
-            Err(format!("the certificate {} expired at {end}; renew it", chain.display()))
-        }
+    let own =
+        x509_cert::Certificate::from_der(pair.end_entity_cert().map_err(|error| wrong(&error))?)
+            .map_err(|error| wrong(&error))?;
+    match Time(0)
+        + own
+            .tbs_certificate()
+            .validity()
+            .not_after
+            .to_unix_duration()
+    {
+        end if end <= clock::now() => Err(format!(
+            "the certificate {} expired at {end}; renew it",
+            chain.display()
+        )),
         end => Ok((pair, end)),
     }
 }
@@ -44,7 +56,10 @@ impl Certificate {
     pub fn load(files: &(PathBuf, PathBuf)) -> Result<Arc<Self>, String> {
         let (pair, end) = read(files)?;
         metrics::certificate_expires(end);
-        Ok(Arc::new(Self { files: files.clone(), current: ArcSwap::from_pointee(pair) }))
+        Ok(Arc::new(Self {
+            files: files.clone(),
+            current: ArcSwap::from_pointee(pair),
+        }))
     }
 
     pub fn acceptor(self: &Arc<Self>) -> Result<TlsAcceptor, String> {

@@ -71,9 +71,13 @@ impl Open {
     /// so that a crowd of silent clients cannot keep honest ones out.
     fn evict(&self) -> bool {
         let mut open = self.0.lock();
-        let silent = open.iter().find(|(_, activity)| activity.started.load(Ordering::Relaxed) == 0);
-        let victim = silent
-            .or_else(|| open.iter().find(|(_, activity)| activity.under_way.load(Ordering::Relaxed) == 0));
+        let silent = open
+            .iter()
+            .find(|(_, activity)| activity.started.load(Ordering::Relaxed) == 0);
+        let victim = silent.or_else(|| {
+            open.iter()
+                .find(|(_, activity)| activity.under_way.load(Ordering::Relaxed) == 0)
+        });
         victim
             .map(|(number, _)| *number)
             .and_then(|number| open.remove(&number))
@@ -86,11 +90,19 @@ impl Listener {
     /// `key` is the setting that names the address.
     pub fn bind(address: SocketAddr, key: &str, tls: Option<TlsAcceptor>) -> Result<Self, String> {
         let listen = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             let socket = socket.listen(BACKLOG)?;
-            Ok(Self { address: socket.local_addr()?, socket, tls })
+            Ok(Self {
+                address: socket.local_addr()?,
+                socket,
+                tls,
+            })
         };
         listen().map_err(|error: std::io::Error| {
             format!("cannot listen on {address}: {error}; stop what is using it, or change `{key}`")
@@ -98,7 +110,11 @@ impl Listener {
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+        format!(
+            "{}://{}",
+            if self.tls.is_some() { "https" } else { "http" },
+            self.address
+        )
     }
 
     pub async fn serve<F, B>(
@@ -109,7 +125,9 @@ impl Listener {
         stopping: CancellationToken,
     ) where
         F: Future<Output = Result<http::Response<B>, Infallible>> + Send + 'static,
-        B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+        B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
+            + Send
+            + 'static,
     {
         let open = Open::default();
         for number in 0u64.. {
@@ -138,7 +156,8 @@ impl Listener {
                         None => serve_one(stream, answer, &activity, bounds, &stopping).await,
                         Some(tls) => {
                             Box::pin(async {
-                                if let Ok(Ok(stream)) = timeout(bounds.read_timeout, tls.accept(stream)).await
+                                if let Ok(Ok(stream)) =
+                                    timeout(bounds.read_timeout, tls.accept(stream)).await
                                 {
                                     serve_one(stream, answer, &activity, bounds, &stopping).await;
                                 }

@@ -21,19 +21,40 @@ pub(super) async fn read(
     account: Option<&String>,
     since: Time,
 ) -> Result<BTreeMap<String, Notice>, String> {
-    let first = listing.path.replace("{time}", &encode_query_value(&since.to_string()));
-    let headers: Vec<_> = settings.account_header.clone().zip(account.cloned()).into_iter().collect();
+    let first = listing
+        .path
+        .replace("{time}", &encode_query_value(&since.to_string()));
+    let headers: Vec<_> = settings
+        .account_header
+        .clone()
+        .zip(account.cloned())
+        .into_iter()
+        .collect();
     let (mut notices, mut target) = (BTreeMap::new(), first.clone());
     for number in 1..=MOST_PAGES {
         let at = |why: &str| {
-            let whose = account.map(|account| format!(" in {account}")).unwrap_or_default();
-            format!("page {number} of {}{whose}: {why}", first.split('?').next().unwrap_or_default())
+            let whose = account
+                .map(|account| format!(" in {account}"))
+                .unwrap_or_default();
+            format!(
+                "page {number} of {}{whose}: {why}",
+                first.split('?').next().unwrap_or_default()
+            )
         };
-        let request = Request { method: "GET".into(), target, headers: headers.clone(), body: String::new() };
+        let request = Request {
+            method: "GET".into(),
+            target,
+            headers: headers.clone(),
+            body: String::new(),
+        };
         let page = match upstream.read(&request).await {
-            Exchange::Answered(reply) if reply.status == 200 => reply.document().map_err(|why| at(&why))?,
+            Exchange::Answered(reply) if reply.status == 200 => {
+                reply.document().map_err(|why| at(&why))?
+            }
             Exchange::Answered(reply) if reply.status == 429 => {
-                return Err(at("the provider's rate limit was reached (429); try again later"));
+                return Err(at(
+                    "the provider's rate limit was reached (429); try again later",
+                ));
             }
             Exchange::Answered(reply) => {
                 return Err(at(&format!(
@@ -47,7 +68,9 @@ pub(super) async fn read(
         let items = match (page.get(&listing.items), &listing.paging) {
             (Some(Value::List(items)), _) => &items[..],
             (None, Paging::Cursor(cursor))
-                if page.as_map().is_some_and(|page| page.keys().all(|key| key == cursor)) =>
+                if page
+                    .as_map()
+                    .is_some_and(|page| page.keys().all(|key| key == cursor)) =>
             {
                 &[]
             }
@@ -55,8 +78,8 @@ pub(super) async fn read(
         };
         let mut is_past = false;
         for item in items {
-            let notice =
-                reading::notice(&listing.each, settings, item).filter(|notice| notice.amount.is_some());
+            let notice = reading::notice(&listing.each, settings, item)
+                .filter(|notice| notice.amount.is_some());
             let notice = notice.ok_or_else(|| at("an item has no readable id or amount"))?;
             is_past = notice.created.is_some_and(|created| created < since);
             if !is_past {
@@ -64,23 +87,30 @@ pub(super) async fn read(
             }
         }
         let next = match &listing.paging {
-            Paging::Cursor(name) => {
-                reading::text(&page, name).filter(|cursor| !cursor.is_empty()).map(|cursor| (name, cursor))
-            }
+            Paging::Cursor(name) => reading::text(&page, name)
+                .filter(|cursor| !cursor.is_empty())
+                .map(|cursor| (name, cursor)),
             Paging::AfterLast { more, parameter } => match page.get(more) {
                 Some(Value::Bool(more)) if !more || is_past => None,
                 Some(Value::Bool(true)) => Some((
                     parameter,
-                    items.last().and_then(|last| reading::text(last, "id")).ok_or_else(broken)?,
+                    items
+                        .last()
+                        .and_then(|last| reading::text(last, "id"))
+                        .ok_or_else(broken)?,
                 )),
                 _ => return Err(broken()),
             },
         };
-        let Some((parameter, cursor)) = next else { return Ok(notices) };
+        let Some((parameter, cursor)) = next else {
+            return Ok(notices);
+        };
         target = format!("{first}&{parameter}={}", encode_query_value(&cursor));
         if target == request.target {
             return Err(at("it leads back to itself"));
         }
     }
-    Err(format!("the list has more than {MOST_PAGES} pages; name a later `--since`"))
+    Err(format!(
+        "the list has more than {MOST_PAGES} pages; name a later `--since`"
+    ))
 }

@@ -18,7 +18,9 @@ pub(super) fn text(object: &Value, path: &str) -> Option<String> {
 }
 
 pub(super) fn holds(conditions: &Conditions, object: &Value) -> bool {
-    conditions.iter().all(|(path, allowed)| text(object, path).is_some_and(|text| allowed.contains(&text)))
+    conditions
+        .iter()
+        .all(|(path, allowed)| text(object, path).is_some_and(|text| allowed.contains(&text)))
 }
 
 /// `None` if it has no id, or says nothing of interest.
@@ -32,17 +34,27 @@ pub(super) fn notice(reading: &Reading, settings: &Settings, object: &Value) -> 
             .iter()
             .filter_map(|(code, decimals)| Some((code.parse().ok()?, *decimals)))
             .collect();
-        let minor = Units { major: false, decimals }
-            .minor(parse_decimal(&optional(&reading.amount)?)?, currency)
-            .ok()?;
+        let minor = Units {
+            major: false,
+            decimals,
+        }
+        .minor(parse_decimal(&optional(&reading.amount)?)?, currency)
+        .ok()?;
         Some(Money { minor, currency })
     };
     let time = |text: String| {
-        text.parse::<i64>().ok().map(|seconds| Time(seconds.saturating_mul(1000))).or(text.parse().ok())
+        text.parse::<i64>()
+            .ok()
+            .map(|seconds| Time(seconds.saturating_mul(1000)))
+            .or(text.parse().ok())
     };
     Some(Notice {
         id: first(&reading.id)?,
-        news: reading.says.iter().find(|saying| holds(&saying.r#where, object))?.then,
+        news: reading
+            .says
+            .iter()
+            .find(|saying| holds(&saying.r#where, object))?
+            .then,
         subject: optional(&reading.subject),
         amount: amount(),
         key: optional(&reading.key),

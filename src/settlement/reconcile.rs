@@ -71,11 +71,21 @@ pub async fn run(
     let (name, began) = (upstream.config.name.clone(), clock::now());
     let cannot = "its provider has no list of refunds, so bypasses, amounts and unknown outcomes cannot be checked. \
         Its webhooks report later failures; compare the rest with the provider's reports and `audit export --csv`";
-    let settings =
-        &upstream.config.pack.as_ref().ok_or("only an upstream with a `pack` can be reconciled")?.settings;
+    let settings = &upstream
+        .config
+        .pack
+        .as_ref()
+        .ok_or("only an upstream with a `pack` can be reconciled")?
+        .settings;
     let list = settings.refunds.as_ref().ok_or(cannot)?;
 
-    let tools = || setup.policy.tools.values().filter(|tool| tool.upstream.name == name);
+    let tools = || {
+        setup
+            .policy
+            .tools
+            .values()
+            .filter(|tool| tool.upstream.name == name)
+    };
     let agents = setup.config.directory.agents.values();
     let named = agents
         .filter(|agent| tools().any(|tool| agent.may_call(&tool.name, &tool.action)))
@@ -91,39 +101,64 @@ pub async fn run(
     for account in &accounts {
         refunds.append(&mut listing::read(upstream, settings, list, *account, since).await?);
         // With no `idempotency` we send no key, so a refund's key says nothing.
-        let Some(origins) = settings.origins.as_ref().filter(|_| upstream.config.idempotency.is_some())
+        let Some(origins) = settings
+            .origins
+            .as_ref()
+            .filter(|_| upstream.config.idempotency.is_some())
         else {
             continue;
         };
         for (id, origin) in listing::read(upstream, settings, origins, *account, since).await? {
-            refunds.entry(id.clone()).and_modify(|refund: &mut Notice| refund.key = origin.key);
+            refunds
+                .entry(id.clone())
+                .and_modify(|refund: &mut Notice| refund.key = origin.key);
             keyed.insert(id);
         }
     }
     let compare = async {
-        let mut comparison = Comparison { listed: refunds.len(), ..Comparison::default() };
-        let claimed = comparison.match_refunds(store, upstream, &refunds, &keyed).await?;
-        let is_covered =
-            |call: &Call| call.inputs.upstream == name && accounts.contains(&call.inputs.account.as_ref());
+        let mut comparison = Comparison {
+            listed: refunds.len(),
+            ..Comparison::default()
+        };
+        let claimed = comparison
+            .match_refunds(store, upstream, &refunds, &keyed)
+            .await?;
+        let is_covered = |call: &Call| {
+            call.inputs.upstream == name && accounts.contains(&call.inputs.account.as_ref())
+        };
         comparison
             .find_unlisted(store, since + SLACK..began - SLACK, |call| {
                 is_covered(call) && !claimed.contains(&call.id)
             })
             .await?;
 
-        let (findings, shown) = (comparison.findings.len(), comparison.findings.len().min(RECORDED_FINDINGS));
-        let details =
-            vec![("findings", Redactor::basic(&setup.secrets).clean(&comparison.findings[..shown]))];
+        let (findings, shown) = (
+            comparison.findings.len(),
+            comparison.findings.len().min(RECORDED_FINDINGS),
+        );
+        let details = vec![(
+            "findings",
+            Redactor::basic(&setup.secrets).clean(&comparison.findings[..shown]),
+        )];
         metrics::reconciled(&name, Some(findings));
         let name = name.clone();
         store
             .transact(Needs::default(), move |book| {
                 book.record(
-                    Line { count: Some(findings as u64), ..Line::new("reconcile.finished", book.now, ACTOR) }
-                        .named(&name)
-                        .with(details),
+                    Line {
+                        count: Some(findings as u64),
+                        ..Line::new("reconcile.finished", book.now, ACTOR)
+                    }
+                    .named(&name)
+                    .with(details),
                 );
-                book.registry.reconciled.insert(name, Reconciled { at: book.now, findings: Some(findings) });
+                book.registry.reconciled.insert(
+                    name,
+                    Reconciled {
+                        at: book.now,
+                        findings: Some(findings),
+                    },
+                );
             })
             .await?;
         Ok::<_, StoreError>(comparison)
@@ -142,13 +177,23 @@ fn fits(call: &Call, refund: &Notice, timeout: Duration) -> bool {
         && call.provider_id.is_none()
         && call.inputs.action == "refund"
         && call.inputs.amount == refund.amount.map(Amount::Exact)
-        && sending.first_at.zip(sending.started_at).zip(refund.created).is_some_and(in_time)
+        && sending
+            .first_at
+            .zip(sending.started_at)
+            .zip(refund.created)
+            .is_some_and(in_time)
 }
 
 impl Comparison {
     fn find(&mut self, kind: Kind, refund: &Notice, call: Option<CallId>, message: String) {
         let amount = refund.amount.map(Amount::Exact);
-        self.findings.push(Finding { kind, provider_id: Some(refund.id.clone()), call, amount, message });
+        self.findings.push(Finding {
+            kind,
+            provider_id: Some(refund.id.clone()),
+            call,
+            amount,
+            message,
+        });
     }
 
     /// `keyed` are the refunds whose key, or lack of one, the provider has told. Returns the calls that were matched.
@@ -173,9 +218,22 @@ impl Comparison {
                 false => fits(call, refund, upstream.config.timeout),
             });
             match &calls[..] {
-                [] => self.find(Kind::Bypass, refund, None, "It did not pass through the gateway.".into()),
-                [call] => rivals.entry(call.id).or_default().push((call.clone(), refund)),
-                _ => self.find(Kind::Unclear, refund, None, "More than one call fits it.".into()),
+                [] => self.find(
+                    Kind::Bypass,
+                    refund,
+                    None,
+                    "It did not pass through the gateway.".into(),
+                ),
+                [call] => rivals
+                    .entry(call.id)
+                    .or_default()
+                    .push((call.clone(), refund)),
+                _ => self.find(
+                    Kind::Unclear,
+                    refund,
+                    None,
+                    "More than one call fits it.".into(),
+                ),
             }
         }
         for (id, fitting) in rivals {
@@ -195,7 +253,12 @@ impl Comparison {
         Ok(claimed)
     }
 
-    async fn settle(&mut self, store: &Store, call: &Call, refund: &Notice) -> Result<(), StoreError> {
+    async fn settle(
+        &mut self,
+        store: &Store,
+        call: &Call,
+        refund: &Notice,
+    ) -> Result<(), StoreError> {
         self.matched += 1;
         let told = call.settlement.map(|settlement| settlement.name());
         let is_news = match refund.news {
@@ -203,7 +266,8 @@ impl Comparison {
             News::Confirmed => told == Some("submitted"),
             news => news == News::Reversed && told != Some("reversed"),
         };
-        if is_news && apply(store, call.id, refund, ACTOR).await? && call.state != State::Succeeded {
+        if is_news && apply(store, call.id, refund, ACTOR).await? && call.state != State::Succeeded
+        {
             self.resolved.push(call.id);
         }
         if refund.news == News::Reversed && call.state != State::Failed {
@@ -223,7 +287,11 @@ impl Comparison {
             );
         }
         // A credit note's refund may be only a part of it.
-        let judged = call.inputs.amount.and_then(Amount::exact).filter(|_| call.inputs.action != "credit");
+        let judged = call
+            .inputs
+            .amount
+            .and_then(Amount::exact)
+            .filter(|_| call.inputs.action != "credit");
         if let Some(judged) = judged.filter(|judged| Some(*judged) != refund.amount) {
             self.find(
                 Kind::AmountDiffers,
@@ -241,8 +309,16 @@ impl Comparison {
         sent: std::ops::Range<Time>,
         unmatched: impl Fn(&Call) -> bool,
     ) -> Result<(), StoreError> {
-        for (state, since) in [(State::OutcomeUnknown, None), (State::Succeeded, Some(sent.start))] {
-            let mut filter = CallFilter { state: Some(state), since, limit: PAGE, ..CallFilter::default() };
+        for (state, since) in [
+            (State::OutcomeUnknown, None),
+            (State::Succeeded, Some(sent.start)),
+        ] {
+            let mut filter = CallFilter {
+                state: Some(state),
+                since,
+                limit: PAGE,
+                ..CallFilter::default()
+            };
             loop {
                 let (calls, next) = store.every_call(&filter).await?;
                 for call in calls.iter().filter(|call| unmatched(call)) {
@@ -256,7 +332,10 @@ impl Comparison {
                         {
                             continue;
                         }
-                        _ => (Kind::NotListed, "It succeeded here, and the provider does not list it."),
+                        _ => (
+                            Kind::NotListed,
+                            "It succeeded here, and the provider does not list it.",
+                        ),
                     };
                     let (provider_id, amount) = (call.provider_id.clone(), call.inputs.amount);
                     self.findings.push(Finding {

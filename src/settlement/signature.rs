@@ -23,7 +23,9 @@ pub struct Posted<'a> {
 
 fn is_signed(key: &[u8], message: &[&str], signature: Option<Vec<u8>>) -> bool {
     let key = hmac::Key::new(hmac::HMAC_SHA256, key);
-    signature.is_some_and(|signature| hmac::verify(&key, message.concat().as_bytes(), &signature).is_ok())
+    signature.is_some_and(|signature| {
+        hmac::verify(&key, message.concat().as_bytes(), &signature).is_ok()
+    })
 }
 
 /// The events in a post, if every one of them is the provider's.
@@ -33,8 +35,15 @@ pub(super) async fn events(
     upstream: &Upstream,
     posted: &Posted<'_>,
 ) -> Result<Vec<Value>, Refusal> {
-    let refused = || Code::Unauthenticated.because("The event's signature is missing, wrong or too old.");
-    let header = |name: &str| posted.parts.headers.get(name).and_then(|value| value.to_str().ok());
+    let refused =
+        || Code::Unauthenticated.because("The event's signature is missing, wrong or too old.");
+    let header = |name: &str| {
+        posted
+            .parts
+            .headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+    };
     let document = json::parse(posted.body, Shape::TRUSTED).map_err(|_| refused())?;
     let mut events = match webhooks.items.as_ref().map(|key| document.get(key)) {
         None => vec![document],
@@ -42,10 +51,19 @@ pub(super) async fn events(
         Some(_) => return Err(refused()),
     };
     let signed = match &webhooks.signature {
-        Scheme::TimestampedHmac { header: name, tolerance_seconds } => {
-            let parts =
-                || header(name).unwrap_or_default().split(',').filter_map(|part| part.trim().split_once('='));
-            let time = parts().find(|(key, _)| *key == "t").map_or("", |(_, time)| time);
+        Scheme::TimestampedHmac {
+            header: name,
+            tolerance_seconds,
+        } => {
+            let parts = || {
+                header(name)
+                    .unwrap_or_default()
+                    .split(',')
+                    .filter_map(|part| part.trim().split_once('='))
+            };
+            let time = parts()
+                .find(|(key, _)| *key == "t")
+                .map_or("", |(_, time)| time);
             let fresh = time
                 .parse::<i64>()
                 .is_ok_and(|time| time.abs_diff(clock::now().0 / 1000) <= *tolerance_seconds);
@@ -53,17 +71,29 @@ pub(super) async fn events(
             let mut signatures = parts().filter(|(key, _)| *key == "v1").take(8);
             fresh
                 && signatures.any(|(_, given)| {
-                    is_signed(secret.as_bytes(), &[time, ".", posted.body], hex::decode(given).ok())
+                    is_signed(
+                        secret.as_bytes(),
+                        &[time, ".", posted.body],
+                        hex::decode(given).ok(),
+                    )
                 })
         }
         Scheme::UrlHmac { header: name } => {
             let uri = &posted.parts.uri;
-            let host =
-                header("host").or(uri.authority().map(|authority| authority.as_str())).unwrap_or_default();
+            let host = header("host")
+                .or(uri.authority().map(|authority| authority.as_str()))
+                .unwrap_or_default();
             let seen = ["https", "http"].map(|scheme| {
-                format!("{scheme}://{host}{}", uri.path_and_query().map_or("", |path| path.as_str()))
+                format!(
+                    "{scheme}://{host}{}",
+                    uri.path_and_query().map_or("", |path| path.as_str())
+                )
             });
-            let urls = upstream.config.webhook_url.as_ref().map_or(&seen[..], std::slice::from_ref);
+            let urls = upstream
+                .config
+                .webhook_url
+                .as_ref()
+                .map_or(&seen[..], std::slice::from_ref);
             urls.iter().any(|url| {
                 is_signed(
                     secret.as_bytes(),
@@ -72,13 +102,22 @@ pub(super) async fn events(
                 )
             })
         }
-        Scheme::FieldsHmac { within, field, over } => {
-            events = events.iter().map(|item| item.get(within).cloned().unwrap_or_default()).collect();
+        Scheme::FieldsHmac {
+            within,
+            field,
+            over,
+        } => {
+            events = events
+                .iter()
+                .map(|item| item.get(within).cloned().unwrap_or_default())
+                .collect();
             let key = hex::decode(secret)
                 .map_err(|_| Code::Unavailable.because("The webhook's secret is not in hex."))?;
             events.iter().all(|event| {
-                let fields: Vec<_> =
-                    over.iter().map(|path| reading::text(event, path).unwrap_or_default()).collect();
+                let fields: Vec<_> = over
+                    .iter()
+                    .map(|path| reading::text(event, path).unwrap_or_default())
+                    .collect();
                 is_signed(
                     &key,
                     &[&fields.join(":")],
@@ -86,10 +125,19 @@ pub(super) async fn events(
                 )
             })
         }
-        Scheme::AskProvider { path, headers, secret: secret_key, event, expect } => {
-            let pair = |key: &str, value: &str| format!("{}:{},", json::write(key), json::write(value));
-            let given: Option<String> =
-                headers.iter().map(|(key, name)| Some(pair(key, header(name)?))).collect();
+        Scheme::AskProvider {
+            path,
+            headers,
+            secret: secret_key,
+            event,
+            expect,
+        } => {
+            let pair =
+                |key: &str, value: &str| format!("{}:{},", json::write(key), json::write(value));
+            let given: Option<String> = headers
+                .iter()
+                .map(|(key, name)| Some(pair(key, header(name)?)))
+                .collect();
             // The event goes back byte for byte, since that is what was signed.
             let body = format!(
                 "{{{}{}{}:{}}}",
@@ -100,10 +148,18 @@ pub(super) async fn events(
             );
             let headers = vec![("content-type".into(), "application/json".into())];
             let later = || {
-                Code::Unavailable.because("The provider cannot be asked about this event now. Send it again.")
+                Code::Unavailable
+                    .because("The provider cannot be asked about this event now. Send it again.")
             };
             let _turn = QUESTIONS.try_acquire().map_err(|_| later())?;
-            match upstream.read(&Request { method: "POST".into(), target: path.clone(), headers, body }).await
+            match upstream
+                .read(&Request {
+                    method: "POST".into(),
+                    target: path.clone(),
+                    headers,
+                    body,
+                })
+                .await
             {
                 Exchange::Answered(reply) if reply.status == 200 => {
                     reading::holds(expect, &reply.document().map_err(|_| later())?)

@@ -62,15 +62,19 @@ impl Pace {
             permit = self.running.clone().acquire_owned() => permit.ok(),
             () = others_had_a_turn => None,
         };
-        Ok(Place { _under_way: under_way, _running: running })
+        Ok(Place {
+            _under_way: under_way,
+            _running: running,
+        })
     }
 
     /// A place in the store's next batch. The runtime is idle while the disk works, so `enter` cannot ration these.
     pub async fn at_store(&self) -> Result<SemaphorePermit<'_>, Refusal> {
         let permit = tokio::time::timeout(STORE_WAIT, self.at_store.acquire()).await;
         permit.ok().and_then(Result::ok).ok_or_else(|| {
-            Code::Unavailable
-                .because("The gateway's store is too slow. This try sent nothing. Retry with the same key.")
+            Code::Unavailable.because(
+                "The gateway's store is too slow. This try sent nothing. Retry with the same key.",
+            )
         })
     }
 }
@@ -85,7 +89,9 @@ mod tests {
     async fn beyond_its_share_an_agent_lets_others_go_first_and_beyond_its_bound_it_is_refused() {
         let pace = Pace::new(None);
         let at_once = || tokio::task::unconstrained(pace.enter()).now_or_never();
-        let mut places: Vec<_> = (0..AT_ONCE).map(|_| at_once().unwrap().ok().unwrap()).collect();
+        let mut places: Vec<_> = (0..AT_ONCE)
+            .map(|_| at_once().unwrap().ok().unwrap())
+            .collect();
         assert!(at_once().is_none());
         for _ in AT_ONCE..UNDER_WAY {
             places.push(pace.enter().await.ok().unwrap());

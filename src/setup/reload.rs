@@ -43,8 +43,12 @@ impl Files {
     /// `before` spares parsing a configuration that has not changed.
     fn read(path: &Path, before: Option<&Self>) -> Self {
         let config = Config::read(path);
-        let mut policy_folder = before.map(|files| files.policy_folder.clone()).unwrap_or_default();
-        let mut ca_files = before.map(|files| files.ca_files.clone()).unwrap_or_default();
+        let mut policy_folder = before
+            .map(|files| files.policy_folder.clone())
+            .unwrap_or_default();
+        let mut ca_files = before
+            .map(|files| files.ca_files.clone())
+            .unwrap_or_default();
         if let Ok(source) = &config
             && before.is_none_or(|files| files.config.as_ref().ok() != Some(source))
             && let Ok(parsed) = Config::parse(source, path)
@@ -56,7 +60,10 @@ impl Files {
             path: path.into(),
             config,
             policies: policy::read_folder(&policy_folder).map_err(Problems::from),
-            roots: ca_files.iter().map(|file| std::fs::read(file).ok()).collect(),
+            roots: ca_files
+                .iter()
+                .map(|file| std::fs::read(file).ok())
+                .collect(),
             policy_folder,
             ca_files,
         }
@@ -64,7 +71,9 @@ impl Files {
 
     pub fn load(path: &Path) -> Result<(Self, Config, Policy), Problems> {
         let files = Self::read(path, None);
-        files.compile().map(|(config, policy)| (files, config, policy))
+        files
+            .compile()
+            .map(|(config, policy)| (files, config, policy))
     }
 
     fn compile(&self) -> Result<(Config, Policy), Problems> {
@@ -92,16 +101,30 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub async fn new(files: Files, config: Config, policy: Policy, store: Store) -> Result<Self, String> {
+    pub async fn new(
+        files: Files,
+        config: Config,
+        policy: Policy,
+        store: Store,
+    ) -> Result<Self, String> {
         let secrets = store.secrets().await.map_err(|error| error.to_string())?;
-        let setup =
-            Setup::new(config, Arc::new(policy), &secrets, &store.vault().tagger, None, clock::now())?;
+        let setup = Setup::new(
+            config,
+            Arc::new(policy),
+            &secrets,
+            &store.vault().tagger,
+            None,
+            clock::now(),
+        )?;
         store
             .save_policy(&setup.policy.hash, &setup.policy.bundle)
             .await
             .map_err(|error| error.to_string())?;
         store.notify(setup.config.notify.clone());
-        setup.problems().iter().for_each(|problem| tracing::warn!("{problem}"));
+        setup
+            .problems()
+            .iter()
+            .for_each(|problem| tracing::warn!("{problem}"));
         Ok(Self {
             fixed: setup.config.fixed.clone(),
             setup: Arc::new(ArcSwap::from_pointee(setup)),
@@ -116,7 +139,8 @@ impl Reloader {
         loop {
             let forced = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
             let before = seen.clone();
-            let Ok(read) = spawn_blocking(move || Files::read(&before.path, Some(&before))).await else {
+            let Ok(read) = spawn_blocking(move || Files::read(&before.path, Some(&before))).await
+            else {
                 continue;
             };
             // A save in several steps must not be caught halfway.
@@ -126,15 +150,20 @@ impl Reloader {
                 self.reload(seen.clone()).await;
             }
             // A store that hangs must not hold up the files, through which tokens are withdrawn.
-            tokio::time::timeout(POLL * 2, self.follow_secrets()).await.ok();
+            tokio::time::timeout(POLL * 2, self.follow_secrets())
+                .await
+                .ok();
         }
     }
 
     async fn reload(&mut self, files: Files) {
         let reading = files.clone();
-        let compiled = spawn_blocking(move || reading.compile()).await.map_err(|error| error.to_string());
-        let built = compiled.and_then(|compiled| compiled.map_err(|problems| problems.to_string())).and_then(
-            |(config, policy)| {
+        let compiled = spawn_blocking(move || reading.compile())
+            .await
+            .map_err(|error| error.to_string());
+        let built = compiled
+            .and_then(|compiled| compiled.map_err(|problems| problems.to_string()))
+            .and_then(|(config, policy)| {
                 Setup::new(
                     config,
                     Arc::new(policy),
@@ -143,20 +172,33 @@ impl Reloader {
                     Some(&self.setup.load()),
                     clock::now(),
                 )
-            },
-        );
+            });
         // What was withdrawn stops working at once, whatever becomes of the rest.
         let mut kept = Setup::clone(&self.setup.load());
-        if let Ok(Ok(loose)) = files.config.as_ref().map(|source| source.parse::<serde_json::Value>())
-            && ["agents", "people"].iter().any(|section| loose.get(section).is_some())
+        if let Ok(Ok(loose)) = files
+            .config
+            .as_ref()
+            .map(|source| source.parse::<serde_json::Value>())
+            && ["agents", "people"]
+                .iter()
+                .any(|section| loose.get(section).is_some())
         {
-            let tools: Vec<_> = kept.policy.tools.values().map(|tool| (&*tool.name, &*tool.action)).collect();
+            let tools: Vec<_> = kept
+                .policy
+                .tools
+                .values()
+                .map(|tool| (&*tool.name, &*tool.action))
+                .collect();
             kept.config.directory = kept.config.directory.restricted_to(&loose, &tools);
             self.setup.store(Arc::new(kept.clone()));
         }
         match built {
             // Its text is stored first, since records will name it.
-            Ok(setup) => match self.store.save_policy(&setup.policy.hash, &setup.policy.bundle).await {
+            Ok(setup) => match self
+                .store
+                .save_policy(&setup.policy.hash, &setup.policy.bundle)
+                .await
+            {
                 Ok(()) => {
                     self.tried = files;
                     self.forget_leavers(&kept, &setup).await;
@@ -169,7 +211,9 @@ impl Reloader {
                 let details = vec![("error", Redactor::basic(&kept.secrets).clean(&error))];
                 self.refuse(kept, error);
                 if let Ok(slot) = self.store.record_slot().await {
-                    slot.fill(Line::new("policy.refused", clock::now(), GATEWAY).with(details)).await.ok();
+                    slot.fill(Line::new("policy.refused", clock::now(), GATEWAY).with(details))
+                        .await
+                        .ok();
                 }
             }
         }
@@ -196,7 +240,10 @@ impl Reloader {
                 "`listen`, `store`, `key_file`, `egress` and the paths under `tls` change only when the server is restarted"
             );
         }
-        setup.problems().iter().for_each(|problem| tracing::warn!("{problem}"));
+        setup
+            .problems()
+            .iter()
+            .for_each(|problem| tracing::warn!("{problem}"));
         let policy = setup.policy.clone();
         metrics::reload_failed(false);
         self.store.notify(setup.config.notify.clone());
@@ -207,16 +254,27 @@ impl Reloader {
     fn refuse(&self, kept: Setup, error: String) {
         let error = Redactor::basic(&kept.secrets).text(&error);
         if kept.error.as_ref() != Some(&error) {
-            tracing::error!("the changed files are refused, and the last good ones stay in force: {error}");
+            tracing::error!(
+                "the changed files are refused, and the last good ones stay in force: {error}"
+            );
         }
         metrics::reload_failed(true);
-        self.setup.store(Arc::new(Setup { error: Some(error), ..kept }));
+        self.setup.store(Arc::new(Setup {
+            error: Some(error),
+            ..kept
+        }));
     }
 
     async fn follow_secrets(&mut self) {
-        let Ok(secrets) = self.store.secrets().await else { return };
-        fn plain(secrets: &BTreeMap<String, SecretString>) -> impl Iterator<Item = (&String, &str)> {
-            secrets.iter().map(|(name, value)| (name, value.expose_secret()))
+        let Ok(secrets) = self.store.secrets().await else {
+            return;
+        };
+        fn plain(
+            secrets: &BTreeMap<String, SecretString>,
+        ) -> impl Iterator<Item = (&String, &str)> {
+            secrets
+                .iter()
+                .map(|(name, value)| (name, value.expose_secret()))
         }
         let old = self.setup.load_full();
         if plain(&old.config.with_outside_secrets(&secrets)).eq(plain(&old.values)) {
@@ -231,8 +289,14 @@ impl Reloader {
             old.loaded_at,
         ) {
             Ok(setup) => {
-                setup.problems().iter().for_each(|problem| tracing::warn!("{problem}"));
-                self.setup.store(Arc::new(Setup { error: old.error.clone(), ..setup }));
+                setup
+                    .problems()
+                    .iter()
+                    .for_each(|problem| tracing::warn!("{problem}"));
+                self.setup.store(Arc::new(Setup {
+                    error: old.error.clone(),
+                    ..setup
+                }));
                 self.secrets = secrets;
                 tracing::info!("loaded the changed secrets");
             }

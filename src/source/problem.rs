@@ -2,7 +2,9 @@
 
 use std::{fmt, ops::Range, sync::Arc};
 
-use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
+use miette::{
+    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report,
+};
 use serde::Serialize;
 
 use super::{At, Source};
@@ -15,7 +17,8 @@ pub struct Place {
 
 impl Place {
     pub(super) fn new(source: Arc<Source>, range: Range<usize>) -> Self {
-        let range = source.text.floor_char_boundary(range.start)..source.text.floor_char_boundary(range.end);
+        let range = source.text.floor_char_boundary(range.start)
+            ..source.text.floor_char_boundary(range.end);
         Self { source, range }
     }
 
@@ -23,16 +26,30 @@ impl Place {
     pub fn word(&self, word: &str) -> Self {
         let rest = &self.source.text[self.range.start..];
         let joins = |c: char| c.is_alphanumeric() || c == '_';
-        let alone = |at: &usize| !rest[..*at].ends_with(joins) && !rest[at + word.len()..].starts_with(joins);
-        let start = rest.match_indices(word).map(|(at, _)| at).find(alone).map(|at| self.range.start + at);
-        start.map_or_else(|| self.clone(), |start| Self::new(self.source.clone(), start..start + word.len()))
+        let alone = |at: &usize| {
+            !rest[..*at].ends_with(joins) && !rest[at + word.len()..].starts_with(joins)
+        };
+        let start = rest
+            .match_indices(word)
+            .map(|(at, _)| at)
+            .find(alone)
+            .map(|at| self.range.start + at);
+        start.map_or_else(
+            || self.clone(),
+            |start| Self::new(self.source.clone(), start..start + word.len()),
+        )
     }
 
     /// The mistake of leaving a key empty, where this is the place of its value.
     pub(super) fn empty_key(&self) -> Problem {
         let before = &self.source.text[..self.range.start];
-        let up_to_key = before.trim_end().trim_end_matches(':').trim_end_matches([' ', '"', '\'']);
-        let start = up_to_key.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').len();
+        let up_to_key = before
+            .trim_end()
+            .trim_end_matches(':')
+            .trim_end_matches([' ', '"', '\'']);
+        let start = up_to_key
+            .trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_')
+            .len();
         let problem = match &up_to_key[start..] {
             "" => self.problem("this key has no value"),
             key => Self::new(self.source.clone(), start..up_to_key.len())
@@ -46,7 +63,10 @@ impl Place {
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem { place: Some(self.clone()), ..Problem::new(message) }
+        Problem {
+            place: Some(self.clone()),
+            ..Problem::new(message)
+        }
     }
 }
 
@@ -65,11 +85,18 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, place: None }
+        Self {
+            message: message.into(),
+            help: None,
+            place: None,
+        }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     /// With the file's lines and an underline.
@@ -92,7 +119,9 @@ impl Problem {
 /// One line, with none of the file's other text: this form goes to logs and the API.
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.place.iter().try_for_each(|place| write!(f, "{place}: "))?;
+        self.place
+            .iter()
+            .try_for_each(|place| write!(f, "{place}: "))?;
         f.write_str(&self.message)?;
         self.help.iter().try_for_each(|help| write!(f, "; {help}"))
     }
@@ -120,10 +149,14 @@ impl Problems {
 
     pub fn add(&mut self, problem: Problem) {
         let range = |problem: &Problem| {
-            problem.place.as_ref().map(|place| (place.source.name.clone(), place.range.clone()))
+            problem
+                .place
+                .as_ref()
+                .map(|place| (place.source.name.clone(), place.range.clone()))
         };
         // One slip in a rule that covers many tools is told once.
-        let told = problem.place.is_some() && self.0.iter().any(|known| range(known) == range(&problem));
+        let told =
+            problem.place.is_some() && self.0.iter().any(|known| range(known) == range(&problem));
         if self.0.len() < Self::MOST && !told {
             self.0.push(problem);
         }
@@ -134,7 +167,11 @@ impl Problems {
     }
 
     /// Parses text. An error reads "what is wrong; how to mend it".
-    pub fn read<T>(&mut self, text: &At<String>, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    pub fn read<T>(
+        &mut self,
+        text: &At<String>,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
         self.keep(parse(text).map_err(|error| match error.split_once("; ") {
             Some((message, help)) => text.problem(message).help(help),
             None => text.problem(error),
@@ -142,7 +179,11 @@ impl Problems {
     }
 
     pub fn finish<T>(self, value: T) -> Result<T, Self> {
-        if self.0.is_empty() { Ok(value) } else { Err(self) }
+        if self.0.is_empty() {
+            Ok(value)
+        } else {
+            Err(self)
+        }
     }
 
     pub fn render(&self) -> String {
@@ -165,22 +206,38 @@ impl From<Problem> for Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(Problem::to_string)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 }
 
 /// The nearest known name, or else the list of them.
 pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -> String {
     const LISTED: usize = 16;
-    let mut known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let mut known: Vec<String> = known
+        .into_iter()
+        .map(|name| name.as_ref().to_owned())
+        .collect();
     known.sort_unstable();
     known.dedup();
-    let distance = |name: &String| strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
+    let distance =
+        |name: &String| strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
     match known.iter().min_by_key(|name| distance(name)) {
-        Some(near) if distance(near) <= wrong.len().div_ceil(3) => format!("did you mean `{near}`?"),
+        Some(near) if distance(near) <= wrong.len().div_ceil(3) => {
+            format!("did you mean `{near}`?")
+        }
         Some(_) => {
             let more = if known.len() > LISTED { ", …" } else { "" };
-            format!("use one of: {}{more}", known[..known.len().min(LISTED)].join(", "))
+            format!(
+                "use one of: {}{more}",
+                known[..known.len().min(LISTED)].join(", ")
+            )
         }
         None => "none is defined".into(),
     }

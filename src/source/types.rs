@@ -62,9 +62,13 @@ impl PartialOrd for At<String> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Spanned { value, defined, .. } = Spanned::deserialize(deserializer)?;
-        let source =
-            READING.with_borrow(Clone::clone).ok_or_else(|| de::Error::custom("no file is being read"))?;
-        Ok(Self { value, place: source.place(Some(defined)) })
+        let source = READING
+            .with_borrow(Clone::clone)
+            .ok_or_else(|| de::Error::custom("no file is being read"))?;
+        Ok(Self {
+            value,
+            place: source.place(Some(defined)),
+        })
     }
 }
 
@@ -83,12 +87,16 @@ impl<T: JsonSchema> JsonSchema for At<T> {
 }
 
 /// For a key whose absence is the looser reading: a bare `passkey:` must not mean "no passkey".
-pub fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+pub fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     Option::deserialize(deserializer)?.ok_or_else(|| de::Error::custom(EMPTY_KEY))
 }
 
 /// As [`not_empty`], for an `Option`: a bare `up_to:` must not mean "any amount".
-pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
     not_empty(deserializer).map(Some)
 }
 
@@ -121,7 +129,9 @@ impl<'de> Deserialize<'de> for OneOrMany {
             type Value = OneOrMany;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("text (a figure needs its currency; other numbers need quotes) or a list")
+                f.write_str(
+                    "text (a figure needs its currency; other numbers need quotes) or a list",
+                )
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<OneOrMany, E> {
@@ -140,7 +150,10 @@ impl<'de> Deserialize<'de> for List {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let At { value, place } = At::deserialize(deserializer)?;
         let items = match value {
-            OneOrMany::One(value) => vec![At { value, place: place.clone() }],
+            OneOrMany::One(value) => vec![At {
+                value,
+                place: place.clone(),
+            }],
             OneOrMany::Many(items) => items,
         };
         Ok(Self { items, place })

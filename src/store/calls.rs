@@ -39,27 +39,45 @@ pub struct Visibility {
 
 impl Store {
     pub async fn call(&self, id: CallId) -> Result<Option<Arc<Call>>, StoreError> {
-        let row =
-            self.shared.database.read("SELECT id, sealed FROM calls WHERE id = ?", params![id]).await?.pop();
+        let row = self
+            .shared
+            .database
+            .read("SELECT id, sealed FROM calls WHERE id = ?", params![id])
+            .await?
+            .pop();
         match row.map(|row| (load::call(&row, &self.vault()), row)) {
             // It may be sealed under a key that this process has not read yet.
-            Some((Err(_), row)) => {
-                self.check().await.and_then(|()| load::call(&row, &self.vault())).map(Some)
-            }
+            Some((Err(_), row)) => self
+                .check()
+                .await
+                .and_then(|()| load::call(&row, &self.vault()))
+                .map(Some),
             found => found.map(|(call, _)| call).transpose(),
         }
     }
 
     /// A page of calls, and where the next one starts. One damaged row must not hide the rest of the queue.
-    pub async fn calls(&self, filter: &CallFilter) -> Result<(Vec<Arc<Call>>, Option<i64>), StoreError> {
+    pub async fn calls(
+        &self,
+        filter: &CallFilter,
+    ) -> Result<(Vec<Arc<Call>>, Option<i64>), StoreError> {
         let (calls, next) = self.page(filter).await?;
-        let readable =
-            calls.into_iter().filter_map(|call| call.inspect_err(|error| tracing::error!("{error}")).ok());
-        Ok((readable.filter(|call| filter.state.is_none_or(|state| call.state == state)).collect(), next))
+        let readable = calls
+            .into_iter()
+            .filter_map(|call| call.inspect_err(|error| tracing::error!("{error}")).ok());
+        Ok((
+            readable
+                .filter(|call| filter.state.is_none_or(|state| call.state == state))
+                .collect(),
+            next,
+        ))
     }
 
     /// The same for a report, which must not leave a call out.
-    pub async fn every_call(&self, filter: &CallFilter) -> Result<(Vec<Arc<Call>>, Option<i64>), StoreError> {
+    pub async fn every_call(
+        &self,
+        filter: &CallFilter,
+    ) -> Result<(Vec<Arc<Call>>, Option<i64>), StoreError> {
         let (calls, next) = self.page(filter).await?;
         Ok((calls.into_iter().collect::<Result<_, _>>()?, next))
     }
@@ -70,23 +88,35 @@ impl Store {
     ) -> Result<(Vec<Result<Arc<Call>, StoreError>>, Option<i64>), StoreError> {
         let vault = self.vault();
         let tagger = &vault.tagger;
-        let (order, beyond) =
-            if filter.oldest_first { ("ASC", "number > ?") } else { ("DESC", "number < ?") };
+        let (order, beyond) = if filter.oldest_first {
+            ("ASC", "number > ?")
+        } else {
+            ("DESC", "number < ?")
+        };
         let conditions: [(&str, Option<Param>); 9] = [
             ("state = ?", filter.state.map(|state| state.name().into())),
             ("agent = ?", filter.agent.as_deref().map(Param::from)),
             ("tool = ?", filter.tool.as_deref().map(Param::from)),
             (
                 "subject_tag = ?",
-                filter.subject.as_ref().map(|text| Tags::subject(tagger, text).index().into()),
+                filter
+                    .subject
+                    .as_ref()
+                    .map(|text| Tags::subject(tagger, text).index().into()),
             ),
             (
                 "customer_tag = ?",
-                filter.customer.as_ref().map(|text| Tags::customer(tagger, text).index().into()),
+                filter
+                    .customer
+                    .as_ref()
+                    .map(|text| Tags::customer(tagger, text).index().into()),
             ),
             (
                 "reference_tag = ?",
-                filter.reference.as_ref().map(|text| Tags::reference(tagger, text).index().into()),
+                filter
+                    .reference
+                    .as_ref()
+                    .map(|text| Tags::reference(tagger, text).index().into()),
             ),
             ("created_at >= ?", filter.since.map(Param::from)),
             ("created_at < ?", filter.until.map(Param::from)),
@@ -99,37 +129,66 @@ impl Store {
                 marks(agents.len() + 1),
                 " OR roles LIKE ?".repeat(roles.len())
             );
-            params.extend([""].into_iter().chain(agents.iter().map(String::as_str)).map(Param::from));
+            params.extend(
+                [""].into_iter()
+                    .chain(agents.iter().map(String::as_str))
+                    .map(Param::from),
+            );
             params.extend(roles.iter().map(|role| Param::from(format!("%,{role},%"))));
         }
         params.push((filter.limit as i64 + 1).into());
-        let (mut rows, cut) =
-            self.shared.database.page(&format!("{sql} ORDER BY number {order} LIMIT ?"), params).await?;
+        let (mut rows, cut) = self
+            .shared
+            .database
+            .page(&format!("{sql} ORDER BY number {order} LIMIT ?"), params)
+            .await?;
         let more = cut || rows.len() > filter.limit;
         rows.truncate(filter.limit);
-        let next = rows.last().filter(|_| more).map(|row| row.get(2)).transpose()?;
-        Ok((rows.iter().map(|row| load::call(row, &vault)).collect(), next))
+        let next = rows
+            .last()
+            .filter(|_| more)
+            .map(|row| row.get(2))
+            .transpose()?;
+        Ok((
+            rows.iter().map(|row| load::call(row, &vault)).collect(),
+            next,
+        ))
     }
 
     /// The call that an upstream knows by this id, or, if its outcome is in doubt, by this idempotency key.
-    pub async fn call_named(&self, upstream: &str, name: &str) -> Result<Option<Arc<Call>>, StoreError> {
+    pub async fn call_named(
+        &self,
+        upstream: &str,
+        name: &str,
+    ) -> Result<Option<Arc<Call>>, StoreError> {
         let vault = self.vault();
         let tag = Tags::provider(&vault.tagger, upstream, name).index();
         let rows = self
             .shared
             .database
-            .read("SELECT id, sealed FROM calls WHERE provider_tag = ? LIMIT 8", params![tag])
+            .read(
+                "SELECT id, sealed FROM calls WHERE provider_tag = ? LIMIT 8",
+                params![tag],
+            )
             .await?;
-        let calls = rows.iter().map(|row| load::call(row, &vault)).collect::<Result<Vec<_>, _>>()?;
-        let is_named =
-            |call: &Call| call.provider_id.as_deref().or(call.upstream_key.as_deref()) == Some(name);
-        Ok(calls.into_iter().find(|call| call.inputs.upstream == upstream && is_named(call)))
+        let calls = rows
+            .iter()
+            .map(|row| load::call(row, &vault))
+            .collect::<Result<Vec<_>, _>>()?;
+        let is_named = |call: &Call| {
+            call.provider_id.as_deref().or(call.upstream_key.as_deref()) == Some(name)
+        };
+        Ok(calls
+            .into_iter()
+            .find(|call| call.inputs.upstream == upstream && is_named(call)))
     }
 
     /// `None` once it has been erased.
     pub async fn request(&self, call: &Call) -> Result<Option<Request>, StoreError> {
         let sealed = self.sealed_part("requests", call).await?;
-        sealed.map(|sealed| load::unseal(&self.vault(), "request", &call.id.to_string(), &sealed)).transpose()
+        sealed
+            .map(|sealed| load::unseal(&self.vault(), "request", &call.id.to_string(), &sealed))
+            .transpose()
     }
 
     /// Those of a page that can be read.
@@ -137,20 +196,30 @@ impl Store {
         &self,
         calls: &[Arc<Call>],
     ) -> Result<std::collections::BTreeMap<CallId, Request>, StoreError> {
-        let Some((marks, numbers)) = super::sql::one_of(calls.iter().map(|call| call.number)) else {
+        let Some((marks, numbers)) = super::sql::one_of(calls.iter().map(|call| call.number))
+        else {
             return Ok(Default::default());
         };
         let rows = self
             .shared
             .database
-            .read(&format!("SELECT number, sealed FROM requests WHERE number IN ({marks})"), numbers)
+            .read(
+                &format!("SELECT number, sealed FROM requests WHERE number IN ({marks})"),
+                numbers,
+            )
             .await?;
         let open = |row: &super::sql::Row| {
             let number: i64 = row.get(0).ok()?;
             let id = calls.iter().find(|call| call.number == number)?.id;
             Some((
                 id,
-                load::unseal(&self.vault(), "request", &id.to_string(), &row.get::<Vec<u8>>(1).ok()?).ok()?,
+                load::unseal(
+                    &self.vault(),
+                    "request",
+                    &id.to_string(),
+                    &row.get::<Vec<u8>>(1).ok()?,
+                )
+                .ok()?,
             ))
         };
         Ok(rows.iter().filter_map(open).collect())
@@ -166,36 +235,64 @@ impl Store {
                 .and_then(Redacted::from_stored)
                 .ok_or_else(|| StoreError::Damaged(format!("the result of {}", call.id)))
         };
-        self.sealed_part("results", call).await?.map(open).transpose()
+        self.sealed_part("results", call)
+            .await?
+            .map(open)
+            .transpose()
     }
 
     async fn sealed_part(&self, table: &str, call: &Call) -> Result<Option<Vec<u8>>, StoreError> {
         let rows = self
             .shared
             .database
-            .read(&format!("SELECT sealed FROM {table} WHERE number = ?"), params![call.number])
+            .read(
+                &format!("SELECT sealed FROM {table} WHERE number = ?"),
+                params![call.number],
+            )
             .await?;
         rows.first().map(|row| row.get(0)).transpose()
     }
 
     /// Calls in `state` that the worker must look at by `time`, most overdue first.
-    pub async fn due(&self, state: State, time: Time, limit: usize) -> Result<Vec<CallId>, StoreError> {
+    pub async fn due(
+        &self,
+        state: State,
+        time: Time,
+        limit: usize,
+    ) -> Result<Vec<CallId>, StoreError> {
         let sql = "SELECT id FROM calls WHERE state = ? AND due_at IS NOT NULL AND due_at <= ? ORDER BY due_at LIMIT ?";
-        self.ids(sql, params![state.name(), time, limit as i64]).await
+        self.ids(sql, params![state.name(), time, limit as i64])
+            .await
     }
 
-    pub(super) async fn ids(&self, sql: &str, params: Vec<Param>) -> Result<Vec<CallId>, StoreError> {
+    pub(super) async fn ids(
+        &self,
+        sql: &str,
+        params: Vec<Param>,
+    ) -> Result<Vec<CallId>, StoreError> {
         let rows = self.shared.database.read(sql, params).await?;
-        Ok(rows.iter().filter_map(|row| row.get::<String>(0).ok()?.parse().ok()).collect())
+        Ok(rows
+            .iter()
+            .filter_map(|row| row.get::<String>(0).ok()?.parse().ok())
+            .collect())
     }
 
     pub async fn standing(&self) -> Result<crate::metrics::Standing, StoreError> {
         let registry = self.registry().await?;
         let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = 'outcome_unknown' LIMIT 100000) unknown_calls";
-        let unknown =
-            self.shared.database.read(sql, Vec::new()).await?.first().map_or(Ok(0), |row| row.get(0))?;
+        let unknown = self
+            .shared
+            .database
+            .read(sql, Vec::new())
+            .await?
+            .first()
+            .map_or(Ok(0), |row| row.get(0))?;
         let waiting = registry.holds.values().map(|holds| i64::from(*holds)).sum();
-        Ok(crate::metrics::Standing { waiting, unknown, freezes: registry.freezes.len() as i64 })
+        Ok(crate::metrics::Standing {
+            waiting,
+            unknown,
+            freezes: registry.freezes.len() as i64,
+        })
     }
 
     pub async fn registry(&self) -> Result<crate::admit::Registry, StoreError> {
@@ -209,8 +306,9 @@ pub(super) fn where_all<'c>(
     conditions: impl IntoIterator<Item = (&'c str, Option<Param>)>,
 ) -> (String, Vec<Param>) {
     let (mut sql, mut params) = (format!("{select} WHERE 1 = 1"), Vec::new());
-    for (condition, value) in
-        conditions.into_iter().filter_map(|(condition, value)| Some((condition, value?)))
+    for (condition, value) in conditions
+        .into_iter()
+        .filter_map(|(condition, value)| Some((condition, value?)))
     {
         sql.extend([" AND ", condition]);
         params.push(value);

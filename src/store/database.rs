@@ -53,7 +53,12 @@ macro_rules! bound {
 macro_rules! fetch {
     ($executor:expr, $sql:expr, $params:expr, $row:path) => {
         Ok::<Vec<Row>, StoreError>(
-            bound!($sql, $params).fetch_all($executor).await?.into_iter().map($row).collect(),
+            bound!($sql, $params)
+                .fetch_all($executor)
+                .await?
+                .into_iter()
+                .map($row)
+                .collect(),
         )
     };
 }
@@ -61,7 +66,8 @@ macro_rules! fetch {
 /// Rows whose second column is sealed, up to `PAGE_BYTES` of it, and whether that cut them short.
 macro_rules! page {
     ($executor:expr, $sql:expr, $params:expr, $row:path) => {{
-        let (mut stream, mut rows, mut bytes) = (bound!($sql, $params).fetch($executor), Vec::new(), 0);
+        let (mut stream, mut rows, mut bytes) =
+            (bound!($sql, $params).fetch($executor), Vec::new(), 0);
         while bytes < PAGE_BYTES
             && let Some(row) = futures_util::TryStreamExt::try_next(&mut stream).await?
         {
@@ -90,21 +96,31 @@ impl Database {
             .pragma("temp_store", "MEMORY")
             .busy_timeout(BUSY_TIMEOUT)
             .disable_statement_logging();
-        Self::Sqlite(path.into(), pool().test_before_acquire(false).connect_lazy_with(options))
+        Self::Sqlite(
+            path.into(),
+            pool().test_before_acquire(false).connect_lazy_with(options),
+        )
     }
 
     pub fn postgres(url: &str) -> Result<Self, StoreError> {
         let options = PgConnectOptions::from_str(url)
             .map_err(|_| {
                 StoreError::Refused(
-                    "the store's URL is malformed; write `postgres://USER:PASSWORD@HOST/DATABASE`".into(),
+                    "the store's URL is malformed; write `postgres://USER:PASSWORD@HOST/DATABASE`"
+                        .into(),
                 )
             })?
             .application_name("tillkeeper")
             // A replica that stalls while it holds the lock is cut off, so that the others go on.
-            .options([("idle_in_transaction_session_timeout", "5000"), ("statement_timeout", "20000")])
+            .options([
+                ("idle_in_transaction_session_timeout", "5000"),
+                ("statement_timeout", "20000"),
+            ])
             .disable_statement_logging();
-        Ok(Self::Postgres(Box::new(options.clone()), pool().connect_lazy_with(options)))
+        Ok(Self::Postgres(
+            Box::new(options.clone()),
+            pool().connect_lazy_with(options),
+        ))
     }
 
     pub async fn connect(&self) -> Result<Connection, StoreError> {
@@ -113,7 +129,10 @@ impl Database {
                 Self::Sqlite(path, _) => Sqlite::open(path).await.map(Connection::Sqlite),
                 Self::Postgres(options, _) => {
                     let mut connection = Connection::Postgres(options.connect().await?);
-                    connection.script(postgres::SETTINGS).await.map(|()| connection)
+                    connection
+                        .script(postgres::SETTINGS)
+                        .await
+                        .map(|()| connection)
                 }
             }
         };
@@ -130,7 +149,11 @@ impl Database {
         within(READ_TIMEOUT, read).await
     }
 
-    pub async fn page(&self, sql: &str, params: Vec<Param>) -> Result<(Vec<Row>, bool), StoreError> {
+    pub async fn page(
+        &self,
+        sql: &str,
+        params: Vec<Param>,
+    ) -> Result<(Vec<Row>, bool), StoreError> {
         let read = async {
             match self {
                 Self::Sqlite(_, pool) => page!(pool, sql, params, Row::Sqlite),
@@ -160,28 +183,41 @@ impl Connection {
     pub async fn script(&mut self, sql: &str) -> Result<(), StoreError> {
         match self {
             Self::Sqlite(connection) => connection.script(sql).await,
-            Self::Postgres(connection) => {
-                Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await.map(drop)?)
-            }
+            Self::Postgres(connection) => Ok(sqlx::raw_sql(AssertSqlSafe(sql))
+                .execute(connection)
+                .await
+                .map(drop)?),
         }
     }
 
     pub async fn run(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>, StoreError> {
         match self {
             Self::Sqlite(connection) => Ok(connection.rows(sql, params, usize::MAX).await?.0),
-            Self::Postgres(connection) => fetch!(connection, numbered(sql, "$"), params, Row::Postgres),
+            Self::Postgres(connection) => {
+                fetch!(connection, numbered(sql, "$"), params, Row::Postgres)
+            }
         }
     }
 
-    pub async fn page(&mut self, sql: &str, params: Vec<Param>) -> Result<(Vec<Row>, bool), StoreError> {
+    pub async fn page(
+        &mut self,
+        sql: &str,
+        params: Vec<Param>,
+    ) -> Result<(Vec<Row>, bool), StoreError> {
         match self {
             Self::Sqlite(connection) => connection.rows(sql, params, PAGE_BYTES).await,
-            Self::Postgres(connection) => page!(connection, numbered(sql, "$"), params, Row::Postgres),
+            Self::Postgres(connection) => {
+                page!(connection, numbered(sql, "$"), params, Row::Postgres)
+            }
         }
     }
 
     /// At most `most` rows in all. Each lookup must have values.
-    pub async fn look_up(&mut self, lookups: Vec<Lookup>, most: usize) -> Result<Vec<Found>, StoreError> {
+    pub async fn look_up(
+        &mut self,
+        lookups: Vec<Lookup>,
+        most: usize,
+    ) -> Result<Vec<Found>, StoreError> {
         match self {
             _ if lookups.is_empty() => Ok(Vec::new()),
             Self::Sqlite(connection) => connection.look_up(lookups, most).await,

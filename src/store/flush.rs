@@ -67,8 +67,21 @@ pub(super) async fn write(
     transaction: &mut Transaction,
     late: &[Entry],
 ) -> Result<bool, StoreError> {
-    let Transaction { book, log, vault, entries, statements, keyring_version, .. } = transaction;
-    entries.extend(book.changes.records.drain(..).map(|record| Entry::new(record, vault)));
+    let Transaction {
+        book,
+        log,
+        vault,
+        entries,
+        statements,
+        keyring_version,
+        ..
+    } = transaction;
+    entries.extend(
+        book.changes
+            .records
+            .drain(..)
+            .map(|record| Entry::new(record, vault)),
+    );
     let changes = &book.changes;
     if !changes.registry
         && changes.calls.is_empty()
@@ -82,19 +95,34 @@ pub(super) async fn write(
 
     let mut inserts = changed_rows(book, vault);
     inserts.extend(append(log, late.iter().chain(&*entries)));
-    let mut head = Head { registry: std::mem::take(&mut book.registry), log: log.clone() };
+    let mut head = Head {
+        registry: std::mem::take(&mut book.registry),
+        log: log.clone(),
+    };
     head.registry.version += 1;
     inserts.push(
-        Insert::new("head", [params![1i64, FORMAT, *keyring_version, head.seal(vault)]])
-            .or("ON CONFLICT (id) DO UPDATE SET keyring = excluded.keyring, sealed = excluded.sealed"),
+        Insert::new(
+            "head",
+            [params![1i64, FORMAT, *keyring_version, head.seal(vault)]],
+        )
+        .or("ON CONFLICT (id) DO UPDATE SET keyring = excluded.keyring, sealed = excluded.sealed"),
     );
     connection.insert(inserts).await?;
 
     for (table, level) in [("requests", Erased::Request), ("results", Erased::Details)] {
-        let erased =
-            book.changes.erased.iter().filter_map(|id| book.call(*id)).filter(|call| call.erased >= level);
+        let erased = book
+            .changes
+            .erased
+            .iter()
+            .filter_map(|id| book.call(*id))
+            .filter(|call| call.erased >= level);
         if let Some((marks, numbers)) = one_of(erased.map(|call| call.number)) {
-            connection.change(&format!("DELETE FROM {table} WHERE number IN ({marks})"), numbers).await?;
+            connection
+                .change(
+                    &format!("DELETE FROM {table} WHERE number IN ({marks})"),
+                    numbers,
+                )
+                .await?;
         }
     }
     for (sql, params) in statements.drain(..) {
@@ -107,16 +135,23 @@ fn changed_rows(book: &Book, vault: &Vault) -> Vec<Insert> {
     let changes = &book.changes;
     let number = |id: CallId| book.call(id).map(|call| call.number);
     let calls = |retagged| {
-        let ids = changes.calls.iter().filter(|id| changes.retagged.contains(id) == retagged);
+        let ids = changes
+            .calls
+            .iter()
+            .filter(|id| changes.retagged.contains(id) == retagged);
         let mut calls: Vec<_> = ids.filter_map(|id| book.call(*id)).collect();
         // Rows that are appended in order fill their pages.
         calls.sort_by_key(|call| call.number);
         Insert::new("calls", calls.into_iter().map(|call| call_row(call, vault)))
     };
-    let sealed =
-        |purpose, id: CallId, plain: &[u8]| params![number(id), vault.seal(purpose, &id.to_string(), plain)];
-    let mut results: Vec<_> =
-        changes.results.iter().map(|(id, reply)| sealed("result", *id, &reply.to_stored())).collect();
+    let sealed = |purpose, id: CallId, plain: &[u8]| {
+        params![number(id), vault.seal(purpose, &id.to_string(), plain)]
+    };
+    let mut results: Vec<_> = changes
+        .results
+        .iter()
+        .map(|(id, reply)| sealed("result", *id, &reply.to_stored()))
+        .collect();
     results.sort();
     let counter_row = |tag: &Tag| {
         let counter = book.counters.get(tag)?;
@@ -126,7 +161,15 @@ fn changed_rows(book: &Book, vault: &Vault) -> Vec<Insert> {
     let letter_row = |(channel, letter): &(i64, Letter)| {
         let id = format!("msg_{}", hex::encode(rand::random::<[u8; 16]>()));
         let sealed = vault.seal("letter", &format!("{channel} {id}"), &json::bytes(letter));
-        params![id, *channel, letter.time, letter.time, 0i64, None::<String>, sealed]
+        params![
+            id,
+            *channel,
+            letter.time,
+            letter.time,
+            0i64,
+            None::<String>,
+            sealed
+        ]
     };
     vec![
         calls(false).or(CALL_UPDATE),
@@ -150,7 +193,15 @@ fn changed_rows(book: &Book, vault: &Vault) -> Vec<Insert> {
 /// Gives each entry its place in the tree.
 fn append<'e>(log: &mut Log, entries: impl Iterator<Item = &'e Entry>) -> [Insert; 2] {
     let (mut records, mut nodes) = (Vec::new(), Vec::new());
-    for Entry { event, time, call, line, hash, sealed } in entries {
+    for Entry {
+        event,
+        time,
+        call,
+        line,
+        hash,
+        sealed,
+    } in entries
+    {
         let position = log.tree.size();
         records.push(params![
             position,
@@ -179,8 +230,14 @@ fn call_row(call: &Call, vault: &Vault) -> Vec<Param> {
             .fold(",".to_owned(), |all, role| all + role + ",")
     });
     let in_doubt = call.state == crate::call::State::OutcomeUnknown || call.sending.resolved;
-    let provider_name = call.provider_id.as_ref().or(call.upstream_key.as_ref().filter(|_| in_doubt));
-    let repeat = tags.repeat.filter(|_| call.may_be_repeated()).map(Tag::index);
+    let provider_name = call
+        .provider_id
+        .as_ref()
+        .or(call.upstream_key.as_ref().filter(|_| in_doubt));
+    let repeat = tags
+        .repeat
+        .filter(|_| call.may_be_repeated())
+        .map(Tag::index);
     let sealed = vault.seal("call", &id, &json::bytes(call));
     params![
         call.number,
@@ -197,10 +254,19 @@ fn call_row(call: &Call, vault: &Vault) -> Vec<Param> {
         repeat.filter(|_| !tags.repeats_on_subject),
         tags.subject.map(Tag::index),
         repeat.filter(|_| tags.repeats_on_subject),
-        if call.state.is_in_flight() { Some(i64::MAX) } else { call.sending.settled_version },
+        if call.state.is_in_flight() {
+            Some(i64::MAX)
+        } else {
+            call.sending.settled_version
+        },
         tags.customer.map(Tag::index),
         tags.reference.map(Tag::index),
-        provider_name.map(|name| crate::call::Tags::provider(&vault.tagger, &inputs.upstream, name).index()),
+        provider_name.map(|name| crate::call::Tags::provider(
+            &vault.tagger,
+            &inputs.upstream,
+            name
+        )
+        .index()),
         sealed,
     ]
 }

@@ -14,9 +14,18 @@ impl Store {
     }
 
     /// The expiry is sealed too, so an edit of the column extends nothing.
-    fn open_item<T: DeserializeOwned>(&self, tag: &[u8], rows: &[Row]) -> Result<Option<T>, StoreError> {
+    fn open_item<T: DeserializeOwned>(
+        &self,
+        tag: &[u8],
+        rows: &[Row],
+    ) -> Result<Option<T>, StoreError> {
         let open = |row: &Row| {
-            load::unseal::<(Time, T)>(&self.vault(), "item", &hex::encode(tag), &row.get::<Vec<u8>>(0)?)
+            load::unseal::<(Time, T)>(
+                &self.vault(),
+                "item",
+                &hex::encode(tag),
+                &row.get::<Vec<u8>>(0)?,
+            )
         };
         Ok(rows
             .first()
@@ -44,14 +53,21 @@ impl Store {
         .await
     }
 
-    pub async fn item<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Option<T>, StoreError> {
+    pub async fn item<T: DeserializeOwned>(
+        &self,
+        kind: &str,
+        name: &str,
+    ) -> Result<Option<T>, StoreError> {
         let tag = self.item_tag(kind, name);
         self.open_item(
             &tag,
             &self
                 .shared
                 .database
-                .read("SELECT sealed FROM items WHERE tag = ?", params![tag.clone()])
+                .read(
+                    "SELECT sealed FROM items WHERE tag = ?",
+                    params![tag.clone()],
+                )
                 .await?,
         )
     }
@@ -66,7 +82,10 @@ impl Store {
         self.open_item(
             &tag,
             &self
-                .change_returning("DELETE FROM items WHERE tag = ? RETURNING sealed", params![tag.clone()])
+                .change_returning(
+                    "DELETE FROM items WHERE tag = ? RETURNING sealed",
+                    params![tag.clone()],
+                )
                 .await?,
         )
     }
@@ -75,11 +94,15 @@ impl Store {
         if !self
             .shared
             .database
-            .read("SELECT 1 FROM items WHERE expires_at < ? LIMIT 1", params![now])
+            .read(
+                "SELECT 1 FROM items WHERE expires_at < ? LIMIT 1",
+                params![now],
+            )
             .await?
             .is_empty()
         {
-            self.change_returning("DELETE FROM items WHERE expires_at < ?", params![now]).await?;
+            self.change_returning("DELETE FROM items WHERE expires_at < ?", params![now])
+                .await?;
         }
         Ok(())
     }

@@ -10,9 +10,15 @@ use crate::{
     vault::{Keyring, MasterKey, Vault},
 };
 
-pub(super) async fn open_vault(connection: &mut Connection, master: &MasterKey) -> Result<Vault, StoreError> {
+pub(super) async fn open_vault(
+    connection: &mut Connection,
+    master: &MasterKey,
+) -> Result<Vault, StoreError> {
     let row = connection
-        .run("SELECT sealed FROM keyrings WHERE master = ?", params![master.fingerprint()])
+        .run(
+            "SELECT sealed FROM keyrings WHERE master = ?",
+            params![master.fingerprint()],
+        )
         .await?
         .pop();
     let row = row.ok_or_else(|| {
@@ -29,11 +35,16 @@ pub(super) async fn open_vault(connection: &mut Connection, master: &MasterKey) 
 }
 
 impl Store {
-    pub async fn secrets(&self) -> Result<std::collections::BTreeMap<String, SecretString>, StoreError> {
+    pub async fn secrets(
+        &self,
+    ) -> Result<std::collections::BTreeMap<String, SecretString>, StoreError> {
         let rows = self
             .shared
             .database
-            .read("SELECT name, sealed, (SELECT keyring FROM head) FROM secrets ORDER BY name", Vec::new())
+            .read(
+                "SELECT name, sealed, (SELECT keyring FROM head) FROM secrets ORDER BY name",
+                Vec::new(),
+            )
             .await?;
         if rows
             .first()
@@ -60,43 +71,71 @@ impl Store {
         let rows = self
             .shared
             .database
-            .read("SELECT name, updated_at FROM secrets ORDER BY name", Vec::new())
+            .read(
+                "SELECT name, updated_at FROM secrets ORDER BY name",
+                Vec::new(),
+            )
             .await?;
-        rows.iter().map(|row| Ok((row.get(0)?, Time(row.get(1)?)))).collect()
+        rows.iter()
+            .map(|row| Ok((row.get(0)?, Time(row.get(1)?))))
+            .collect()
     }
 
     /// `None` removes it.
-    pub async fn set_secret(&self, name: String, value: Option<SecretString>) -> Result<(), StoreError> {
+    pub async fn set_secret(
+        &self,
+        name: String,
+        value: Option<SecretString>,
+    ) -> Result<(), StoreError> {
         use secrecy::ExposeSecret;
         self.write(Needs::default(), move |transaction| {
             let now = transaction.book.now;
-            transaction.statements.push(("DELETE FROM secrets WHERE name = ?", params![name.as_str()]));
+            transaction
+                .statements
+                .push(("DELETE FROM secrets WHERE name = ?", params![name.as_str()]));
             if let Some(value) = &value {
-                let sealed = transaction.vault.seal("secret", &name, value.expose_secret().as_bytes());
-                transaction
-                    .statements
-                    .push(("INSERT INTO secrets VALUES (?, ?, ?)", params![name.as_str(), now, sealed]));
+                let sealed =
+                    transaction
+                        .vault
+                        .seal("secret", &name, value.expose_secret().as_bytes());
+                transaction.statements.push((
+                    "INSERT INTO secrets VALUES (?, ?, ?)",
+                    params![name.as_str(), now, sealed],
+                ));
             }
-            let event = if value.is_some() { "secret.set" } else { "secret.removed" };
-            transaction.book.record(Line::new(event, now, OPERATOR).named(name).with(Vec::new()));
+            let event = if value.is_some() {
+                "secret.set"
+            } else {
+                "secret.removed"
+            };
+            transaction
+                .book
+                .record(Line::new(event, now, OPERATOR).named(name).with(Vec::new()));
         })
         .await
     }
 
     /// The fingerprints of the master keys that open the store, oldest first.
     pub async fn master_keys(&self) -> Result<Vec<String>, StoreError> {
-        let rows =
-            self.shared.database.read("SELECT master FROM keyrings ORDER BY ordinal", Vec::new()).await?;
+        let rows = self
+            .shared
+            .database
+            .read("SELECT master FROM keyrings ORDER BY ordinal", Vec::new())
+            .await?;
         rows.iter().map(|row| row.get(0)).collect()
     }
 
     /// Lets one more master key open the store.
     pub async fn add_master_key(&self, master: MasterKey) -> Result<(), StoreError> {
         self.write(Needs::default(), move |transaction| {
-            let row = params![master.fingerprint(), master.wrap(&transaction.vault.keyring)];
-            transaction
-                .statements
-                .push(("INSERT INTO keyrings SELECT ?, max(ordinal) + 1, ? FROM keyrings", row));
+            let row = params![
+                master.fingerprint(),
+                master.wrap(&transaction.vault.keyring)
+            ];
+            transaction.statements.push((
+                "INSERT INTO keyrings SELECT ?, max(ordinal) + 1, ? FROM keyrings",
+                row,
+            ));
             transaction.book.record(
                 Line::new("key.added", transaction.book.now, OPERATOR)
                     .named(master.fingerprint())
@@ -113,7 +152,11 @@ impl Store {
         event: &'static str,
         change: fn(&mut Keyring),
     ) -> Result<(), StoreError> {
-        let secrets = self.shared.database.read("SELECT name, sealed FROM secrets", Vec::new()).await?;
+        let secrets = self
+            .shared
+            .database
+            .read("SELECT name, sealed FROM secrets", Vec::new())
+            .await?;
         let secrets = secrets
             .iter()
             .map(|row| Ok((row.get(0)?, row.get(1)?)))
@@ -123,22 +166,28 @@ impl Store {
             change(&mut keyring);
             let vault = Vault::new(keyring);
             transaction.keyring_version = vault.keyring.version;
-            transaction.statements.push(("DELETE FROM keyrings", Vec::new()));
+            transaction
+                .statements
+                .push(("DELETE FROM keyrings", Vec::new()));
             transaction.statements.push((
                 "INSERT INTO keyrings VALUES (?, 1, ?)",
                 params![master.fingerprint(), master.wrap(&vault.keyring)],
             ));
             for (name, old) in secrets {
-                let Some(plain) = vault.open("secret", &name, &old).map(zeroize::Zeroizing::new) else {
+                let Some(plain) = vault
+                    .open("secret", &name, &old)
+                    .map(zeroize::Zeroizing::new)
+                else {
                     continue;
                 };
                 let row = params![vault.seal("secret", &name, &plain), name, old];
-                transaction
-                    .statements
-                    .push(("UPDATE secrets SET sealed = ? WHERE name = ? AND sealed = ?", row));
+                transaction.statements.push((
+                    "UPDATE secrets SET sealed = ? WHERE name = ? AND sealed = ?",
+                    row,
+                ));
             }
-            let line =
-                Line::new(event, transaction.book.now, OPERATOR).named(vault.signer.verifier().to_string());
+            let line = Line::new(event, transaction.book.now, OPERATOR)
+                .named(vault.signer.verifier().to_string());
             transaction.book.record(line.with(Vec::new()));
         })
         .await?;

@@ -29,8 +29,7 @@ const FILL_CALLS: usize = 500;
 const FILL_SPAN: i64 = 20_000;
 
 const COUNTER: &str = "SELECT '', sealed FROM counters WHERE tag = ?";
-const BY_KEY: &str =
-    "SELECT c.id, c.sealed FROM idempotency_keys k JOIN calls c ON c.number = k.number WHERE k.tag = ?";
+const BY_KEY: &str = "SELECT c.id, c.sealed FROM idempotency_keys k JOIN calls c ON c.number = k.number WHERE k.tag = ?";
 const BY_ID: &str = "SELECT id, sealed FROM calls WHERE id = ?";
 const BY_IDENTITY: &str = "SELECT id, sealed FROM calls WHERE identity_tag = ?";
 const REPEATED: &str =
@@ -54,7 +53,12 @@ pub(super) fn unseal<T: DeserializeOwned>(
 
 /// Reads a row that starts with `id, sealed`.
 pub(super) fn call(row: &Row, vault: &Vault) -> Result<Arc<Call>, StoreError> {
-    unseal(vault, "call", &row.get::<String>(0)?, &row.get::<Vec<u8>>(1)?)
+    unseal(
+        vault,
+        "call",
+        &row.get::<String>(0)?,
+        &row.get::<Vec<u8>>(1)?,
+    )
 }
 
 /// The calls that this writer has started, as it committed them, so that recording their answers reads nothing.
@@ -104,17 +108,42 @@ pub(super) async fn fill(
     recent: &Recent,
 ) -> Result<(), StoreError> {
     let (book, vault) = (&mut transaction.book, &transaction.vault);
-    let mut loader = Loader { connection, book, vault, counters: BTreeSet::new() };
-    let mut named: Vec<_> = needs.iter().flat_map(|needs| &needs.calls).copied().collect();
-    named.retain(|id| recent.calls.get(id).map(|call| loader.book.put(call.clone())).is_none());
+    let mut loader = Loader {
+        connection,
+        book,
+        vault,
+        counters: BTreeSet::new(),
+    };
+    let mut named: Vec<_> = needs
+        .iter()
+        .flat_map(|needs| &needs.calls)
+        .copied()
+        .collect();
+    named.retain(|id| {
+        recent
+            .calls
+            .get(id)
+            .map(|call| loader.book.put(call.clone()))
+            .is_none()
+    });
     let since = |window: Duration| loader.book.now - window;
     let each = |values: &dyn Fn(&Needs) -> Option<Vec<Param>>| -> BTreeSet<_> {
         needs.iter().filter_map(|needs| values(needs)).collect()
     };
     let calls = [
         (BY_ID, named.into_iter().map(|id| params![id]).collect()),
-        (BY_IDENTITY, each(&|needs| Some(params![needs.identity?.index()]))),
-        (REPEATED, each(&|needs| needs.repeat.map(|(tag, window)| params![tag.index(), since(window)]))),
+        (
+            BY_IDENTITY,
+            each(&|needs| Some(params![needs.identity?.index()])),
+        ),
+        (
+            REPEATED,
+            each(&|needs| {
+                needs
+                    .repeat
+                    .map(|(tag, window)| params![tag.index(), since(window)])
+            }),
+        ),
         (
             REPEATED_ON_SUBJECT,
             each(&|needs| {
@@ -122,44 +151,85 @@ pub(super) async fn fill(
                 Some(params![needs.subject?.index(), tag.index(), since(window)])
             }),
         ),
-        (IN_FLIGHT, each(&|needs| Some(params![needs.subject?.index()]))),
-        (ENDED_SINCE, each(&|needs| Some(params![needs.subject?.index(), needs.facts_version?]))),
+        (
+            IN_FLIGHT,
+            each(&|needs| Some(params![needs.subject?.index()])),
+        ),
+        (
+            ENDED_SINCE,
+            each(&|needs| Some(params![needs.subject?.index(), needs.facts_version?])),
+        ),
     ];
     let keys: BTreeSet<_> = needs.iter().filter_map(|needs| needs.key).collect();
-    loader.load(calls, keys, needs.iter().flat_map(|needs| &needs.counters).copied().collect()).await?;
+    loader
+        .load(
+            calls,
+            keys,
+            needs
+                .iter()
+                .flat_map(|needs| &needs.counters)
+                .copied()
+                .collect(),
+        )
+        .await?;
 
     let mut backlogs: Vec<Backlog<'_>> = Vec::new();
-    let mut policies: Vec<_> = needs.iter().filter_map(|needs| needs.policy.as_ref()).collect();
+    let mut policies: Vec<_> = needs
+        .iter()
+        .filter_map(|needs| needs.policy.as_ref())
+        .collect();
     policies.dedup_by(|a, b| Arc::ptr_eq(a, b));
     for policy in policies {
         for limit in &policy.limits {
-            let unseen = loader
-                .book
-                .unfilled_after(limit)
-                .filter(|_| backlogs.iter().all(|known| known.limit.meter != limit.meter));
+            let unseen = loader.book.unfilled_after(limit).filter(|_| {
+                backlogs
+                    .iter()
+                    .all(|known| known.limit.meter != limit.meter)
+            });
             if let Some(after) = unseen {
                 let (calls, seen) = loader.backlog(limit.window, after).await?;
                 let share = |call: &Arc<Call>| {
-                    Some((call.id, policy.share_of_stored(limit, &call.inputs, &loader.book.tagger)?))
+                    Some((
+                        call.id,
+                        policy.share_of_stored(limit, &call.inputs, &loader.book.tagger)?,
+                    ))
                 };
-                backlogs.push(Backlog { limit, shares: calls.iter().filter_map(share).collect(), seen });
+                backlogs.push(Backlog {
+                    limit,
+                    shares: calls.iter().filter_map(share).collect(),
+                    seen,
+                });
             }
         }
         if let Some(after) = loader.book.untagged_after(policy) {
-            let (calls, seen) = loader.backlog(policy.longest_repeat_window(), after).await?;
+            let (calls, seen) = loader
+                .backlog(policy.longest_repeat_window(), after)
+                .await?;
             loader.book.retag(policy, &calls, seen);
         }
     }
 
     // A counter that was not loaded would be written back as if it had been empty.
-    let counters =
-        backlogs.iter().flat_map(|backlog| &backlog.shares).map(|(_, share)| share.counter).collect();
+    let counters = backlogs
+        .iter()
+        .flat_map(|backlog| &backlog.shares)
+        .map(|(_, share)| share.counter)
+        .collect();
     loader.load([], BTreeSet::new(), counters).await?;
 
     let book = loader.book;
-    backlogs.into_iter().for_each(|Backlog { limit, shares, seen }| book.fill(limit, shares, seen));
-    let as_stored: BTreeSet<_> =
-        needs.iter().filter(|needs| needs.as_stored).flat_map(|needs| &needs.calls).collect();
+    backlogs.into_iter().for_each(
+        |Backlog {
+             limit,
+             shares,
+             seen,
+         }| book.fill(limit, shares, seen),
+    );
+    let as_stored: BTreeSet<_> = needs
+        .iter()
+        .filter(|needs| needs.as_stored)
+        .flat_map(|needs| &needs.calls)
+        .collect();
     let open: Vec<_> = book
         .calls()
         .filter(|call| call.state.is_open() && !as_stored.contains(&call.id))
@@ -171,7 +241,11 @@ pub(super) async fn fill(
 
 impl Loader<'_> {
     fn put(&mut self, row: &Row) -> Result<Arc<Call>, StoreError> {
-        let known = row.get::<String>(0)?.parse().ok().and_then(|id| self.book.call(id).cloned());
+        let known = row
+            .get::<String>(0)?
+            .parse()
+            .ok()
+            .and_then(|id| self.book.call(id).cloned());
         let call = known.map_or_else(|| call(row, self.vault), Ok)?;
         self.book.put(call.clone());
         Ok(call)
@@ -184,7 +258,12 @@ impl Loader<'_> {
         keys: BTreeSet<Tag>,
         mut counters: BTreeSet<Tag>,
     ) -> Result<(), StoreError> {
-        counters.extend(self.book.calls().flat_map(|call| &call.uses).map(|share| share.counter));
+        counters.extend(
+            self.book
+                .calls()
+                .flat_map(|call| &call.uses)
+                .map(|share| share.counter),
+        );
         counters.retain(|tag| self.counters.insert(*tag));
         let (keys, counters) = (Vec::from_iter(keys), Vec::from_iter(counters));
         let by_tag = |sql, tags: &[Tag]| Lookup {
@@ -192,9 +271,10 @@ impl Loader<'_> {
             values: tags.iter().map(|tag| params![tag.0.to_vec()]).collect(),
         };
         let mut lookups = vec![by_tag(COUNTER, &counters), by_tag(BY_KEY, &keys)];
-        lookups.extend(
-            calls.into_iter().map(|(sql, values)| Lookup { sql, values: values.into_iter().collect() }),
-        );
+        lookups.extend(calls.into_iter().map(|(sql, values)| Lookup {
+            sql,
+            values: values.into_iter().collect(),
+        }));
         lookups.retain(|lookup| !lookup.values.is_empty());
 
         // The bound is part of the statement, so it is rounded: few are then ever prepared.
@@ -208,12 +288,21 @@ impl Loader<'_> {
                 "more than {MOST_MATCHES} calls share a subject or repeat one another"
             )));
         }
-        for Found { lookup, values, row } in found {
+        for Found {
+            lookup,
+            values,
+            row,
+        } in found
+        {
             match asked[lookup] {
                 COUNTER => {
                     let tag = counters[values];
-                    let counter =
-                        unseal(self.vault, "counter", &hex::encode(tag.0), &row.get::<Vec<u8>>(1)?)?;
+                    let counter = unseal(
+                        self.vault,
+                        "counter",
+                        &hex::encode(tag.0),
+                        &row.get::<Vec<u8>>(1)?,
+                    )?;
                     self.book.counters.insert(tag, counter);
                 }
                 BY_KEY => {
@@ -238,10 +327,22 @@ impl Loader<'_> {
              OR (ended_at > ? AND state || '' IN ('succeeded', 'failed', 'rejected'))) ORDER BY number LIMIT {FILL_CALLS}"
         );
         let end = after + FILL_SPAN;
-        let (rows, cut) = self.connection.page(&sql, params![after, end, self.book.now - window]).await?;
-        let last =
-            rows.last().filter(|_| cut || rows.len() == FILL_CALLS).map(|row| row.get(2)).transpose()?;
-        let calls = rows.iter().map(|row| self.put(row)).collect::<Result<_, _>>()?;
-        Ok((calls, last.or((end < self.book.registry.last_number).then_some(end))))
+        let (rows, cut) = self
+            .connection
+            .page(&sql, params![after, end, self.book.now - window])
+            .await?;
+        let last = rows
+            .last()
+            .filter(|_| cut || rows.len() == FILL_CALLS)
+            .map(|row| row.get(2))
+            .transpose()?;
+        let calls = rows
+            .iter()
+            .map(|row| self.put(row))
+            .collect::<Result<_, _>>()?;
+        Ok((
+            calls,
+            last.or((end < self.book.registry.last_number).then_some(end)),
+        ))
     }
 }

@@ -44,14 +44,24 @@ pub struct StoredRecord {
 }
 
 fn hash(bytes: Vec<u8>) -> Result<Hash, StoreError> {
-    bytes.try_into().map(Hash).map_err(|_| StoreError::Damaged("a hash".into()))
+    bytes
+        .try_into()
+        .map(Hash)
+        .map_err(|_| StoreError::Damaged("a hash".into()))
 }
 
 impl Store {
     pub(super) async fn head(&self) -> Result<Head, StoreError> {
-        let rows = self.shared.database.read("SELECT sealed FROM head", Vec::new()).await?;
+        let rows = self
+            .shared
+            .database
+            .read("SELECT sealed FROM head", Vec::new())
+            .await?;
         Head::open(
-            &rows.first().ok_or_else(|| StoreError::Damaged("the head".into()))?.get::<Vec<u8>>(0)?,
+            &rows
+                .first()
+                .ok_or_else(|| StoreError::Damaged("the head".into()))?
+                .get::<Vec<u8>>(0)?,
             &self.vault(),
         )
     }
@@ -73,8 +83,12 @@ impl Store {
                 UNION SELECT 'journal_mode' FROM pragma_journal_mode WHERE journal_mode <> 'wal'"
             }
         };
-        let unsafe_settings =
-            connection.run(sql, Vec::new()).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
+        let unsafe_settings = connection
+            .run(sql, Vec::new())
+            .await?
+            .iter()
+            .map(|row| row.get(0))
+            .collect::<Result<_, _>>()?;
         // A write, so that a read-only or full store shows.
         let ahead = self.transact(Needs::default(), |book| {
             book.changes.registry = true;
@@ -86,7 +100,10 @@ impl Store {
     /// Whether a change can be committed. A full disk still lets a transaction read, so after a failure this writes.
     pub async fn probe(&self) -> Result<(), StoreError> {
         let doubtful = self.shared.write_failed.load(Ordering::Relaxed);
-        self.transact(Needs::default(), move |book| book.changes.registry |= doubtful).await
+        self.transact(Needs::default(), move |book| {
+            book.changes.registry |= doubtful
+        })
+        .await
     }
 
     /// A signed note over all that is committed, and the tree that it signs.
@@ -96,11 +113,18 @@ impl Store {
     }
 
     pub async fn records(&self, filter: &RecordFilter) -> Result<Vec<StoredRecord>, StoreError> {
-        let (order, beyond) =
-            if filter.newest_first { ("DESC", "position < ?") } else { ("ASC", "position > ?") };
+        let (order, beyond) = if filter.newest_first {
+            ("DESC", "position < ?")
+        } else {
+            ("ASC", "position > ?")
+        };
         let select = format!(
             "SELECT position, hash, line, {} FROM records",
-            if filter.with_details { "sealed" } else { "NULL" }
+            if filter.with_details {
+                "sealed"
+            } else {
+                "NULL"
+            }
         );
         let (sql, mut params) = where_all(
             &select,
@@ -113,31 +137,56 @@ impl Store {
             ],
         );
         params.push((filter.limit as i64).into());
-        let kept = if filter.with_pruned { "" } else { "AND line IS NOT NULL" };
+        let kept = if filter.with_pruned {
+            ""
+        } else {
+            "AND line IS NOT NULL"
+        };
         let rows = self
             .shared
             .database
-            .read(&format!("{sql} {kept} ORDER BY position {order} LIMIT ?"), params)
+            .read(
+                &format!("{sql} {kept} ORDER BY position {order} LIMIT ?"),
+                params,
+            )
             .await?;
         let vault = self.vault();
         let read = |row: &super::sql::Row| {
-            let (index, line) = (row.get::<i64>(0)?.unsigned_abs(), row.get::<Option<String>>(2)?);
-            let sealed = if filter.with_details { row.get::<Option<Vec<u8>>>(3)? } else { None };
+            let (index, line) = (
+                row.get::<i64>(0)?.unsigned_abs(),
+                row.get::<Option<String>>(2)?,
+            );
+            let sealed = if filter.with_details {
+                row.get::<Option<Vec<u8>>>(3)?
+            } else {
+                None
+            };
             let open = |sealed: Vec<u8>| {
                 // The hash of the details is the line's last field.
                 let named = line.as_deref()?.strip_suffix("\"}")?.rsplit('"').next()?;
                 String::from_utf8(vault.open("details", named, &sealed)?).ok()
             };
             let details = sealed
-                .map(|sealed| open(sealed).ok_or_else(|| StoreError::Damaged(format!("record {index}"))))
+                .map(|sealed| {
+                    open(sealed).ok_or_else(|| StoreError::Damaged(format!("record {index}")))
+                })
                 .transpose()?;
-            Ok(StoredRecord { index, hash: hash(row.get(1)?)?, line, details })
+            Ok(StoredRecord {
+                index,
+                hash: hash(row.get(1)?)?,
+                line,
+                details,
+            })
         };
         rows.iter().map(read).collect()
     }
 
     /// `None` if the log has no record of the call, or has pruned its first.
-    pub async fn receipt(&self, call: CallId, since: Option<u64>) -> Result<Option<Receipt>, StoreError> {
+    pub async fn receipt(
+        &self,
+        call: CallId,
+        since: Option<u64>,
+    ) -> Result<Option<Receipt>, StoreError> {
         let (checkpoint, tree) = self.checkpoint().await?;
         let filter = RecordFilter {
             call: Some(call),
@@ -146,29 +195,58 @@ impl Store {
             ..RecordFilter::default()
         };
         let mut records = Vec::new();
-        for StoredRecord { index, line, details, .. } in self.records(&filter).await? {
-            let Some(line) = line.filter(|_| index < tree.size()) else { break };
-            let proof = self.proof(merkle::inclusion_path(index, tree.size())).await?;
-            if !merkle::is_included(merkle::leaf(line.as_bytes()), index, tree.size(), &proof, tree.root()) {
-                return Err(StoreError::Damaged(format!("the log around record {index}")));
+        for StoredRecord {
+            index,
+            line,
+            details,
+            ..
+        } in self.records(&filter).await?
+        {
+            let Some(line) = line.filter(|_| index < tree.size()) else {
+                break;
+            };
+            let proof = self
+                .proof(merkle::inclusion_path(index, tree.size()))
+                .await?;
+            if !merkle::is_included(
+                merkle::leaf(line.as_bytes()),
+                index,
+                tree.size(),
+                &proof,
+                tree.root(),
+            ) {
+                return Err(StoreError::Damaged(format!(
+                    "the log around record {index}"
+                )));
             }
-            records.push(ProvenRecord { index, line, details, proof });
+            records.push(ProvenRecord {
+                index,
+                line,
+                details,
+                proof,
+            });
         }
-        let first = records.first().and_then(|first| serde_json::from_str::<Line>(&first.line).ok());
+        let first = records
+            .first()
+            .and_then(|first| serde_json::from_str::<Line>(&first.line).ok());
         let consistency = match since {
             Some(since) => Some(Consistency {
                 since,
-                proof: self.proof(merkle::consistency_path(since, tree.size())).await?,
+                proof: self
+                    .proof(merkle::consistency_path(since, tree.size()))
+                    .await?,
             }),
             None => None,
         };
-        Ok(first.filter(|first| first.step == Some(1)).map(|_| Receipt {
-            version: ledger::VERSION,
-            call,
-            checkpoint,
-            records,
-            consistency,
-        }))
+        Ok(first
+            .filter(|first| first.step == Some(1))
+            .map(|_| Receipt {
+                version: ledger::VERSION,
+                call,
+                checkpoint,
+                records,
+                consistency,
+            }))
     }
 
     pub(super) async fn proof(&self, path: Vec<Range<u64>>) -> Result<Vec<Hash>, StoreError> {
@@ -186,13 +264,25 @@ impl Store {
     /// The root of a perfect subtree, from the stored level below it.
     async fn subtree(&self, level: u32, position: u64) -> Result<Hash, StoreError> {
         let (stored, height) = (level - level % TILE_HEIGHT, level % TILE_HEIGHT);
-        let from = if stored == 0 { "records WHERE 0 = ?" } else { "nodes WHERE level = ?" };
-        let sql = format!("SELECT hash FROM {from} AND position >= ? AND position < ? ORDER BY position");
+        let from = if stored == 0 {
+            "records WHERE 0 = ?"
+        } else {
+            "nodes WHERE level = ?"
+        };
+        let sql =
+            format!("SELECT hash FROM {from} AND position >= ? AND position < ? ORDER BY position");
         let mut tile = Frontier::default();
         for row in self
             .shared
             .database
-            .read(&sql, params![i64::from(stored), position << height, (position + 1) << height])
+            .read(
+                &sql,
+                params![
+                    i64::from(stored),
+                    position << height,
+                    (position + 1) << height
+                ],
+            )
             .await?
         {
             tile.push(hash(row.get(0)?)?, |_, _, _| {});
@@ -208,9 +298,10 @@ impl Store {
     pub async fn save_policy(&self, hash: &str, bundle: &str) -> Result<(), StoreError> {
         let (row, hash) = (params![hash, bundle], hash.to_owned());
         self.write(Needs::default(), |transaction| {
-            transaction
-                .statements
-                .push(("INSERT INTO policies VALUES (?, ?) ON CONFLICT (hash) DO NOTHING", row));
+            transaction.statements.push((
+                "INSERT INTO policies VALUES (?, ?) ON CONFLICT (hash) DO NOTHING",
+                row,
+            ));
             let line = Line {
                 policy: Some(hash),
                 ..Line::new("policy.loaded", transaction.book.now, ledger::GATEWAY)
@@ -221,8 +312,11 @@ impl Store {
     }
 
     pub async fn policy(&self, hash: &str) -> Result<Option<String>, StoreError> {
-        let rows =
-            self.shared.database.read("SELECT bundle FROM policies WHERE hash = ?", params![hash]).await?;
+        let rows = self
+            .shared
+            .database
+            .read("SELECT bundle FROM policies WHERE hash = ?", params![hash])
+            .await?;
         rows.first().map(|row| row.get(0)).transpose()
     }
 
@@ -231,8 +325,13 @@ impl Store {
         let rows = self
             .shared
             .database
-            .read("SELECT hash, bundle FROM policies WHERE hash > ? ORDER BY hash LIMIT 1", params![hash])
+            .read(
+                "SELECT hash, bundle FROM policies WHERE hash > ? ORDER BY hash LIMIT 1",
+                params![hash],
+            )
             .await?;
-        rows.first().map(|row| Ok((row.get(0)?, row.get(1)?))).transpose()
+        rows.first()
+            .map(|row| Ok((row.get(0)?, row.get(1)?)))
+            .transpose()
     }
 }

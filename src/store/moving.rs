@@ -47,20 +47,36 @@ impl Store {
     pub async fn move_in(fixed: &Fixed, file: &Path) -> Result<(usize, bool), StoreError> {
         let refuse = |why: String| Err(StoreError::Refused(why));
         let StoreAddress::Postgres(url) = &fixed.store else {
-            return refuse("name the PostgreSQL store first, under `store` or in DATABASE_URL".into());
+            return refuse(
+                "name the PostgreSQL store first, under `store` or in DATABASE_URL".into(),
+            );
         };
         if !file.is_file() {
-            return refuse(format!("{} is not a file; name the SQLite store", file.display()));
+            return refuse(format!(
+                "{} is not a file; name the SQLite store",
+                file.display()
+            ));
         }
         let _no_server = open::prepare_file(file, Opening::Server)?;
-        let (mut from, mut to) =
-            (Database::sqlite(file).connect().await?, Database::postgres(url)?.connect().await?);
-        let format: i64 =
-            from.begin("SELECT format FROM head").await?.first().map_or(Ok(0), |row| row.get(0))?;
+        let (mut from, mut to) = (
+            Database::sqlite(file).connect().await?,
+            Database::postgres(url)?.connect().await?,
+        );
+        let format: i64 = from
+            .begin("SELECT format FROM head")
+            .await?
+            .first()
+            .map_or(Ok(0), |row| row.get(0))?;
         open::check_format(format.saturating_abs())?;
-        keys::open_vault(&mut from, &MasterKey::load(&fixed.key_file).map_err(StoreError::Refused)?).await?;
+        keys::open_vault(
+            &mut from,
+            &MasterKey::load(&fixed.key_file).map_err(StoreError::Refused)?,
+        )
+        .await?;
         if !open::begin_creating(&mut to).await? {
-            return refuse("the PostgreSQL database holds a store already; name an empty one".into());
+            return refuse(
+                "the PostgreSQL database holds a store already; name an empty one".into(),
+            );
         }
         let mut moved = 0;
         for (table, key, kinds) in TABLES {
@@ -72,16 +88,25 @@ impl Store {
                     format!("WHERE ({key}) > ({})", super::sql::marks(last.len()))
                 };
                 let rows = from
-                    .run(&format!("SELECT * FROM {table} {beyond} ORDER BY {key} LIMIT {PAGE}"), last)
+                    .run(
+                        &format!("SELECT * FROM {table} {beyond} ORDER BY {key} LIMIT {PAGE}"),
+                        last,
+                    )
                     .await?;
-                let rows = rows.iter().map(|row| cells(row, kinds)).collect::<Result<Vec<_>, _>>()?;
+                let rows = rows
+                    .iter()
+                    .map(|row| cells(row, kinds))
+                    .collect::<Result<Vec<_>, _>>()?;
                 let Some(end) = rows.last() else { break };
                 (last, moved) = (end[..key.split(',').count()].to_vec(), moved + rows.len());
                 to.insert(vec![Insert::new(table, rows)]).await?;
             }
         }
         // Two live copies would each send the approved calls, so the old one is closed first.
-        from.script("UPDATE head SET format = -abs(format); COMMIT").await?;
-        to.script("UPDATE head SET format = abs(format); COMMIT").await.map(|()| (moved, format < 0))
+        from.script("UPDATE head SET format = -abs(format); COMMIT")
+            .await?;
+        to.script("UPDATE head SET format = abs(format); COMMIT")
+            .await
+            .map(|()| (moved, format < 0))
     }
 }

@@ -87,7 +87,10 @@ impl Store {
             }
             create(&mut connection, &master).await?;
         }
-        for row in connection.run("SELECT format FROM head", Vec::new()).await? {
+        for row in connection
+            .run("SELECT format FROM head", Vec::new())
+            .await?
+        {
             check_format(row.get(0)?)?;
         }
         let vault = keys::open_vault(&mut connection, &master).await?;
@@ -119,12 +122,21 @@ pub(super) fn prepare_file(path: &Path, opening: Opening) -> Result<Option<File>
         _ if !matches!(opening, Opening::Server | Opening::Alone) => return Ok(None),
         _ => {}
     }
-    let lock_path = path.canonicalize().unwrap_or_else(|_| path.into()).with_added_extension("lock");
+    let lock_path = path
+        .canonicalize()
+        .unwrap_or_else(|_| path.into())
+        .with_added_extension("lock");
     let lock = File::create(&lock_path).map_err(|error| unwritable(&lock_path, &error))?;
     lock.try_lock().map_err(|_| {
-        let otherwise =
-            if opening == Opening::Server { ", or use PostgreSQL to run several" } else { " first" };
-        StoreError::Refused(format!("another server is using {}; stop it{otherwise}", path.display()))
+        let otherwise = if opening == Opening::Server {
+            ", or use PostgreSQL to run several"
+        } else {
+            " first"
+        };
+        StoreError::Refused(format!(
+            "another server is using {}; stop it{otherwise}",
+            path.display()
+        ))
     })?;
     Ok(Some(lock))
 }
@@ -141,7 +153,13 @@ async fn exists(connection: &mut Connection) -> Result<bool, StoreError> {
 /// Begins a transaction, and makes the tables unless they exist. Once, however many replicas start together.
 pub(super) async fn begin_creating(connection: &mut Connection) -> Result<bool, StoreError> {
     let mut schema = include_str!("schema.sql").to_owned();
-    connection.begin(if connection.is_postgres() { MIGRATION_LOCK } else { "SELECT 1" }).await?;
+    connection
+        .begin(if connection.is_postgres() {
+            MIGRATION_LOCK
+        } else {
+            "SELECT 1"
+        })
+        .await?;
     if !connection.is_postgres() {
         schema = schema
             .replace("BIGINT", "INTEGER")
@@ -165,7 +183,10 @@ async fn create(connection: &mut Connection, master: &MasterKey) -> Result<(), S
             .await?;
         let head = Head::new(&vault).seal(&vault);
         connection
-            .run("INSERT INTO head VALUES (1, ?, ?, ?)", params![FORMAT, vault.keyring.version, head])
+            .run(
+                "INSERT INTO head VALUES (1, ?, ?, ?)",
+                params![FORMAT, vault.keyring.version, head],
+            )
             .await?;
     }
     connection.script("COMMIT").await

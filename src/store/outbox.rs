@@ -38,55 +38,94 @@ impl Store {
         most: i64,
     ) -> Result<Vec<Claimed>, StoreError> {
         let any = "SELECT 1 FROM outbox WHERE channel = ? AND due_at <= ? LIMIT 1";
-        if self.shared.database.read(any, params![channel, now]).await?.is_empty() {
+        if self
+            .shared
+            .database
+            .read(any, params![channel, now])
+            .await?
+            .is_empty()
+        {
             return Ok(Vec::new());
         }
         let sql = "UPDATE outbox SET due_at = ?, tries = tries + 1 WHERE id IN \
             (SELECT id FROM outbox WHERE channel = ? AND due_at <= ? ORDER BY due_at LIMIT ?) RETURNING id, tries, sealed";
-        let rows = self.change_returning(sql, params![until, channel, now, most]).await?;
+        let rows = self
+            .change_returning(sql, params![until, channel, now, most])
+            .await?;
         let read = |row: &super::sql::Row| {
             let id: String = row.get(0)?;
-            let letter =
-                load::unseal(&self.vault(), "letter", &format!("{channel} {id}"), &row.get::<Vec<u8>>(2)?);
-            Ok(Claimed { id, tries: row.get::<i64>(1)?.try_into().unwrap_or(u32::MAX), letter })
+            let letter = load::unseal(
+                &self.vault(),
+                "letter",
+                &format!("{channel} {id}"),
+                &row.get::<Vec<u8>>(2)?,
+            );
+            Ok(Claimed {
+                id,
+                tries: row.get::<i64>(1)?.try_into().unwrap_or(u32::MAX),
+                letter,
+            })
         };
         rows.iter().map(read).collect()
     }
 
     /// `failure` says when to try again, and why.
-    pub async fn settle_letter(&self, id: String, failure: Option<(Time, String)>) -> Result<(), StoreError> {
+    pub async fn settle_letter(
+        &self,
+        id: String,
+        failure: Option<(Time, String)>,
+    ) -> Result<(), StoreError> {
         let statement = match failure {
-            Some((at, why)) => {
-                ("UPDATE outbox SET due_at = ?, problem = ? WHERE id = ?", params![at, why, id])
-            }
+            Some((at, why)) => (
+                "UPDATE outbox SET due_at = ?, problem = ? WHERE id = ?",
+                params![at, why, id],
+            ),
             None => ("DELETE FROM outbox WHERE id = ?", params![id]),
         };
-        self.write(Needs::default(), |transaction| transaction.statements.push(statement)).await
+        self.write(Needs::default(), |transaction| {
+            transaction.statements.push(statement)
+        })
+        .await
     }
 
     pub async fn backlog(&self, channel: i64) -> Result<Backlog, StoreError> {
         let sql = "SELECT count(*), coalesce(max(tries), 0), max(problem) FROM outbox WHERE channel = ? AND problem IS NOT NULL";
         let rows = self.shared.database.read(sql, params![channel]).await?;
         rows.first().map_or(Ok(Backlog::default()), |row| {
-            Ok(Backlog { failing: row.get(0)?, most_tries: row.get(1)?, problem: row.get(2)? })
+            Ok(Backlog {
+                failing: row.get(0)?,
+                most_tries: row.get(1)?,
+                problem: row.get(2)?,
+            })
         })
     }
 
     /// How many letters were failing when their channel left the configuration.
-    pub async fn stranded_letters(&self, channels: impl Iterator<Item = i64>) -> Result<i64, StoreError> {
+    pub async fn stranded_letters(
+        &self,
+        channels: impl Iterator<Item = i64>,
+    ) -> Result<i64, StoreError> {
         let channels: Vec<_> = channels.chain([0]).map(Into::into).collect();
         let sql = format!(
             "SELECT count(*) FROM outbox WHERE problem IS NOT NULL AND channel NOT IN ({})",
             super::sql::marks(channels.len())
         );
-        self.shared.database.read(&sql, channels).await?.first().map_or(Ok(0), |row| row.get(0))
+        self.shared
+            .database
+            .read(&sql, channels)
+            .await?
+            .first()
+            .map_or(Ok(0), |row| row.get(0))
     }
 
     pub(super) async fn sweep_outbox(&self, now: Time) -> Result<(), StoreError> {
         if self
             .shared
             .database
-            .read("SELECT 1 FROM outbox WHERE written_at < ? LIMIT 1", params![now - KEPT])
+            .read(
+                "SELECT 1 FROM outbox WHERE written_at < ? LIMIT 1",
+                params![now - KEPT],
+            )
             .await?
             .is_empty()
         {
@@ -94,6 +133,13 @@ impl Store {
         }
         let sql = "DELETE FROM outbox WHERE id IN (SELECT id FROM outbox WHERE written_at < ? LIMIT 10000) RETURNING 1";
         let count = Some(self.change_returning(sql, params![now - KEPT]).await?.len() as u64);
-        self.record(Line { count, ..Line::new("notify.abandoned", now, GATEWAY) }.with(Vec::new())).await
+        self.record(
+            Line {
+                count,
+                ..Line::new("notify.abandoned", now, GATEWAY)
+            }
+            .with(Vec::new()),
+        )
+        .await
     }
 }

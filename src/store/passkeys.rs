@@ -24,19 +24,40 @@ impl Holder {
 
 impl Store {
     pub async fn holder(&self, person: &str) -> Result<Holder, StoreError> {
-        Ok(Holder { person: person.into(), generation: self.item("generation", person).await?.unwrap_or(0) })
+        Ok(Holder {
+            person: person.into(),
+            generation: self.item("generation", person).await?.unwrap_or(0),
+        })
     }
 
     /// The secret of a one-time link, and when it expires.
     pub async fn invite(&self, person: &str, actor: &str) -> Result<(String, Time), StoreError> {
         let (secret, now) = (hex::encode(rand::random::<[u8; 32]>()), clock::now());
-        let record = Line::new("passkey.invited", now, actor).named(person).with(Vec::new());
-        self.put_item("link", &secret, &self.holder(person).await?, now + LINK_LIFE, Some(record)).await?;
+        let record = Line::new("passkey.invited", now, actor)
+            .named(person)
+            .with(Vec::new());
+        self.put_item(
+            "link",
+            &secret,
+            &self.holder(person).await?,
+            now + LINK_LIFE,
+            Some(record),
+        )
+        .await?;
         Ok((secret, now + LINK_LIFE))
     }
 
     pub async fn remove_passkeys(&self, person: &str, actor: &str) -> Result<(), StoreError> {
-        let record = Line::new("passkey.removed", clock::now(), actor).named(person).with(Vec::new());
-        self.put_item("generation", person, &rand::random::<u64>(), Time::NEVER, Some(record)).await
+        let record = Line::new("passkey.removed", clock::now(), actor)
+            .named(person)
+            .with(Vec::new());
+        self.put_item(
+            "generation",
+            person,
+            &rand::random::<u64>(),
+            Time::NEVER,
+            Some(record),
+        )
+        .await
     }
 }

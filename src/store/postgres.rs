@@ -28,8 +28,9 @@ pub(super) async fn look_up(
 ) -> Result<Vec<Found>, StoreError> {
     let (mut arguments, mut parts) = (PgArguments::default(), Vec::new());
     for (index, Lookup { sql, values }) in lookups.iter().enumerate() {
-        let columns: String =
-            (1..=values.first().map_or(0, Vec::len)).map(|column| format!("c{column}, ")).collect();
+        let columns: String = (1..=values.first().map_or(0, Vec::len))
+            .map(|column| format!("c{column}, "))
+            .collect();
         // With its own limit, the query is run for each value, and is never turned into a join of whole tables.
         parts.push(format!(
             "SELECT found.*, {index}::bigint, v.place - 1 FROM {} WITH ORDINALITY v({columns}place), LATERAL ({} LIMIT {most}) found",
@@ -39,8 +40,15 @@ pub(super) async fn look_up(
     }
     let sql = format!("{} LIMIT {most}", parts.join(" UNION ALL "));
     let found = |row: sqlx::postgres::PgRow| {
-        let place = |column| row.try_get::<i64, _>(column).map(|place| place.unsigned_abs() as usize);
-        Ok(Found { lookup: place(2)?, values: place(3)?, row: Row::Postgres(row) })
+        let place = |column| {
+            row.try_get::<i64, _>(column)
+                .map(|place| place.unsigned_abs() as usize)
+        };
+        Ok(Found {
+            lookup: place(2)?,
+            values: place(3)?,
+            row: Row::Postgres(row),
+        })
     };
     sqlx::query_with(AssertSqlSafe(sql), arguments)
         .fetch_all(connection)
@@ -50,20 +58,40 @@ pub(super) async fn look_up(
         .collect()
 }
 
-pub(super) async fn insert(connection: &mut PgConnection, inserts: Vec<Insert>) -> Result<(), StoreError> {
+pub(super) async fn insert(
+    connection: &mut PgConnection,
+    inserts: Vec<Insert>,
+) -> Result<(), StoreError> {
     let (mut arguments, mut parts, mut bytes) = (PgArguments::default(), Vec::new(), 0);
-    for Insert { into, conflict, rows } in &inserts {
+    for Insert {
+        into,
+        conflict,
+        rows,
+    } in &inserts
+    {
         let mut rest = &rows[..];
         while !rest.is_empty() {
             let fills = |row: &Vec<Param>| {
                 bytes += row.iter().map(Param::bytes).sum::<usize>();
                 bytes >= STATEMENT_BYTES
             };
-            let (now, later) = rest.split_at(rest.iter().position(fills).map_or(rest.len(), |last| last + 1));
+            let (now, later) = rest.split_at(
+                rest.iter()
+                    .position(fills)
+                    .map_or(rest.len(), |last| last + 1),
+            );
             let from = unnest(now, &mut arguments)?;
-            parts.push(format!("i{} AS (INSERT INTO {into} SELECT * FROM {from} {conflict})", parts.len()));
+            parts.push(format!(
+                "i{} AS (INSERT INTO {into} SELECT * FROM {from} {conflict})",
+                parts.len()
+            ));
             if bytes >= STATEMENT_BYTES {
-                run_together(connection, std::mem::take(&mut parts), std::mem::take(&mut arguments)).await?;
+                run_together(
+                    connection,
+                    std::mem::take(&mut parts),
+                    std::mem::take(&mut arguments),
+                )
+                .await?;
                 bytes = 0;
             }
             rest = later;
@@ -78,9 +106,12 @@ async fn run_together(
     arguments: PgArguments,
 ) -> Result<(), StoreError> {
     if !parts.is_empty() {
-        sqlx::query_with(AssertSqlSafe(format!("WITH {} SELECT", parts.join(", "))), arguments)
-            .execute(connection)
-            .await?;
+        sqlx::query_with(
+            AssertSqlSafe(format!("WITH {} SELECT", parts.join(", "))),
+            arguments,
+        )
+        .execute(connection)
+        .await?;
     }
     Ok(())
 }
@@ -96,7 +127,9 @@ fn unnest(rows: &[Vec<Param>], arguments: &mut PgArguments) -> Result<String, St
                     _ => None,
                 });
                 let cells: Option<Vec<_>> = cells.collect();
-                cells.map_or(Err("a column has values of two kinds".into()), |cells| arguments.add(cells))
+                cells.map_or(Err("a column has values of two kinds".into()), |cells| {
+                    arguments.add(cells)
+                })
             }};
         }
         match first {

@@ -51,11 +51,18 @@ pub(super) use params;
 
 impl Insert {
     pub fn new(into: &'static str, rows: impl IntoIterator<Item = Vec<Param>>) -> Self {
-        Self { into, conflict: "".into(), rows: rows.into_iter().collect() }
+        Self {
+            into,
+            conflict: "".into(),
+            rows: rows.into_iter().collect(),
+        }
     }
 
     pub fn or(self, conflict: impl Into<Cow<'static, str>>) -> Self {
-        Self { conflict: conflict.into(), ..self }
+        Self {
+            conflict: conflict.into(),
+            ..self
+        }
     }
 }
 
@@ -89,8 +96,10 @@ impl Row {
         match self {
             Self::Sqlite(row) => row.try_get(column).map_err(|error| error.to_string()),
             Self::Postgres(row) => row.try_get(column).map_err(|error| error.to_string()),
-            Self::Direct(cells) => T::column_result(cells.get(column).unwrap_or(&Value::Null).into())
-                .map_err(|error| error.to_string()),
+            Self::Direct(cells) => {
+                T::column_result(cells.get(column).unwrap_or(&Value::Null).into())
+                    .map_err(|error| error.to_string())
+            }
         }
         .map_err(|why| StoreError::Damaged(format!("a column ({why})")))
     }

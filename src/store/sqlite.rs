@@ -56,19 +56,29 @@ impl Sqlite {
         work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (reply, replied) = oneshot::channel();
-        self.0.send(Box::new(|connection| drop(reply.send(work(connection))))).await.ok();
-        Ok(replied.await.map_err(|_| StoreError::Unavailable("its thread stopped".into()))??)
+        self.0
+            .send(Box::new(|connection| drop(reply.send(work(connection)))))
+            .await
+            .ok();
+        Ok(replied
+            .await
+            .map_err(|_| StoreError::Unavailable("its thread stopped".into()))??)
     }
 
     pub async fn script(&self, sql: &str) -> Result<(), StoreError> {
         let sql = sql.to_owned();
-        self.with(move |connection| connection.execute_batch(&sql)).await
+        self.with(move |connection| connection.execute_batch(&sql))
+            .await
     }
 
     pub async fn begin(&self, then: &'static str) -> Result<Vec<Row>, StoreError> {
         self.with(|connection| {
             connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-            connection.prepare_cached(then)?.query_map([], cells)?.map(|row| row.map(Row::Direct)).collect()
+            connection
+                .prepare_cached(then)?
+                .query_map([], cells)?
+                .map(|row| row.map(Row::Direct))
+                .collect()
         })
         .await
     }
@@ -82,10 +92,15 @@ impl Sqlite {
     ) -> Result<(Vec<Row>, bool), StoreError> {
         let sql = sql.to_owned();
         self.with(move |connection| {
-            let (mut statement, mut rows, mut bytes) = (connection.prepare_cached(&sql)?, Vec::new(), 0);
+            let (mut statement, mut rows, mut bytes) =
+                (connection.prepare_cached(&sql)?, Vec::new(), 0);
             for row in statement.query_map(params_from_iter(&params), cells)? {
                 let row = row?;
-                bytes += if let Some(Value::Blob(sealed)) = row.get(1) { sealed.len() } else { 0 };
+                bytes += if let Some(Value::Blob(sealed)) = row.get(1) {
+                    sealed.len()
+                } else {
+                    0
+                };
                 rows.push(Row::Direct(row));
                 if bytes >= most_bytes {
                     return Ok((rows, true));
@@ -96,15 +111,25 @@ impl Sqlite {
         .await
     }
 
-    pub async fn look_up(&self, lookups: Vec<Lookup>, most: usize) -> Result<Vec<Found>, StoreError> {
+    pub async fn look_up(
+        &self,
+        lookups: Vec<Lookup>,
+        most: usize,
+    ) -> Result<Vec<Found>, StoreError> {
         self.with(move |connection| {
             let mut found = Vec::new();
             for (lookup, Lookup { sql, values }) in lookups.iter().enumerate() {
                 let mut statement = connection.prepare_cached(sql)?;
                 for (values, params) in values.iter().enumerate() {
-                    for row in statement.query_map(params_from_iter(params), cells)?.take(most - found.len())
+                    for row in statement
+                        .query_map(params_from_iter(params), cells)?
+                        .take(most - found.len())
                     {
-                        found.push(Found { lookup, values, row: Row::Direct(row?) });
+                        found.push(Found {
+                            lookup,
+                            values,
+                            row: Row::Direct(row?),
+                        });
                     }
                 }
             }
@@ -115,10 +140,15 @@ impl Sqlite {
 
     pub async fn insert(&self, inserts: Vec<Insert>) -> Result<(), StoreError> {
         let insert = |connection: &rusqlite::Connection| {
-            for Insert { into, conflict, rows } in &inserts {
+            for Insert {
+                into,
+                conflict,
+                rows,
+            } in &inserts
+            {
                 let marks = marks(rows.first().map_or(0, Vec::len));
-                let mut statement =
-                    connection.prepare_cached(&format!("INSERT INTO {into} VALUES ({marks}) {conflict}"))?;
+                let mut statement = connection
+                    .prepare_cached(&format!("INSERT INTO {into} VALUES ({marks}) {conflict}"))?;
                 for row in rows {
                     statement.execute(params_from_iter(row))?;
                 }
@@ -134,14 +164,15 @@ fn cells(row: &rusqlite::Row<'_>) -> rusqlite::Result<Vec<Value>> {
     let cell = |value: ValueRef<'_>| match value {
         ValueRef::Integer(number) => Value::Integer(number),
         // Bytes that are not text are damage to one row, which `Row::get` reports as that.
-        ValueRef::Text(text) => {
-            String::from_utf8(text.into()).map_or_else(|error| Value::Blob(error.into_bytes()), Value::Text)
-        }
+        ValueRef::Text(text) => String::from_utf8(text.into())
+            .map_or_else(|error| Value::Blob(error.into_bytes()), Value::Text),
         ValueRef::Blob(bytes) => Value::Blob(bytes.into()),
         ValueRef::Real(number) => Value::Real(number),
         ValueRef::Null => Value::Null,
     };
-    (0..row.as_ref().column_count()).map(|column| row.get_ref(column).map(cell)).collect()
+    (0..row.as_ref().column_count())
+        .map(|column| row.get_ref(column).map(cell))
+        .collect()
 }
 
 impl ToSql for Param {

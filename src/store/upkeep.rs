@@ -24,19 +24,32 @@ impl Store {
         let mut more = false;
         let details = retention.details.map(|kept| now - kept);
         let steps = [
-            (Erased::Nothing, Erased::Request, Some(now - retention.requests)),
+            (
+                Erased::Nothing,
+                Erased::Request,
+                Some(now - retention.requests),
+            ),
             (Erased::Nothing, Erased::Details, details),
             (Erased::Request, Erased::Details, details),
         ];
-        for (from, to, cutoff) in steps.into_iter().filter_map(|(from, to, cutoff)| Some((from, to, cutoff?)))
+        for (from, to, cutoff) in steps
+            .into_iter()
+            .filter_map(|(from, to, cutoff)| Some((from, to, cutoff?)))
         {
             let sql = "SELECT id FROM calls WHERE erased = ? AND ended_at IS NOT NULL AND ended_at <= ? ORDER BY ended_at LIMIT ?";
-            let calls = self.ids(sql, params![from as i64, cutoff, CALLS_AT_ONCE as i64]).await?;
+            let calls = self
+                .ids(sql, params![from as i64, cutoff, CALLS_AT_ONCE as i64])
+                .await?;
             more |= calls.len() == CALLS_AT_ONCE;
             if !calls.is_empty() {
-                let needs = Needs { calls: calls.clone(), ..Needs::default() };
-                self.transact(needs, move |book| calls.into_iter().for_each(|id| book.erase(id, to, cutoff)))
-                    .await?;
+                let needs = Needs {
+                    calls: calls.clone(),
+                    ..Needs::default()
+                };
+                self.transact(needs, move |book| {
+                    calls.into_iter().for_each(|id| book.erase(id, to, cutoff))
+                })
+                .await?;
             }
         }
         if let Some(cutoff) = details {
@@ -45,10 +58,18 @@ impl Store {
         self.sweep_items(now).await?;
         self.sweep_outbox(now).await?;
         let idle = "SELECT 1 FROM counters WHERE idle_from IS NOT NULL AND idle_from <= ? LIMIT 1";
-        if !self.shared.database.read(idle, params![now]).await?.is_empty() {
+        if !self
+            .shared
+            .database
+            .read(idle, params![now])
+            .await?
+            .is_empty()
+        {
             let sql = "DELETE FROM counters WHERE tag IN (SELECT tag FROM counters WHERE idle_from IS NOT NULL AND idle_from <= ? LIMIT 1000)";
             self.write(Needs::default(), |transaction| {
-                transaction.statements.push((sql, params![transaction.book.now]))
+                transaction
+                    .statements
+                    .push((sql, params![transaction.book.now]))
             })
             .await?;
             more = true;
@@ -59,9 +80,18 @@ impl Store {
     /// The end of the run of records from `start` that are no newer than `cutoff`, at most one step on.
     async fn old_records_end(&self, start: u64, cutoff: Time) -> Result<u64, StoreError> {
         let sql = "SELECT min(CASE WHEN time > ? THEN position END), max(position) + 1 FROM records WHERE position >= ? AND position < ?";
-        let rows = self.shared.database.read(sql, params![cutoff, start, start + RECORDS_AT_ONCE]).await?;
-        let Some(row) = rows.first() else { return Ok(start) };
-        Ok(row.get::<Option<i64>>(0)?.or(row.get(1)?).map_or(start, i64::unsigned_abs))
+        let rows = self
+            .shared
+            .database
+            .read(sql, params![cutoff, start, start + RECORDS_AT_ONCE])
+            .await?;
+        let Some(row) = rows.first() else {
+            return Ok(start);
+        };
+        Ok(row
+            .get::<Option<i64>>(0)?
+            .or(row.get(1)?)
+            .map_or(start, i64::unsigned_abs))
     }
 
     async fn erase_details(&self, cutoff: Time) -> Result<bool, StoreError> {
@@ -89,11 +119,17 @@ impl Store {
         before: Time,
     ) -> Result<u64, StoreError> {
         let log = self.head().await?.log;
-        let proof = self.proof(merkle::consistency_path(size, log.tree.size())).await?;
+        let proof = self
+            .proof(merkle::consistency_path(size, log.tree.size()))
+            .await?;
         if !merkle::is_consistent((size, root), (log.tree.size(), log.tree.root()), &proof) {
-            return Err(StoreError::Refused("that export is not of this log; nothing was pruned".into()));
+            return Err(StoreError::Refused(
+                "that export is not of this log; nothing was pruned".into(),
+            ));
         }
-        if let Some(index) = last_without_details.filter(|index| *index >= log.erased.max(log.pruned)) {
+        if let Some(index) =
+            last_without_details.filter(|index| *index >= log.erased.max(log.pruned))
+        {
             return Err(StoreError::Refused(format!(
                 "that export lacks the details of record {index}, which would be lost; nothing was pruned. Make a new export"
             )));
@@ -130,7 +166,10 @@ impl Store {
     /// Copies SQLite's log into its file, beside the writer, which would otherwise stop for all of that work.
     pub async fn tidy(&self) -> Result<(), StoreError> {
         if let super::Database::Sqlite(..) = self.shared.database {
-            self.shared.database.read("PRAGMA wal_checkpoint(PASSIVE)", Vec::new()).await?;
+            self.shared
+                .database
+                .read("PRAGMA wal_checkpoint(PASSIVE)", Vec::new())
+                .await?;
         }
         Ok(())
     }
@@ -141,8 +180,16 @@ impl Store {
 
     /// A consistent copy of a SQLite store, into a file that exists and is empty.
     pub async fn backup(&self, file: &Path) -> Result<(), StoreError> {
-        let file = file.to_str().ok_or_else(|| StoreError::Refused("the file's name is not UTF-8".into()))?;
-        self.shared.database.connect().await?.run("VACUUM INTO ?", params![file]).await.map(drop)
+        let file = file
+            .to_str()
+            .ok_or_else(|| StoreError::Refused("the file's name is not UTF-8".into()))?;
+        self.shared
+            .database
+            .connect()
+            .await?
+            .run("VACUUM INTO ?", params![file])
+            .await
+            .map(drop)
     }
 
     /// Freezes writes, starts a new origin, and makes every open write unknown. Returns the freeze and how many there were.
@@ -156,16 +203,31 @@ impl Store {
         let first = said.clone();
         let freeze = self.write(Needs::default(), move |transaction| {
             // Checkpoints of the lost time carry the old origin, so the same key never signs two histories under one name.
-            transaction.log.origin =
-                format!("{}/{}", transaction.vault.keyring.log_name, hex::encode(rand::random::<[u8; 4]>()));
-            let line =
-                Line::new("store.restored", transaction.book.now, OPERATOR).named(&transaction.log.origin);
+            transaction.log.origin = format!(
+                "{}/{}",
+                transaction.vault.keyring.log_name,
+                hex::encode(rand::random::<[u8; 4]>())
+            );
+            let line = Line::new("store.restored", transaction.book.now, OPERATOR)
+                .named(&transaction.log.origin);
             transaction.book.record(line.with(Vec::new()));
-            transaction.book.freeze(Freeze::default(), &first).map(|freeze| freeze.id)
+            transaction
+                .book
+                .freeze(Freeze::default(), &first)
+                .map(|freeze| freeze.id)
         });
-        let (freeze, mut doubted) =
-            (freeze.await?.map_err(|refusal| StoreError::Refused(refusal.message))?, 0);
-        for state in [State::OutcomeUnknown, State::Executing, State::Approved, State::PendingApproval] {
+        let (freeze, mut doubted) = (
+            freeze
+                .await?
+                .map_err(|refusal| StoreError::Refused(refusal.message))?,
+            0,
+        );
+        for state in [
+            State::OutcomeUnknown,
+            State::Executing,
+            State::Approved,
+            State::PendingApproval,
+        ] {
             let mut filter = CallFilter {
                 state: Some(state),
                 oldest_first: true,
@@ -175,14 +237,23 @@ impl Store {
             loop {
                 let (page, next) = self.calls(&filter).await?;
                 let (calls, said): (Vec<_>, _) = (
-                    page.iter().filter(|call| !call.inputs.read).map(|call| call.id).collect(),
+                    page.iter()
+                        .filter(|call| !call.inputs.read)
+                        .map(|call| call.id)
+                        .collect(),
                     said.clone(),
                 );
                 doubted += calls.len();
                 // Expiry must not get there first: a hold that has lapsed since the backup may have been paid.
-                let needs = Needs { calls: calls.clone(), as_stored: true, ..Needs::default() };
-                self.transact(needs, move |book| calls.into_iter().for_each(|id| book.doubt(id, &said)))
-                    .await?;
+                let needs = Needs {
+                    calls: calls.clone(),
+                    as_stored: true,
+                    ..Needs::default()
+                };
+                self.transact(needs, move |book| {
+                    calls.into_iter().for_each(|id| book.doubt(id, &said))
+                })
+                .await?;
                 filter.after = next;
                 if next.is_none() {
                     break;

@@ -27,7 +27,9 @@ impl Watchers {
     pub fn notify<'c>(&self, changed: impl Iterator<Item = &'c Arc<Call>>, now: Time) {
         let calls = self.calls.lock();
         for call in changed {
-            calls.get(&call.id).inspect(|watcher| watcher.send_replace(()));
+            calls
+                .get(&call.id)
+                .inspect(|watcher| watcher.send_replace(()));
             if call.state == State::Approved && call.due_at().is_some_and(|due| due <= now) {
                 self.work.notify_one();
             }
@@ -44,7 +46,10 @@ struct Watch<'w> {
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         let mut calls = self.watchers.calls.lock();
-        if calls.get(&self.id).is_some_and(|sender| sender.receiver_count() <= 1) {
+        if calls
+            .get(&self.id)
+            .is_some_and(|sender| sender.receiver_count() <= 1)
+        {
             calls.remove(&self.id);
         }
         // Leave while the lock is held, or two that leave together would each see the other.
@@ -62,15 +67,25 @@ impl Store {
     ) -> Result<Option<Arc<Call>>, StoreError> {
         let watchers = &self.shared.watchers;
         let receiver = watchers.calls.lock().entry(id).or_default().subscribe();
-        let mut watch = Watch { watchers, id, receiver };
+        let mut watch = Watch {
+            watchers,
+            id,
+            receiver,
+        };
         loop {
             let call = self.call(id).await?;
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() || call.as_deref().is_none_or(&done) {
                 return Ok(call);
             }
-            let pause = if self.is_shared() { left.min(POLL) } else { left };
-            tokio::time::timeout(pause, watch.receiver.changed()).await.ok();
+            let pause = if self.is_shared() {
+                left.min(POLL)
+            } else {
+                left
+            };
+            tokio::time::timeout(pause, watch.receiver.changed())
+                .await
+                .ok();
         }
     }
 

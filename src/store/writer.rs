@@ -57,9 +57,16 @@ pub(super) struct Log {
 
 impl Head {
     pub fn new(vault: &Vault) -> Self {
-        let log =
-            Log { origin: vault.keyring.log_name.clone(), tree: Frontier::default(), pruned: 0, erased: 0 };
-        Self { registry: Registry::default(), log }
+        let log = Log {
+            origin: vault.keyring.log_name.clone(),
+            tree: Frontier::default(),
+            pruned: 0,
+            erased: 0,
+        };
+        Self {
+            registry: Registry::default(),
+            log,
+        }
     }
 
     pub fn seal(&self, vault: &Vault) -> Vec<u8> {
@@ -131,16 +138,28 @@ impl Job {
         run: impl FnOnce(&mut Transaction) -> T + Send + 'static,
         reply: Reply<T>,
     ) -> Self {
-        Self { needs, work: Box::new(Pending { run: Some(run), value: None, reply }), asks: None }
+        Self {
+            needs,
+            work: Box::new(Pending {
+                run: Some(run),
+                value: None,
+                reply,
+            }),
+            asks: None,
+        }
     }
 
     pub fn asking(self, sql: &'static str, params: Vec<Param>) -> Self {
-        Self { asks: Some((sql, params)), ..self }
+        Self {
+            asks: Some((sql, params)),
+            ..self
+        }
     }
 }
 
 pub(super) fn spawn(shared: Arc<Shared>, connection: Connection) -> Store {
-    let ((jobs, job_queue), (late, late_queue)) = (mpsc::channel(QUEUED_JOBS), mpsc::channel(QUEUED_RECORDS));
+    let ((jobs, job_queue), (late, late_queue)) =
+        (mpsc::channel(QUEUED_JOBS), mpsc::channel(QUEUED_RECORDS));
     let writer = Writer {
         shared: shared.clone(),
         connection: Some(connection),
@@ -171,9 +190,17 @@ impl Writer {
                     _ = late_queue.recv_many(&mut self.late, BATCH_RECORDS) => {}
                 }
             }
-            if jobs.is_empty() && (self.failing || self.late.len() + late_queue.len() < BATCH_RECORDS) {
-                let delay = if self.failing { RETRY_DELAY } else { RECORD_DELAY };
-                if tokio::time::timeout(delay, job_queue.recv_many(&mut jobs, BATCH_JOBS)).await == Ok(0) {
+            if jobs.is_empty()
+                && (self.failing || self.late.len() + late_queue.len() < BATCH_RECORDS)
+            {
+                let delay = if self.failing {
+                    RETRY_DELAY
+                } else {
+                    RECORD_DELAY
+                };
+                if tokio::time::timeout(delay, job_queue.recv_many(&mut jobs, BATCH_JOBS)).await
+                    == Ok(0)
+                {
                     return;
                 }
             }
@@ -185,7 +212,8 @@ impl Writer {
                 }
             }
             let room = BATCH_RECORDS.saturating_sub(self.late.len());
-            self.late.extend(std::iter::from_fn(|| late_queue.try_recv().ok()).take(room));
+            self.late
+                .extend(std::iter::from_fn(|| late_queue.try_recv().ok()).take(room));
 
             let began = Instant::now();
             match self.batch(&mut jobs, Some(&mut job_queue)).await {
@@ -207,7 +235,11 @@ impl Writer {
         }
     }
 
-    async fn batch(&mut self, jobs: &mut Vec<Job>, queue: Option<&mut Queue>) -> Result<(), StoreError> {
+    async fn batch(
+        &mut self,
+        jobs: &mut Vec<Job>,
+        queue: Option<&mut Queue>,
+    ) -> Result<(), StoreError> {
         let result = self.try_batch(jobs, queue).await;
         match &result {
             Err(error @ StoreError::Damaged(_)) => tracing::error!("{error}"),
@@ -237,28 +269,49 @@ impl Writer {
             self.open_head(connection, row, began).await
         };
         let (mut connection, mut transaction) = within(BATCH_TIMEOUT, open).await?;
-        let (mut recent, version) = (std::mem::take(&mut self.recent), transaction.book.registry.version);
+        let (mut recent, version) = (
+            std::mem::take(&mut self.recent),
+            transaction.book.registry.version,
+        );
         recent.check(version);
         let prepare = async {
             let needs: Vec<_> = jobs.iter().map(|job| &job.needs).collect();
             load::fill(&mut connection, &mut transaction, &needs, &recent).await?;
-            for (sql, params) in jobs.iter().filter_map(|job| job.asks.clone()).collect::<Vec<_>>() {
-                transaction.returned.push_back(connection.run(sql, params).await?);
+            for (sql, params) in jobs
+                .iter()
+                .filter_map(|job| job.asks.clone())
+                .collect::<Vec<_>>()
+            {
+                transaction
+                    .returned
+                    .push_back(connection.run(sql, params).await?);
                 transaction.book.changes.registry = true;
             }
-            jobs.iter_mut().for_each(|job| job.work.run(&mut transaction));
+            jobs.iter_mut()
+                .for_each(|job| job.work.run(&mut transaction));
             flush::write(&mut connection, &mut transaction, &self.late).await
         };
         let changed = within(BATCH_TIMEOUT, prepare).await?;
         if changed && faults::step("store.commit") {
             return Err(StoreError::Unavailable("a test failed this commit".into()));
         }
-        let mut committed =
-            within(BATCH_TIMEOUT, connection.script(if changed { "COMMIT" } else { "ROLLBACK" })).await;
+        let mut committed = within(
+            BATCH_TIMEOUT,
+            connection.script(if changed { "COMMIT" } else { "ROLLBACK" }),
+        )
+        .await;
         if changed && faults::step("store.committed") {
-            committed = Err(StoreError::Unavailable("a test lost this commit's answer".into()));
+            committed = Err(StoreError::Unavailable(
+                "a test lost this commit's answer".into(),
+            ));
         }
-        committed.map_err(|error| if changed { StoreError::Uncertain(error.to_string()) } else { error })?;
+        committed.map_err(|error| {
+            if changed {
+                StoreError::Uncertain(error.to_string())
+            } else {
+                error
+            }
+        })?;
 
         self.connection = Some(connection);
         recent.follow(&transaction.book, version + i64::from(changed));
@@ -266,14 +319,25 @@ impl Writer {
         if changed {
             metrics::COMMITS.took(transaction.began.elapsed());
         }
-        for (entry, call) in
-            self.late.iter().chain(&transaction.entries).filter_map(|entry| Some((entry, entry.call?)))
+        for (entry, call) in self
+            .late
+            .iter()
+            .chain(&transaction.entries)
+            .filter_map(|entry| Some((entry, entry.call?)))
         {
             tracing::info!(target: crate::telemetry::CALLS, %call, "{}", entry.event);
         }
-        metrics::recorded(self.late.drain(..).chain(transaction.entries).map(|entry| entry.event));
+        metrics::recorded(
+            self.late
+                .drain(..)
+                .chain(transaction.entries)
+                .map(|entry| entry.event),
+        );
         let book = &transaction.book;
-        self.shared.watchers.notify(book.changes.calls.iter().filter_map(|id| book.call(*id)), book.now);
+        self.shared.watchers.notify(
+            book.changes.calls.iter().filter_map(|id| book.call(*id)),
+            book.now,
+        );
         Ok(changed)
     }
 
@@ -295,12 +359,16 @@ impl Writer {
         row: Row,
         began: Instant,
     ) -> Result<(Connection, Transaction), StoreError> {
-        let now = faults::test_time().or(row.get::<Option<i64>>(3)?.map(Time)).unwrap_or_else(clock::now);
+        let now = faults::test_time()
+            .or(row.get::<Option<i64>>(3)?.map(Time))
+            .unwrap_or_else(clock::now);
         check_format(row.get(0)?)?;
         let keyring_version: i64 = row.get(1)?;
         if keyring_version != self.shared.vault.load().keyring.version {
             let master = MasterKey::load(&self.shared.key_file).map_err(StoreError::Refused)?;
-            self.shared.vault.store(Arc::new(keys::open_vault(&mut connection, &master).await?));
+            self.shared
+                .vault
+                .store(Arc::new(keys::open_vault(&mut connection, &master).await?));
         }
         let vault = self.shared.vault.load_full();
         let Head { registry, log } = Head::open(&row.get::<Vec<u8>>(2)?, &vault)?;
@@ -332,17 +400,24 @@ async fn lock_head(connection: &mut Connection) -> Result<(Row, Instant), StoreE
     } else {
         "SELECT format, keyring, sealed, NULL FROM head"
     };
-    let row = connection.begin(sql).await?.pop().ok_or_else(|| StoreError::Damaged("the head".into()))?;
+    let row = connection
+        .begin(sql)
+        .await?
+        .pop()
+        .ok_or_else(|| StoreError::Damaged("the head".into()))?;
     Ok((row, if is_postgres { asked } else { Instant::now() }))
 }
 
 /// Whether any job was added.
 fn top_up(jobs: &mut Vec<Job>, queue: &mut Queue) -> bool {
     let before = jobs.len();
-    jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(BATCH_JOBS.saturating_sub(before)));
+    jobs.extend(
+        std::iter::from_fn(|| queue.try_recv().ok()).take(BATCH_JOBS.saturating_sub(before)),
+    );
     jobs.len() > before
 }
 
 fn answer(jobs: Vec<Job>, result: &Result<(), StoreError>) {
-    jobs.into_iter().for_each(|job| job.work.answer(result.clone()));
+    jobs.into_iter()
+        .for_each(|job| job.work.answer(result.clone()));
 }

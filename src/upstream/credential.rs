@@ -80,22 +80,30 @@ fn headers(
             .get(secret)
             .and_then(|value| write(value.expose_secret()))
             .ok_or_else(|| format!("the secret `{secret}` must be `id:secret`; {fix}"))?;
-        sensitive(name, &text)
-            .ok_or_else(|| format!("the secret `{secret}` has a character that a header cannot carry; {fix}"))
+        sensitive(name, &text).ok_or_else(|| {
+            format!("the secret `{secret}` has a character that a header cannot carry; {fix}")
+        })
     };
     match auth {
         Auth::None | Auth::Env(_) => Ok(Vec::new()),
-        Auth::Bearer(secret) => {
-            Ok(vec![header(header::AUTHORIZATION, secret, |value| Some(format!("Bearer {value}")))?])
-        }
+        Auth::Bearer(secret) => Ok(vec![header(header::AUTHORIZATION, secret, |value| {
+            Some(format!("Bearer {value}"))
+        })?]),
         Auth::Basic(secret) | Auth::Oauth2 { secret, .. } => {
-            let basic =
-                |value: &str| value.contains(':').then(|| format!("Basic {}", STANDARD.encode(value)));
+            let basic = |value: &str| {
+                value
+                    .contains(':')
+                    .then(|| format!("Basic {}", STANDARD.encode(value)))
+            };
             Ok(vec![header(header::AUTHORIZATION, secret, basic)?])
         }
         Auth::Headers(named) => (named.iter())
             .map(|(name, secret)| {
-                header(name.parse().map_err(|_| "bad header name")?, secret, |value| Some(value.into()))
+                header(
+                    name.parse().map_err(|_| "bad header name")?,
+                    secret,
+                    |value| Some(value.into()),
+                )
             })
             .collect(),
     }
@@ -109,9 +117,16 @@ impl Credentials {
         secrets: Arc<Secrets>,
         tagger: &Tagger,
     ) -> Result<Self, String> {
-        let used: Option<Vec<_>> =
-            config.auth.secrets().into_iter().map(|name| Some(values.get(name)?.expose_secret())).collect();
-        let kind = match (missing.map_or_else(|| headers(&config.auth, values), Err), &config.auth) {
+        let used: Option<Vec<_>> = config
+            .auth
+            .secrets()
+            .into_iter()
+            .map(|name| Some(values.get(name)?.expose_secret()))
+            .collect();
+        let kind = match (
+            missing.map_or_else(|| headers(&config.auth, values), Err),
+            &config.auth,
+        ) {
             (Err(why), _) => Kind::Unusable(why),
             (Ok(headers), Auth::Oauth2 { token_url, .. }) => Kind::Oauth2(Arc::new(Oauth2 {
                 client: net::client(config.ca_file.as_deref(), config.timeout)?,
@@ -121,12 +136,21 @@ impl Credentials {
             })),
             (Ok(headers), _) => Kind::Fixed(Arc::new(Credential { headers, secrets })),
         };
-        let key_name = config.idempotency.as_ref().map(|idempotency| idempotency.place.name());
-        let variables = if let Auth::Env(named) = &config.auth { &named[..] } else { &[] };
-        let environment =
-            variables.iter().filter_map(|(name, secret)| Some((name.clone(), values.get(secret)?.clone())));
+        let key_name = config
+            .idempotency
+            .as_ref()
+            .map(|idempotency| idempotency.place.name());
+        let variables = if let Auth::Env(named) = &config.auth {
+            &named[..]
+        } else {
+            &[]
+        };
+        let environment = variables
+            .iter()
+            .filter_map(|(name, secret)| Some((name.clone(), values.get(secret)?.clone())));
         Ok(Self {
-            fingerprint: used.map(|used| tagger.tag("credential", used.into_iter().chain(key_name))),
+            fingerprint: used
+                .map(|used| tagger.tag("credential", used.into_iter().chain(key_name))),
             environment: environment.collect(),
             kind,
         })
@@ -166,7 +190,9 @@ impl Oauth2 {
         // In a task of its own, so that a token which comes too late for this call is there for the next.
         let oauth = self.clone();
         let fetch = async move { Ok(token.insert(oauth.fetch().await?).0.clone()) };
-        tokio::spawn(fetch).await.map_err(|error| error.to_string())?
+        tokio::spawn(fetch)
+            .await
+            .map_err(|error| error.to_string())?
     }
 
     async fn fetch(&self) -> Result<Token, String> {
@@ -175,22 +201,37 @@ impl Oauth2 {
             access_token: String,
             expires_in: Option<serde_json::Value>,
         }
-        let request = self.client.post(&self.token_url).headers(self.login.headers.iter().cloned().collect());
-        let (status, body) =
-            net::fetch(request.form(&[("grant_type", "client_credentials")]), net::SMALL_REPLY_BYTES)
-                .await
-                .map_err(|why| format!("no access token: {why}"))?;
-        let unusable = || format!("the token endpoint answered {status} with no usable access token");
-        let granted: Granted =
-            serde_json::from_str(&body).ok().filter(|_| status == 200).ok_or_else(unusable)?;
+        let request = self
+            .client
+            .post(&self.token_url)
+            .headers(self.login.headers.iter().cloned().collect());
+        let (status, body) = net::fetch(
+            request.form(&[("grant_type", "client_credentials")]),
+            net::SMALL_REPLY_BYTES,
+        )
+        .await
+        .map_err(|why| format!("no access token: {why}"))?;
+        let unusable =
+            || format!("the token endpoint answered {status} with no usable access token");
+        let granted: Granted = serde_json::from_str(&body)
+            .ok()
+            .filter(|_| status == 200)
+            .ok_or_else(unusable)?;
         let mut secrets = (*self.login.secrets).clone();
         secrets.add(&granted.access_token);
-        let header = sensitive(header::AUTHORIZATION, &format!("Bearer {}", granted.access_token))
-            .ok_or_else(unusable)?;
-        let credential = Arc::new(Credential { headers: vec![header], secrets: Arc::new(secrets) });
+        let header = sensitive(
+            header::AUTHORIZATION,
+            &format!("Bearer {}", granted.access_token),
+        )
+        .ok_or_else(unusable)?;
+        let credential = Arc::new(Credential {
+            headers: vec![header],
+            secrets: Arc::new(secrets),
+        });
         // Some issuers write the number as text.
-        let seconds =
-            granted.expires_in.and_then(|life| life.as_u64().or_else(|| life.as_str()?.parse().ok()));
+        let seconds = granted
+            .expires_in
+            .and_then(|life| life.as_u64().or_else(|| life.as_str()?.parse().ok()));
         let life = Duration::from_secs(seconds.unwrap_or(DEFAULT_TOKEN_SECONDS));
         Ok((credential, clock::now() + (life - life / 5)))
     }

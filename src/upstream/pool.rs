@@ -34,15 +34,26 @@ pub(super) struct Connection {
 
 impl Pool {
     pub fn new(uri: Uri, tls: rustls::ClientConfig) -> Self {
-        Self { uri, tls, idle: Mutex::default() }
+        Self {
+            uri,
+            tls,
+            idle: Mutex::default(),
+        }
     }
 
     /// A connection that has been idle for less than `most`, or else a new one.
     pub async fn take(&self, most: Duration) -> Result<Connection, String> {
-        let newest = || self.idle.lock().pop_back_if(|(_, since)| since.elapsed() < most);
+        let newest = || {
+            self.idle
+                .lock()
+                .pop_back_if(|(_, since)| since.elapsed() < most)
+        };
         while let Some((mut sender, _)) = newest() {
             if sender.ready().await.is_ok() {
-                return Ok(Connection { sender, reused: true });
+                return Ok(Connection {
+                    sender,
+                    reused: true,
+                });
             }
         }
         // Boxed, so that the usual path's future stays small.
@@ -53,26 +64,39 @@ impl Pool {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let secure =
-            HttpsConnectorBuilder::new().with_tls_config(self.tls.clone()).https_or_http().enable_http1();
+        let secure = HttpsConnectorBuilder::new()
+            .with_tls_config(self.tls.clone())
+            .https_or_http()
+            .enable_http1();
         let stream = match net::proxy_for(self.uri.host().unwrap_or_default()) {
             Some(proxy) => {
-                secure.wrap_connector(Tunnel::new(proxy.clone(), tcp)).oneshot(self.uri.clone()).await
+                secure
+                    .wrap_connector(Tunnel::new(proxy.clone(), tcp))
+                    .oneshot(self.uri.clone())
+                    .await
             }
             None => secure.wrap_connector(tcp).oneshot(self.uri.clone()).await,
         };
         let stream = stream.map_err(|error| net::describe(&*error))?;
-        let handshake = http1::Builder::new().max_buf_size(HEADER_BYTES).handshake(stream).await;
+        let handshake = http1::Builder::new()
+            .max_buf_size(HEADER_BYTES)
+            .handshake(stream)
+            .await;
         let (sender, connection) = handshake.map_err(|error| net::describe(&error))?;
         tokio::spawn(connection);
-        Ok(Connection { sender, reused: false })
+        Ok(Connection {
+            sender,
+            reused: false,
+        })
     }
 
     pub fn put_back(&self, connection: Connection) {
         let (mut idle, now) = (self.idle.lock(), Instant::now());
         idle.push_back((connection.sender, now));
         while idle.len() > IDLE_CONNECTIONS
-            || idle.front().is_some_and(|(_, since)| now - *since > super::READ_IDLE)
+            || idle
+                .front()
+                .is_some_and(|(_, since)| now - *since > super::READ_IDLE)
         {
             idle.pop_front();
         }

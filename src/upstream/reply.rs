@@ -37,14 +37,25 @@ impl Reply {
         secrets: Arc<Secrets>,
     ) -> Result<Self, String> {
         let (parts, incoming) = response.into_parts();
-        let is_stream = |value: &http::HeaderValue| value.as_bytes().starts_with(b"text/event-stream");
-        if let Some(id) = awaits.filter(|_| parts.headers.get("content-type").is_some_and(is_stream)) {
+        let is_stream =
+            |value: &http::HeaderValue| value.as_bytes().starts_with(b"text/event-stream");
+        if let Some(id) =
+            awaits.filter(|_| parts.headers.get("content-type").is_some_and(is_stream))
+        {
             let message = Box::pin(answer_in(incoming, id, most)).await?;
-            let session =
-                parts.headers.get(crate::wire::mcp::SESSION_HEADER).and_then(|value| value.to_str().ok());
-            let headers =
-                session.map(|id| (crate::wire::mcp::SESSION_HEADER.into(), id.into())).into_iter().collect();
-            return Ok(Self { status: parts.status.as_u16(), headers, ..Self::of_message(message, secrets) });
+            let session = parts
+                .headers
+                .get(crate::wire::mcp::SESSION_HEADER)
+                .and_then(|value| value.to_str().ok());
+            let headers = session
+                .map(|id| (crate::wire::mcp::SESSION_HEADER.into(), id.into()))
+                .into_iter()
+                .collect();
+            return Ok(Self {
+                status: parts.status.as_u16(),
+                headers,
+                ..Self::of_message(message, secrets)
+            });
         }
         let body = match body::read(incoming, most, &LARGE_REPLIES).await {
             Ok(body) => Some(body),
@@ -55,13 +66,22 @@ impl Reply {
         for (name, value) in end_to_end(&parts.headers) {
             let value = String::from_utf8_lossy(value.as_bytes());
             match name.as_str() {
-                "content-encoding" => encoding.get_or_insert_default().push_str(&value.to_lowercase()),
+                "content-encoding" => encoding
+                    .get_or_insert_default()
+                    .push_str(&value.to_lowercase()),
                 // These describe the upstream's own origin, which the agent must not be drawn to.
                 "set-cookie" | "alt-svc" | "strict-transport-security" | "accept-ranges" => {}
                 name => headers.push((name.to_owned(), value.into_owned())),
             }
         }
-        let mut reply = Self { status: parts.status.as_u16(), headers, encoding, body, most, secrets };
+        let mut reply = Self {
+            status: parts.status.as_u16(),
+            headers,
+            encoding,
+            body,
+            most,
+            secrets,
+        };
         if let (Some(body), Some(_)) = (&mut reply.body, &reply.encoding) {
             // A small body may unpack to a large one.
             body.count_as_large(&LARGE_REPLIES).await;
@@ -72,12 +92,21 @@ impl Reply {
     /// A JSON-RPC message that did not come as a body of its own.
     pub(super) fn of_message(message: Held, secrets: Arc<Secrets>) -> Self {
         let most = message.bytes.len();
-        Self { status: 200, headers: Vec::new(), encoding: None, body: Some(message), most, secrets }
+        Self {
+            status: 200,
+            headers: Vec::new(),
+            encoding: None,
+            body: Some(message),
+            most,
+            secrets,
+        }
     }
 
     /// The same reply, with only a part of its body.
     pub(super) fn narrowed(mut self, status: u16, json: Bytes) -> Self {
-        self.body.iter_mut().for_each(|body| body.bytes = json.clone());
+        self.body
+            .iter_mut()
+            .for_each(|body| body.bytes = json.clone());
         Self {
             status,
             headers: vec![("content-type".into(), "application/json".into())],
@@ -87,7 +116,10 @@ impl Reply {
     }
 
     pub(super) fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -101,7 +133,11 @@ impl Reply {
 
     pub fn redact(self, rules: &redact::Rules) -> Redacted {
         let body = self.decoded();
-        Redactor { rules, secrets: &self.secrets }.reply(self.status, self.headers, body)
+        Redactor {
+            rules,
+            secrets: &self.secrets,
+        }
+        .reply(self.status, self.headers, body)
     }
 
     /// Without card numbers and secrets only. It is for `outcome` to read, and goes nowhere else.
@@ -110,7 +146,9 @@ impl Reply {
     }
 
     pub fn document(&self) -> Result<Value, String> {
-        let body = self.decoded().map_err(|why| format!("its answer cannot be read: {why}"))?;
+        let body = self
+            .decoded()
+            .map_err(|why| format!("its answer cannot be read: {why}"))?;
         let text = str::from_utf8(&body).map_err(|_| "its answer is not UTF-8")?;
         json::parse(text.trim_start_matches('\u{feff}'), Shape::TRUSTED)
             .map_err(|_| "its answer is not strict JSON".into())
@@ -131,7 +169,11 @@ impl Reply {
             .take(self.most as u64 + 1)
             .read_to_end(&mut plain)
             .map_err(|_| "its compression is broken")?;
-        if plain.len() > self.most { Err(too_large()) } else { Ok(plain.into()) }
+        if plain.len() > self.most {
+            Err(too_large())
+        } else {
+            Ok(plain.into())
+        }
     }
 }
 
@@ -139,15 +181,19 @@ impl Reply {
 async fn answer_in(mut stream: Incoming, id: u64, most: usize) -> Result<Held, String> {
     let (mut events, mut length, mut held) = (Events::default(), 0, Held::default());
     while let Some(frame) = stream.frame().await {
-        let frame = frame.map_err(|error| format!("the answer broke off: {}", net::describe(&error)))?;
+        let frame =
+            frame.map_err(|error| format!("the answer broke off: {}", net::describe(&error)))?;
         let chunk = frame.into_data().unwrap_or_default();
         length += chunk.len();
         if length > most {
-            return Err(format!("its event stream went past {most} bytes with no answer"));
+            return Err(format!(
+                "its event stream went past {most} bytes with no answer"
+            ));
         }
         held.grow_to(length, &LARGE_REPLIES).await;
-        let answers =
-            |data: &Vec<u8>| Message::read(data).is_some_and(|message| message.answers() == Some(id));
+        let answers = |data: &Vec<u8>| {
+            Message::read(data).is_some_and(|message| message.answers() == Some(id))
+        };
         if let Some(data) = events.feed(&chunk).into_iter().find(answers) {
             held.bytes = data.into();
             return Ok(held);

@@ -41,13 +41,21 @@ impl Web {
         credentials: Arc<Credentials>,
         response_bytes: usize,
     ) -> Result<Self, String> {
-        let uri: Uri =
-            config.url.parse().map_err(|error| format!("the URL of `{}`: {error}", config.name))?;
-        let host = uri.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
+        let uri: Uri = config
+            .url
+            .parse()
+            .map_err(|error| format!("the URL of `{}`: {error}", config.name))?;
+        let host = uri
+            .authority()
+            .and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
         Ok(Self {
             host: host.ok_or_else(|| format!("the URL of `{}` has no host", config.name))?,
-            base_path: if path == "/" && !config.url.ends_with('/') { String::new() } else { path.into() },
+            base_path: if path == "/" && !config.url.ends_with('/') {
+                String::new()
+            } else {
+                path.into()
+            },
             pool: Pool::new(uri, net::tls(config.ca_file.as_deref())?),
             credentials,
             response_bytes,
@@ -66,7 +74,9 @@ impl Web {
 
     pub async fn read(&self, outgoing: Outgoing<'_>) -> Exchange {
         match self.exchange(outgoing, READ_IDLE).await {
-            (Exchange::Unknown(_), true) => Box::pin(self.exchange(outgoing, Duration::ZERO)).await.0,
+            (Exchange::Unknown(_), true) => {
+                Box::pin(self.exchange(outgoing, Duration::ZERO)).await.0
+            }
             (exchange, _) => exchange,
         }
     }
@@ -74,7 +84,13 @@ impl Web {
     /// Also says whether it failed on a connection that had been idle, and so may have been closed.
     async fn exchange(&self, outgoing: Outgoing<'_>, idle: Duration) -> (Exchange, bool) {
         let not_sent = |why: String| (Exchange::NotSent(why), false);
-        let Outgoing { request, key, awaits, start_by, end_by } = outgoing;
+        let Outgoing {
+            request,
+            key,
+            awaits,
+            start_by,
+            end_by,
+        } = outgoing;
         let start_by = start_by.min(end_by);
         let credential = match timeout_at(start_by.into(), self.credentials.current()).await {
             Ok(Ok(credential)) => credential,
@@ -95,7 +111,11 @@ impl Web {
             if Instant::now() >= start_by {
                 return not_sent("its time to start had passed".into());
             }
-            let response = match timeout_at(end_by.into(), connection.sender.try_send_request(message)).await
+            let response = match timeout_at(
+                end_by.into(),
+                connection.sender.try_send_request(message),
+            )
+            .await
             {
                 Ok(Ok(response)) => response,
                 // hyper hands the request back only if it wrote none of it.
@@ -107,7 +127,10 @@ impl Web {
                     Some(_) => return not_sent("the upstream closed the connection".into()),
                     None => {
                         return (
-                            Exchange::Unknown(format!("no answer: {}", net::describe(error.error()))),
+                            Exchange::Unknown(format!(
+                                "no answer: {}",
+                                net::describe(error.error())
+                            )),
                             connection.reused,
                         );
                     }
@@ -119,7 +142,12 @@ impl Web {
             }
             let reply = timeout_at(
                 end_by.into(),
-                Reply::read(response, awaits, self.response_bytes, credential.secrets.clone()),
+                Reply::read(
+                    response,
+                    awaits,
+                    self.response_bytes,
+                    credential.secrets.clone(),
+                ),
             )
             .await;
             return match reply.unwrap_or_else(|_| Err("the answer did not end in time".into())) {
@@ -143,13 +171,17 @@ impl Web {
         let start = http::Request::builder()
             .method(request.method.as_str())
             .uri(format!("{}{}", self.base_path, request.target));
-        let builder =
-            request.headers.iter().fold(start.header(header::HOST, &self.host), |builder, (name, value)| {
-                builder.header(name, value)
-            });
-        let mut message = builder.body(Full::new(Bytes::copy_from_slice(request.body.as_bytes())))?;
+        let builder = request.headers.iter().fold(
+            start.header(header::HOST, &self.host),
+            |builder, (name, value)| builder.header(name, value),
+        );
+        let mut message =
+            builder.body(Full::new(Bytes::copy_from_slice(request.body.as_bytes())))?;
         let headers = message.headers_mut();
-        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.insert(
+            header::ACCEPT_ENCODING,
+            HeaderValue::from_static("identity"),
+        );
         if request.body.is_empty() && matches!(request.method.as_str(), "POST" | "PUT" | "PATCH") {
             headers.insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
         }

@@ -17,15 +17,19 @@ impl Events {
                 chunk = &chunk[1..];
             }
             let end = memchr::memchr2(b'\r', b'\n', chunk);
-            self.line.extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
+            self.line
+                .extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
             let Some(end) = end else { break };
             (self.after_return, chunk) = (chunk[end] == b'\r', &chunk[end + 1..]);
 
             let line = std::mem::take(&mut self.line);
-            if let Some(data) =
-                line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).strip_prefix(b"data:")
+            if let Some(data) = line
+                .strip_prefix("\u{feff}".as_bytes())
+                .unwrap_or(&line)
+                .strip_prefix(b"data:")
             {
-                self.data.extend_from_slice(data.strip_prefix(b" ").unwrap_or(data));
+                self.data
+                    .extend_from_slice(data.strip_prefix(b" ").unwrap_or(data));
                 self.data.push(b'\n');
             } else if line.is_empty() && self.data.pop().is_some() {
                 complete.push(std::mem::take(&mut self.data));

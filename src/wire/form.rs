@@ -15,7 +15,10 @@ pub fn parse(text: &str, shape: Shape) -> Result<Map, WireError> {
             ))
         })?;
         if path.len() > shape.depth {
-            return Err(WireError::TooLarge(format!("a key nests deeper than {} levels", shape.depth)));
+            return Err(WireError::TooLarge(format!(
+                "a key nests deeper than {} levels",
+                shape.depth
+            )));
         }
         insert(&mut root, &path, value, &key, shape)?;
     }
@@ -24,7 +27,9 @@ pub fn parse(text: &str, shape: Shape) -> Result<Map, WireError> {
 
 pub fn pairs(text: &str) -> Result<Vec<(String, String)>, WireError> {
     if text.contains(';') {
-        return Err(WireError::Invalid("some servers split a form at `;`; write it as `%3B`".into()));
+        return Err(WireError::Invalid(
+            "some servers split a form at `;`; write it as `%3B`".into(),
+        ));
     }
     if text.contains(|c: char| c.is_ascii_control()) {
         return Err(WireError::Invalid(
@@ -33,9 +38,15 @@ pub fn pairs(text: &str) -> Result<Vec<(String, String)>, WireError> {
     }
     let pair = |pair: &str| {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Ok((decode(&key.replace('+', " "))?, decode(&value.replace('+', " "))?))
+        Ok((
+            decode(&key.replace('+', " "))?,
+            decode(&value.replace('+', " "))?,
+        ))
     };
-    text.split('&').filter(|pair| !pair.is_empty()).map(pair).collect()
+    text.split('&')
+        .filter(|pair| !pair.is_empty())
+        .map(pair)
+        .collect()
 }
 
 /// `a[b][]` is `["a", "b", ""]`. Only the last part may be empty.
@@ -55,10 +66,29 @@ fn split_key(key: &str) -> Option<Vec<&str>> {
     (plain && !path.iter().any(|part| part.contains(['[', ']']))).then_some(path)
 }
 
-fn insert(map: &mut Map, path: &[&str], value: String, key: &str, shape: Shape) -> Result<(), WireError> {
-    let twice = || WireError::Invalid(format!("the key {} is given twice, or in two shapes", quote(key)));
-    let too_many = || WireError::TooLarge(format!("{} has more than {} items", quote(key), shape.list_items));
-    let Some((name, rest)) = path.split_first() else { return Err(twice()) };
+fn insert(
+    map: &mut Map,
+    path: &[&str],
+    value: String,
+    key: &str,
+    shape: Shape,
+) -> Result<(), WireError> {
+    let twice = || {
+        WireError::Invalid(format!(
+            "the key {} is given twice, or in two shapes",
+            quote(key)
+        ))
+    };
+    let too_many = || {
+        WireError::TooLarge(format!(
+            "{} has more than {} items",
+            quote(key),
+            shape.list_items
+        ))
+    };
+    let Some((name, rest)) = path.split_first() else {
+        return Err(twice());
+    };
     if map.len() >= shape.list_items && !map.contains_key(*name) {
         return Err(too_many());
     }
@@ -92,16 +122,29 @@ pub fn write(map: &Map) -> String {
             }
             Value::Map(map) => {
                 for (name, item) in map {
-                    add(pairs, &format!("{key}%5B{}%5D", utf8_percent_encode(name, RESERVED)), item);
+                    add(
+                        pairs,
+                        &format!("{key}%5B{}%5D", utf8_percent_encode(name, RESERVED)),
+                        item,
+                    );
                 }
             }
-            Value::Text(text) => pairs.push(format!("{key}={}", utf8_percent_encode(text, RESERVED))),
-            other => pairs.push(format!("{key}={}", utf8_percent_encode(&other.to_string(), RESERVED))),
+            Value::Text(text) => {
+                pairs.push(format!("{key}={}", utf8_percent_encode(text, RESERVED)))
+            }
+            other => pairs.push(format!(
+                "{key}={}",
+                utf8_percent_encode(&other.to_string(), RESERVED)
+            )),
         }
     }
     let mut pairs = Vec::new();
     for (name, value) in map {
-        add(&mut pairs, &utf8_percent_encode(name, RESERVED).to_string(), value);
+        add(
+            &mut pairs,
+            &utf8_percent_encode(name, RESERVED).to_string(),
+            value,
+        );
     }
     pairs.join("&")
 }
@@ -120,7 +163,10 @@ mod tests {
             read("a[0][b]=1&a%5B1%5D%5Bb%5D=x+y").unwrap(),
             r#"{"a":{"0":{"b":"1"},"1":{"b":"x y"}}}"#
         );
-        assert_eq!(read("expand[]=a&expand[]=b&&c").unwrap(), r#"{"c":"","expand":["a","b"]}"#);
+        assert_eq!(
+            read("expand[]=a&expand[]=b&&c").unwrap(),
+            r#"{"c":"","expand":["a","b"]}"#
+        );
     }
 
     #[test]

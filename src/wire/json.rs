@@ -6,7 +6,10 @@ use std::borrow::Cow;
 use super::{Map, Shape, Value, WireError, quote};
 
 pub fn parse(text: &str, shape: Shape) -> Result<Value, WireError> {
-    let mut reader = Reader { whole_characters: shape.whole_characters, ..Reader::new(text) };
+    let mut reader = Reader {
+        whole_characters: shape.whole_characters,
+        ..Reader::new(text)
+    };
     let value = build(&mut reader, shape, 0)?;
     reader.finish()?;
     Ok(value)
@@ -32,7 +35,10 @@ pub fn bytes<T: serde::Serialize>(value: &T) -> Vec<u8> {
 fn build(reader: &mut Reader<'_>, shape: Shape, depth: usize) -> Result<Value, WireError> {
     let token = reader.value()?;
     if matches!(token, Token::Object | Token::List) && depth >= shape.depth {
-        return Err(WireError::TooLarge(format!("the JSON nests deeper than {} levels", shape.depth)));
+        return Err(WireError::TooLarge(format!(
+            "the JSON nests deeper than {} levels",
+            shape.depth
+        )));
     }
     Ok(match token {
         Token::Null => Value::Null,
@@ -63,7 +69,10 @@ fn build(reader: &mut Reader<'_>, shape: Shape, depth: usize) -> Result<Value, W
                     )));
                 }
                 if map.contains_key(&*key) {
-                    return Err(WireError::Invalid(format!("the key {} is given twice", quote(&key))));
+                    return Err(WireError::Invalid(format!(
+                        "the key {} is given twice",
+                        quote(&key)
+                    )));
                 }
                 map.insert(key.into_owned(), build(reader, shape, depth + 1)?);
             }
@@ -94,7 +103,11 @@ pub struct Text<'a> {
 impl<'a> Text<'a> {
     #[inline]
     pub fn decoded(self) -> Cow<'a, str> {
-        if self.has_escapes { Cow::Owned(unescape(self.raw)) } else { Cow::Borrowed(self.raw) }
+        if self.has_escapes {
+            Cow::Owned(unescape(self.raw))
+        } else {
+            Cow::Borrowed(self.raw)
+        }
     }
 }
 
@@ -108,7 +121,9 @@ pub struct Broken {
 impl From<Broken> for WireError {
     #[cold]
     fn from(Broken { at, expected }: Broken) -> Self {
-        Self::Invalid(format!("the JSON is broken at byte {at}: expected {expected}"))
+        Self::Invalid(format!(
+            "the JSON is broken at byte {at}: expected {expected}"
+        ))
     }
 }
 
@@ -120,7 +135,11 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0, whole_characters: false }
+        Self {
+            text,
+            at: 0,
+            whole_characters: false,
+        }
     }
 
     pub fn position(&self) -> usize {
@@ -170,11 +189,19 @@ impl<'a> Reader<'a> {
         self.token_start();
         let key = self.string()?;
         self.token_start();
-        if self.eat(":") { Ok(Some(key)) } else { Err(self.expected("`:`")) }
+        if self.eat(":") {
+            Ok(Some(key))
+        } else {
+            Err(self.expected("`:`"))
+        }
     }
 
     pub fn finish(&mut self) -> Result<(), Broken> {
-        if self.token_start() == self.text.len() { Ok(()) } else { Err(self.expected("the end")) }
+        if self.token_start() == self.text.len() {
+            Ok(())
+        } else {
+            Err(self.expected("the end"))
+        }
     }
 
     #[inline(always)]
@@ -197,10 +224,16 @@ impl<'a> Reader<'a> {
         let (start, mut has_escapes) = (self.at, false);
         loop {
             let rest = &self.text.as_bytes()[self.at..];
-            self.at +=
-                rest.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20)).unwrap_or(rest.len());
+            self.at += rest
+                .iter()
+                .position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))
+                .unwrap_or(rest.len());
             if self.eat("\"") {
-                return Ok(Text { raw: &self.text[start..self.at - 1], start, has_escapes });
+                return Ok(Text {
+                    raw: &self.text[start..self.at - 1],
+                    start,
+                    has_escapes,
+                });
             }
             self.skip_escape()?;
             has_escapes = true;
@@ -243,9 +276,16 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     fn digits(&mut self) -> Result<(), Broken> {
-        let count = self.text.as_bytes()[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = self.text.as_bytes()[self.at..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
         self.at += count;
-        if count == 0 { Err(self.expected("a digit")) } else { Ok(()) }
+        if count == 0 {
+            Err(self.expected("a digit"))
+        } else {
+            Ok(())
+        }
     }
 
     #[inline(always)]
@@ -261,7 +301,10 @@ impl<'a> Reader<'a> {
     }
 
     fn expected(&self, expected: &'static str) -> Broken {
-        Broken { at: self.at, expected }
+        Broken {
+            at: self.at,
+            expected,
+        }
     }
 }
 
@@ -281,7 +324,10 @@ fn unescape(mut raw: &str) -> String {
 /// The character that the escape at the start of `text` stands for, and the escape's length.
 pub fn escape(text: &str) -> Option<(char, usize)> {
     let unit = |at: usize| {
-        let digits = text.get(at..at + 6)?.strip_prefix("\\u").filter(|digits| !digits.starts_with('+'))?;
+        let digits = text
+            .get(at..at + 6)?
+            .strip_prefix("\\u")
+            .filter(|digits| !digits.starts_with('+'))?;
         u16::from_str_radix(digits, 16).ok()
     };
     let character = match text.as_bytes().get(1)? {
@@ -307,9 +353,15 @@ mod tests {
 
     #[test]
     fn numbers_and_text_survive() {
-        let value =
-            parse(r#" {"a": [19.990, 1e400, "\u00eb\ud83d\ude00\n"], "b": null} "#, Shape::TRUSTED).unwrap();
-        assert_eq!(value.to_string(), "{\"a\":[19.990,1e400,\"ë😀\\n\"],\"b\":null}");
+        let value = parse(
+            r#" {"a": [19.990, 1e400, "\u00eb\ud83d\ude00\n"], "b": null} "#,
+            Shape::TRUSTED,
+        )
+        .unwrap();
+        assert_eq!(
+            value.to_string(),
+            "{\"a\":[19.990,1e400,\"ë😀\\n\"],\"b\":null}"
+        );
     }
 
     #[test]
@@ -336,7 +388,13 @@ mod tests {
         ] {
             assert!(
                 matches!(
-                    parse(text, Shape { whole_characters: true, ..Shape::TRUSTED }),
+                    parse(
+                        text,
+                        Shape {
+                            whole_characters: true,
+                            ..Shape::TRUSTED
+                        }
+                    ),
                     Err(WireError::Invalid(_))
                 ),
                 "{text}"
@@ -346,10 +404,17 @@ mod tests {
 
     #[test]
     fn depth_and_length_are_bounded() {
-        let shape = Shape { depth: 2, list_items: 2, whole_characters: true };
+        let shape = Shape {
+            depth: 2,
+            list_items: 2,
+            whole_characters: true,
+        };
         assert!(parse("[[1,2]]", shape).is_ok());
         for text in ["[[[]]]", "[1,2,3]", r#"{"a":1,"b":2,"c":3}"#] {
-            assert!(matches!(parse(text, shape), Err(WireError::TooLarge(_))), "{text}");
+            assert!(
+                matches!(parse(text, shape), Err(WireError::TooLarge(_))),
+                "{text}"
+            );
         }
     }
 }

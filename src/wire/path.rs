@@ -4,19 +4,28 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{WireError, decode, quote};
 
-pub(super) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+pub(super) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 /// The decoded segments of an absolute path. An encoded slash stays inside its segment.
 pub fn segments(path: &str) -> Result<Vec<String>, WireError> {
-    let rest =
-        path.strip_prefix('/').ok_or_else(|| WireError::Invalid("the path must start with `/`".into()))?;
+    let rest = path
+        .strip_prefix('/')
+        .ok_or_else(|| WireError::Invalid("the path must start with `/`".into()))?;
     if rest.contains([';', '\\', '#', '?']) {
-        return Err(WireError::Invalid("the path has a raw `;`, `\\`, `#` or `?`; percent-encode it".into()));
+        return Err(WireError::Invalid(
+            "the path has a raw `;`, `\\`, `#` or `?`; percent-encode it".into(),
+        ));
     }
     if rest.is_empty() {
         return Ok(Vec::new());
     }
-    rest.split('/').map(|raw| decode(raw).and_then(|segment| check(&segment).map(|()| segment))).collect()
+    rest.split('/')
+        .map(|raw| decode(raw).and_then(|segment| check(&segment).map(|()| segment)))
+        .collect()
 }
 
 /// Writes text as exactly one segment.
@@ -31,7 +40,9 @@ pub fn encode_query_value(text: &str) -> String {
 
 fn check(segment: &str) -> Result<(), WireError> {
     // A server that decodes before it normalises would climb out through `a%2F..%2Fb`.
-    let climbs = segment.split(['/', '\\', ';']).any(|piece| matches!(piece, "." | ".."));
+    let climbs = segment
+        .split(['/', '\\', ';'])
+        .any(|piece| matches!(piece, "." | ".."));
     if segment.is_empty() || climbs || segment.contains(char::is_control) {
         return Err(WireError::Invalid(format!(
             "the path segment {} is empty, a dot segment, or has a control character",

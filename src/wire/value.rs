@@ -91,7 +91,12 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 
 impl<K: Into<String>> FromIterator<(K, Value)> for Value {
     fn from_iter<I: IntoIterator<Item = (K, Value)>>(entries: I) -> Self {
-        Self::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
+        Self::Map(
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.into(), value))
+                .collect(),
+        )
     }
 }
 
@@ -108,9 +113,9 @@ impl Serialize for Value {
             Self::Bool(flag) => serializer.serialize_bool(*flag),
             Self::Number(text) => match text.parse() {
                 Ok(whole) if text != "-0" => serializer.serialize_i64(whole),
-                _ => {
-                    serde_json::from_str::<&RawValue>(text).map_err(ser::Error::custom)?.serialize(serializer)
-                }
+                _ => serde_json::from_str::<&RawValue>(text)
+                    .map_err(ser::Error::custom)?
+                    .serialize(serializer),
             },
             Self::Text(text) => serializer.serialize_str(text),
             Self::List(items) => items.serialize(serializer),
@@ -123,7 +128,10 @@ impl Serialize for Value {
 
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        json::parse(Box::<RawValue>::deserialize(deserializer)?.get(), Shape::TRUSTED)
-            .map_err(de::Error::custom)
+        json::parse(
+            Box::<RawValue>::deserialize(deserializer)?.get(),
+            Shape::TRUSTED,
+        )
+        .map_err(de::Error::custom)
     }
 }

@@ -9,7 +9,9 @@ fn busy() -> (App, String) {
     let app = App::running();
     app.refund("o-1", 5).send().ok();
     app.agent("GET /shop/customers/c-1").send().ok();
-    app.agent("DELETE /shop/customers/c-1").send().is(403, "denied");
+    app.agent("DELETE /shop/customers/c-1")
+        .send()
+        .is(403, "denied");
     let id = app.refund("o-2", 240).send().held();
     app.approve("lead", &id).ok();
     app.reaches(&id, "succeeded");
@@ -25,12 +27,18 @@ fn any_change_to_an_export_fails_and_says_where() {
     let verify = || app.run("audit verify export --key keys.txt");
     let original = app.read("export/records.jsonl");
     let lines: Vec<_> = original.split_inclusive('\n').collect();
-    assert_eq!((report["records"].as_u64(), &report["policies"]), (Some(lines.len() as u64), &json!(1)));
+    assert_eq!(
+        (report["records"].as_u64(), &report["policies"]),
+        (Some(lines.len() as u64), &json!(1))
+    );
     for index in 0..lines.len() {
         let changed = lines[index].replace("2026-", "2025-");
         type Edit<'e> = &'e dyn Fn(&mut Vec<&str>);
         let edits: [Edit; 2] = [&|lines| _ = lines.remove(index), &|lines| {
-            lines.swap(index, (index + 1) % report["records"].as_u64().unwrap() as usize)
+            lines.swap(
+                index,
+                (index + 1) % report["records"].as_u64().unwrap() as usize,
+            )
         }];
         for edit in edits {
             let mut edited = lines.clone();
@@ -40,7 +48,9 @@ fn any_change_to_an_export_fails_and_says_where() {
         }
         app.write(
             "export/records.jsonl",
-            [&lines[..index], &[&changed], &lines[index + 1..]].concat().concat(),
+            [&lines[..index], &[&changed], &lines[index + 1..]]
+                .concat()
+                .concat(),
         );
         verify().fails(&format!("records.jsonl:{}:", index + 1));
     }
@@ -48,22 +58,39 @@ fn any_change_to_an_export_fails_and_says_where() {
 
     let policy = format!(
         "policies/{}",
-        fs::read_dir(app.path("export/policies")).unwrap().next().unwrap().unwrap().file_name().display()
+        fs::read_dir(app.path("export/policies"))
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .file_name()
+            .display()
     );
     for (file, from, to, saying) in [
         ("records.jsonl", "\n", "\r\n", "CRLF"),
         ("details.jsonl", "240", "241", "details.jsonl:"),
         ("details.jsonl", "\n", "\n\n", "the line is empty"),
-        ("checkpoint", &format!("\n{}\n", lines.len()), "\n1\n", "signature does not match"),
+        (
+            "checkpoint",
+            &format!("\n{}\n", lines.len()),
+            "\n1\n",
+            "signature does not match",
+        ),
         (&policy, "100 USD", "900 USD", "not the policy"),
     ] {
-        let (name, whole) = (format!("export/{file}"), app.read(&format!("export/{file}")));
+        let (name, whole) = (
+            format!("export/{file}"),
+            app.read(&format!("export/{file}")),
+        );
         app.write(&name, whole.replace(from, to));
         verify().fails(saying);
         app.write(&name, whole);
     }
-    app.run(&format!("audit verify export --key {}", App::new().run("audit keys").ok()))
-        .fails("not signed by the key");
+    app.run(&format!(
+        "audit verify export --key {}",
+        App::new().run("audit keys").ok()
+    ))
+    .fails("not signed by the key");
     verify().ok();
 }
 
@@ -71,12 +98,16 @@ fn any_change_to_an_export_fails_and_says_where() {
 fn a_receipt_tells_the_story_and_cannot_be_edited() {
     let (app, id) = busy();
     // Enough records for the proofs to use stored inner nodes.
-    together(4, |_| (0..150).for_each(|_| drop(app.agent("GET /shop/customers/c-1").send())));
+    together(4, |_| {
+        (0..150).for_each(|_| drop(app.agent("GET /shop/customers/c-1").send()))
+    });
     app.write("early", app.run("audit checkpoint").ok());
     let size = app.read("early").lines().nth(1).unwrap().to_owned();
     app.refund("o-3", 5).send().ok();
     app.write("keys.txt", app.get("/v1/keys").data()[0].as_str().unwrap());
-    let receipt = app.run_as("lead", &format!("calls receipt {id} --since {size}")).json();
+    let receipt = app
+        .run_as("lead", &format!("calls receipt {id} --since {size}"))
+        .json();
     let verify = |receipt: &Json| {
         app.write("receipt.json", receipt.to_string());
         app.run("audit verify receipt.json --key keys.txt --since early")
@@ -87,23 +118,34 @@ fn a_receipt_tells_the_story_and_cannot_be_edited() {
         .filter(|line| line.starts_with("2026"))
         .map(|line| line.split_whitespace().nth(1).unwrap())
         .collect();
-    assert_eq!(verbs, ["asked", "checked", "held", "signed", "approved", "checked", "sent", "answered"]);
+    assert_eq!(
+        verbs,
+        [
+            "asked", "checked", "held", "signed", "approved", "checked", "sent", "answered"
+        ]
+    );
     assert_has(&story, "by lead, on digest");
 
     let mut dropped = receipt.clone();
     dropped["records"].as_array_mut().unwrap().remove(1);
     verify(&dropped).fails("record 2");
     for (from, to) in [("lead", "owner"), ("o-2", "o-9")] {
-        verify(&serde_json::from_str(&receipt.to_string().replace(from, to)).unwrap()).fails("changed");
+        verify(&serde_json::from_str(&receipt.to_string().replace(from, to)).unwrap())
+            .fails("changed");
     }
-    app.person("risk", &format!("GET /v1/calls/{id}/receipt")).send().is(404, "not_found");
-    app.person("lead", "GET /v1/audit").send().is(403, "not_authorized");
+    app.person("risk", &format!("GET /v1/calls/{id}/receipt"))
+        .send()
+        .is(404, "not_found");
+    app.person("lead", "GET /v1/audit")
+        .send()
+        .is(403, "not_authorized");
 }
 
 #[test]
 fn a_record_edited_in_the_store_fails_the_export() {
     let (app, _) = busy();
-    app.database.run("UPDATE records SET line = replace(line, '\"lead\"', '\"owner\"')");
+    app.database
+        .run("UPDATE records SET line = replace(line, '\"lead\"', '\"owner\"')");
     app.run("audit export export").fails("was altered");
 }
 
@@ -126,17 +168,27 @@ fn pruning_and_erasing_break_no_proof() {
     app.change("retention", json!({ "requests": "1d", "details": "2d" }));
     app.reload();
     app.advance(DAY + 1);
-    until("the request is erased", || app.call(&id)["request"].is_null());
+    until("the request is erased", || {
+        app.call(&id)["request"].is_null()
+    });
     assert_eq!(app.call(&id)["args"]["order_id"], "o-2");
     app.advance(DAY);
     until("the details are erased", || {
         app.call(&id)["args"].is_null() && !app.get("/v1/audit").body.contains("o-3")
     });
     assert_eq!(app.export("third")["details"], 0);
-    app.run("audit verify third --key keys.txt --since first").ok();
-    app.run("audit verify first --key keys.txt --since third").fails("only");
+    app.run("audit verify third --key keys.txt --since first")
+        .ok();
+    app.run("audit verify first --key keys.txt --since third")
+        .fails("only");
     app.run("audit prune third").ok();
-    assert_eq!(app.refund("o-3", 5).key("k").send().header("tillkeeper-state"), Some("succeeded"));
+    assert_eq!(
+        app.refund("o-3", 5)
+            .key("k")
+            .send()
+            .header("tillkeeper-state"),
+        Some("succeeded")
+    );
     assert_eq!(app.shop.count(), 3);
 }
 
@@ -144,7 +196,10 @@ fn pruning_and_erasing_break_no_proof() {
 fn the_csv_is_safe_in_a_spreadsheet() {
     let app = App::running();
     app.shop.order("o-1", "customer", "+SUM(A1)\n\"x\"");
-    app.refund("o-1", 19.9).header("tillkeeper-reference", "=1+1,@x").send().ok();
+    app.refund("o-1", 19.9)
+        .header("tillkeeper-reference", "=1+1,@x")
+        .send()
+        .ok();
     app.run("audit export calls.csv").fails("add `--csv`");
     app.run("audit export calls.csv --csv").ok();
     let mut reader = csv::Reader::from_path(app.path("calls.csv")).unwrap();
@@ -164,9 +219,18 @@ fn after_a_restore_nothing_that_the_lost_time_may_have_paid_is_sent() {
     let copy = if app.database.is_postgres() {
         app.run("backup copy.db").fails("pg_dump");
         app.kill();
-        let (copy, server) = (Database::new(&app.path("")), database::postgres_server().unwrap());
+        let (copy, server) = (
+            Database::new(&app.path("")),
+            database::postgres_server().unwrap(),
+        );
         database::run(&server, &format!("DROP DATABASE {}", copy.name));
-        database::run(&server, &format!("CREATE DATABASE {} TEMPLATE {}", copy.name, app.database.name));
+        database::run(
+            &server,
+            &format!(
+                "CREATE DATABASE {} TEMPLATE {}",
+                copy.name, app.database.name
+            ),
+        );
         app.restart();
         copy
     } else {
@@ -189,7 +253,11 @@ fn after_a_restore_nothing_that_the_lost_time_may_have_paid_is_sent() {
     app.approve("lead", &id).is(409, "not_pending");
     app.advance(HOUR);
     app.let_worker_run();
-    assert_eq!((&app.call(&id)["state"], app.shop.count()), (&json!("outcome_unknown"), 1));
+    assert_eq!(
+        (&app.call(&id)["state"], app.shop.count()),
+        (&json!("outcome_unknown"), 1)
+    );
     app.export("new");
-    app.run("audit verify new --key keys.txt --since lost").fails("it was restored");
+    app.run("audit verify new --key keys.txt --since lost")
+        .fails("it was restored");
 }

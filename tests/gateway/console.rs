@@ -12,7 +12,16 @@ fn sign_in<'a>(app: &'a App, person: &str) -> Session<'a> {
         .form(&format!("token={}&next=//example.com", token(person)))
         .send();
     assert_eq!(reply.header("location"), Some("/"));
-    Session { app, cookie: reply.header("set-cookie").unwrap().split(';').next().unwrap().into() }
+    Session {
+        app,
+        cookie: reply
+            .header("set-cookie")
+            .unwrap()
+            .split(';')
+            .next()
+            .unwrap()
+            .into(),
+    }
 }
 
 impl Session<'_> {
@@ -23,7 +32,8 @@ impl Session<'_> {
     fn post(&self, path: &str, form: &str) -> Request {
         let page = self.request("GET /").send().body;
         let csrf = &page.split("name=\"csrf\" value=\"").nth(1).unwrap()[..32];
-        self.request(&format!("POST {path}")).form(&format!("csrf={csrf}&{form}"))
+        self.request(&format!("POST {path}"))
+            .form(&format!("csrf={csrf}&{form}"))
     }
 }
 
@@ -33,22 +43,38 @@ fn a_cross_site_form_cannot_decide_and_pages_cannot_be_framed() {
     let (id, lead) = (app.refund("o-1", 240).send().held(), sign_in(&app, "lead"));
     let (path, form) = (
         format!("/calls/{id}"),
-        format!("decision=approve&digest={}", app.call(&id)["digest"].as_str().unwrap()),
+        format!(
+            "decision=approve&digest={}",
+            app.call(&id)["digest"].as_str().unwrap()
+        ),
     );
     let good = lead.post(&path, &form);
     for bad in [
         good.clone().form(&form),
         good.clone().header("sec-fetch-site", "same-site"),
         good.clone().header("origin", "https://example.com"),
-        sign_in(&app, "finance-1").post(&path, &form).header("cookie", &lead.cookie),
+        sign_in(&app, "finance-1")
+            .post(&path, &form)
+            .header("cookie", &lead.cookie),
         sign_in(&app, "owner").post(&path, &form),
     ] {
         assert_eq!(bad.send().status, 403);
     }
     let page = lead.request(&format!("GET {path}?{form}")).send();
-    assert_has(page.header("content-security-policy").unwrap(), "frame-ancestors 'none'");
-    lead.request(&format!("POST /v1/approvals/{id}/reject")).send().is(401, "unauthenticated");
-    assert_eq!(sign_in(&app, "risk").request(&format!("GET {path}")).send().status, 404);
+    assert_has(
+        page.header("content-security-policy").unwrap(),
+        "frame-ancestors 'none'",
+    );
+    lead.request(&format!("POST /v1/approvals/{id}/reject"))
+        .send()
+        .is(401, "unauthenticated");
+    assert_eq!(
+        sign_in(&app, "risk")
+            .request(&format!("GET {path}"))
+            .send()
+            .status,
+        404
+    );
     assert_eq!(app.call(&id)["signatures"], json!([]));
     assert_eq!(good.send().status, 303);
     app.reaches(&id, "succeeded");
@@ -63,7 +89,10 @@ fn a_session_survives_a_restart_and_ends_with_its_person_its_time_or_signing_out
     app.change("people.lead", json!(null));
     app.change("people.finance-1.blocked", true);
     app.reload();
-    let session = |cookie: &String| Session { app: &app, cookie: cookie.clone() };
+    let session = |cookie: &String| Session {
+        app: &app,
+        cookie: cookie.clone(),
+    };
     session(&out).post("/logout", "").send();
     assert_eq!(
         [&lead, &finance, &out, &ops].map(|cookie| session(cookie).request("GET /").send().status),
@@ -88,13 +117,23 @@ fn an_agents_text_is_text_on_every_page() {
     let args = json!({ "order_id": "o-1", "amount": 2400, "note": text, "_tillkeeper": { "reference": text, "evidence": text } });
     let id = app.tool("refund_order", args)["_meta"]["tillkeeper/call"]["id"].take();
     let ops = sign_in(&app, "ops");
-    for path in ["/", "/calls", "/audit", &format!("/calls/{}", id.as_str().unwrap())] {
+    for path in [
+        "/",
+        "/calls",
+        "/audit",
+        &format!("/calls/{}", id.as_str().unwrap()),
+    ] {
         let page = ops.request(&format!("GET {path}")).send().ok().body;
         assert!(
-            page.contains("2,400.00 USD") && page.contains("&#60;script&#62;") && page.contains("\\u202e"),
+            page.contains("2,400.00 USD")
+                && page.contains("&#60;script&#62;")
+                && page.contains("\\u202e"),
             "{path}"
         );
-        assert!(!page.contains("<script>") && !page.contains(['\u{202e}', '\u{1b}']), "{path}");
+        assert!(
+            !page.contains("<script>") && !page.contains(['\u{202e}', '\u{1b}']),
+            "{path}"
+        );
     }
 }
 
@@ -102,21 +141,33 @@ fn an_agents_text_is_text_on_every_page() {
 fn a_token_cannot_meet_a_requirement_for_a_passkey() {
     let app = App::new().with("rules: [{ name: key, for: refund, effect: hold, approvers: { roles: [finance], passkey: true } }]").start();
     let [only, both] = [5, 240].map(|amount| app.refund("o-1", amount).send().held());
-    assert_has(&app.approve("finance-1", &only).is(403, "not_authorized"), "needs your passkey");
-    assert_eq!(app.approve("finance-1", &both).ok().json["state"], "pending_approval");
+    assert_has(
+        &app.approve("finance-1", &only).is(403, "not_authorized"),
+        "needs your passkey",
+    );
+    assert_eq!(
+        app.approve("finance-1", &both).ok().json["state"],
+        "pending_approval"
+    );
     let forged = format!(
         "decision=approve&digest={}&challenge=x&credential=%7B%7D",
         app.call(&only)["digest"].as_str().unwrap()
     );
-    assert_eq!(sign_in(&app, "finance-1").post(&format!("/calls/{only}"), &forged).send().status, 403);
+    assert_eq!(
+        sign_in(&app, "finance-1")
+            .post(&format!("/calls/{only}"), &forged)
+            .send()
+            .status,
+        403
+    );
     assert_eq!(app.shop.count(), 0);
 }
 
 #[test]
 fn a_link_is_void_once_its_persons_passkeys_or_entry_are_removed() {
     let mut app = App::running();
-    let links =
-        ["finance-1", "finance-2", "finance-3"].map(|name| app.run(&format!("passkey enrol {name}")).ok());
+    let links = ["finance-1", "finance-2", "finance-3"]
+        .map(|name| app.run(&format!("passkey enrol {name}")).ok());
     app.run("passkey remove finance-1").ok();
     let entry = app.config["people"]["finance-2"].clone();
     for entry in [json!(null), entry] {
@@ -139,8 +190,9 @@ fn insights_add_up_and_suggest_only_what_the_data_supports() {
         .start();
     app.refund("o-small", 50).send().ok();
     app.refund("o-small", 50).send().is(403, "duplicate");
-    let ids: Vec<_> =
-        (101..=124).map(|amount| app.refund(&format!("o-{amount}"), amount).send().held()).collect();
+    let ids: Vec<_> = (101..=124)
+        .map(|amount| app.refund(&format!("o-{amount}"), amount).send().held())
+        .collect();
     app.advance(60 * SECOND);
     app.reject("lead", &ids[21]).ok();
     for id in ids[..21].iter().chain(&ids[22..23]) {
@@ -150,11 +202,20 @@ fn insights_add_up_and_suggest_only_what_the_data_supports() {
     app.refund("o-last", 9000).send().is(403, "limit_exceeded");
     let found = app.get("/v1/insights").ok().json;
     for (path, expected) in [
-        ("/waiting", json!({ "calls": 1, "amount": { "USD": 12400 } })),
+        (
+            "/waiting",
+            json!({ "calls": 1, "amount": { "USD": 12400 } }),
+        ),
         ("/succeeded/calls", json!(23)),
         ("/duplicates_blocked/amount/USD", json!(5000)),
-        ("/automatic_by_category/refund", json!({ "count": 1, "of": 25, "percent": 4 })),
-        ("/overridden_by_rule/review", json!({ "count": 22, "of": 23, "percent": 95 })),
+        (
+            "/automatic_by_category/refund",
+            json!({ "count": 1, "of": 25, "percent": 4 }),
+        ),
+        (
+            "/overridden_by_rule/review",
+            json!({ "count": 22, "of": 23, "percent": 95 }),
+        ),
         ("/decision_ms_by_tier/review/median", json!(60_000)),
         ("/limits/day", json!({ "peak_percent": 25, "exceeded": 1 })),
         ("/blocks_by_gate/day/calls", json!(1)),
@@ -162,5 +223,8 @@ fn insights_add_up_and_suggest_only_what_the_data_supports() {
     ] {
         assert_eq!(found.pointer(path), Some(&expected), "{path}");
     }
-    assert_eq!(app.person("risk", "GET /v1/insights").send().json["calls"], 0);
+    assert_eq!(
+        app.person("risk", "GET /v1/insights").send().json["calls"],
+        0
+    );
 }

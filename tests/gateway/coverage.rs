@@ -24,7 +24,10 @@ components:
 #[test]
 fn routes_are_classed_and_missing_tools_are_drafted() {
     let app = App::new().with("tools: { tip: { upstream: shop, route: POST /tips } }\nrules: [{ name: tips, for: tip, effect: allow }]");
-    app.write("api.yaml", format!("\u{feff}{}", OPENAPI.replace('\n', "\r\n")));
+    app.write(
+        "api.yaml",
+        format!("\u{feff}{}", OPENAPI.replace('\n', "\r\n")),
+    );
     let output = app.run("policy coverage api.yaml --json");
     let report: Json = serde_json::from_str(&output.stdout).unwrap();
     let rows: Json = report["routes"]
@@ -42,15 +45,22 @@ fn routes_are_classed_and_missing_tools_are_drafted() {
     ]);
     assert_eq!(rows, expected);
     output.fails("allowed unconditionally");
-    app.run("policy coverage config/tillkeeper.yaml").fails("not an OpenAPI file");
+    app.run("policy coverage config/tillkeeper.yaml")
+        .fails("not an OpenAPI file");
 
-    app.write("policies/drafted.yaml", app.run("policy coverage api.yaml --draft").ok());
+    app.write(
+        "policies/drafted.yaml",
+        app.run("policy coverage api.yaml --draft").ok(),
+    );
     let app = app.start();
     app.agent("POST /shop/gift-cards/g-1/load?notify=true")
         .json(json!({ "cents": 5 }))
         .send()
         .is(403, "denied");
-    app.agent("POST /shop/gift-cards/g-1/load").json(json!({})).send().is(400, "invalid_request");
+    app.agent("POST /shop/gift-cards/g-1/load")
+        .json(json!({}))
+        .send()
+        .is(400, "invalid_request");
     assert_eq!(app.shop.count(), 0);
 }
 
@@ -60,9 +70,13 @@ fn keys_and_hosts_in_source_are_named_and_not_printed() {
     app.write("agent/node_modules/stripe/index.js", "api.stripe.com");
     app.run("policy coverage --source agent").ok();
     let key = format!("sk_{}_{}", "test", "0".repeat(24));
-    app.write("agent/.env", format!("A=1\nKEY={key}\nURL=https://checkout-test.adyen.com/\n"));
-    let text =
-        app.run("policy coverage --source agent").fails("agent/.env:2  what looks like a key for stripe");
+    app.write(
+        "agent/.env",
+        format!("A=1\nKEY={key}\nURL=https://checkout-test.adyen.com/\n"),
+    );
+    let text = app
+        .run("policy coverage --source agent")
+        .fails("agent/.env:2  what looks like a key for stripe");
     assert_has(&text, "agent/.env:3  the host adyen.com");
     assert_lacks(&text, &key);
 }

@@ -7,8 +7,13 @@ use crate::support::*;
 /// Runs one refund with its Nth step broken, then lets everything recover. Returns the step, if there was an Nth.
 fn refund_with_fault(app: &mut App, fault: &str, amount: u32) -> Option<String> {
     let order = format!("o-{}-{amount}", fault.replace(' ', "-"));
-    let received =
-        |app: &App| app.shop.writes().iter().filter(|write| write.json["order_id"] == order).count();
+    let received = |app: &App| {
+        app.shop
+            .writes()
+            .iter()
+            .filter(|write| write.json["order_id"] == order)
+            .count()
+    };
     let crashed = |app: &App| app.read("fault").starts_with("hit") && fault.starts_with("crash");
     let (mut told, mut asked_approval, mut approved) = (Vec::new(), false, false);
     app.restart();
@@ -18,12 +23,17 @@ fn refund_with_fault(app: &mut App, fault: &str, amount: u32) -> Option<String> 
     // A client that retries, and an approver who does too.
     until("the refund has an outcome", || {
         if crashed(app) && app.process().has_ended() {
-            assert!(amount <= 100 || asked_approval || received(app) == 0, "{fault}: sent unapproved");
+            assert!(
+                amount <= 100 || asked_approval || received(app) == 0,
+                "{fault}: sent unapproved"
+            );
             app.restart();
             app.advance(60 * SECOND);
         }
         let sent_before = received(app);
-        let Ok(reply) = app.refund(&order, amount).key(&order).try_send() else { return false };
+        let Ok(reply) = app.refund(&order, amount).key(&order).try_send() else {
+            return false;
+        };
         told.push(reply.clone());
         match reply.code() {
             "approval_required" => {
@@ -35,17 +45,27 @@ fn refund_with_fault(app: &mut App, fault: &str, amount: u32) -> Option<String> 
                     .person("lead", &format!("GET /v1/calls/{}", reply.id()))
                     .try_send()
                     .map(|call| call.json["digest"].clone());
-                let approve = app.person("lead", &format!("POST /v1/approvals/{}/approve", reply.id()));
+                let approve = app.person(
+                    "lead",
+                    &format!("POST /v1/approvals/{}/approve", reply.id()),
+                );
                 asked_approval = true;
                 approved = digest
                     .and_then(|digest| approve.json(json!({ "digest": digest })).try_send())
                     .is_ok_and(|reply| reply.status == 200);
             }
             "unavailable" if amount <= 100 => {
-                assert_eq!(received(app), sent_before, "{fault}: told `unavailable`, yet sent")
+                assert_eq!(
+                    received(app),
+                    sent_before,
+                    "{fault}: told `unavailable`, yet sent"
+                )
             }
             "unavailable" | "in_progress" => app.advance(SECOND),
-            code => assert!(reply.status == 200 || code == "outcome_unknown", "{fault}: {reply}"),
+            code => assert!(
+                reply.status == 200 || code == "outcome_unknown",
+                "{fault}: {reply}"
+            ),
         }
         reply.status == 200 || reply.code() == "outcome_unknown"
     });
@@ -57,13 +77,23 @@ fn refund_with_fault(app: &mut App, fault: &str, amount: u32) -> Option<String> 
 
     let last = told.last().unwrap();
     assert!(received(app) <= 1, "{fault}: sent twice");
-    assert!(last.status != 200 || received(app) == 1, "{fault}: told it was paid");
+    assert!(
+        last.status != 200 || received(app) == 1,
+        "{fault}: told it was paid"
+    );
     assert!(
         last.status == 200 || fault.starts_with("crash"),
         "{fault}: a store that came back left the call unknown"
     );
-    assert_eq!(app.call(&last.id())["state"], last.header("tillkeeper-state").unwrap(), "{fault}");
-    for reply in told.iter().filter(|reply| reply.header("tillkeeper-call").is_some()) {
+    assert_eq!(
+        app.call(&last.id())["state"],
+        last.header("tillkeeper-state").unwrap(),
+        "{fault}"
+    );
+    for reply in told
+        .iter()
+        .filter(|reply| reply.header("tillkeeper-call").is_some())
+    {
         app.call(&reply.id());
     }
     step
@@ -76,17 +106,25 @@ fn every_step(kind: &str, amount: u32) -> BTreeSet<String> {
         .set("upstreams.shop.timeout", "3s")
         .with(limit)
         .start();
-    let steps: Vec<_> =
-        (1..200).map_while(|nth| refund_with_fault(&mut app, &format!("{kind} {nth}"), amount)).collect();
+    let steps: Vec<_> = (1..200)
+        .map_while(|nth| refund_with_fault(&mut app, &format!("{kind} {nth}"), amount))
+        .collect();
     assert!((6..199).contains(&steps.len()), "{steps:?}");
     app.export("export");
 
     // The limit has counted exactly the calls that may have been paid.
     let counted: usize = ["succeeded", "outcome_unknown"]
-        .map(|state| app.get(&format!("/v1/calls?state={state}&limit=500")).data().len())
+        .map(|state| {
+            app.get(&format!("/v1/calls?state={state}&limit=500"))
+                .data()
+                .len()
+        })
         .iter()
         .sum();
-    assert_eq!(app.call(&app.refund("o-last", 1).send().ok().id())["limits"][0]["count"], counted);
+    assert_eq!(
+        app.call(&app.refund("o-last", 1).send().ok().id())["limits"][0]["count"],
+        counted
+    );
     println!("{kind}, {amount} USD: {} steps", steps.len());
     steps.into_iter().collect()
 }
@@ -98,14 +136,25 @@ fn a_crash_at_every_step_of_an_allowed_call() {
     assert!(
         every_step("crash", 5)
             .into_iter()
-            .eq(["call.judged", "send.answered", "send.cleared"].into_iter().chain(STORE_STEPS))
+            .eq(["call.judged", "send.answered", "send.cleared"]
+                .into_iter()
+                .chain(STORE_STEPS))
     );
 }
 
 #[test]
 fn a_crash_at_every_step_of_a_held_call() {
-    let steps = ["approved.judged", "call.judged", "send.answered", "send.cleared"];
-    assert!(every_step("crash", 240).into_iter().eq(steps.into_iter().chain(STORE_STEPS)));
+    let steps = [
+        "approved.judged",
+        "call.judged",
+        "send.answered",
+        "send.cleared",
+    ];
+    assert!(
+        every_step("crash", 240)
+            .into_iter()
+            .eq(steps.into_iter().chain(STORE_STEPS))
+    );
 }
 
 #[test]
@@ -129,7 +178,11 @@ fn a_store_that_cannot_grow_gives_503_and_sends_nothing() {
     } else {
         let mut limited = Command::new("sh");
         limited
-            .args(["-c", "trap '' XFSZ; ulimit -f 2000; exec \"$0\" serve", BINARY])
+            .args([
+                "-c",
+                "trap '' XFSZ; ulimit -f 2000; exec \"$0\" serve",
+                BINARY,
+            ])
             .current_dir(app.path(""))
             .env_clear();
         limited.env("TILLKEEPER_TEST_CLOCK", app.path("clock"));
@@ -139,7 +192,10 @@ fn a_store_that_cannot_grow_gives_503_and_sends_nothing() {
     // A checkpoint may make room again for a while.
     let (mut asked, mut refused) = (0, 0);
     until("five calls are refused", || {
-        let (sent, reply) = (app.shop.count(), app.refund(&format!("o-{asked}"), 5).send());
+        let (sent, reply) = (
+            app.shop.count(),
+            app.refund(&format!("o-{asked}"), 5).send(),
+        );
         let is_refused = reply.status == 503;
         assert_eq!(app.shop.count(), sent + usize::from(!is_refused), "{reply}");
         (asked, refused) = (asked + 1, refused + usize::from(is_refused));
@@ -168,15 +224,26 @@ fn edits_made_straight_in_the_database_send_nothing() {
     app.restart();
     app.admin(&format!("calls/{donor}/cancel"), json!({})).ok();
     app.run_as("ops", "unfreeze").ok();
-    for call in
-        app.get("/v1/approvals").data().iter().filter(|call| call["id"] == first || call["id"] == second)
+    for call in app
+        .get("/v1/approvals")
+        .data()
+        .iter()
+        .filter(|call| call["id"] == first || call["id"] == second)
     {
         app.approve_digest("lead", call["id"].as_str().unwrap(), &call["digest"]);
     }
-    until("both swapped calls are denied", || app.get("/v1/calls?state=denied").data().len() == 2);
-    until("the forged call is set aside", || app.log().contains(&format!("set aside: the call {signature}")));
+    until("both swapped calls are denied", || {
+        app.get("/v1/calls?state=denied").data().len() == 2
+    });
+    until("the forged call is set aside", || {
+        app.log()
+            .contains(&format!("set aside: the call {signature}"))
+    });
     app.let_worker_run();
-    assert_eq!((&app.call(&state)["state"], app.shop.count()), (&json!("pending_approval"), 0));
+    assert_eq!(
+        (&app.call(&state)["state"], app.shop.count()),
+        (&json!("pending_approval"), 0)
+    );
 }
 
 #[test]

@@ -38,7 +38,10 @@ fn empty_keys(root: &Json, schema: &Json, type_name: &str) -> Vec<(String, Json)
     };
     let mut found = Vec::new();
     for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
-        if !schema["required"].as_array().is_some_and(|required| required.contains(&json!(key))) {
+        if !schema["required"]
+            .as_array()
+            .is_some_and(|required| required.contains(&json!(key)))
+        {
             found.push((format!("{type_name}.{key}"), json!({ key: null })));
         }
         found.extend(within(inner, &|document| json!({ key: document })));
@@ -59,15 +62,20 @@ fn empty_keys(root: &Json, schema: &Json, type_name: &str) -> Vec<(String, Json)
 fn every_key_of_both_formats_is_refused_when_empty_unless_it_is_known_to_be_harmless() {
     let app = App::new();
     let mut loaded = Vec::new();
-    let formats =
-        [("policy", "PolicyFile", "policies/more.yaml"), ("config", "ConfigFile", "config/tillkeeper.yaml")];
+    let formats = [
+        ("policy", "PolicyFile", "policies/more.yaml"),
+        ("config", "ConfigFile", "config/tillkeeper.yaml"),
+    ];
     for (format, type_name, file) in formats {
         let schema = app.run(&format!("policy schema {format}")).json();
         let keys = empty_keys(&schema, &schema, type_name);
         assert!(keys.len() > 50, "{keys:?}");
         for (name, document) in keys {
             let is_harmless = |entry: &str| {
-                entry == name || entry.strip_suffix('*').is_some_and(|all| name.starts_with(all))
+                entry == name
+                    || entry
+                        .strip_suffix('*')
+                        .is_some_and(|all| name.starts_with(all))
             };
             if HARMLESS.split_whitespace().any(is_harmless) {
                 continue;
@@ -99,7 +107,10 @@ fn an_empty_quorum_is_refused_at_its_line_and_the_old_one_stays_in_force() {
     }
     app.reload();
     let id = app.refund("o-1", 5).send().held();
-    assert_eq!(app.approve("finance-1", &id).ok().json["state"], "pending_approval");
+    assert_eq!(
+        app.approve("finance-1", &id).ok().json["state"],
+        "pending_approval"
+    );
 
     assert_eq!(app.shop.count(), 0);
 }

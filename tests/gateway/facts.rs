@@ -16,10 +16,12 @@ fn an_invented_order_or_more_than_was_paid_is_denied() {
 
 #[test]
 fn a_source_that_is_slow_down_or_nonsense_pays_nothing() {
-    let app = App::new().set("upstreams.shop.timeout", "1s").set("bounds.response_bytes", "64KiB").start();
+    let app = App::new()
+        .set("upstreams.shop.timeout", "1s")
+        .set("bounds.response_bytes", "64KiB")
+        .start();
     let order = |field: &str, value: Json| {
-        let mut order =
-            json!({ "id": "o-1", "currency": "USD", "total": 1000, "refunded": 0, "disputed": false });
+        let mut order = json!({ "id": "o-1", "currency": "USD", "total": 1000, "refunded": 0, "disputed": false });
         order[field] = value;
         json_reply(200, order)
     };
@@ -31,8 +33,16 @@ fn a_source_that_is_slow_down_or_nonsense_pays_nothing() {
         reply(302, "location: /orders/o-2\r\n", ""),
         Act::Raw(b"nonsense\r\n\r\n".into()),
     ];
-    let garbled = ["", "{}", "[]", "null", "<html>", r#"{"error":"busy"}"#, r#"{"total":1,"total":1000}"#]
-        .map(|body| json_reply(200, body));
+    let garbled = [
+        "",
+        "{}",
+        "[]",
+        "null",
+        "<html>",
+        r#"{"error":"busy"}"#,
+        r#"{"total":1,"total":1000}"#,
+    ]
+    .map(|body| json_reply(200, body));
     for act in down.into_iter().chain(garbled) {
         app.shop.page("/orders/o-1", act);
         app.refund("o-1", 5).send().is(503, "unavailable");
@@ -46,7 +56,9 @@ fn a_source_that_is_slow_down_or_nonsense_pays_nothing() {
         app.shop.page("/orders/o-1", act);
         assert_has(
             "denied invalid_request",
-            app.refund("o-1", 5).send().json["error"]["code"].as_str().unwrap(),
+            app.refund("o-1", 5).send().json["error"]["code"]
+                .as_str()
+                .unwrap(),
         );
     }
     assert_eq!(app.shop.count(), 0);
@@ -65,11 +77,18 @@ const RISK: &str = r#"
 #[test]
 fn a_fraud_score_or_its_outage_routes_a_call_to_another_team() {
     let app = App::new().with(RISK).start();
-    app.shop.page("/scores/o-1", json_reply(200, r#"{"score":3,"secret":"not kept"}"#));
-    app.shop.page("/scores/o-2", json_reply(200, r#"{"score":99}"#));
+    app.shop.page(
+        "/scores/o-1",
+        json_reply(200, r#"{"score":3,"secret":"not kept"}"#),
+    );
+    app.shop
+        .page("/scores/o-2", json_reply(200, r#"{"score":99}"#));
     app.shop.page("/scores/o-3", json_reply(503, "{}"));
     let facts = app.call(&app.refund("o-1", 5).send().ok().id())["facts"].take();
-    assert_eq!((&facts["risk"], &facts["plan"]), (&json!({ "score": 3 }), &json!(null)));
+    assert_eq!(
+        (&facts["risk"], &facts["plan"]),
+        (&json!({ "score": 3 }), &json!(null))
+    );
     for order in ["o-2", "o-3", "o-unscored"] {
         let id = app.refund(order, 60).send().held();
         assert_eq!(app.call(&id)["facts"]["plan"], json!({ "plan": "gold" }));
@@ -84,7 +103,9 @@ fn a_fraud_score_or_its_outage_routes_a_call_to_another_team() {
 fn independent_facts_are_read_side_by_side() {
     let app = App::new().with(RISK).start();
     let pages = ["/orders/o-1", "/scores/o-1"];
-    pages.iter().for_each(|page| app.shop.page(page, Act::Stall));
+    pages
+        .iter()
+        .for_each(|page| app.shop.page(page, Act::Stall));
     together(2, |n| match n {
         0 => drop(app.refund("o-1", 5).send().held()),
         _ => {
@@ -112,7 +133,9 @@ fn sql_facts_bind_their_parameters_and_cannot_write() {
     app.secret("crm-url", &crm.url);
     let app = app.start();
     let refund = |note| {
-        app.agent("POST /shop/refunds").json(json!({ "order_id": "o-1", "amount": 5, "note": note })).send()
+        app.agent("POST /shop/refunds")
+            .json(json!({ "order_id": "o-1", "amount": 5, "note": note }))
+            .send()
     };
     assert_has(&refund("bad").is(403, "denied"), "Blocked.");
     assert_has(&refund("x' OR name = 'good").is(403, "denied"), "not found");
@@ -124,7 +147,10 @@ fn sql_facts_bind_their_parameters_and_cannot_write() {
             .replace("args.note", "args.amount"),
     );
     app.reload();
-    assert_has(&app.refund("o-2", 19.99).send().is(403, "denied"), "Blocked.");
+    assert_has(
+        &app.refund("o-2", 19.99).send().is(403, "denied"),
+        "Blocked.",
+    );
 
     for query in [
         "DELETE FROM flags WHERE name = $1 RETURNING blocked",
@@ -134,7 +160,10 @@ fn sql_facts_bind_their_parameters_and_cannot_write() {
         app.reload();
         refund("good").is(503, "unavailable");
     }
-    assert_eq!((crm.run("SELECT name FROM flags").len(), app.shop.count()), (4, 1));
+    assert_eq!(
+        (crm.run("SELECT name FROM flags").len(), app.shop.count()),
+        (4, 1)
+    );
 }
 
 #[test]
@@ -145,11 +174,17 @@ fn a_sqlite_file_that_is_replaced_is_read_at_once() {
     let live = app.path("crm.db");
     let export = |name: &str, blocked: bool| {
         let file = app.path(name);
-        Database::sqlite(&file)
-            .run(&format!("CREATE TABLE flags (blocked BOOLEAN); INSERT INTO flags VALUES ({blocked})"));
+        Database::sqlite(&file).run(&format!(
+            "CREATE TABLE flags (blocked BOOLEAN); INSERT INTO flags VALUES ({blocked})"
+        ));
         file
     };
-    let files = [("crm.db", false), ("moved", true), ("copied", false), ("linked", true)];
+    let files = [
+        ("crm.db", false),
+        ("moved", true),
+        ("copied", false),
+        ("linked", true),
+    ];
     let [_, moved, copied, linked] = files.map(|(name, blocked)| export(name, blocked));
     app.secret("crm-url", &Database::sqlite(&live).url);
     let app = app.start();

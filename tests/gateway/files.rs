@@ -102,7 +102,11 @@ fn what_is_valid_but_unlikely_is_warned_of_wherever_policy_is_loaded() {
     let limit = "limits: [{ name: l, for: delete_customer, per: call.customer, window: 1h, count: 1, \
                  effect: hold, approvers: { roles: risk, quorum: 9 } }]";
     let app = App::new().with(limit).start();
-    for told in [app.run("policy check").ok(), app.run("policy test").ok(), app.log()] {
+    for told in [
+        app.run("policy check").ok(),
+        app.run("policy test").ok(),
+        app.log(),
+    ] {
         assert_has(&told, "`delete_customer` has no `customer`");
         assert_has(&told, "could sign");
     }
@@ -112,19 +116,43 @@ fn what_is_valid_but_unlikely_is_warned_of_wherever_policy_is_loaded() {
 fn a_configuration_that_would_not_be_enforced_is_refused() {
     let mut app = App::new();
     for (key, value, saying) in [
-        ("notify", json!([{ "slack": "url", "on": "aproved" }]), "did you mean `approved`"),
-        ("notify", json!([{ "webhook": "https://example.com/" }]), "give `webhook` and `secret`"),
+        (
+            "notify",
+            json!([{ "slack": "url", "on": "aproved" }]),
+            "did you mean `approved`",
+        ),
+        (
+            "notify",
+            json!([{ "webhook": "https://example.com/" }]),
+            "give `webhook` and `secret`",
+        ),
         (
             "login",
             json!({ "issuer": "https://example.com", "client_id": "a" }),
             "give every person the `email`",
         ),
-        ("upstreams.shop.timout", json!("1s"), "did you mean `timeout`"),
-        ("upstreams.shop.url", json!("http://shop.example.com"), "only for loopback"),
-        ("upstreams.shop.pack", json!("strip"), "did you mean `stripe`"),
+        (
+            "upstreams.shop.timout",
+            json!("1s"),
+            "did you mean `timeout`",
+        ),
+        (
+            "upstreams.shop.url",
+            json!("http://shop.example.com"),
+            "only for loopback",
+        ),
+        (
+            "upstreams.shop.pack",
+            json!("strip"),
+            "did you mean `stripe`",
+        ),
         ("agents.bot.owner", json!("ownr"), "did you mean `owner`"),
         ("agents.bot.tools", json!("refnd"), "did you mean `refund`"),
-        ("agents.bot.token_sha256", json!(digest("lead")), "has this token too"),
+        (
+            "agents.bot.token_sha256",
+            json!(digest("lead")),
+            "has this token too",
+        ),
         ("version", json!(2), "version: 1"),
     ] {
         let before = app.config.clone();
@@ -143,13 +171,22 @@ fn files_as_people_save_them_mean_the_same() {
             "  - {{ name: t, call: {{ agent: bot, tool: refund_order, args: {{ order_id: o-1, amount: {amount} }} }}, facts: {{ order: {order} }}, expect: {{ effect: {effect} }} }}\n"
         )
     };
-    for figure in ["1000 USD", "1,000.00 USD", "usd 1000", "1000usd", "1000\u{a0}USD"] {
+    for figure in [
+        "1000 USD",
+        "1,000.00 USD",
+        "usd 1000",
+        "1000usd",
+        "1000\u{a0}USD",
+    ] {
         let policy = format!(
             "version: 1\nrules:\n  - name: cap\n    for: refund\n    over: {figure}\n    effect: deny\ntests:\n{}{}",
             test("1000", "hold"),
             test("1000.01", "deny")
         );
-        app.write("policies/deep/MORE.YML", format!("\u{feff}---\n{policy}").replace('\n', "\r\n"));
+        app.write(
+            "policies/deep/MORE.YML",
+            format!("\u{feff}---\n{policy}").replace('\n', "\r\n"),
+        );
         assert_has(&app.run("policy test").ok(), "2 passed");
     }
     for (bytes, saying) in [
@@ -169,21 +206,34 @@ fn a_bad_reload_keeps_the_old_policy_but_not_a_removed_token() {
     let mut connection = Connection::open(&app.server().agents);
     let hash = app.get("/v1/policy").json["hash"].take();
     app.write_policy("rules: [{ name: none, for: refund, when: args.ammount > 0, effect: deny }]");
-    until("the error shows", || app.get("/v1/policy").json["error"].to_string().contains("more.yaml:2"));
+    until("the error shows", || {
+        app.get("/v1/policy").json["error"]
+            .to_string()
+            .contains("more.yaml:2")
+    });
     assert_eq!(app.get("/v1/policy").json["hash"], hash);
     assert_has(&app.get("/metrics"), "tillkeeper_reload_failed 1");
     connection.send(&app.refund("o-1", 5)).ok();
 
     app.change("agents.bot.tools", "refund*");
     app.change("people.lead", json!(null));
-    until("the token is refused", || app.person("lead", "GET /v1/approvals").send().status == 401);
+    until("the token is refused", || {
+        app.person("lead", "GET /v1/approvals").send().status == 401
+    });
     connection.send(&app.refund("o-2", 5)).ok();
-    connection.send(&app.agent("GET /shop/customers/c-1")).is(404, "unknown_tool");
+    connection
+        .send(&app.agent("GET /shop/customers/c-1"))
+        .is(404, "unknown_tool");
     app.write_policy("rules: [{ name: none, for: refund, when: args.amount > 0, effect: deny }]");
-    until("the good save applies", || app.get("/v1/policy").json["hash"] != hash);
+    until("the good save applies", || {
+        app.get("/v1/policy").json["hash"] != hash
+    });
     connection.send(&app.refund("o-3", 5)).is(403, "denied");
     assert_eq!(
-        (app.events("event=policy.loaded").len(), &app.get("/v1/policy").json["error"]),
+        (
+            app.events("event=policy.loaded").len(),
+            &app.get("/v1/policy").json["error"]
+        ),
         (2, &json!(null))
     );
 }
@@ -193,13 +243,15 @@ fn the_shipped_files_pass_their_tests_and_fit_the_shipped_schemas() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let run = |line: &str| Output::of(binary().args(line.split(' ')).current_dir(root), "");
     let fits = |kind: &str, file: std::path::PathBuf| {
-        let schema = std::fs::read_to_string(root.join(format!("config/schemas/{kind}.json"))).unwrap();
+        let schema =
+            std::fs::read_to_string(root.join(format!("config/schemas/{kind}.json"))).unwrap();
         assert_eq!(
             run(&format!("policy schema {kind}")).ok(),
             schema,
             "write it again with `tillkeeper policy schema {kind}`"
         );
-        let document: Json = serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
+        let document: Json =
+            serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
         jsonschema::validate(&serde_json::from_str(&schema).unwrap(), &document).unwrap();
     };
     for (config, folder) in [
@@ -210,7 +262,10 @@ fn the_shipped_files_pass_their_tests_and_fit_the_shipped_schemas() {
         ("paypal", "paypal"),
         ("square", "square"),
     ] {
-        run(&format!("policy test --strict --config config/{config}.yaml")).ok();
+        run(&format!(
+            "policy test --strict --config config/{config}.yaml"
+        ))
+        .ok();
         fits("config", root.join(format!("config/{config}.yaml")));
         root.join("policies")
             .join(folder)
@@ -223,11 +278,22 @@ fn the_shipped_files_pass_their_tests_and_fit_the_shipped_schemas() {
 #[test]
 fn every_pack_passes_its_own_tests() {
     let packs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("policies/packs");
-    for pack in packs.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
-        let app =
-            App::new().set("upstreams", json!({ &pack: { "url": "http://127.0.0.1:1", "pack": pack } }));
-        let app = app.set("agents.reader", json!(null)).set("agents.bot.accounts", "Shop");
-        app.write("policies/base.yaml", std::fs::read(packs.join(&pack).join("tests.yaml")).unwrap());
+    for pack in packs
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+    {
+        let app = App::new().set(
+            "upstreams",
+            json!({ &pack: { "url": "http://127.0.0.1:1", "pack": pack } }),
+        );
+        let app = app
+            .set("agents.reader", json!(null))
+            .set("agents.bot.accounts", "Shop");
+        app.write(
+            "policies/base.yaml",
+            std::fs::read(packs.join(&pack).join("tests.yaml")).unwrap(),
+        );
         assert_has(&app.run("policy test --strict").ok(), "0 failed");
     }
 }
@@ -240,8 +306,10 @@ fn a_misspelt_name_cannot_leave_a_deny_that_never_matches() {
         ("call.upstream", "shp", "shop"),
         ("agent.name", "bott", "bot"),
     ] {
-        let app = App::new()
-            .with(&format!("rules: [{{ name: no, for: refund, when: {path} == '{wrong}', effect: deny }}]"));
-        app.run("policy check").fails(&format!("did you mean `{right}`"));
+        let app = App::new().with(&format!(
+            "rules: [{{ name: no, for: refund, when: {path} == '{wrong}', effect: deny }}]"
+        ));
+        app.run("policy check")
+            .fails(&format!("did you mean `{right}`"));
     }
 }

@@ -11,26 +11,39 @@ fn key(seed: u8) -> Ed25519KeyPair {
 
 fn publish(app: &App, seed: u8) {
     let jwk = json!({ "kty": "OKP", "crv": "Ed25519", "kid": seed.to_string(), "x": BASE64.encode(key(seed).public_key()) });
-    app.shop.page("/jwks", json_reply(200, json!({ "keys": [jwk] })));
+    app.shop
+        .page("/jwks", json_reply(200, json!({ "keys": [jwk] })));
 }
 
 fn jwt(header: Json, seed: u8, changes: Json) -> String {
-    let mut claims = json!({ "iss": "login", "aud": "support", "sub": "c-1", "exp": (START + DAY) / SECOND });
-    claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
-    format!("{signed}.{}", BASE64.encode(key(seed).sign(signed.as_bytes())))
+    let mut claims =
+        json!({ "iss": "login", "aud": "support", "sub": "c-1", "exp": (START + DAY) / SECOND });
+    claims
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
+    let signed = [header, claims]
+        .map(|part| BASE64.encode(part.to_string()))
+        .join(".");
+    format!(
+        "{signed}.{}",
+        BASE64.encode(key(seed).sign(signed.as_bytes()))
+    )
 }
 
 fn user(seed: u8, changes: Json) -> String {
-    jwt(json!({ "alg": "EdDSA", "kid": seed.to_string() }), seed, changes)
+    jwt(
+        json!({ "alg": "EdDSA", "kid": seed.to_string() }),
+        seed,
+        changes,
+    )
 }
 
 fn app() -> App {
     let app = App::new().with(
         "rules: [{ name: own, for: refund, when: user == null || user.sub != call.customer, effect: deny }]",
     );
-    let users =
-        json!({ "issuer": "login", "audience": "support", "jwks_url": format!("{}/jwks", app.shop.url) });
+    let users = json!({ "issuer": "login", "audience": "support", "jwks_url": format!("{}/jwks", app.shop.url) });
     publish(&app, 1);
     app.set("users", users).start()
 }
@@ -50,20 +63,33 @@ fn another_customers_order_is_denied_and_a_bad_token_is_refused() {
     ];
     let forged = [("EdDSA", 2), ("HS256", 1), ("none", 1)]
         .map(|(alg, seed)| jwt(json!({ "alg": alg, "kid": "1" }), seed, json!({})));
-    for token in wrong_claims.map(|claims| user(1, claims)).iter().chain(&forged).chain([&"nonsense".into()])
+    for token in wrong_claims
+        .map(|claims| user(1, claims))
+        .iter()
+        .chain(&forged)
+        .chain([&"nonsense".into()])
     {
         refund(token).is(401, "unauthenticated");
     }
     assert_eq!(app.shop.count(), 0);
     refund(&user(1, json!({}))).ok();
-    assert_eq!((app.shop.reads_of("/jwks"), app.shop.writes()[0].header("tillkeeper-user")), (1, None));
+    assert_eq!(
+        (
+            app.shop.reads_of("/jwks"),
+            app.shop.writes()[0].header("tillkeeper-user")
+        ),
+        (1, None)
+    );
 }
 
 #[test]
 fn keys_rotate_and_a_held_call_outlives_its_users_token() {
     let app = app();
-    let refund =
-        |order, amount, token: String| app.refund(order, amount).header("tillkeeper-user", &token).send();
+    let refund = |order, amount, token: String| {
+        app.refund(order, amount)
+            .header("tillkeeper-user", &token)
+            .send()
+    };
     let id = refund("o-1", 240, user(1, json!({ "exp": START / SECOND + 60 }))).held();
     publish(&app, 2);
     app.advance(10 * SECOND);

@@ -1,6 +1,10 @@
 //! The product, through its real binary. The same tests run on SQLite and, with `TILLKEEPER_TEST_POSTGRES`, on PostgreSQL.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
 
 #[path = "../support/mod.rs"]
 mod support;

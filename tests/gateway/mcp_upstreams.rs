@@ -35,9 +35,14 @@ fn with_server(on_call: impl Fn(&Message) -> Act + Send + 'static) -> (App, Shop
                     respond(request, json!({ "protocolVersion": "2025-06-18" })),
                 )
             }
-            _ if *expired || request.header("mcp-session-id") != Some(&session) => json_reply(404, "{}"),
+            _ if *expired || request.header("mcp-session-id") != Some(&session) => {
+                json_reply(404, "{}")
+            }
             "tools/call" => on_call(request),
-            _ => json_reply(200, respond(request, json!({ "tools": [{ "name": "create_payout" }] }))),
+            _ => json_reply(
+                200,
+                respond(request, json!({ "tools": [{ "name": "create_payout" }] })),
+            ),
         }
     }));
     let upstream = json!({ "protocol": "mcp", "url": format!("{}/mcp/", server.url), "auth": { "bearer": "shop-key" }, "timeout": "5s" });
@@ -52,43 +57,74 @@ fn with_server(on_call: impl Fn(&Message) -> Act + Send + 'static) -> (App, Shop
 }
 
 fn calls(server: &Shop) -> Vec<Message> {
-    server.writes().into_iter().filter(|request| request.json["method"] == "tools/call").collect()
+    server
+        .writes()
+        .into_iter()
+        .filter(|request| request.json["method"] == "tools/call")
+        .collect()
 }
 
 fn pay(app: &App, amount: usize) -> Json {
-    app.tool("pay", json!({ "operation": "PostRefunds", "amount": amount }))
+    app.tool(
+        "pay",
+        json!({ "operation": "PostRefunds", "amount": amount }),
+    )
 }
 
 #[test]
 fn a_session_that_ends_during_a_hold_is_replaced_and_the_call_runs_once() {
-    let (app, server) = with_server(|request| json_reply(200, respond(request, json!({ "content": [] }))));
-    let look = || assert_eq!(app.tool("look", json!({ "operation": "GetBalance" }))["isError"], false);
+    let (app, server) =
+        with_server(|request| json_reply(200, respond(request, json!({ "content": [] }))));
+    let look = || {
+        assert_eq!(
+            app.tool("look", json!({ "operation": "GetBalance" }))["isError"],
+            false
+        )
+    };
     look();
-    let id = pay(&app, 24000)["_meta"]["tillkeeper/call"]["id"].as_str().unwrap().to_owned();
+    let id = pay(&app, 24000)["_meta"]["tillkeeper/call"]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     server.books().flag = true;
     app.approve("risk", &id).ok();
     app.reaches(&id, "succeeded");
-    let [_, sent] = &calls(&server)[..] else { panic!("not sent once") };
+    let [_, sent] = &calls(&server)[..] else {
+        panic!("not sent once")
+    };
     assert_eq!(
         sent.json["params"],
         json!({ "name": "api_write", "arguments": { "operation": "PostRefunds", "amount": 24000 } })
     );
-    assert_eq!((sent.line.as_str(), sent.header("mcp-session-id")), ("POST /mcp/", Some("s-2")));
-    assert_eq!(sent.header("authorization").unwrap(), format!("Bearer {SHOP_KEY}"));
+    assert_eq!(
+        (sent.line.as_str(), sent.header("mcp-session-id")),
+        ("POST /mcp/", Some("s-2"))
+    );
+    assert_eq!(
+        sent.header("authorization").unwrap(),
+        format!("Bearer {SHOP_KEY}")
+    );
     server.books().flag = true;
     look();
 }
 
 #[test]
 fn what_policy_does_not_name_cannot_be_reached() {
-    let (app, server) = with_server(|request| json_reply(200, respond(request, json!({ "content": [] }))));
+    let (app, server) =
+        with_server(|request| json_reply(200, respond(request, json!({ "content": [] }))));
     pay(&app, 1);
     server.books().received.clear();
     for name in ["api_write", "create_payout"] {
-        assert_eq!(app.rpc("tools/call", json!({ "name": name })).send().json["error"]["code"], -32602);
+        assert_eq!(
+            app.rpc("tools/call", json!({ "name": name })).send().json["error"]["code"],
+            -32602
+        );
     }
     for (tool, operation) in [("pay", "PostPayouts"), ("look", "PostRefunds")] {
-        assert_eq!(app.tool(tool, json!({ "operation": operation, "amount": 5 }))["isError"], true);
+        assert_eq!(
+            app.tool(tool, json!({ "operation": operation, "amount": 5 }))["isError"],
+            true
+        );
     }
     app.agent("POST /tools/api_write")
         .json(json!({ "operation": "PostRefunds", "amount": 5 }))
@@ -109,11 +145,20 @@ fn both_copies_of_a_secret_are_redacted_however_the_stream_is_split() {
             ": wait\n\ndata: {{\"method\":\"notifications/message\",\"params\":\"hush\"}}\n\ndata: {}\n\n",
             respond(request, result)
         );
-        let chunks: String = events.chars().map(|character| format!("1\r\n{character}\r\n")).collect();
+        let chunks: String = events
+            .chars()
+            .map(|character| format!("1\r\n{character}\r\n"))
+            .collect();
         Act::Raw(format!("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n{chunks}").into())
     });
-    let (result, clean) = (pay(&app, 5), json!({ "secret": "[REDACTED]", "card": "[REDACTED]" }));
-    assert_eq!(serde_json::from_str::<Json>(result["content"][0]["text"].as_str().unwrap()).unwrap(), clean);
+    let (result, clean) = (
+        pay(&app, 5),
+        json!({ "secret": "[REDACTED]", "card": "[REDACTED]" }),
+    );
+    assert_eq!(
+        serde_json::from_str::<Json>(result["content"][0]["text"].as_str().unwrap()).unwrap(),
+        clean
+    );
     assert_eq!(result["structuredContent"], clean);
     assert_lacks(&app.get("/v1/audit"), "hush");
 }
@@ -122,20 +167,35 @@ fn both_copies_of_a_secret_are_redacted_however_the_stream_is_split() {
 fn only_a_final_result_settles_a_write() {
     let (app, server) = with_server(|request| {
         let error = |code: i32| {
-            json_reply(200, json!({ "id": request.json["id"], "error": { "code": code, "message": "No." } }))
+            json_reply(
+                200,
+                json!({ "id": request.json["id"], "error": { "code": code, "message": "No." } }),
+            )
         };
         let refuse = |text: &str| {
             json_reply(
                 200,
-                respond(request, json!({ "isError": true, "content": [{ "type": "text", "text": text }] })),
+                respond(
+                    request,
+                    json!({ "isError": true, "content": [{ "type": "text", "text": text }] }),
+                ),
             )
         };
-        match request.json["params"]["arguments"]["amount"].as_u64().unwrap() {
+        match request.json["params"]["arguments"]["amount"]
+            .as_u64()
+            .unwrap()
+        {
             1 => refuse("Declined. No."),
             2 => error(-32601),
             3 => error(-32603),
-            4 => json_reply(200, respond(request, json!({ "resultType": "input_required" }))),
-            5 => json_reply(200, respond(request, json!({ "resultType": "task", "taskId": "t" }))),
+            4 => json_reply(
+                200,
+                respond(request, json!({ "resultType": "input_required" })),
+            ),
+            5 => json_reply(
+                200,
+                respond(request, json!({ "resultType": "task", "taskId": "t" })),
+            ),
             6 => json_reply(200, json!({ "id": 999, "result": {} })),
             7 => json_reply(202, ""),
             8 => Act::Raw(
@@ -154,9 +214,16 @@ fn only_a_final_result_settles_a_write() {
     });
     for amount in 1..=13 {
         let result = pay(&app, amount);
-        let state = if amount <= 2 { "failed" } else { "outcome_unknown" };
+        let state = if amount <= 2 {
+            "failed"
+        } else {
+            "outcome_unknown"
+        };
         assert_eq!(
-            (&result["isError"], &result["_meta"]["tillkeeper/call"]["state"]),
+            (
+                &result["isError"],
+                &result["_meta"]["tillkeeper/call"]["state"]
+            ),
             (&json!(true), &json!(state)),
             "{amount}"
         );
@@ -170,20 +237,28 @@ fn a_404_is_no_proof_that_nothing_ran_unless_the_session_is_seen_to_be_gone() {
     let (app, server) = with_server(|_| Act::Stall);
     let mut script = server.books().script.take().unwrap();
     let mut has_run = false;
-    server.books().script =
-        Some(Box::new(move |request, flag| match request.json["method"].as_str().unwrap() {
-            "tools/call" => (has_run = true, json_reply(404, "{}")).1,
-            "ping" if has_run => json_reply(500, "{}"),
-            _ => script(request, flag),
-        }));
-    assert_eq!(pay(&app, 5)["_meta"]["tillkeeper/call"]["state"], "outcome_unknown");
+    server.books().script = Some(Box::new(move |request, flag| match request.json["method"]
+        .as_str()
+        .unwrap()
+    {
+        "tools/call" => (has_run = true, json_reply(404, "{}")).1,
+        "ping" if has_run => json_reply(500, "{}"),
+        _ => script(request, flag),
+    }));
+    assert_eq!(
+        pay(&app, 5)["_meta"]["tillkeeper/call"]["state"],
+        "outcome_unknown"
+    );
     assert_eq!(calls(&server).len(), 1);
 }
 
 #[test]
 fn a_command_that_does_not_start_sends_nothing_and_says_why() {
     let mut app = App::new()
-        .set("upstreams.tools", json!({ "protocol": "mcp", "command": ["./missing"] }))
+        .set(
+            "upstreams.tools",
+            json!({ "protocol": "mcp", "command": ["./missing"] }),
+        )
         .with(POLICY)
         .start();
     assert_eq!(pay(&app, 5)["structuredContent"]["error"]["sent"], false);

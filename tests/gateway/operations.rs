@@ -25,11 +25,18 @@ fn doctor_names_each_failure_with_its_fix_and_sends_nothing() {
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     app.kill();
-    app.change("upstreams.down.url", format!("http://{}", closed.local_addr().unwrap()));
+    app.change(
+        "upstreams.down.url",
+        format!("http://{}", closed.local_addr().unwrap()),
+    );
     app.change("upstreams.shop.auth.bearer", "other-key");
     app.advance(-HOUR);
     let text = app.run("doctor").fails("4 checks failed");
-    for fix in ["tillkeeper secret set other-key", "check its address", "run NTP"] {
+    for fix in [
+        "tillkeeper secret set other-key",
+        "check its address",
+        "run NTP",
+    ] {
         assert_has(&text, fix);
     }
     assert!(app.shop.books().received.is_empty());
@@ -38,35 +45,62 @@ fn doctor_names_each_failure_with_its_fix_and_sends_nothing() {
 #[test]
 fn a_port_in_use_or_an_unwritable_folder_gives_one_clear_message() {
     let mut app = App::new();
-    app.change("listen.agents", app.shop.url.trim_start_matches("http://").to_owned());
-    assert_eq!(app.run("serve").fails("change `listen.agents`").lines().count(), 1);
+    app.change(
+        "listen.agents",
+        app.shop.url.trim_start_matches("http://").to_owned(),
+    );
+    assert_eq!(
+        app.run("serve")
+            .fails("change `listen.agents`")
+            .lines()
+            .count(),
+        1
+    );
     app.change("store", "sqlite://../policies/base.yaml/tillkeeper.db");
-    assert_eq!(app.run("serve").fails("check the folder and its permissions").lines().count(), 1);
+    assert_eq!(
+        app.run("serve")
+            .fails("check the folder and its permissions")
+            .lines()
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn secrets_come_from_files_and_the_environment_and_logs_are_json() {
     let sources = json!({ "file-key": { "file": "key.txt" }, "env-key": { "env": "OTHER_KEY" } });
-    let mut app = App::new()
-        .set("secrets", sources)
-        .set("upstreams.shop.auth", json!({ "headers": { "a": "file-key", "b": "env-key" } }));
+    let mut app = App::new().set("secrets", sources).set(
+        "upstreams.shop.auth",
+        json!({ "headers": { "a": "file-key", "b": "env-key" } }),
+    );
     let mut serve = app.command("serve");
-    serve.env("OTHER_KEY", "from-the-environment").env("TILLKEEPER_LOG_FORMAT", "json");
+    serve
+        .env("OTHER_KEY", "from-the-environment")
+        .env("TILLKEEPER_LOG_FORMAT", "json");
     app.serve_by(serve);
     app.refund("o-1", 5).send().is(503, "unavailable");
     assert_has(&app.log(), "put it in config/key.txt");
     Output::of(&mut app.command("secret set file-key"), "x").fails("comes from outside");
 
     app.write("config/key.txt", "from-a-file\r\n");
-    until("it is read", || app.log().contains("loaded the changed secrets"));
+    until("it is read", || {
+        app.log().contains("loaded the changed secrets")
+    });
     let id = app.refund("o-1", 5).send().ok().id();
     assert_eq!(
         ["a", "b"].map(|name| app.shop.writes()[0].header(name).map(String::from).unwrap()),
         ["from-a-file", "from-the-environment"]
     );
-    let lines: Vec<Json> = app.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let events: Vec<_> =
-        lines.iter().filter(|line| line["call"] == id).map(|line| &line["message"]).collect();
+    let lines: Vec<Json> = app
+        .log()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let events: Vec<_> = lines
+        .iter()
+        .filter(|line| line["call"] == id)
+        .map(|line| &line["message"])
+        .collect();
     assert_eq!(events, ["call.executing", "call.succeeded"]);
 }
 
@@ -87,9 +121,11 @@ fn a_proxy_is_used_only_when_it_is_set() {
         }
     });
     let mut app = App::running();
-    for (egress, tunnels) in
-        [(json!(null), 0), (json!({ "proxy": url, "except": "127.0.0.1" }), 0), (json!({ "proxy": url }), 1)]
-    {
+    for (egress, tunnels) in [
+        (json!(null), 0),
+        (json!({ "proxy": url, "except": "127.0.0.1" }), 0),
+        (json!({ "proxy": url }), 1),
+    ] {
         app.change("egress", egress);
         app.kill();
         let mut serve = app.command("serve");

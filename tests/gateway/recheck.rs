@@ -30,7 +30,8 @@ fn a_changed_fact_needs_a_new_approval_and_the_third_change_expires_the_call() {
             json!([{ "what": "facts.order.refunded", "was": refunded - 100, "now": refunded }])
         );
         assert_eq!(call["signatures"], json!([]));
-        app.approve_digest("lead", &id, &digest).is(409, "digest_mismatch");
+        app.approve_digest("lead", &id, &digest)
+            .is(409, "digest_mismatch");
     }
     app.shop.order("o-1", "refunded", 300);
     app.approve("lead", &id).ok();
@@ -45,7 +46,10 @@ fn a_volatile_field_may_change_and_an_unreadable_fact_only_delays() {
     app.shop.page("/orders/o-1", json_reply(500, "{}"));
     app.approve("lead", &id).ok();
     app.let_worker_run();
-    assert_eq!((&app.call(&id)["state"], app.shop.count()), (&json!("approved"), 0));
+    assert_eq!(
+        (&app.call(&id)["state"], app.shop.count()),
+        (&json!("approved"), 0)
+    );
     app.shop.page("/orders/o-1", Act::Normal);
     app.reaches_in_time(&id, "succeeded");
     assert_eq!(app.shop.count(), 1);
@@ -54,7 +58,10 @@ fn a_volatile_field_may_change_and_an_unreadable_fact_only_delays() {
 #[test]
 fn a_stricter_policy_applies_and_a_looser_one_releases_nothing() {
     let (app, id) = held();
-    app.write("policies/base.yaml", POLICY.replace("[100 USD,", "[300 USD,"));
+    app.write(
+        "policies/base.yaml",
+        POLICY.replace("[100 USD,", "[300 USD,"),
+    );
     app.reload();
     app.refund("o-2", 240).send().ok();
     assert_eq!(app.call(&id)["state"], "pending_approval");
@@ -64,7 +71,10 @@ fn a_stricter_policy_applies_and_a_looser_one_releases_nothing() {
     );
     app.reload();
     app.approve("lead", &id).ok();
-    assert_has(&app.reaches(&id, "pending_approval")["changes"], "finance-too");
+    assert_has(
+        &app.reaches(&id, "pending_approval")["changes"],
+        "finance-too",
+    );
     assert_eq!(app.shop.count(), 1);
 }
 
@@ -75,7 +85,10 @@ fn a_new_url_a_lost_role_or_a_removed_tool_stops_the_send() {
     app.change("upstreams.shop.url", other.url.as_str());
     app.reload();
     app.approve("lead", &id).ok();
-    assert_eq!(app.reaches(&id, "pending_approval")["changes"][0]["what"], "url");
+    assert_eq!(
+        app.reaches(&id, "pending_approval")["changes"][0]["what"],
+        "url"
+    );
 
     app.admin("freezes", json!({})).ok();
     app.approve("lead", &id).ok();
@@ -94,23 +107,35 @@ fn a_new_url_a_lost_role_or_a_removed_tool_stops_the_send() {
 #[test]
 fn a_freeze_stops_writes_and_lets_reads_and_approvals_go_on() {
     let (mut app, id) = held();
-    app.person("lead", "POST /v1/freezes").send().is(403, "not_authorized");
+    app.person("lead", "POST /v1/freezes")
+        .send()
+        .is(403, "not_authorized");
     assert_has(
-        &app.admin("freezes", json!({ "action": "refnd" })).is(400, "invalid_request"),
+        &app.admin("freezes", json!({ "action": "refnd" }))
+            .is(400, "invalid_request"),
         "did you mean `refund`",
     );
     app.admin("freezes", json!({ "agent": "reader" })).ok();
     app.refund("o-2", 5).send().ok();
-    let freeze =
-        app.admin("freezes", json!({ "action": "refund", "comment": "audit" })).ok().json["id"].take();
+    let freeze = app
+        .admin("freezes", json!({ "action": "refund", "comment": "audit" }))
+        .ok()
+        .json["id"]
+        .take();
     app.restart();
     app.refund("o-3", 5).send().is(403, "frozen");
     app.agent("GET /shop/customers/c-1").send().ok();
     app.approve("lead", &id).ok();
-    until("the worker has put it off", || app.call(&id)["retry_at"] != "2026-01-01T00:00:00.000Z");
-    assert_eq!((&app.call(&id)["state"], app.shop.count()), (&json!("approved"), 1));
+    until("the worker has put it off", || {
+        app.call(&id)["retry_at"] != "2026-01-01T00:00:00.000Z"
+    });
+    assert_eq!(
+        (&app.call(&id)["state"], app.shop.count()),
+        (&json!("approved"), 1)
+    );
 
-    app.run_as("ops", &format!("unfreeze {}", freeze.as_str().unwrap())).ok();
+    app.run_as("ops", &format!("unfreeze {}", freeze.as_str().unwrap()))
+        .ok();
     app.reaches_in_time(&id, "succeeded");
     assert_eq!(app.shop.count(), 2);
 }

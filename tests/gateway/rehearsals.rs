@@ -6,7 +6,8 @@ use crate::support::*;
 fn a_policy_test_fails_when_it_should_and_unreached_rules_are_named() {
     let app = App::new();
     let test = |args: &str, expect: &str| {
-        let facts = "{ order: { id: o-1, currency: USD, total: 90000, refunded: 0, disputed: false } }";
+        let facts =
+            "{ order: { id: o-1, currency: USD, total: 90000, refunded: 0, disputed: false } }";
         app.write_policy(&format!("tests: [{{ name: t, call: {{ agent: bot, tool: refund_order, args: {{ {args} }} }}, facts: {facts}, expect: {{ {expect} }} }}]"));
         app.run("policy test")
     };
@@ -20,7 +21,10 @@ fn a_policy_test_fails_when_it_should_and_unreached_rules_are_named() {
         ("effect: allow", "expected allow, got hold"),
         ("rules: [small]", "got [review]"),
         ("amount: 24 USD", "got 240.00 USD"),
-        ("approvers: { roles: [lead], quorum: 2 }", "got 1 of [finance, lead]"),
+        (
+            "approvers: { roles: [lead], quorum: 2 }",
+            "got 1 of [finance, lead]",
+        ),
         ("code: denied", "got approval_required"),
         ("answer: Done.", "got We are reviewing"),
         ("", "could never fail"),
@@ -46,12 +50,20 @@ fn explain_traces_a_stored_call_under_the_policy_that_judged_it() {
     ] {
         assert_has(&trace, part);
     }
-    assert_eq!(app.run(&format!("policy explain {id} --policies policies --json")).json()["effect"], "allow");
+    assert_eq!(
+        app.run(&format!("policy explain {id} --policies policies --json"))
+            .json()["effect"],
+        "allow"
+    );
 
-    let made_up = r#"policy explain --json --tool refund_order --args {"order_id":"o-1","amount":800}"#;
+    let made_up =
+        r#"policy explain --json --tool refund_order --args {"order_id":"o-1","amount":800}"#;
     app.run(made_up).fails("give the fact `order`");
     let trace = app.run(&format!(r#"{made_up} --facts {{"order":{{"currency":"USD","total":90000,"refunded":0,"disputed":false}}}}"#)).json();
-    assert_eq!(trace["requirements"], json!([{ "rule": "review", "roles": ["finance"], "quorum": 1 }]));
+    assert_eq!(
+        trace["requirements"],
+        json!([{ "rule": "review", "roles": ["finance"], "quorum": 1 }])
+    );
 }
 
 #[test]
@@ -70,7 +82,10 @@ fn a_backtest_answers_in_money_and_reviews() {
         app.run(&format!("policy backtest --policies proposed {flags}"))
     };
     let same = backtest(POLICY.into(), "--json").json();
-    assert_eq!((&same["calls"], &same["unchanged"], &same["waiting"]), (&json!(5), &json!(5), &json!([])));
+    assert_eq!(
+        (&same["calls"], &same["unchanged"], &same["waiting"]),
+        (&json!(5), &json!(5), &json!([]))
+    );
 
     let looser = backtest(POLICY.replace("[100 USD,", "[250 USD,"), "").ok();
     assert_has(&looser, "2 fewer holds");
@@ -85,15 +100,29 @@ fn a_backtest_answers_in_money_and_reviews() {
             "{POLICY}limits: [{{ name: day, for: refund, window: 24h, total: {total} USD, effect: deny }}]"
         )
     };
-    assert_eq!(backtest(limited(260), "--json --since 2026-01-01T00:00:01Z").json()["unchanged"], 1);
     assert_eq!(
-        backtest(limited(259), "--json --since 2026-01-01T00:00:01Z").json()["of_which_paid"]["amount"]["USD"],
+        backtest(limited(260), "--json --since 2026-01-01T00:00:01Z").json()["unchanged"],
+        1
+    );
+    assert_eq!(
+        backtest(limited(259), "--json --since 2026-01-01T00:00:01Z").json()["of_which_paid"]["amount"]
+            ["USD"],
         6000
     );
-    assert_has(&backtest(limited(259), "").ok(), &format!("{waiting}  400.00 USD  would be denied, by day"));
-    assert_has(&backtest(POLICY.replace("[2000 USD,", "[300 USD,"), "").ok(), "would need 3 of finance");
     assert_has(
-        &backtest(POLICY.replace("views]\n    vol", "views, country]\n    vol"), "").ok(),
+        &backtest(limited(259), "").ok(),
+        &format!("{waiting}  400.00 USD  would be denied, by day"),
+    );
+    assert_has(
+        &backtest(POLICY.replace("[2000 USD,", "[300 USD,"), "").ok(),
+        "would need 3 of finance",
+    );
+    assert_has(
+        &backtest(
+            POLICY.replace("views]\n    vol", "views, country]\n    vol"),
+            "",
+        )
+        .ok(),
         "Cannot tell for 5 calls: `facts.order.country` was not stored",
     );
     assert_eq!(app.shop.count(), 3);
@@ -101,7 +130,9 @@ fn a_backtest_answers_in_money_and_reviews() {
 
 #[test]
 fn a_backtest_finds_a_repeat_of_a_call_that_it_has_dropped_from_memory() {
-    let app = App::new().with("repeats: [{ for: refund, effect: allow }]").start();
+    let app = App::new()
+        .with("repeats: [{ for: refund, effect: allow }]")
+        .start();
     app.refund("o-1", 10).send().ok();
     app.advance(23 * HOUR);
     app.refund("o-2", 20).send().ok();
@@ -109,7 +140,13 @@ fn a_backtest_finds_a_repeat_of_a_call_that_it_has_dropped_from_memory() {
     std::thread::scope(|threads| {
         for _ in 0..32 {
             threads.spawn(|| {
-                (0..33).for_each(|_| drop(app.agent("DELETE /shop/customers/c-1").send().is(403, "denied")))
+                (0..33).for_each(|_| {
+                    drop(
+                        app.agent("DELETE /shop/customers/c-1")
+                            .send()
+                            .is(403, "denied"),
+                    )
+                })
             });
         }
     });
@@ -119,7 +156,10 @@ fn a_backtest_finds_a_repeat_of_a_call_that_it_has_dropped_from_memory() {
     app.refund("o-2", 20).send().ok();
     app.write("proposed/base.yaml", POLICY);
     let found = app.run("policy backtest --policies proposed --json").json();
-    assert_eq!((&found["calls"], &found["newly_denied"]["amount"]["USD"]), (&json!(1062), &json!(32000)));
+    assert_eq!(
+        (&found["calls"], &found["newly_denied"]["amount"]["USD"]),
+        (&json!(1062), &json!(32000))
+    );
 }
 
 #[test]

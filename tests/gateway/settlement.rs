@@ -22,26 +22,42 @@ fn signed(app: &App, event: &Json, secret: &str, time: i64) -> Request {
         &hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()),
         format!("{time}.{event}").as_bytes(),
     );
-    let request = app.agent("POST /_tillkeeper/webhooks/stripe").without("authorization").json(event);
-    request.header("stripe-signature", &format!("t={time},v1=00,v1={}", hex::encode(tag)))
+    let request = app
+        .agent("POST /_tillkeeper/webhooks/stripe")
+        .without("authorization")
+        .json(event);
+    request.header(
+        "stripe-signature",
+        &format!("t={time},v1=00,v1={}", hex::encode(tag)),
+    )
 }
 
 fn paid(app: &App, id: &str, amount: u32) -> String {
-    app.shop.next_writes([json_reply(200, object(id, amount, "pending"))]);
-    refund(app, &format!("charge=ch_1&amount={amount}")).key(id).send().ok().id()
+    app.shop
+        .next_writes([json_reply(200, object(id, amount, "pending"))]);
+    refund(app, &format!("charge=ch_1&amount={amount}"))
+        .key(id)
+        .send()
+        .ok()
+        .id()
 }
 
 fn lost(app: &App, amount: u32) -> String {
     app.shop.next_writes([Act::Drop]);
-    refund(app, &format!("charge=ch_1&amount={amount}")).send().is(502, "outcome_unknown").id()
+    refund(app, &format!("charge=ch_1&amount={amount}"))
+        .send()
+        .is(502, "outcome_unknown")
+        .id()
 }
 
 #[test]
 fn only_a_signed_event_settles_and_only_forward() {
     let app = app();
     let (id, none) = (paid(&app, "re_1", 500), json!(null));
-    let (confirmed, failed) =
-        (event(object("re_1", 500, "succeeded"), &none), event(object("re_1", 500, "failed"), &none));
+    let (confirmed, failed) = (
+        event(object("re_1", 500, "succeeded"), &none),
+        event(object("re_1", 500, "failed"), &none),
+    );
     let good = signed(&app, &confirmed, "whsec_test", NOW);
     for bad in [
         good.clone().without("stripe-signature"),
@@ -52,9 +68,16 @@ fn only_a_signed_event_settles_and_only_forward() {
         bad.send().is(401, "unauthenticated");
     }
     let settlement_after = |event: &Json| {
-        (signed(&app, event, "whsec_test", NOW).send().ok(), app.call(&id)["settlement"].take()).1
+        (
+            signed(&app, event, "whsec_test", NOW).send().ok(),
+            app.call(&id)["settlement"].take(),
+        )
+            .1
     };
-    assert_eq!(settlement_after(&event(object("re_other", 500, "failed"), &none)), "submitted");
+    assert_eq!(
+        settlement_after(&event(object("re_other", 500, "failed"), &none)),
+        "submitted"
+    );
     assert_eq!(
         [&confirmed, &confirmed, &failed, &confirmed].map(settlement_after),
         ["confirmed", "confirmed", "reversed", "reversed"]
@@ -62,11 +85,17 @@ fn only_a_signed_event_settles_and_only_forward() {
     settlement_after(
         &json!({ "type": "charge.dispute.created", "data": { "object": { "id": "dp_1", "charge": "ch_1" } } }),
     );
-    assert_eq!(app.events(&format!("call={id}"))[2..], ["call.confirmed", "call.reversed", "call.disputed"]);
+    assert_eq!(
+        app.events(&format!("call={id}"))[2..],
+        ["call.confirmed", "call.reversed", "call.disputed"]
+    );
 
     // Nobody is told any more that it was paid, and it can be made again.
     let retry = refund(&app, "charge=ch_1&amount=500").key("re_1").send();
-    assert_eq!((retry.status, &retry.json["error"]["answer"]), (502, &json!(null)));
+    assert_eq!(
+        (retry.status, &retry.json["error"]["answer"]),
+        (502, &json!(null))
+    );
     paid(&app, "re_2", 500);
 }
 
@@ -77,8 +106,15 @@ fn an_event_with_our_key_proves_an_unknown_call_and_an_early_one_is_asked_for_ag
     let mut connection = Connection::open(&app.server().agents);
     connection.write(&refund(&app, "charge=ch_1&amount=400").wire());
     until("the provider has it", || app.shop.count() == 1);
-    let post =
-        |key: &Json| signed(&app, &event(object("re_1", 500, "succeeded"), key), "whsec_test", NOW).send();
+    let post = |key: &Json| {
+        signed(
+            &app,
+            &event(object("re_1", 500, "succeeded"), key),
+            "whsec_test",
+            NOW,
+        )
+        .send()
+    };
     post(&json!(null)).is(503, "unavailable");
     app.shop.release();
     Message::read(&mut connection.0).unwrap().ok();
@@ -98,10 +134,26 @@ fn an_event_with_our_key_proves_an_unknown_call_and_an_early_one_is_asked_for_ag
 #[test]
 fn an_event_with_our_key_names_a_refund_whose_reply_did_not() {
     let app = app();
-    app.shop.next_writes([json_reply(200, json!({ "object": "charge", "id": "ch_1" }))]);
-    let id = app.agent("POST /v1/charges/ch_1/refund").form("amount=500").send().ok().id();
-    for (status, key) in [("pending", app.call(&id)["upstream_key"].take()), ("failed", json!(null))] {
-        signed(&app, &event(object("re_1", 500, status), &key), "whsec_test", NOW).send().ok();
+    app.shop
+        .next_writes([json_reply(200, json!({ "object": "charge", "id": "ch_1" }))]);
+    let id = app
+        .agent("POST /v1/charges/ch_1/refund")
+        .form("amount=500")
+        .send()
+        .ok()
+        .id();
+    for (status, key) in [
+        ("pending", app.call(&id)["upstream_key"].take()),
+        ("failed", json!(null)),
+    ] {
+        signed(
+            &app,
+            &event(object("re_1", 500, status), &key),
+            "whsec_test",
+            NOW,
+        )
+        .send()
+        .ok();
     }
     assert_eq!(app.call(&id)["settlement"], "reversed");
 }
@@ -119,7 +171,8 @@ const EVENTS: &str = "events?limit=100&type=refund.created";
 
 fn findings(app: &App) -> Json {
     let report: Json =
-        serde_json::from_str(&app.run("reconcile stripe --since 2025-12-25 --json").stdout).unwrap();
+        serde_json::from_str(&app.run("reconcile stripe --since 2025-12-25 --json").stdout)
+            .unwrap();
     report["findings"]
         .as_array()
         .unwrap()
@@ -136,18 +189,42 @@ fn reconcile_reports_every_difference_and_resolves_only_on_proof() {
     let unknown = lost(&app, 500);
     app.admin("freezes", json!({})).ok();
     app.advance(HOUR);
-    let first = json!([object("re_1", 100, "succeeded"), object("re_2", 200, "failed")]);
+    let first = json!([
+        object("re_1", 100, "succeeded"),
+        object("re_2", 200, "failed")
+    ]);
     list(&app, REFUNDS, "", page(first, true));
     list(
         &app,
         REFUNDS,
         "&starting_after=re_2",
-        page(json!([object("re_3", 301, "pending"), object("re_5", 500, "pending")]), false),
+        page(
+            json!([
+                object("re_3", 301, "pending"),
+                object("re_5", 500, "pending")
+            ]),
+            false,
+        ),
     );
     // The same amount at the same moment, but made by hand.
-    list(&app, EVENTS, "", page(json!([event(object("re_5", 500, "pending"), &json!(null))]), false));
-    let standing = [json!(["reversed", "re_2"]), json!(["amount_differs", "re_3"])];
-    let more = [json!(["bypass", "re_5"]), json!(["still_unknown", null]), json!(["not_listed", "re_4"])];
+    list(
+        &app,
+        EVENTS,
+        "",
+        page(
+            json!([event(object("re_5", 500, "pending"), &json!(null))]),
+            false,
+        ),
+    );
+    let standing = [
+        json!(["reversed", "re_2"]),
+        json!(["amount_differs", "re_3"]),
+    ];
+    let more = [
+        json!(["bypass", "re_5"]),
+        json!(["still_unknown", null]),
+        json!(["not_listed", "re_4"]),
+    ];
     assert_eq!(findings(&app), json!([&standing[..], &more].concat()));
     assert_eq!(
         (&app.call(&good)["settlement"], &app.call(&unknown)["state"]),
@@ -158,12 +235,25 @@ fn reconcile_reports_every_difference_and_resolves_only_on_proof() {
         &app,
         EVENTS,
         "",
-        page(json!([event(object("re_5", 500, "pending"), &app.call(&unknown)["upstream_key"])]), false),
+        page(
+            json!([event(
+                object("re_5", 500, "pending"),
+                &app.call(&unknown)["upstream_key"]
+            )]),
+            false,
+        ),
     );
     assert_eq!(findings(&app), json!([&standing[..], &more[2..]].concat()));
-    assert_eq!((&app.call(&unknown)["state"], app.shop.count()), (&json!("succeeded"), 5));
+    assert_eq!(
+        (&app.call(&unknown)["state"], app.shop.count()),
+        (&json!("succeeded"), 5)
+    );
     assert!(
-        app.shop.books().received.iter().any(|request| request.header("stripe-account") == Some("acct_1"))
+        app.shop
+            .books()
+            .received
+            .iter()
+            .any(|request| request.header("stripe-account") == Some("acct_1"))
     );
 }
 
@@ -172,29 +262,65 @@ fn two_refunds_that_fit_prove_nothing_and_a_broken_page_stops_it() {
     let mut app = app();
     let id = lost(&app, 500);
     list(&app, EVENTS, "", page(json!([]), false));
-    list(&app, REFUNDS, "", page(json!([object("re_1", 500, "succeeded")]), true));
+    list(
+        &app,
+        REFUNDS,
+        "",
+        page(json!([object("re_1", 500, "succeeded")]), true),
+    );
     for (act, saying) in [
         (json_reply(429, "{}"), "rate limit"),
         (json_reply(200, "{}"), "not in the shape of a list"),
         (json_reply(200, r#"{"data":["#), "not strict JSON"),
-        (page(json!([{ "id": "re_2" }]), false), "no readable id or amount"),
-        (page(json!([object("re_1", 500, "succeeded")]), true), "leads back to itself"),
+        (
+            page(json!([{ "id": "re_2" }]), false),
+            "no readable id or amount",
+        ),
+        (
+            page(json!([object("re_1", 500, "succeeded")]), true),
+            "leads back to itself",
+        ),
     ] {
         list(&app, REFUNDS, "&starting_after=re_1", act);
-        assert_has(&app.run("reconcile stripe").fails(saying), "page 2 of /v1/refunds");
+        assert_has(
+            &app.run("reconcile stripe").fails(saying),
+            "page 2 of /v1/refunds",
+        );
     }
-    list(&app, REFUNDS, "&starting_after=re_1", page(json!([object("re_2", 500, "succeeded")]), false));
-    assert_eq!(findings(&app), json!([["unclear", "re_1"], ["unclear", "re_2"], ["still_unknown", null]]));
+    list(
+        &app,
+        REFUNDS,
+        "&starting_after=re_1",
+        page(json!([object("re_2", 500, "succeeded")]), false),
+    );
+    assert_eq!(
+        findings(&app),
+        json!([
+            ["unclear", "re_1"],
+            ["unclear", "re_2"],
+            ["still_unknown", null]
+        ])
+    );
 
     let mut too_old = object("re_0", 500, "succeeded");
     too_old["created"] = 1.into();
-    list(&app, REFUNDS, "&starting_after=re_1", page(json!([too_old]), true));
+    list(
+        &app,
+        REFUNDS,
+        "&starting_after=re_1",
+        page(json!([too_old]), true),
+    );
     app.admin("freezes", json!({})).ok();
     app.advance(HOUR);
     app.change("upstreams.stripe.reconcile", "1h");
     app.reaches(&id, "succeeded");
-    until("the run is shown", || app.get("/v1/upstreams").data()[0]["reconciled"]["findings"] == 0);
-    assert_has(&app.get("/metrics").body, "tillkeeper_reconcile_findings{upstream=\"stripe\"} 0");
+    until("the run is shown", || {
+        app.get("/v1/upstreams").data()[0]["reconciled"]["findings"] == 0
+    });
+    assert_has(
+        &app.get("/metrics").body,
+        "tillkeeper_reconcile_findings{upstream=\"stripe\"} 0",
+    );
 }
 
 #[test]
@@ -203,12 +329,19 @@ fn an_earlier_refund_proves_nothing_and_a_refused_call_that_was_paid_is_reported
     app.shop.next_writes([json_reply(400, "{}")]);
     let key = app.call(&refund(&app, "charge=ch_1&amount=300").send().id())["upstream_key"].take();
     lost(&app, 500);
-    let (mut earlier, refused) = (object("re_1", 500, "succeeded"), object("re_2", 300, "succeeded"));
+    let (mut earlier, refused) = (
+        object("re_1", 500, "succeeded"),
+        object("re_2", 300, "succeeded"),
+    );
     earlier["created"] = (NOW - 45).into();
     list(&app, REFUNDS, "", page(json!([refused, earlier]), false));
     list(&app, EVENTS, "", page(json!([event(refused, &key)]), false));
     assert_eq!(
         findings(&app),
-        json!([["bypass", "re_1"], ["paid_but_failed", "re_2"], ["still_unknown", null]])
+        json!([
+            ["bypass", "re_1"],
+            ["paid_but_failed", "re_2"],
+            ["still_unknown", null]
+        ])
     );
 }

@@ -7,20 +7,31 @@ pub fn app() -> App {
     app.secret("hook", "whsec_test");
     let upstream = json!({ "url": app.shop.url, "pack": "stripe", "mount": "/", "webhook_secret": "hook", "auth": { "bearer": "shop-key" } });
     let people = json!({ "lead": { "roles": ["support-lead", "finance"], "token_sha256": digest("lead") }, "auditor": app.config["people"]["auditor"], "ops": app.config["people"]["ops"] });
-    let agents =
-        json!({ "support-bot": { "token_sha256": digest("bot"), "tools": "*", "accounts": ["acct_1"] } });
-    app.write("policies/base.yaml", include_str!("../../policies/stripe/refunds.yaml"));
-    for (id, currency, amount) in
-        [("ch_1", "usd", 50_000), ("ch_jpy", "jpy", 9000), ("ch_isk", "isk", 900_000)]
-    {
+    let agents = json!({ "support-bot": { "token_sha256": digest("bot"), "tools": "*", "accounts": ["acct_1"] } });
+    app.write(
+        "policies/base.yaml",
+        include_str!("../../policies/stripe/refunds.yaml"),
+    );
+    for (id, currency, amount) in [
+        ("ch_1", "usd", 50_000),
+        ("ch_jpy", "jpy", 9000),
+        ("ch_isk", "isk", 900_000),
+    ] {
         let charge = json!({ "id": id, "currency": currency, "amount": amount, "amount_captured": amount, "amount_refunded": 1000, "created": 1_767_000_000 });
-        app.shop.page(&format!("/v1/charges/{id}"), json_reply(200, charge));
+        app.shop
+            .page(&format!("/v1/charges/{id}"), json_reply(200, charge));
     }
     app.shop.page(
         "/v1/payment_intents/pi_1",
-        json_reply(200, json!({ "latest_charge": "ch_1", "client_secret": "pi_1_secret_x" })),
+        json_reply(
+            200,
+            json!({ "latest_charge": "ch_1", "client_secret": "pi_1_secret_x" }),
+        ),
     );
-    app.set("upstreams", json!({ "stripe": upstream })).set("people", people).set("agents", agents).start()
+    app.set("upstreams", json!({ "stripe": upstream }))
+        .set("people", people)
+        .set("agents", agents)
+        .start()
 }
 
 pub fn refund(app: &App, form: &str) -> Request {
@@ -33,22 +44,38 @@ fn a_held_form_is_shown_and_sent_as_it_was_written() {
     let form = "charge=ch_1&amount=19000&metadata%5Bnote%5D=a+b";
     let reply = refund(&app, form).send();
     assert_eq!(
-        (&reply.json["error"]["type"], reply.header("stripe-should-retry")),
+        (
+            &reply.json["error"]["type"],
+            reply.header("stripe-should-retry")
+        ),
         (&json!("invalid_request_error"), Some("false"))
     );
     let id = reply.held();
     assert_eq!(app.call(&id)["args"]["metadata"]["note"], "a b");
     app.approve("lead", &id).ok();
     app.reaches(&id, "succeeded");
-    assert_eq!(app.shop.writes().iter().map(|write| &write.body).collect::<Vec<_>>(), [form]);
-    assert_eq!(app.agent("GET /v1/payment_intents/pi_1").send().ok().json["client_secret"], "[REDACTED]");
+    assert_eq!(
+        app.shop
+            .writes()
+            .iter()
+            .map(|write| &write.body)
+            .collect::<Vec<_>>(),
+        [form]
+    );
+    assert_eq!(
+        app.agent("GET /v1/payment_intents/pi_1").send().ok().json["client_secret"],
+        "[REDACTED]"
+    );
 }
 
 #[test]
 fn a_post_takes_no_query() {
     let app = app();
     for query in ["amount=100", "reason=duplicate"] {
-        app.agent(&format!("POST /v1/refunds?{query}")).form("charge=ch_1").send().is(400, "invalid_request");
+        app.agent(&format!("POST /v1/refunds?{query}"))
+            .form("charge=ch_1")
+            .send()
+            .is(400, "invalid_request");
     }
     assert_eq!(app.shop.count(), 0);
 }
@@ -58,7 +85,12 @@ fn the_amount_is_the_true_one() {
     let app = app();
     let judged = |form| app.call(&refund(&app, form).send().id())["amount"]["text"].take();
     assert_eq!(
-        ["charge=ch_1", "charge=ch_jpy&amount=5000", "charge=ch_isk&amount=300000"].map(judged),
+        [
+            "charge=ch_1",
+            "charge=ch_jpy&amount=5000",
+            "charge=ch_isk&amount=300000"
+        ]
+        .map(judged),
         ["490.00 USD", "5000 JPY", "3000 ISK"]
     );
     for form in [
@@ -77,7 +109,9 @@ fn the_amount_is_the_true_one() {
 fn a_charge_and_its_payment_intent_are_one_payment() {
     let app = app();
     refund(&app, "charge=ch_1&amount=500").send().ok();
-    refund(&app, "payment_intent=pi_1&amount=500").send().is(403, "duplicate");
+    refund(&app, "payment_intent=pi_1&amount=500")
+        .send()
+        .is(403, "duplicate");
     assert_eq!(app.shop.count(), 1);
 }
 
@@ -85,12 +119,23 @@ fn a_charge_and_its_payment_intent_are_one_payment() {
 fn only_allowed_accounts_can_be_named_and_facts_are_read_there() {
     let app = app();
     for header in ["stripe-account", "stripe-context"] {
-        refund(&app, "charge=ch_1&amount=500").header(header, "acct_2").send().is(403, "denied");
+        refund(&app, "charge=ch_1&amount=500")
+            .header(header, "acct_2")
+            .send()
+            .is(403, "denied");
     }
     assert!(app.shop.books().received.is_empty());
-    refund(&app, "charge=ch_1&amount=500").header("stripe-account", "acct_1").send().ok();
+    refund(&app, "charge=ch_1&amount=500")
+        .header("stripe-account", "acct_1")
+        .send()
+        .ok();
     assert_eq!(
-        app.shop.books().received.iter().map(|request| request.header("stripe-account")).collect::<Vec<_>>(),
+        app.shop
+            .books()
+            .received
+            .iter()
+            .map(|request| request.header("stripe-account"))
+            .collect::<Vec<_>>(),
         [Some("acct_1"); 2]
     );
 }
@@ -98,8 +143,14 @@ fn only_allowed_accounts_can_be_named_and_facts_are_read_there() {
 #[test]
 fn stripes_own_hold_is_unknown_is_not_resent_and_still_counts() {
     let app = app();
-    app.shop.next_writes([json_reply(403, json!({ "error": { "code": "approval_required" } }))]);
-    let id = refund(&app, "charge=ch_1&amount=500").send().is(502, "outcome_unknown").id();
+    app.shop.next_writes([json_reply(
+        403,
+        json!({ "error": { "code": "approval_required" } }),
+    )]);
+    let id = refund(&app, "charge=ch_1&amount=500")
+        .send()
+        .is(502, "outcome_unknown")
+        .id();
     assert_eq!(app.call(&id)["retry_at"], json!(null));
     app.advance(2 * DAY);
     app.shop.page(
@@ -109,7 +160,10 @@ fn stripes_own_hold_is_unknown_is_not_resent_and_still_counts() {
             json!({ "id": "ch_2", "currency": "usd", "amount": 900, "amount_refunded": 0, "created": 1 }),
         ),
     );
-    assert_eq!(app.call(&refund(&app, "charge=ch_2").send().ok().id())["limits"][0]["total"]["USD"], 500);
+    assert_eq!(
+        app.call(&refund(&app, "charge=ch_2").send().ok().id())["limits"][0]["total"]["USD"],
+        500
+    );
     assert_eq!(app.shop.count(), 2);
 }
 
@@ -122,8 +176,15 @@ fn redaction_cannot_hide_an_outcome_from_the_gateway() {
         json_reply(200, json!({ "object": "refund", "status": "failed" })),
         json_reply(403, json!({ "error": { "code": "approval_required" } })),
     ]);
-    assert_eq!(refund(&app, "charge=ch_1&amount=500").send().header("tillkeeper-state"), Some("failed"));
-    refund(&app, "charge=ch_1&amount=500").send().is(502, "outcome_unknown");
+    assert_eq!(
+        refund(&app, "charge=ch_1&amount=500")
+            .send()
+            .header("tillkeeper-state"),
+        Some("failed")
+    );
+    refund(&app, "charge=ch_1&amount=500")
+        .send()
+        .is(502, "outcome_unknown");
 }
 
 #[test]
@@ -131,7 +192,10 @@ fn a_malformed_amount_never_becomes_a_full_refund() {
     let app = app();
     for amount in [json!([]), json!({}), json!([null]), json!(null), json!("")] {
         let invoke = app.agent("POST /_tillkeeper/tools/stripe_create_refund");
-        invoke.json(json!({ "charge": "ch_1", "amount": amount })).send().is(400, "invalid_request");
+        invoke
+            .json(json!({ "charge": "ch_1", "amount": amount }))
+            .send()
+            .is(400, "invalid_request");
     }
     assert!(app.shop.books().received.is_empty());
 }
@@ -141,9 +205,14 @@ fn a_rejected_refund_cannot_be_had_as_many_small_ones() {
     let app = app();
     for id in ["ch_a", "ch_b", "ch_c"] {
         let charge = json!({ "id": id, "customer": "cus_1", "currency": "usd", "amount": 300_000, "amount_refunded": 0, "created": 1_767_000_000 });
-        app.shop.page(&format!("/v1/charges/{id}"), json_reply(200, charge));
+        app.shop
+            .page(&format!("/v1/charges/{id}"), json_reply(200, charge));
     }
-    app.reject("lead", &refund(&app, "charge=ch_a&amount=300000").send().held()).ok();
+    app.reject(
+        "lead",
+        &refund(&app, "charge=ch_a&amount=300000").send().held(),
+    )
+    .ok();
 
     // Each hold is rejected and two days pass, so that only the money paid can stop the next one.
     let mut paid = Vec::new();

@@ -9,14 +9,18 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::support::*;
 
 fn with_tls() -> (App, rustls::ClientConfig) {
-    let app = App::new().set("tls", json!({ "cert_file": "cert.pem", "key_file": "key.pem" }));
+    let app = App::new().set(
+        "tls",
+        json!({ "cert_file": "cert.pem", "key_file": "key.pem" }),
+    );
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     app.write("config/cert.pem", made.cert.pem());
     app.write("config/key.pem", made.signing_key.serialize_pem());
     let mut roots = rustls::RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
-    let builder =
-        rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
     (
         app.start(),
         builder
@@ -29,13 +33,19 @@ fn with_tls() -> (App, rustls::ClientConfig) {
 
 async fn refund_over_http2(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Json {
     let (mut sender, connection) =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
+        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream))
+            .await
+            .unwrap();
     tokio::spawn(connection);
     let request = hyper::Request::post("https://gateway/shop/refunds")
         .header("x-api-key", token("bot"))
         .header("content-type", "application/json");
     let reply = sender
-        .send_request(request.body(Full::new(&br#"{"order_id":"o-1","amount":5}"#[..])).unwrap())
+        .send_request(
+            request
+                .body(Full::new(&br#"{"order_id":"o-1","amount":5}"#[..]))
+                .unwrap(),
+        )
         .await
         .unwrap();
     serde_json::from_slice(&reply.collect().await.unwrap().to_bytes()).unwrap()
@@ -47,16 +57,27 @@ fn http2_works_with_and_without_tls() {
     client.alpn_protocols = vec![b"h2".into()];
     block_on(async {
         let connect = |app: &App| tokio::net::TcpStream::connect(app.server().agents.clone());
-        assert_eq!(refund_over_http2(connect(&plain).await.unwrap()).await["id"], "re-1");
-        let stream = tokio_rustls::TlsConnector::from(Arc::new(client))
-            .connect("127.0.0.1".try_into().unwrap(), connect(&secure).await.unwrap());
+        assert_eq!(
+            refund_over_http2(connect(&plain).await.unwrap()).await["id"],
+            "re-1"
+        );
+        let stream = tokio_rustls::TlsConnector::from(Arc::new(client)).connect(
+            "127.0.0.1".try_into().unwrap(),
+            connect(&secure).await.unwrap(),
+        );
         assert_eq!(refund_over_http2(stream.await.unwrap()).await["id"], "re-1");
     });
     let mut list = secure.command("calls list");
-    list.env("TILLKEEPER_URL", format!("https://{}", secure.server().control))
-        .env("TILLKEEPER_TOKEN", token("ops"));
+    list.env(
+        "TILLKEEPER_URL",
+        format!("https://{}", secure.server().control),
+    )
+    .env("TILLKEEPER_TOKEN", token("ops"));
     Output::of(&mut list, "").fails("certificate");
-    assert_has(&Output::of(list.env("TILLKEEPER_CA_FILE", "config/cert.pem"), "").ok(), "succeeded");
+    assert_has(
+        &Output::of(list.env("TILLKEEPER_CA_FILE", "config/cert.pem"), "").ok(),
+        "succeeded",
+    );
 }
 
 #[test]
@@ -68,9 +89,17 @@ fn an_upstreams_certificate_must_be_trusted() {
     let app = App::new().set("upstreams.inner", upstream).with(policy);
     app.secret("inner-key", &token("bot"));
     let mut app = app.start();
-    let pay = app.agent("POST /inner/refunds").json(json!({ "order_id": "o-1", "amount": 5 }));
-    assert_eq!(pay.send().is(503, "unavailable").json["error"]["sent"], false);
-    app.change("upstreams.inner.ca_file", inner.path("config/cert.pem").to_str());
+    let pay = app
+        .agent("POST /inner/refunds")
+        .json(json!({ "order_id": "o-1", "amount": 5 }));
+    assert_eq!(
+        pay.send().is(503, "unavailable").json["error"]["sent"],
+        false
+    );
+    app.change(
+        "upstreams.inner.ca_file",
+        inner.path("config/cert.pem").to_str(),
+    );
     app.reload();
     pay.send().ok();
     assert_eq!(inner.shop.count(), 1);
@@ -81,7 +110,9 @@ fn an_upstreams_certificate_must_be_trusted() {
     let before = loads();
     inner.write("config/cert.pem", other.read("config/cert.pem"));
     until("the new root is loaded", || loads() > before);
-    let again = app.agent("POST /inner/refunds").json(json!({ "order_id": "o-2", "amount": 5 }));
+    let again = app
+        .agent("POST /inner/refunds")
+        .json(json!({ "order_id": "o-2", "amount": 5 }));
     again.send().is(503, "unavailable");
     assert_eq!(inner.shop.count(), 1);
 }
@@ -100,13 +131,19 @@ fn a_renewed_certificate_is_taken_up_and_an_expired_one_is_refused() {
     };
     renew(&app, 2099);
     let mut list = app.command("calls list");
-    list.env("TILLKEEPER_URL", format!("https://{}", app.server().control))
-        .env("TILLKEEPER_TOKEN", token("ops"));
+    list.env(
+        "TILLKEEPER_URL",
+        format!("https://{}", app.server().control),
+    )
+    .env("TILLKEEPER_TOKEN", token("ops"));
     until("the new one is served", || {
         Output::of(list.env("TILLKEEPER_CA_FILE", "config/cert.pem"), "").status == 0
     });
     renew(&app, 2020);
-    until("the old one stays", || app.log().contains("expired at 2020"));
+    until("the old one stays", || {
+        app.log().contains("expired at 2020")
+    });
     app.kill();
-    app.run("serve").fails("expired at 2020-01-01T00:00:00.000Z; renew it");
+    app.run("serve")
+        .fails("expired at 2020-01-01T00:00:00.000Z; renew it");
 }

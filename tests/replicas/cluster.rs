@@ -10,13 +10,27 @@ fn a_limit_a_key_and_a_freeze_hold_across_replicas() {
     let other = app.spawn(app.command("serve"));
     let addresses = [&app.server().agents, &other.agents];
 
-    let same = together(20, |n| app.refund("o-same", 1).key("k").to(addresses[n % 2]).send().ok().id());
+    let same = together(20, |n| {
+        app.refund("o-same", 1)
+            .key("k")
+            .to(addresses[n % 2])
+            .send()
+            .ok()
+            .id()
+    });
     assert!(same.iter().all(|id| *id == same[0]));
-    together(200, |n| app.refund(&format!("o-{n}"), 49).to(addresses[n % 2]).send());
+    together(200, |n| {
+        app.refund(&format!("o-{n}"), 49)
+            .to(addresses[n % 2])
+            .send()
+    });
     assert_eq!(app.shop.count(), 1 + 6);
 
     app.admin("freezes", json!({})).ok();
-    app.refund("o-last", 1).to(&other.agents).send().is(403, "frozen");
+    app.refund("o-last", 1)
+        .to(&other.agents)
+        .send()
+        .is(403, "frozen");
     app.export("export");
 }
 
@@ -24,8 +38,10 @@ fn a_limit_a_key_and_a_freeze_hold_across_replicas() {
 fn replicas_that_start_together_create_one_store() {
     let app = on_postgres();
     let replicas = together(4, |_| app.spawn(app.command("serve")));
-    let keys: Vec<_> =
-        replicas.iter().map(|one| Request::new(&one.control, "GET /v1/keys").send().ok().body).collect();
+    let keys: Vec<_> = replicas
+        .iter()
+        .map(|one| Request::new(&one.control, "GET /v1/keys").send().ok().body)
+        .collect();
     assert!(keys.iter().all(|key| *key == keys[0]));
 }
 
@@ -35,7 +51,9 @@ fn separate_workers_send_each_approved_call_once() {
     app.run("migrate").ok();
     app.secret("shop-key", SHOP_KEY);
     app.serve_by(app.command("serve --no-worker"));
-    let ids: Vec<_> = (0..30).map(|n| app.refund(&format!("o-{n}"), 240).send().held()).collect();
+    let ids: Vec<_> = (0..30)
+        .map(|n| app.refund(&format!("o-{n}"), 240).send().held())
+        .collect();
     ids.iter().for_each(|id| drop(app.approve("lead", id).ok()));
     assert_eq!(app.shop.count(), 0);
 
@@ -43,7 +61,10 @@ fn separate_workers_send_each_approved_call_once() {
     ids.iter().for_each(|id| drop(app.reaches(id, "succeeded")));
     assert_eq!(app.shop.count(), 30);
     Request::new(&workers[0].control, "GET /readyz").send().ok();
-    Request::new(&workers[0].control, "GET /v1/calls").by("ops").send().is(404, "not_found");
+    Request::new(&workers[0].control, "GET /v1/calls")
+        .by("ops")
+        .send()
+        .is(404, "not_found");
 }
 
 #[test]
@@ -56,7 +77,8 @@ fn a_lost_database_sends_nothing_and_its_return_is_noticed() {
 
     relay.cut();
     app.refund("o-2", 5).key("k").send().is(503, "unavailable");
-    app.approve_digest("lead", &id, &digest).is(503, "unavailable");
+    app.approve_digest("lead", &id, &digest)
+        .is(503, "unavailable");
     app.get("/readyz").is(503, "unavailable");
     app.get("/healthz").ok();
     app.run("serve").fails("the database is running");
@@ -72,7 +94,9 @@ fn a_lost_database_sends_nothing_and_its_return_is_noticed() {
 
 #[test]
 fn a_stalled_replica_leaves_an_unknown_outcome_until_it_wakes() {
-    let app = on_postgres().set("upstreams.shop.idempotency", json!(null)).start();
+    let app = on_postgres()
+        .set("upstreams.shop.idempotency", json!(null))
+        .start();
     let stalled = app.spawn(app.command("serve --no-worker"));
     app.shop.next_writes([Act::Stall]);
     let mut connection = Connection::open(&stalled.agents);
@@ -82,7 +106,12 @@ fn a_stalled_replica_leaves_an_unknown_outcome_until_it_wakes() {
     app.shop.release();
 
     app.advance(60 * SECOND);
-    let id = app.refund("o-1", 5).key("k").send().is(502, "outcome_unknown").id();
+    let id = app
+        .refund("o-1", 5)
+        .key("k")
+        .send()
+        .is(502, "outcome_unknown")
+        .id();
     stalled.signal("CONT");
     app.reaches(&id, "succeeded");
     assert_eq!(app.shop.count(), 1);
@@ -90,29 +119,47 @@ fn a_stalled_replica_leaves_an_unknown_outcome_until_it_wakes() {
 
 #[test]
 fn a_sqlite_store_moves_in_with_every_call_limit_and_proof() {
-    let app =
-        on_postgres().with("limits: [{ name: day, for: refund, window: 24h, total: 290 USD, effect: deny }]");
-    let (url, mut app) = (app.database.url.clone(), app.set("store", json!(null)).start());
+    let app = on_postgres()
+        .with("limits: [{ name: day, for: refund, window: 24h, total: 290 USD, effect: deny }]");
+    let (url, mut app) = (
+        app.database.url.clone(),
+        app.set("store", json!(null)).start(),
+    );
     let paid = app.refund("o-1", 50).key("k").send().ok().body;
     let id = app.refund("o-2", 240).send().held();
-    together(4, |_| (0..150).for_each(|_| drop(app.agent("GET /shop/customers/c-1").send())));
+    together(4, |_| {
+        (0..150).for_each(|_| drop(app.agent("GET /shop/customers/c-1").send()))
+    });
     let before = app.get("/v1/calls").json;
     app.export("before");
 
     app.change("store", url.as_str());
-    app.run("migrate --from data/tillkeeper.db").fails("another server");
+    app.run("migrate --from data/tillkeeper.db")
+        .fails("another server");
     app.kill();
     app.run("migrate --from data/tillkeeper.db").ok();
-    app.run("migrate --from data/tillkeeper.db").fails("holds a store already");
-    Output::of(app.command("serve").env("DATABASE_URL", "sqlite://../data/tillkeeper.db"), "")
-        .fails("was moved");
+    app.run("migrate --from data/tillkeeper.db")
+        .fails("holds a store already");
+    Output::of(
+        app.command("serve")
+            .env("DATABASE_URL", "sqlite://../data/tillkeeper.db"),
+        "",
+    )
+    .fails("was moved");
 
     app.restart();
-    assert_eq!((app.get("/v1/calls").json, app.refund("o-1", 50).key("k").send().ok().body), (before, paid));
+    assert_eq!(
+        (
+            app.get("/v1/calls").json,
+            app.refund("o-1", 50).key("k").send().ok().body
+        ),
+        (before, paid)
+    );
     app.approve("lead", &id).ok();
     app.reaches(&id, "succeeded");
     app.refund("o-3", 1).send().is(403, "limit_exceeded");
     app.get(&format!("/v1/calls/{id}/receipt")).ok();
     app.export("after");
-    app.run("audit verify after --key keys.txt --since before").ok();
+    app.run("audit verify after --key keys.txt --since before")
+        .ok();
 }

@@ -63,15 +63,33 @@ impl Run {
     }
 
     fn agent(&self) {
-        while let Some(number) = Some(self.next.fetch_add(1, SeqCst)).filter(|number| *number < self.calls) {
+        while let Some(number) =
+            Some(self.next.fetch_add(1, SeqCst)).filter(|number| *number < self.calls)
+        {
             let rng = &mut StdRng::seed_from_u64((self.seed << 32) + number);
-            let dollars =
-                if rng.random_ratio(1, 5) { rng.random_range(101..300) } else { rng.random_range(1..100) };
-            let (order, customer, keyed) =
-                (format!("o-{number}"), format!("c-{}", number / 12), rng.random());
+            let dollars = if rng.random_ratio(1, 5) {
+                rng.random_range(101..300)
+            } else {
+                rng.random_range(1..100)
+            };
+            let (order, customer, keyed) = (
+                format!("o-{number}"),
+                format!("c-{}", number / 12),
+                rng.random(),
+            );
             self.app.shop.order(&order, "customer", customer.as_str());
-            let request = Request::new("", if keyed { "POST /shop/refunds" } else { "POST /plain/refunds" });
-            let request = request.by("bot").json(json!({ "order_id": order, "amount": dollars })).key(&order);
+            let request = Request::new(
+                "",
+                if keyed {
+                    "POST /shop/refunds"
+                } else {
+                    "POST /plain/refunds"
+                },
+            );
+            let request = request
+                .by("bot")
+                .json(json!({ "order_id": order, "amount": dollars }))
+                .key(&order);
 
             let mut told = Vec::new();
             until("an agent gets an answer", || {
@@ -89,7 +107,15 @@ impl Run {
                     "{order}"
                 );
             }
-            self.seen.lock().intents.insert(order, Intent { dollars, customer, keyed, told });
+            self.seen.lock().intents.insert(
+                order,
+                Intent {
+                    dollars,
+                    customer,
+                    keyed,
+                    told,
+                },
+            );
         }
     }
 
@@ -98,18 +124,25 @@ impl Run {
         let rng = &mut StdRng::seed_from_u64(self.seed + u64::from(rejects));
         while !self.over.load(SeqCst) {
             sleep(Duration::from_millis(50));
-            let Some(page) = self.send(&Request::new("", "GET /v1/approvals?limit=32").by(name), 1, rng)
-            else {
+            let Some(page) = self.send(
+                &Request::new("", "GET /v1/approvals?limit=32").by(name),
+                1,
+                rng,
+            ) else {
                 continue;
             };
             let calls = page.json["data"].as_array().cloned().unwrap_or_default();
             let seeds: Vec<u64> = calls.iter().map(|_| rng.random()).collect();
             together(calls.len(), |index| {
                 let (call, rng) = (&calls[index], &mut StdRng::seed_from_u64(seeds[index]));
-                let (id, order) =
-                    (call["id"].as_str().unwrap(), call["subject"].as_str().unwrap().to_owned());
+                let (id, order) = (
+                    call["id"].as_str().unwrap(),
+                    call["subject"].as_str().unwrap().to_owned(),
+                );
                 let decide = |verb: &str, body| {
-                    Request::new("", &format!("POST /v1/approvals/{id}/{verb}")).by(name).json(body)
+                    Request::new("", &format!("POST /v1/approvals/{id}/{verb}"))
+                        .by(name)
+                        .json(body)
                 };
                 if rejects && rng.random_ratio(1, 3) {
                     let reply = self.send(&decide("reject", json!({})), 1, rng);
@@ -118,9 +151,16 @@ impl Run {
                         .rejected
                         .extend(reply.filter(|reply| reply.status == 200).map(|_| order));
                 } else {
-                    let reply = self.send(&decide("approve", json!({ "digest": call["digest"] })), 1, rng);
+                    let reply = self.send(
+                        &decide("approve", json!({ "digest": call["digest"] })),
+                        1,
+                        rng,
+                    );
                     let refused = reply.is_some_and(|reply| (400..500).contains(&reply.status));
-                    self.seen.lock().maybe_approved.extend((!refused).then_some(order));
+                    self.seen
+                        .lock()
+                        .maybe_approved
+                        .extend((!refused).then_some(order));
                 }
             });
         }
@@ -132,12 +172,23 @@ impl Run {
         process
     }
 
-    fn cause(&self, faults: u64, replicas: &mut [Process; 2], relay: &Relay) -> BTreeMap<&'static str, u64> {
+    fn cause(
+        &self,
+        faults: u64,
+        replicas: &mut [Process; 2],
+        relay: &Relay,
+    ) -> BTreeMap<&'static str, u64> {
         let (rng, mut caused) = (&mut StdRng::seed_from_u64(self.seed), BTreeMap::new());
         for fault in 0..faults {
-            until("the agents go on", || self.next.load(SeqCst) > self.calls * fault / faults);
-            let (index, pause) = (rng.random_range(0..2), Duration::from_millis(rng.random_range(50..600)));
-            let kind = ["SIGKILL", "SIGSTOP past the lease", "database cut"][rng.random_range(0..3)];
+            until("the agents go on", || {
+                self.next.load(SeqCst) > self.calls * fault / faults
+            });
+            let (index, pause) = (
+                rng.random_range(0..2),
+                Duration::from_millis(rng.random_range(50..600)),
+            );
+            let kind =
+                ["SIGKILL", "SIGSTOP past the lease", "database cut"][rng.random_range(0..3)];
             match kind {
                 "SIGKILL" => {
                     replicas[index].kill();
@@ -163,7 +214,11 @@ impl Run {
 
 #[test]
 fn the_promises_hold_under_seeded_faults() {
-    let (seed, calls, faults) = (setting("SEED", 1), setting("CALLS", 2000), setting("FAULTS", 24));
+    let (seed, calls, faults) = (
+        setting("SEED", 1),
+        setting("CALLS", 2000),
+        setting("FAULTS", 24),
+    );
     let app = on_postgres().with(POLICY);
     let (relay, plain) = (Relay::to(&app.database.url), Shop::start());
     let upstream = json!({ "url": plain.url, "timeout": "2s", "pass_headers": ["accept"] });
@@ -184,7 +239,15 @@ fn the_promises_hold_under_seeded_faults() {
         }));
     }
     let (next, over, addresses, seen) = Default::default();
-    let mut run = Run { app, seed, calls, next, over, addresses, seen };
+    let mut run = Run {
+        app,
+        seed,
+        calls,
+        next,
+        over,
+        addresses,
+        seen,
+    };
     let mut replicas = [0, 1].map(|index| run.start(index));
 
     let caused = thread::scope(|scope| {
@@ -195,27 +258,39 @@ fn the_promises_hold_under_seeded_faults() {
             for tick in (1u64..).take_while(|_| !run.over.load(SeqCst)) {
                 sleep(Duration::from_millis(50));
                 run.app.advance(SECOND / 10);
-                [&run.app.shop, &plain].into_iter().filter(|_| tick % 50 == 0).for_each(Shop::release);
+                [&run.app.shop, &plain]
+                    .into_iter()
+                    .filter(|_| tick % 50 == 0)
+                    .for_each(Shop::release);
             }
         });
         let agents = scope.spawn(|| together(AGENTS, |_| run.agent()));
         let caused = run.cause(faults, &mut replicas, &relay);
         agents.join().unwrap();
         for state in ["pending_approval", "approved", "executing"] {
-            let list =
-                Request::new(&replicas[0].control, &format!("GET /v1/calls?state={state}&limit=1")).by("ops");
-            until("every call has run its course", || list.send().json["data"] == json!([]));
+            let list = Request::new(
+                &replicas[0].control,
+                &format!("GET /v1/calls?state={state}&limit=1"),
+            )
+            .by("ops");
+            until("every call has run its course", || {
+                list.send().json["data"] == json!([])
+            });
         }
         caused
     });
 
     replicas.iter().for_each(|replica| replica.signal("TERM"));
-    replicas.iter_mut().for_each(|replica| drop(replica.child.wait()));
+    replicas
+        .iter_mut()
+        .for_each(|replica| drop(replica.child.wait()));
     run.app.serve_by(run.app.command("serve --no-worker"));
     let (mut stored, mut after) = (Vec::new(), Some(String::new()));
     while let Some(cursor) = after {
         let page = run.app.get(&format!("/v1/calls?limit=500{cursor}"));
-        after = page.json["next"].as_str().map(|next| format!("&after={next}"));
+        after = page.json["next"]
+            .as_str()
+            .map(|next| format!("&after={next}"));
         stored.extend(page.data().iter().map(model::Stored::new));
     }
     let states = model::check(&run.seen.lock(), &stored, [&run.app.shop, &plain]);
@@ -223,7 +298,16 @@ fn the_promises_hold_under_seeded_faults() {
     println!(
         "seed {seed}: {calls} refunds, {records} records verified\nfaults: {caused:?}\ncalls: {states:?}"
     );
-    for state in ["succeeded", "failed", "outcome_unknown", "rejected", "denied"] {
-        assert!(states.contains_key(state), "no call ended as {state}, so this run proves too little");
+    for state in [
+        "succeeded",
+        "failed",
+        "outcome_unknown",
+        "rejected",
+        "denied",
+    ] {
+        assert!(
+            states.contains_key(state),
+            "no call ended as {state}, so this run proves too little"
+        );
     }
 }

@@ -1,6 +1,10 @@
 //! Several processes on one PostgreSQL store. `TILLKEEPER_TEST_POSTGRES` names the server.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -21,17 +21,25 @@ impl Relay {
         let target = url.socket_addrs(|| Some(5432)).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         url.set_host(Some("127.0.0.1")).unwrap();
-        url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+        url.set_port(Some(listener.local_addr().unwrap().port()))
+            .unwrap();
         let streams = Arc::new(Mutex::new(Some(Vec::new())));
-        let relay = Self { url: url.into(), streams: streams.clone() };
+        let relay = Self {
+            url: url.into(),
+            streams: streams.clone(),
+        };
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Some(open) = &mut *streams.lock() else { continue };
+                let Some(open) = &mut *streams.lock() else {
+                    continue;
+                };
                 let server = TcpStream::connect(&target[..]).unwrap();
                 for (from, to) in [(&client, &server), (&server, &client)] {
                     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     to.set_nodelay(true).ok();
-                    thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+                    thread::spawn(move || {
+                        (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both))
+                    });
                 }
                 open.push(client);
             }

@@ -45,12 +45,21 @@ pub struct Output {
 
 impl Output {
     pub fn of(command: &mut Command, input: &str) -> Self {
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
         let output = child.wait_with_output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { status: output.status.code().unwrap_or(-1), text: format!("{stdout}{stderr}"), stdout }
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self {
+            status: output.status.code().unwrap_or(-1),
+            text: format!("{stdout}{stderr}"),
+            stdout,
+        }
     }
 
     #[track_caller]
@@ -83,7 +92,11 @@ impl Process {
     pub fn start(command: &mut Command, last: &str) -> Option<(Self, String)> {
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let (stdout, mut text) = (child.stdout.take().unwrap(), String::new());
-        let mut process = Self { child, agents: String::new(), control: String::new() };
+        let mut process = Self {
+            child,
+            agents: String::new(),
+            control: String::new(),
+        };
         for line in BufReader::new(stdout).lines().map_while(Result::ok) {
             text += &format!("{line}\n");
             match line.split_once(':').zip(line.rsplit_once("//")) {
@@ -148,7 +161,10 @@ impl App {
         ];
         let person = |entry: &str| {
             entry.split_once(' ').map(|(name, role)| {
-                (name.to_owned(), json!({ "roles": [role], "token_sha256": digest(name) }))
+                (
+                    name.to_owned(),
+                    json!({ "roles": [role], "token_sha256": digest(name) }),
+                )
             })
         };
         let config = json!({
@@ -162,9 +178,19 @@ impl App {
             },
             "people": people.into_iter().filter_map(person).collect::<Json>(),
         });
-        let app = Self { process: None, shop, config, database, now: START.into(), folder };
+        let app = Self {
+            process: None,
+            shop,
+            config,
+            database,
+            now: START.into(),
+            folder,
+        };
         app.write("policies/base.yaml", POLICY);
-        app.write("data/master.key", "AQIDBAUGBwgJCgsMDQ4PEBESExQVFhcYGRobHB0eHyA=\n");
+        app.write(
+            "data/master.key",
+            "AQIDBAUGBwgJCgsMDQ4PEBESExQVFhcYGRobHB0eHyA=\n",
+        );
         app.advance(0);
         app.set("version", 1)
     }
@@ -182,9 +208,14 @@ impl App {
     pub fn change(&mut self, key: &str, value: impl Into<Json>) {
         let mut steps: Vec<_> = key.split('.').collect();
         let (last, value) = (steps.pop().unwrap(), value.into());
-        let parent = steps.into_iter().fold(&mut self.config, |parent, step| &mut parent[step]);
+        let parent = steps
+            .into_iter()
+            .fold(&mut self.config, |parent, step| &mut parent[step]);
         parent[last] = value;
-        parent.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        parent
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, value| !value.is_null());
         self.write("config/tillkeeper.yaml", format!("{:#}", self.config));
     }
 
@@ -199,8 +230,14 @@ impl App {
             .lines()
             .find(|line| !line.is_empty())
             .map_or(0, |line| line.len() - line.trim_start().len());
-        let lines: Vec<_> = policy.lines().map(|line| line.get(indent..).unwrap_or_default()).collect();
-        self.write("policies/more.yaml", format!("version: 1\n{}\n", lines.join("\n")));
+        let lines: Vec<_> = policy
+            .lines()
+            .map(|line| line.get(indent..).unwrap_or_default())
+            .collect();
+        self.write(
+            "policies/more.yaml",
+            format!("version: 1\n{}\n", lines.join("\n")),
+        );
     }
 
     pub fn start(mut self) -> Self {
@@ -224,11 +261,16 @@ impl App {
     }
 
     pub fn spawn(&self, command: Command) -> Process {
-        self.try_spawn(command).unwrap_or_else(|| panic!("the server did not start:\n{}", self.log()))
+        self.try_spawn(command)
+            .unwrap_or_else(|| panic!("the server did not start:\n{}", self.log()))
     }
 
     pub fn try_spawn(&self, mut command: Command) -> Option<Process> {
-        let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
+        let log = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.path("log"))
+            .unwrap();
         Process::start(command.stderr(log), "ready").map(|(process, _)| process)
     }
 
@@ -246,9 +288,14 @@ impl App {
 
     /// Atomically, since the server may be reading.
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        let (path, temporary) = (self.path(name), self.path(&format!(".{}", rand::random::<u64>())));
+        let (path, temporary) = (
+            self.path(name),
+            self.path(&format!(".{}", rand::random::<u64>())),
+        );
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&temporary, bytes).and_then(|()| fs::rename(temporary, path)).unwrap();
+        fs::write(&temporary, bytes)
+            .and_then(|()| fs::rename(temporary, path))
+            .unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -260,13 +307,17 @@ impl App {
     }
 
     pub fn advance(&self, milliseconds: i64) {
-        self.write("clock", (self.now.fetch_add(milliseconds, Ordering::SeqCst) + milliseconds).to_string());
+        self.write(
+            "clock",
+            (self.now.fetch_add(milliseconds, Ordering::SeqCst) + milliseconds).to_string(),
+        );
     }
 
     /// Returns once the files as they are now have been taken or refused.
     pub fn reload(&self) {
-        let reloads =
-            || ["loaded the configuration", "are refused"].map(|line| self.log().matches(line).count());
+        let reloads = || {
+            ["loaded the configuration", "are refused"].map(|line| self.log().matches(line).count())
+        };
         let before = reloads();
         self.server().signal("HUP");
         until("the files are reloaded", || reloads() != before);
@@ -274,7 +325,9 @@ impl App {
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = binary();
-        command.args(line.split_whitespace()).current_dir(self.folder.path());
+        command
+            .args(line.split_whitespace())
+            .current_dir(self.folder.path());
         command
             .env("TILLKEEPER_TEST_CLOCK", self.path("clock"))
             .env("TILLKEEPER_TEST_FAULT", self.path("fault"));
@@ -287,11 +340,20 @@ impl App {
 
     pub fn run_as(&self, person: &str, line: &str) -> Output {
         let url = format!("http://{}", self.server().control);
-        Output::of(self.command(line).env("TILLKEEPER_URL", url).env("TILLKEEPER_TOKEN", token(person)), "")
+        Output::of(
+            self.command(line)
+                .env("TILLKEEPER_URL", url)
+                .env("TILLKEEPER_TOKEN", token(person)),
+            "",
+        )
     }
 
     pub fn secret(&self, name: &str, value: &str) {
-        Output::of(&mut self.command(&format!("secret set {name}")), &format!("{value}\n")).ok();
+        Output::of(
+            &mut self.command(&format!("secret set {name}")),
+            &format!("{value}\n"),
+        )
+        .ok();
     }
 
     pub fn agent(&self, line: &str) -> Request {
@@ -299,7 +361,8 @@ impl App {
     }
 
     pub fn refund(&self, order: &str, amount: impl Into<Json>) -> Request {
-        self.agent("POST /shop/refunds").json(json!({ "order_id": order, "amount": amount.into() }))
+        self.agent("POST /shop/refunds")
+            .json(json!({ "order_id": order, "amount": amount.into() }))
     }
 
     /// A request in the revision with no handshake.
@@ -321,7 +384,13 @@ impl App {
 
     #[track_caller]
     pub fn tool(&self, name: &str, arguments: Json) -> Json {
-        self.rpc("tools/call", json!({ "name": name, "arguments": arguments })).send().ok().json["result"]
+        self.rpc(
+            "tools/call",
+            json!({ "name": name, "arguments": arguments }),
+        )
+        .send()
+        .ok()
+        .json["result"]
             .take()
     }
 
@@ -355,12 +424,16 @@ impl App {
     }
 
     pub fn admin(&self, path: &str, body: Json) -> Message {
-        self.person("ops", &format!("POST /v1/{path}")).json(body).send()
+        self.person("ops", &format!("POST /v1/{path}"))
+            .json(body)
+            .send()
     }
 
     #[track_caller]
     pub fn reaches(&self, id: &str, state: &str) -> Json {
-        until(&format!("{id} is {state}"), || self.call(id)["state"] == state);
+        until(&format!("{id} is {state}"), || {
+            self.call(id)["state"] == state
+        });
         self.call(id)
     }
 
@@ -375,8 +448,15 @@ impl App {
 
     /// Returns once the worker has taken a full turn at the present time, so that "nothing was sent" means something.
     pub fn let_worker_run(&self) {
-        let marker = self.refund(&format!("o-marker-{}", rand::random::<u32>()), 101).send().held();
-        self.shop.order(self.call(&marker)["subject"].as_str().unwrap(), "disputed", true);
+        let marker = self
+            .refund(&format!("o-marker-{}", rand::random::<u32>()), 101)
+            .send()
+            .held();
+        self.shop.order(
+            self.call(&marker)["subject"].as_str().unwrap(),
+            "disputed",
+            true,
+        );
         self.approve("lead", &marker).ok();
         self.reaches(&marker, "denied");
     }
@@ -395,7 +475,8 @@ impl App {
     pub fn export(&self, folder: &str) -> Json {
         self.write("keys.txt", self.run("audit keys").ok());
         self.run(&format!("audit export {folder}")).ok();
-        self.run(&format!("audit verify {folder} --key keys.txt --json")).json()
+        self.run(&format!("audit verify {folder} --key keys.txt --json"))
+            .json()
     }
 
     /// All that is at rest: the log, and the store's files or every cell of its tables.
@@ -404,9 +485,11 @@ impl App {
             "head keyrings secrets policies calls requests results idempotency_keys counters records nodes"
                 .split(' ');
         let pieces = match self.database.is_postgres() {
-            true => {
-                self.database.run(&tables.map(|table| format!("SELECT * FROM {table};")).collect::<String>())
-            }
+            true => self.database.run(
+                &tables
+                    .map(|table| format!("SELECT * FROM {table};"))
+                    .collect::<String>(),
+            ),
             false => fs::read_dir(self.path("data"))
                 .unwrap()
                 .map(|entry| fs::read(entry.unwrap().path()).unwrap())
@@ -422,7 +505,12 @@ impl Drop for App {
         if std::thread::panicking() {
             eprintln!(
                 "the server's log ends:\n{}",
-                self.log().lines().rev().take(30).collect::<Vec<_>>().join("\n")
+                self.log()
+                    .lines()
+                    .rev()
+                    .take(30)
+                    .collect::<Vec<_>>()
+                    .join("\n")
             );
         } else {
             super::assert_lacks(&self.log(), "panicked");

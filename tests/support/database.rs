@@ -15,14 +15,22 @@ pub struct Database {
 
 impl Database {
     pub fn new(file: &std::path::Path) -> Self {
-        let Some(server) = postgres_server() else { return Self::sqlite(file) };
+        let Some(server) = postgres_server() else {
+            return Self::sqlite(file);
+        };
         let name = format!("tillkeeper_test_{:x}", rand::random::<u64>());
         run(&server, &format!("CREATE DATABASE {name}"));
-        Self { url: format!("{}/{name}", server.rsplit_once('/').unwrap().0), name }
+        Self {
+            url: format!("{}/{name}", server.rsplit_once('/').unwrap().0),
+            name,
+        }
     }
 
     pub fn sqlite(file: &std::path::Path) -> Self {
-        Self { url: format!("sqlite://{}", file.display()), name: String::new() }
+        Self {
+            url: format!("sqlite://{}", file.display()),
+            name: String::new(),
+        }
     }
 
     pub fn is_postgres(&self) -> bool {
@@ -37,8 +45,13 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        if let Some(server) = postgres_server().filter(|_| self.is_postgres() && !std::thread::panicking()) {
-            run(&server, &format!("DROP DATABASE {} WITH (FORCE)", self.name));
+        if let Some(server) =
+            postgres_server().filter(|_| self.is_postgres() && !std::thread::panicking())
+        {
+            run(
+                &server,
+                &format!("DROP DATABASE {} WITH (FORCE)", self.name),
+            );
         }
     }
 }
@@ -47,11 +60,16 @@ impl Drop for Database {
 pub fn run(url: &str, sql: &str) -> Vec<Vec<u8>> {
     macro_rules! cells {
         ($connection:expr) => {{
-            let rows =
-                sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut $connection.await.unwrap()).await.unwrap();
-            let cells = rows.iter().flat_map(|row| (0..row.len()).map(move |column| (row, column)));
-            let text =
-                |row: &_, column| Row::try_get_unchecked::<String, _>(row, column).map(String::into_bytes);
+            let rows = sqlx::raw_sql(AssertSqlSafe(sql))
+                .fetch_all(&mut $connection.await.unwrap())
+                .await
+                .unwrap();
+            let cells = rows
+                .iter()
+                .flat_map(|row| (0..row.len()).map(move |column| (row, column)));
+            let text = |row: &_, column| {
+                Row::try_get_unchecked::<String, _>(row, column).map(String::into_bytes)
+            };
             cells
                 .filter_map(|(row, column)| row.try_get(column).or_else(|_| text(row, column)).ok())
                 .collect()

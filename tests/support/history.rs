@@ -8,7 +8,9 @@ pub const BUDGET: &str =
 
 /// Set up as the history needs it, with nothing running. The shop does not de-duplicate, so nothing is resent.
 pub fn app() -> App {
-    App::new().set("upstreams.shop.idempotency", json!(null)).with(BUDGET)
+    App::new()
+        .set("upstreams.shop.idempotency", json!(null))
+        .with(BUDGET)
 }
 
 /// Makes the calls, and kills the server with writes frozen. Returns each call as people saw it, by state.
@@ -19,15 +21,30 @@ pub fn write(app: &mut App) -> Json {
     app.advance(2 * HOUR);
     app.reaches(&expired, "expired");
 
-    refund("succeeded", 5).header("tillkeeper-reference", "T-1").send().ok();
+    refund("succeeded", 5)
+        .header("tillkeeper-reference", "T-1")
+        .send()
+        .ok();
     refund("denied", 20_000).send().is(403, "denied");
-    app.shop.next_writes([json_reply(402, r#"{"error":"declined"}"#), Act::Drop]);
+    app.shop
+        .next_writes([json_reply(402, r#"{"error":"declined"}"#), Act::Drop]);
     assert_eq!(refund("failed", 7).send().status, 402);
-    refund("outcome_unknown", 8).send().is(502, "outcome_unknown");
-    app.reject("lead", &refund("rejected", 240).send().held()).ok();
-    app.admin(&format!("calls/{}/cancel", refund("cancelled", 240).send().held()), json!({})).ok();
-    app.approve("finance-1", &refund("pending_approval", 2500).send().held()).ok();
-    let approved = refund("approved", 240).header("tillkeeper-evidence", "It broke.").send().held();
+    refund("outcome_unknown", 8)
+        .send()
+        .is(502, "outcome_unknown");
+    app.reject("lead", &refund("rejected", 240).send().held())
+        .ok();
+    app.admin(
+        &format!("calls/{}/cancel", refund("cancelled", 240).send().held()),
+        json!({}),
+    )
+    .ok();
+    app.approve("finance-1", &refund("pending_approval", 2500).send().held())
+        .ok();
+    let approved = refund("approved", 240)
+        .header("tillkeeper-evidence", "It broke.")
+        .send()
+        .held();
 
     let sent = app.shop.count();
     app.shop.next_writes([Act::Stall]);
@@ -43,7 +60,12 @@ pub fn write(app: &mut App) -> Json {
     }
     assert_eq!(calls.as_object().unwrap().len(), 10);
     app.write("keys.txt", app.run("audit keys").ok());
-    app.write("checkpoint", app.get("/v1/checkpoint").ok().json["checkpoint"].as_str().unwrap());
+    app.write(
+        "checkpoint",
+        app.get("/v1/checkpoint").ok().json["checkpoint"]
+            .as_str()
+            .unwrap(),
+    );
     app.kill();
     calls
 }

@@ -32,12 +32,23 @@ impl Message {
         let headers = lines.iter().skip(1).filter_map(|line| line.split_once(':'));
         let mut message = Self {
             line: lines[0].trim_end_matches(" HTTP/1.1").into(),
-            status: lines[0].split(' ').nth(1).and_then(|status| status.parse().ok()).unwrap_or(0),
-            headers: headers.map(|(name, value)| (name.to_lowercase(), value.trim().into())).collect(),
+            status: lines[0]
+                .split(' ')
+                .nth(1)
+                .and_then(|status| status.parse().ok())
+                .unwrap_or(0),
+            headers: headers
+                .map(|(name, value)| (name.to_lowercase(), value.trim().into()))
+                .collect(),
             body: String::new(),
             json: Json::Null,
         };
-        let mut body = vec![0; message.header("content-length").map_or(0, |length| length.parse().unwrap())];
+        let mut body = vec![
+            0;
+            message
+                .header("content-length")
+                .map_or(0, |length| length.parse().unwrap())
+        ];
         reader.read_exact(&mut body)?;
         message.body = String::from_utf8_lossy(&body).into();
         message.json = serde_json::from_slice(&body).unwrap_or_default();
@@ -45,12 +56,17 @@ impl Message {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     #[track_caller]
     pub fn id(&self) -> String {
-        self.header("tillkeeper-call").unwrap_or_else(|| panic!("no call in {self}")).into()
+        self.header("tillkeeper-call")
+            .unwrap_or_else(|| panic!("no call in {self}"))
+            .into()
     }
 
     pub fn code(&self) -> &str {
@@ -96,7 +112,12 @@ pub struct Request {
 
 impl Request {
     pub fn new(address: &str, line: &str) -> Self {
-        Self { address: address.into(), line: line.into(), headers: Vec::new(), body: Vec::new() }
+        Self {
+            address: address.into(),
+            line: line.into(),
+            headers: Vec::new(),
+            body: Vec::new(),
+        }
     }
 
     /// Replaces a header of the same name.
@@ -123,13 +144,18 @@ impl Request {
     }
 
     pub fn to(self, address: &str) -> Self {
-        Self { address: address.into(), ..self }
+        Self {
+            address: address.into(),
+            ..self
+        }
     }
 
     pub fn bytes(self, content_type: &str, body: &[u8]) -> Self {
         Self {
             body: body.into(),
-            ..self.header("content-type", content_type).header("content-length", &body.len().to_string())
+            ..self
+                .header("content-type", content_type)
+                .header("content-length", &body.len().to_string())
         }
     }
 
@@ -142,9 +168,16 @@ impl Request {
     }
 
     pub fn wire(&self) -> Vec<u8> {
-        let headers: String =
-            self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        [format!("{} HTTP/1.1\r\nhost: gateway\r\n{headers}\r\n", self.line).as_bytes(), &self.body].concat()
+        let headers: String = self
+            .headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
+        [
+            format!("{} HTTP/1.1\r\nhost: gateway\r\n{headers}\r\n", self.line).as_bytes(),
+            &self.body,
+        ]
+        .concat()
     }
 
     pub fn try_send(&self) -> io::Result<Message> {

@@ -32,7 +32,12 @@ pub fn together<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T
     let (start, job) = (&std::sync::Barrier::new(count), &job);
     std::thread::scope(|scope| {
         let spawn = |index| scope.spawn(move || (start.wait(), job(index)).1);
-        (0..count).map(spawn).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
+        (0..count)
+            .map(spawn)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     })
 }
 
@@ -49,5 +54,9 @@ pub fn assert_lacks(text: &(impl ToString + ?Sized), part: &str) {
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }

@@ -28,12 +28,19 @@ pub enum Act {
 }
 
 pub fn reply(status: u16, headers: &str, body: impl AsRef<[u8]>) -> Act {
-    let head = format!("HTTP/1.1 {status} X\r\n{headers}content-length: {}\r\n\r\n", body.as_ref().len());
+    let head = format!(
+        "HTTP/1.1 {status} X\r\n{headers}content-length: {}\r\n\r\n",
+        body.as_ref().len()
+    );
     Act::Raw([head.as_bytes(), body.as_ref()].concat())
 }
 
 pub fn json_reply(status: u16, body: impl ToString) -> Act {
-    reply(status, "content-type: application/json\r\n", body.to_string())
+    reply(
+        status,
+        "content-type: application/json\r\n",
+        body.to_string(),
+    )
 }
 
 type Script = dyn FnMut(&Message, &mut bool) -> Act + Send;
@@ -64,7 +71,10 @@ pub struct Shop {
 impl Shop {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let shop = Self { url: format!("http://{}", listener.local_addr().unwrap()), shared: Arc::default() };
+        let shop = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            shared: Arc::default(),
+        };
         let server = shop.clone();
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -80,7 +90,12 @@ impl Shop {
     }
 
     pub fn writes(&self) -> Vec<Message> {
-        self.books().received.iter().filter(|request| !request.line.starts_with("GET")).cloned().collect()
+        self.books()
+            .received
+            .iter()
+            .filter(|request| !request.line.starts_with("GET"))
+            .cloned()
+            .collect()
     }
 
     /// How many writes have arrived.
@@ -89,7 +104,11 @@ impl Shop {
     }
 
     pub fn reads_of(&self, target: &str) -> usize {
-        self.books().received.iter().filter(|request| request.line == format!("GET {target}")).count()
+        self.books()
+            .received
+            .iter()
+            .filter(|request| request.line == format!("GET {target}"))
+            .count()
     }
 
     pub fn next_writes(&self, acts: impl IntoIterator<Item = Act>) {
@@ -121,13 +140,20 @@ impl Shop {
                     let Books { script, flag, .. } = &mut *books;
                     script.as_mut().map(|script| script(&request, flag))
                 }
-                None => books.next_writes.pop_front().or_else(|| books.mood.as_mut().map(|mood| mood())),
+                None => books
+                    .next_writes
+                    .pop_front()
+                    .or_else(|| books.mood.as_mut().map(|mood| mood())),
             };
             let (answer, last) = match act.unwrap_or(Act::Normal) {
                 Act::Normal => (books.answer(&request), false),
                 Act::Stall => {
                     let seen = books.releases;
-                    self.shared.1.wait_while_for(&mut books, |books| books.releases == seen, PATIENCE);
+                    self.shared.1.wait_while_for(
+                        &mut books,
+                        |books| books.releases == seen,
+                        PATIENCE,
+                    );
                     (books.answer(&request), false)
                 }
                 Act::PayThen(bytes) => (books.answer(&request), (Act::Raw(bytes), true)).1,
@@ -137,7 +163,9 @@ impl Shop {
             match answer {
                 Act::Raw(bytes) => stream.write_all(&bytes).ok().filter(|()| !last)?,
                 Act::Endless => {
-                    stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\n\r\n").ok()?;
+                    stream
+                        .write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\n\r\n")
+                        .ok()?;
                     while stream.write_all(&[b'x'; 4096]).is_ok() {}
                 }
                 _ => return None,
@@ -157,9 +185,10 @@ impl Books {
         if let Some(target) = request.line.strip_prefix("GET ") {
             return match target.strip_prefix("/orders/") {
                 Some(id) if id.starts_with("o-") => json_reply(200, self.order(id)),
-                _ if target.starts_with("/customers/") => {
-                    json_reply(200, json!({ "email": "private@example.com", "plan": "gold" }))
-                }
+                _ if target.starts_with("/customers/") => json_reply(
+                    200,
+                    json!({ "email": "private@example.com", "plan": "gold" }),
+                ),
                 _ => json_reply(404, json!({ "error": "not found" })),
             };
         }
@@ -168,15 +197,16 @@ impl Books {
             return json_reply(200, result);
         }
         self.paid.push(request.clone());
-        if let (Some(id), Some(dollars)) =
-            (request.json["order_id"].as_str(), request.json["amount"].as_i64())
-        {
+        if let (Some(id), Some(dollars)) = (
+            request.json["order_id"].as_str(),
+            request.json["amount"].as_i64(),
+        ) {
             let refunded = &mut self.order(id)["refunded"];
             *refunded = (refunded.as_i64().unwrap() + dollars * 100).into();
         }
-        let result =
-            json!({ "id": format!("re-{}", self.paid.len()), "receipt_email": "private@example.com" });
-        self.results.extend(key.map(|key| (key.to_owned(), result.clone())));
+        let result = json!({ "id": format!("re-{}", self.paid.len()), "receipt_email": "private@example.com" });
+        self.results
+            .extend(key.map(|key| (key.to_owned(), result.clone())));
         json_reply(200, result)
     }
 }

@@ -13,13 +13,18 @@ const TICKETS: u32 = 220;
 const WAITING: u32 = 5;
 const CASES: [(&str, &str); 4] = [
     ("damaged", "The customer sent a photo of a cracked lid."),
-    ("not_received", "Tracking has shown no movement for nine days."),
+    (
+        "not_received",
+        "Tracking has shown no movement for nine days.",
+    ),
     ("wrong_item", "The packing slip names a different size."),
     ("changed_mind", "The customer says that it is unopened."),
 ];
 
 async fn send(request: reqwest::RequestBuilder) -> Done<Json> {
-    Ok(serde_json::from_str(&net::fetch(request, net::SMALL_REPLY_BYTES).await?.1)?)
+    Ok(serde_json::from_str(
+        &net::fetch(request, net::SMALL_REPLY_BYTES).await?.1,
+    )?)
 }
 
 pub(super) async fn play(tour: &Tour) -> Done {
@@ -54,14 +59,19 @@ pub(super) async fn play(tour: &Tour) -> Done {
             let request = request
                 .header("tillkeeper-reference", format!("T-{}", 4400 - left))
                 .header("tillkeeper-evidence", evidence);
-            send(request.header("content-type", "application/json").body(body.clone()))
+            send(
+                request
+                    .header("content-type", "application/json")
+                    .body(body.clone()),
+            )
         };
         let error = ask().await?["error"].take();
         if error.is_null() && left % 23 == 0 {
             ask().await?;
         }
-        let Some(id) =
-            error["call"].as_str().filter(|_| error["code"] == "approval_required" && left >= WAITING)
+        let Some(id) = error["call"]
+            .as_str()
+            .filter(|_| error["code"] == "approval_required" && left >= WAITING)
         else {
             continue;
         };
@@ -72,7 +82,10 @@ pub(super) async fn play(tour: &Tour) -> Done {
             tour.token(if luck % 3 == 0 { "finance-1" } else { "lead-2" }),
         );
         let (verb, decision) = match cents {
-            28_000.. => ("reject", json!({ "reason": "Ask the customer to return the item first." })),
+            28_000.. => (
+                "reject",
+                json!({ "reason": "Ask the customer to return the item first." }),
+            ),
             _ => (
                 "approve",
                 json!({ "digest": send(tour.client.get(&url).bearer_auth(token)).await?["digest"] }),

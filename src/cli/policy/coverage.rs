@@ -70,10 +70,22 @@ pub fn run(context: &Context, config: &Config, policy: &Policy, options: Options
     let document = options.openapi.as_deref().map(read).transpose()?;
     let mut routes = Vec::new();
     if let Some(document) = &document {
-        let only = config.upstreams.keys().next().filter(|_| config.upstreams.len() == 1);
-        let name = options.upstream.as_ref().or(only).map_or("", String::as_str);
-        let unknown =
-            || format!("name the upstream with --upstream; {}", suggest(name, config.upstreams.keys()));
+        let only = config
+            .upstreams
+            .keys()
+            .next()
+            .filter(|_| config.upstreams.len() == 1);
+        let name = options
+            .upstream
+            .as_ref()
+            .or(only)
+            .map_or("", String::as_str);
+        let unknown = || {
+            format!(
+                "name the upstream with --upstream; {}",
+                suggest(name, config.upstreams.keys())
+            )
+        };
         let upstream = config.upstreams.get(name).ok_or_else(unknown)?;
         routes = list(document, upstream, config, policy);
         if options.draft {
@@ -81,7 +93,11 @@ pub fn run(context: &Context, config: &Config, policy: &Policy, options: Options
         }
         routes.retain(|route| route.method != "GET");
     }
-    let bypasses = options.source.as_deref().map(|folder| bypass::find(folder, config)).transpose()?;
+    let bypasses = options
+        .source
+        .as_deref()
+        .map(|folder| bypass::find(folder, config))
+        .transpose()?;
 
     let row = |route: &Route<'_>| {
         let mark = if route.moves_money { "money" } else { "" };
@@ -103,16 +119,28 @@ pub fn run(context: &Context, config: &Config, policy: &Policy, options: Options
         );
     }
     if let Some(found) = &bypasses {
-        text += &table(found.iter().map(|one| [format!("{}:{}", one.file, one.line), one.what.clone()]));
-        text += &format!("{} could go around the gateway.", count(found.len(), "place"));
+        text += &table(
+            found
+                .iter()
+                .map(|one| [format!("{}:{}", one.file, one.line), one.what.clone()]),
+        );
+        text += &format!(
+            "{} could go around the gateway.",
+            count(found.len(), "place")
+        );
     }
     context.show(&json!({ "routes": routes, "bypasses": bypasses }), text)?;
-    if routes.iter().any(|route| route.moves_money && route.status == STATUSES[2]) {
+    if routes
+        .iter()
+        .any(|route| route.moves_money && route.status == STATUSES[2])
+    {
         return Err("a route that looks as if it moves money is allowed unconditionally".into());
     }
     bypasses
         .filter(|found| !found.is_empty())
-        .map_or(Ok(()), |_| Err("give the agent the gateway's address and its own token instead".into()))
+        .map_or(Ok(()), |_| {
+            Err("give the agent the gateway's address and its own token instead".into())
+        })
 }
 
 fn read(path: &Path) -> Done<Json> {
@@ -127,7 +155,11 @@ fn read(path: &Path) -> Done<Json> {
     };
     match document.map_err(|why| format!("{}: {why}", path.display()))? {
         document if document["paths"].is_object() => Ok(document),
-        _ => Err(format!("{} has no `paths`, so it is not an OpenAPI file", path.display()).into()),
+        _ => Err(format!(
+            "{} has no `paths`, so it is not an OpenAPI file",
+            path.display()
+        )
+        .into()),
     }
 }
 
@@ -143,14 +175,24 @@ fn list<'d>(
             .trim_end_matches('/')
             .to_owned()
     };
-    let base =
-        path_of(document["servers"][0]["url"].as_str().or(document["basePath"].as_str()).unwrap_or_default());
+    let base = path_of(
+        document["servers"][0]["url"]
+            .as_str()
+            .or(document["basePath"].as_str())
+            .unwrap_or_default(),
+    );
     let mut routes = Vec::new();
     for (path, item) in document["paths"].as_object().into_iter().flatten() {
         let (whole, item) = (format!("{base}{path}"), draft::resolve(document, item));
-        let path =
-            whole.strip_prefix(&path_of(&upstream.url)).filter(|rest| rest.starts_with('/')).unwrap_or(path);
-        let segments: Vec<_> = path.split_terminator('/').skip(1).map(String::from).collect();
+        let path = whole
+            .strip_prefix(&path_of(&upstream.url))
+            .filter(|rest| rest.starts_with('/'))
+            .unwrap_or(path);
+        let segments: Vec<_> = path
+            .split_terminator('/')
+            .skip(1)
+            .map(String::from)
+            .collect();
         for method in ["GET", "POST", "PUT", "PATCH", "DELETE"]
             .into_iter()
             .filter(|method| item[method.to_lowercase()].is_object())
@@ -160,9 +202,9 @@ fn list<'d>(
                 let template = format!("{method} {path}").parse().ok();
                 let fits = |tool: &&Arc<Tool>| {
                     tool.upstream.name == upstream.name
-                        && template
-                            .iter()
-                            .any(|template| tool.routes.iter().any(|route| route.overlaps(template)))
+                        && template.iter().any(|template| {
+                            tool.routes.iter().any(|route| route.overlaps(template))
+                        })
                 };
                 policy.tools.values().filter(fits).cloned().collect()
             };
@@ -170,7 +212,11 @@ fn list<'d>(
                 .router
                 .find_below(&upstream.name, method, &segments)
                 .map_or_else(narrower, <[_]>::to_vec);
-            let status = STATUSES[tools.iter().map(|tool| openness(tool, config)).max().unwrap_or(0)];
+            let status = STATUSES[tools
+                .iter()
+                .map(|tool| openness(tool, config))
+                .max()
+                .unwrap_or(0)];
             let mut route = Route {
                 method: method.into(),
                 path: path.into(),
@@ -195,13 +241,26 @@ fn list<'d>(
 fn openness(tool: &Tool, config: &Config) -> usize {
     let enforced = || tool.rules.iter().filter(|rule| !rule.shadow);
     let always = |effect| {
-        enforced().any(|rule| rule.ground.effect == effect && rule.when.is_none() && rule.threshold.is_none())
+        enforced().any(|rule| {
+            rule.ground.effect == effect && rule.when.is_none() && rule.threshold.is_none()
+        })
     };
-    let is_offered = config.directory.agents.values().any(|agent| agent.may_call(&tool.name, &tool.action));
-    if !is_offered || always(Effect::Deny) || enforced().all(|rule| rule.ground.effect == Effect::Deny) {
+    let is_offered = config
+        .directory
+        .agents
+        .values()
+        .any(|agent| agent.may_call(&tool.name, &tool.action));
+    if !is_offered
+        || always(Effect::Deny)
+        || enforced().all(|rule| rule.ground.effect == Effect::Deny)
+    {
         return 0;
     }
     let is_checked = !tool.limits.is_empty()
         || enforced().any(|rule| rule.ground.effect != Effect::Allow && !rule.otherwise);
-    if always(Effect::Allow) && !is_checked { 2 } else { 1 }
+    if always(Effect::Allow) && !is_checked {
+        2
+    } else {
+        1
+    }
 }

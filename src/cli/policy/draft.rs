@@ -12,7 +12,10 @@ const MOST_REFERENCES: usize = 16;
 
 pub fn resolve<'d>(document: &'d Json, mut value: &'d Json) -> &'d Json {
     for _ in 0..MOST_REFERENCES {
-        match value["$ref"].as_str().and_then(|pointer| document.pointer(pointer.strip_prefix('#')?)) {
+        match value["$ref"]
+            .as_str()
+            .and_then(|pointer| document.pointer(pointer.strip_prefix('#')?))
+        {
             Some(target) => value = target,
             None => break,
         }
@@ -23,21 +26,35 @@ pub fn resolve<'d>(document: &'d Json, mut value: &'d Json) -> &'d Json {
 /// Only what is plain to see. Whatever is left out stays undeclared, and so is refused.
 fn simplify(document: &Json, schema: &Json, depth: usize) -> Json {
     let (schema, mut simple) = (resolve(document, schema), json!({}));
-    for key in
-        ["type", "enum", "minimum", "maximum", "maxLength"].into_iter().filter(|key| !schema[key].is_null())
+    for key in ["type", "enum", "minimum", "maximum", "maxLength"]
+        .into_iter()
+        .filter(|key| !schema[key].is_null())
     {
         simple[key] = schema[key].clone();
     }
-    let Some(depth) = depth.checked_sub(1) else { return simple };
+    let Some(depth) = depth.checked_sub(1) else {
+        return simple;
+    };
     if schema["items"].is_object() {
         simple["items"] = simplify(document, &schema["items"], depth);
     }
-    for part in
-        schema["allOf"].as_array().into_iter().flatten().map(|part| resolve(document, part)).chain([schema])
+    for part in schema["allOf"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|part| resolve(document, part))
+        .chain([schema])
     {
         for (name, inner) in part["properties"].as_object().into_iter().flatten() {
-            let required = part["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-            declare(&mut simple, name, simplify(document, inner, depth), required);
+            let required = part["required"]
+                .as_array()
+                .is_some_and(|names| names.contains(&json!(name)));
+            declare(
+                &mut simple,
+                name,
+                simplify(document, inner, depth),
+                required,
+            );
         }
     }
     simple
@@ -47,24 +64,42 @@ fn declare(object: &mut Json, name: &str, schema: Json, required: bool) {
     let is_new = object["properties"][name].is_null();
     object["properties"][name] = schema;
     if required && is_new {
-        object["required"] =
-            object["required"].as_array().into_iter().flatten().cloned().chain([json!(name)]).collect();
+        object["required"] = object["required"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain([json!(name)])
+            .collect();
     }
 }
 
-fn query_parameters<'d>(document: &'d Json, route: &'d Route<'_>) -> impl Iterator<Item = &'d Json> {
-    let lists =
-        [route.item, route.operation()].into_iter().filter_map(|holder| holder["parameters"].as_array());
-    let parameters = lists.flatten().map(|parameter| resolve(document, parameter));
+fn query_parameters<'d>(
+    document: &'d Json,
+    route: &'d Route<'_>,
+) -> impl Iterator<Item = &'d Json> {
+    let lists = [route.item, route.operation()]
+        .into_iter()
+        .filter_map(|holder| holder["parameters"].as_array());
+    let parameters = lists
+        .flatten()
+        .map(|parameter| resolve(document, parameter));
     parameters.filter(|parameter| parameter["in"] == "query")
 }
 
 /// One schema for query and body, and whether the body is a form.
 pub fn arguments(document: &Json, route: &Route<'_>) -> (Json, bool) {
     let content = &resolve(document, &route.operation()["requestBody"])["content"];
-    let (json, form) = (&content["application/json"], &content["application/x-www-form-urlencoded"]);
+    let (json, form) = (
+        &content["application/json"],
+        &content["application/x-www-form-urlencoded"],
+    );
     let is_form = json.is_null() && !form.is_null();
-    let mut args = simplify(document, &(if is_form { form } else { json })["schema"], DEPTH);
+    let mut args = simplify(
+        document,
+        &(if is_form { form } else { json })["schema"],
+        DEPTH,
+    );
     for parameter in query_parameters(document, route) {
         let name = parameter["name"].as_str().unwrap_or_default();
         declare(
@@ -88,9 +123,14 @@ pub fn tools(document: &Json, upstream: &str, routes: &[Route<'_>]) -> String {
             continue;
         }
         let given = route.operation()["operationId"].as_str().unwrap_or(&line);
-        let words: Vec<_> =
-            given.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let mut name: String = format!("{upstream}_{}", words.join("_")).chars().take(90).collect();
+        let words: Vec<_> = given
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
+        let mut name: String = format!("{upstream}_{}", words.join("_"))
+            .chars()
+            .take(90)
+            .collect();
         if !names.insert(name.clone()) {
             name += &format!("_{}", text.len());
         }
@@ -98,7 +138,9 @@ pub fn tools(document: &Json, upstream: &str, routes: &[Route<'_>]) -> String {
         let (args, is_form) = arguments(document, route);
         let body = json!(is_form.then_some("form"));
         let summary = json!(route.operation()["summary"].as_str());
-        let query: Vec<_> = query_parameters(document, route).map(|parameter| &parameter["name"]).collect();
+        let query: Vec<_> = query_parameters(document, route)
+            .map(|parameter| &parameter["name"])
+            .collect();
         let is_usual = match route.method.as_str() {
             "GET" | "HEAD" => true,
             "DELETE" => route.operation()["requestBody"].is_null(),

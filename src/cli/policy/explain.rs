@@ -67,8 +67,10 @@ pub async fn run(
     proposed: bool,
     options: Options,
 ) -> Done {
-    let (mut rehearsal, now) =
-        (Rehearsal::new(config, policy.clone()), options.now.unwrap_or_else(clock::now));
+    let (mut rehearsal, now) = (
+        Rehearsal::new(config, policy.clone()),
+        options.now.unwrap_or_else(clock::now),
+    );
     let rehearsed = match (options.call, &options.test, options.tool) {
         (Some(id), ..) => stored(config, policy, proposed, id).await?,
         (_, Some(name), _) => {
@@ -81,10 +83,19 @@ pub async fn run(
         }
         (_, _, tool) => {
             let (tool, agents) = (tool.unwrap_or_default(), &config.directory.agents);
-            let action = policy.tools.get(&tool).map(|tool| tool.action.as_str()).unwrap_or_default();
-            let first =
-                agents.values().find(|agent| agent.may_call(&tool, action)).or(agents.values().next());
-            let agent = options.agent.or(first.map(|agent| agent.name.clone())).unwrap_or_default();
+            let action = policy
+                .tools
+                .get(&tool)
+                .map(|tool| tool.action.as_str())
+                .unwrap_or_default();
+            let first = agents
+                .values()
+                .find(|agent| agent.may_call(&tool, action))
+                .or(agents.values().next());
+            let agent = options
+                .agent
+                .or(first.map(|agent| agent.name.clone()))
+                .unwrap_or_default();
             let call = CallFile {
                 agent,
                 tool,
@@ -101,7 +112,10 @@ pub async fn run(
         }
     };
     match rehearsed.map_err(|why| {
-        format!("cannot tell: {}", why.replace("under `facts`", "under `facts`, or in --facts"))
+        format!(
+            "cannot tell: {}",
+            why.replace("under `facts`", "under `facts`, or in --facts")
+        )
     })? {
         Ok(judged) => {
             let (trace, secrets) = (Trace::new(&judged), Secrets::default());
@@ -110,17 +124,24 @@ pub async fn run(
         }
         Err(refusal) => context.show(
             &json!({ "effect": "deny", "code": refusal.code, "reasons": [refusal.message] }),
-            format!("It gets `{}` before any rule. {}", refusal.code, refusal.message),
+            format!(
+                "It gets `{}` before any rule. {}",
+                refusal.code, refusal.message
+            ),
         ),
     }
 }
 
-async fn stored(config: &Config, mut policy: Arc<Policy>, proposed: bool, id: CallId) -> Done<Rehearsed> {
+async fn stored(
+    config: &Config,
+    mut policy: Arc<Policy>,
+    proposed: bool,
+    id: CallId,
+) -> Done<Rehearsed> {
     let store = Store::open(&config.fixed, Opening::Existing).await?;
-    let call = store
-        .call(id)
-        .await?
-        .ok_or_else(|| format!("the store has no {id}; a read that was not held leaves only a record"))?;
+    let call = store.call(id).await?.ok_or_else(|| {
+        format!("the store has no {id}; a read that was not held leaves only a record")
+    })?;
     if !proposed && call.judgement.policy != policy.hash {
         match store
             .policy(&call.judgement.policy)
@@ -134,46 +155,105 @@ async fn stored(config: &Config, mut policy: Arc<Policy>, proposed: bool, id: Ca
         }
     }
     let same = !proposed && call.judgement.policy == policy.hash;
-    output::remark(&format!("{id} got `{}` on arrival, and is now {}.", call.judgement.effect, call.state));
+    output::remark(&format!(
+        "{id} got `{}` on arrival, and is now {}.",
+        call.judgement.effect, call.state
+    ));
     if !same {
         output::remark("Limits and repeats count as empty here; `policy backtest` replays them.");
     }
     let mut rehearsed = Rehearsal::new(config, policy).judge_stored(&call);
     // Limits and repeats depended on other calls, so the stored judgement speaks for them.
     if let (Ok(Ok(judged)), true) = (&mut rehearsed, same) {
-        judged.call = Arc::new(Call { inputs: judged.call.inputs.clone(), ..(*call).clone() });
+        judged.call = Arc::new(Call {
+            inputs: judged.call.inputs.clone(),
+            ..(*call).clone()
+        });
     }
     Ok(rehearsed)
 }
 
 fn describe(trace: &Trace) -> String {
     let mut sheet = Sheet::default();
-    sheet.add("Call", format!("{} by {}, with {}", trace.tool, trace.agent, trace.args));
+    sheet.add(
+        "Call",
+        format!("{} by {}, with {}", trace.tool, trace.agent, trace.args),
+    );
     for fact in &trace.facts {
         let value = match fact.found {
             Found::Yes => fact.value.to_string(),
             Found::No => "not found".into(),
             Found::Unreadable => "unreadable".into(),
         };
-        sheet.add("Facts", format!("{} ({}) = {value}", fact.name, fact.source));
+        sheet.add(
+            "Facts",
+            format!("{} ({}) = {value}", fact.name, fact.source),
+        );
     }
-    trace.values.iter().for_each(|(name, value)| sheet.add("Values", format!("{name} = {value}")));
-    trace.amount.iter().for_each(|amount| sheet.add("Amount", amount));
-    trace.subject.iter().for_each(|subject| sheet.add("Subject", subject));
-    trace.customer.iter().for_each(|customer| sheet.add("Customer", customer));
-    for (label, checks, yes) in [("Rules", &trace.rules, "MATCH"), ("Limits", &trace.limits, "ABOVE")] {
+    trace
+        .values
+        .iter()
+        .for_each(|(name, value)| sheet.add("Values", format!("{name} = {value}")));
+    trace
+        .amount
+        .iter()
+        .for_each(|amount| sheet.add("Amount", amount));
+    trace
+        .subject
+        .iter()
+        .for_each(|subject| sheet.add("Subject", subject));
+    trace
+        .customer
+        .iter()
+        .for_each(|customer| sheet.add("Customer", customer));
+    for (label, checks, yes) in [
+        ("Rules", &trace.rules, "MATCH"),
+        ("Limits", &trace.limits, "ABOVE"),
+    ] {
         let row = |check: &Check| {
-            let effect = format!("{}{}", check.effect, if check.shadow { " (shadow)" } else { "" });
-            [if check.matched { yes } else { "no" }.into(), check.name.clone(), effect, check.why.clone()]
+            let effect = format!(
+                "{}{}",
+                check.effect,
+                if check.shadow { " (shadow)" } else { "" }
+            );
+            [
+                if check.matched { yes } else { "no" }.into(),
+                check.name.clone(),
+                effect,
+                check.why.clone(),
+            ]
         };
-        output::table(checks.iter().map(row)).lines().for_each(|line| sheet.add(label, line));
+        output::table(checks.iter().map(row))
+            .lines()
+            .for_each(|line| sheet.add(label, line));
     }
-    trace.authority.iter().for_each(|row| sheet.add("Authority", row));
-    let code = trace.code.map(|code| format!(" ({code})")).unwrap_or_default();
-    sheet.add("Verdict", format!("{}{code}, by {}", trace.effect, trace.decided_by.join(", ")));
-    trace.requirements.iter().for_each(|needed| sheet.add("Needs", format!("{needed} ({})", needed.rule)));
-    trace.reasons.iter().for_each(|reason| sheet.add("Reason", reason));
-    trace.notes.iter().for_each(|(rule, note)| sheet.add("Note", format!("{rule}: {note}")));
-    trace.answer.iter().for_each(|answer| sheet.add("Answer", answer));
+    trace
+        .authority
+        .iter()
+        .for_each(|row| sheet.add("Authority", row));
+    let code = trace
+        .code
+        .map(|code| format!(" ({code})"))
+        .unwrap_or_default();
+    sheet.add(
+        "Verdict",
+        format!("{}{code}, by {}", trace.effect, trace.decided_by.join(", ")),
+    );
+    trace
+        .requirements
+        .iter()
+        .for_each(|needed| sheet.add("Needs", format!("{needed} ({})", needed.rule)));
+    trace
+        .reasons
+        .iter()
+        .for_each(|reason| sheet.add("Reason", reason));
+    trace
+        .notes
+        .iter()
+        .for_each(|(rule, note)| sheet.add("Note", format!("{rule}: {note}")));
+    trace
+        .answer
+        .iter()
+        .for_each(|answer| sheet.add("Answer", answer));
     sheet.finish()
 }

@@ -20,9 +20,17 @@ use crate::{
 
 const PAGE: usize = 1000;
 
-pub async fn backtest(context: &Context, config: &Config, policy: Arc<Policy>, period: Period) -> Done {
+pub async fn backtest(
+    context: &Context,
+    config: &Config,
+    policy: Arc<Policy>,
+    period: Period,
+) -> Done {
     let store = Store::open(&config.fixed, Opening::Existing).await?;
-    let mut backtest = Backtest::new(Rehearsal::new(config, policy), period.since.unwrap_or_default());
+    let mut backtest = Backtest::new(
+        Rehearsal::new(config, policy),
+        period.since.unwrap_or_default(),
+    );
     let filter = CallFilter {
         since: Some(backtest.starts_at()),
         until: period.until,
@@ -34,7 +42,13 @@ pub async fn backtest(context: &Context, config: &Config, policy: Arc<Policy>, p
     let progress = output::progress(last.unsigned_abs());
     // The next page is read and unsealed while this one is replayed.
     let read = |after| {
-        let (store, filter) = (store.clone(), CallFilter { after, ..filter.clone() });
+        let (store, filter) = (
+            store.clone(),
+            CallFilter {
+                after,
+                ..filter.clone()
+            },
+        );
         tokio::spawn(async move { store.every_call(&filter).await })
     };
     let mut reading = Some(read(None));
@@ -72,14 +86,24 @@ fn describe(found: &Findings) -> String {
     lines.push(match before.cmp(&after) {
         std::cmp::Ordering::Equal => format!("As many holds as before: {before}."),
         std::cmp::Ordering::Greater => {
-            format!("{}: {after} instead of {before}.", count(before - after, "fewer hold"))
+            format!(
+                "{}: {after} instead of {before}.",
+                count(before - after, "fewer hold")
+            )
         }
         std::cmp::Ordering::Less => {
-            format!("{}: {after} instead of {before}.", count(after - before, "more hold"))
+            format!(
+                "{}: {after} instead of {before}.",
+                count(after - before, "more hold")
+            )
         }
     });
     let part = |words: &str, tally: &Tally| {
-        if tally.calls == 0 { String::new() } else { format!("; of that, {words} {}", money(tally)) }
+        if tally.calls == 0 {
+            String::new()
+        } else {
+            format!("; of that, {words} {}", money(tally))
+        }
     };
     let sums = [
         (
@@ -89,7 +113,11 @@ fn describe(found: &Findings) -> String {
                 + &part("policy had denied", &found.of_which_denied),
         ),
         (&found.newly_held, "newly held", String::new()),
-        (&found.newly_denied, "newly denied", part("the provider had paid", &found.of_which_paid)),
+        (
+            &found.newly_denied,
+            "newly denied",
+            part("the provider had paid", &found.of_which_paid),
+        ),
     ];
     lines.extend(
         sums.iter()
@@ -106,13 +134,18 @@ fn describe(found: &Findings) -> String {
         table(examples.iter().map(|one| {
             [
                 format!("  {}", one.call),
-                one.amount.map(|amount| amount.to_string()).unwrap_or_default(),
+                one.amount
+                    .map(|amount| amount.to_string())
+                    .unwrap_or_default(),
                 one.change.clone(),
             ]
         }))
     };
     if !found.examples.is_empty() {
-        lines.push(format!("\nThe first that change:\n{}", list(&found.examples).trim_end()));
+        lines.push(format!(
+            "\nThe first that change:\n{}",
+            list(&found.examples).trim_end()
+        ));
     }
     lines.push(format!(
         "\nThe change affects {} now waiting.\n{}",
@@ -129,8 +162,15 @@ pub async fn shadow(
     Period { since, until }: Period,
 ) -> Done {
     let store = Store::open(&config.fixed, Opening::Existing).await?;
-    let (mut report, mut filter) =
-        (ShadowReport::default(), RecordFilter { since, until, limit: PAGE, ..RecordFilter::default() });
+    let (mut report, mut filter) = (
+        ShadowReport::default(),
+        RecordFilter {
+            since,
+            until,
+            limit: PAGE,
+            ..RecordFilter::default()
+        },
+    );
     report.rules.extend(
         policy
             .rules
@@ -140,18 +180,38 @@ pub async fn shadow(
     );
     loop {
         let page = store.records(&filter).await?;
-        for line in page.iter().flat_map(|record| &record.line).filter(|line| line.contains("\"shadow\":")) {
+        for line in page
+            .iter()
+            .flat_map(|record| &record.line)
+            .filter(|line| line.contains("\"shadow\":"))
+        {
             report.add(&serde_json::from_str(line)?);
         }
         let Some(last) = page.last() else { break };
         filter.after = Some(last.index);
     }
-    let mut text = String::from(if report.rules.is_empty() { "No rule has `shadow: true`." } else { "" });
+    let mut text = String::from(if report.rules.is_empty() {
+        "No rule has `shadow: true`."
+    } else {
+        ""
+    });
     for (name, rule) in &report.rules {
-        let none = if rule.changed.is_empty() { ", and would have changed none" } else { "" };
+        let none = if rule.changed.is_empty() {
+            ", and would have changed none"
+        } else {
+            ""
+        };
         text += &format!("{name} matched {}{none}.\n", count(rule.matched, "call"));
-        text.extend(rule.changed.iter().map(|(change, tally)| format!("  {change}: {}\n", money(tally))));
-        text.extend(rule.examples.iter().map(|id| format!("  for example {id}\n")));
+        text.extend(
+            rule.changed
+                .iter()
+                .map(|(change, tally)| format!("  {change}: {}\n", money(tally))),
+        );
+        text.extend(
+            rule.examples
+                .iter()
+                .map(|id| format!("  for example {id}\n")),
+        );
     }
     context.show(&report, text)
 }

@@ -34,7 +34,12 @@ struct Consequence<'f> {
 
 impl Compiler<'_> {
     /// Calls `each` for every tool that `targets` covers.
-    fn cover(&mut self, targets: &List, tools: &mut [Tool], mut each: impl FnMut(&mut Self, &mut Tool)) {
+    fn cover(
+        &mut self,
+        targets: &List,
+        tools: &mut [Tool],
+        mut each: impl FnMut(&mut Self, &mut Tool),
+    ) {
         for index in self.covered(targets, &named(tools)).into_keys() {
             each(self, &mut tools[index]);
         }
@@ -43,16 +48,25 @@ impl Compiler<'_> {
     pub(super) fn authority(&mut self, tools: &mut [Tool]) {
         for file in self.files.iter().flat_map(|file| &file.authority) {
             self.check_role(&file.role);
-            let row = Arc::new(Authority { role: file.role.to_string(), up_to: self.threshold(&file.up_to) });
+            let row = Arc::new(Authority {
+                role: file.role.to_string(),
+                up_to: self.threshold(&file.up_to),
+            });
             self.cover(&file.targets, tools, |this, tool| {
                 this.check_measurable(&file.up_to, tool);
                 tool.authority.get_or_insert_default().push(row.clone());
             });
         }
         // A second route to the same action must not escape the table.
-        let governed: Vec<_> =
-            tools.iter().filter(|tool| tool.authority.is_some()).map(|tool| tool.action.clone()).collect();
-        for tool in tools.iter_mut().filter(|tool| governed.contains(&tool.action)) {
+        let governed: Vec<_> = tools
+            .iter()
+            .filter(|tool| tool.authority.is_some())
+            .map(|tool| tool.action.clone())
+            .collect();
+        for tool in tools
+            .iter_mut()
+            .filter(|tool| governed.contains(&tool.action))
+        {
             tool.authority.get_or_insert_default();
         }
     }
@@ -64,11 +78,20 @@ impl Compiler<'_> {
         let mut rules = Vec::new();
         for file in files {
             let (right, wrong, advice) = match file.effect.value {
-                Effect::Allow => (&file.up_to, &file.over, "an allow takes `up_to`, not `over`"),
-                _ => (&file.over, &file.up_to, "a hold or a deny takes `over`, not `up_to`"),
+                Effect::Allow => (
+                    &file.up_to,
+                    &file.over,
+                    "an allow takes `up_to`, not `over`",
+                ),
+                _ => (
+                    &file.over,
+                    &file.up_to,
+                    "a hold or a deny takes `over`, not `up_to`",
+                ),
             };
             if let Some(wrong) = wrong {
-                let help = "a currency that is not listed counts as above, so this would let it through";
+                let help =
+                    "a currency that is not listed counts as above, so this would let it through";
                 self.problems.add(wrong.place.problem(advice).help(help));
             }
             if file.otherwise && file.effect.value != Effect::Hold {
@@ -81,10 +104,20 @@ impl Compiler<'_> {
             let (effect, approvers, expires) = (&file.effect, &file.approvers, &file.expires);
             let ground = self.ground(
                 &file.name,
-                &Consequence { effect, approvers, expires, reason: &file.reason, answer: &file.answer },
+                &Consequence {
+                    effect,
+                    approvers,
+                    expires,
+                    reason: &file.reason,
+                    answer: &file.answer,
+                },
             );
             let rule = Arc::new(Rule {
-                ground: Arc::new(Ground { note: file.note.clone(), labels: file.labels.clone(), ..ground }),
+                ground: Arc::new(Ground {
+                    note: file.note.clone(),
+                    labels: file.labels.clone(),
+                    ..ground
+                }),
                 when: self.optional_expr(&file.when),
                 threshold: self.threshold(right),
                 otherwise: file.otherwise,
@@ -104,48 +137,80 @@ impl Compiler<'_> {
     pub(super) fn limits(&mut self, tools: &mut [Tool]) -> Vec<Arc<Limit>> {
         let mut files: Vec<_> = self.files.iter().flat_map(|file| &file.limits).collect();
         files.sort_by_key(|file| &file.name);
-        files.into_iter().filter_map(|file| self.limit(file, tools)).collect()
+        files
+            .into_iter()
+            .filter_map(|file| self.limit(file, tools))
+            .collect()
     }
 
     fn limit(&mut self, file: &LimitFile, tools: &mut [Tool]) -> Option<Arc<Limit>> {
         if file.effect.value == Effect::Allow {
-            self.problems.add(file.effect.problem("a limit never allows").help("use `hold` or `deny`"));
+            self.problems.add(
+                file.effect
+                    .problem("a limit never allows")
+                    .help("use `hold` or `deny`"),
+            );
         }
         if file.total.is_none() && file.count.is_none() {
             self.problems.add(
-                file.name.problem("this limit bounds nothing").help("give it a `total`, a `count` or both"),
+                file.name
+                    .problem("this limit bounds nothing")
+                    .help("give it a `total`, a `count` or both"),
             );
         }
         let (effect, approvers, expires) = (&file.effect, &file.approvers, &file.expires);
         let ground = self.ground(
             &file.name,
-            &Consequence { effect, approvers, expires, reason: &file.reason, answer: &file.answer },
+            &Consequence {
+                effect,
+                approvers,
+                expires,
+                reason: &file.reason,
+                answer: &file.answer,
+            },
         );
-        let (when, per) = (self.optional_expr(&file.when), self.exprs(List::items(&file.per)));
+        let (when, per) = (
+            self.optional_expr(&file.when),
+            self.exprs(List::items(&file.per)),
+        );
         let window = self.problems.read(&file.window, parse_duration)?;
 
         // All that decides which calls share a counter, down to how each tool derives what is read.
-        let mut definition =
-            vec![json::write(&(file.targets.texts(), effect.value, millis(window), when.is_some()))];
+        let mut definition = vec![json::write(&(
+            file.targets.texts(),
+            effect.value,
+            millis(window),
+            when.is_some(),
+        ))];
         definition.extend(when.iter().chain(&per).map(|expr| expr.source.to_string()));
         self.cover(&file.targets, tools, |this, tool| {
             this.check_names(when.iter().chain(&per), tool, Stage::Judge);
             this.check_measurable(&file.total, tool);
             this.check_authority(approvers, tool);
-            definition.extend(tool.derivation_of(when.iter().chain(&per).flat_map(|expr| &expr.paths)));
+            definition
+                .extend(tool.derivation_of(when.iter().chain(&per).flat_map(|expr| &expr.paths)));
         });
         if (when.is_some() || !per.is_empty())
-            && self.config.retention.details.is_some_and(|kept| kept < window)
+            && self
+                .config
+                .retention
+                .details
+                .is_some_and(|kept| kept < window)
         {
-            let problem = file
-                .window
-                .problem("`retention.details` would erase what this limit needs to count calls again");
-            self.problems.add(problem.help("keep details at least as long as this window"));
+            let problem = file.window.problem(
+                "`retention.details` would erase what this limit needs to count calls again",
+            );
+            self.problems
+                .add(problem.help("keep details at least as long as this window"));
         }
         let meter = Tag::of(&definition);
 
         let limit = Arc::new(Limit {
-            ground: Arc::new(Ground { note: file.note.clone(), labels: file.labels.clone(), ..ground }),
+            ground: Arc::new(Ground {
+                note: file.note.clone(),
+                labels: file.labels.clone(),
+                ..ground
+            }),
             targets: file.targets.items.iter().map(Target::new).collect(),
             total: self.threshold(&file.total),
             count: file.count.map(i64::from),
@@ -154,13 +219,18 @@ impl Compiler<'_> {
             window,
             meter,
         });
-        self.cover(&file.targets, tools, |_, tool| tool.limits.push(limit.clone()));
+        self.cover(&file.targets, tools, |_, tool| {
+            tool.limits.push(limit.clone())
+        });
         Some(limit)
     }
 
     pub(super) fn repeats(&mut self, tools: &mut [Tool]) {
         let default = Arc::new(Repeat {
-            ground: Arc::new(Ground { name: "repeat".into(), ..Ground::default() }),
+            ground: Arc::new(Ground {
+                name: "repeat".into(),
+                ..Ground::default()
+            }),
             by: None,
             window: REPEAT_WINDOW,
         });
@@ -171,12 +241,21 @@ impl Compiler<'_> {
         let mut claims = Claims::new();
         for file in self.files.iter().flat_map(|file| &file.repeats) {
             let place = &file.targets.place;
-            let effect = &file.effect.clone().unwrap_or(At { value: Effect::Deny, place: place.clone() });
+            let effect = &file.effect.clone().unwrap_or(At {
+                value: Effect::Deny,
+                place: place.clone(),
+            });
             let (approvers, expires) = (&file.approvers, &file.expires);
             let repeat = Arc::new(Repeat {
                 ground: Arc::new(self.ground(
                     "repeat",
-                    &Consequence { effect, approvers, expires, reason: &file.reason, answer: &file.answer },
+                    &Consequence {
+                        effect,
+                        approvers,
+                        expires,
+                        reason: &file.reason,
+                        answer: &file.answer,
+                    },
                 )),
                 by: file.by.as_ref().map(|by| self.exprs(&by.items)),
                 window: duration(&file.window, &mut self.problems).unwrap_or(REPEAT_WINDOW),
@@ -194,19 +273,27 @@ impl Compiler<'_> {
 
     pub(super) fn redactions(&mut self, tools: &mut [Tool]) {
         let pattern = |text: &str| {
-            regex::RegexBuilder::new(text).size_limit(PATTERN_BYTES).build().map_err(|error| {
-                format!(
-                    "this is not a regular expression; {}",
-                    error.to_string().lines().last().unwrap_or_default()
-                )
-            })
+            regex::RegexBuilder::new(text)
+                .size_limit(PATTERN_BYTES)
+                .build()
+                .map_err(|error| {
+                    format!(
+                        "this is not a regular expression; {}",
+                        error.to_string().lines().last().unwrap_or_default()
+                    )
+                })
         };
         for file in self.files.iter().flat_map(|file| &file.redact) {
             let mut selectors = |list: &List| -> Vec<Selector> {
-                list.items.iter().filter_map(|text| self.problems.read(text, str::parse)).collect()
+                list.items
+                    .iter()
+                    .filter_map(|text| self.problems.read(text, str::parse))
+                    .collect()
             };
-            let (fields, keep) =
-                (file.fields.as_ref().map(&mut selectors), file.keep.as_ref().map(&mut selectors));
+            let (fields, keep) = (
+                file.fields.as_ref().map(&mut selectors),
+                file.keep.as_ref().map(&mut selectors),
+            );
             let patterns: Vec<_> = List::items(&file.patterns)
                 .iter()
                 .filter_map(|text| self.problems.read(text, pattern))
@@ -235,7 +322,8 @@ impl Compiler<'_> {
                 self.check_template(text);
                 for (index, closeness) in &covered {
                     if self.claim(&mut claims, (*index, state), *closeness, &text.place) {
-                        Arc::make_mut(&mut tools[*index].answers).insert(state.into(), text.to_string());
+                        Arc::make_mut(&mut tools[*index].answers)
+                            .insert(state.into(), text.to_string());
                     }
                 }
             }
@@ -262,9 +350,15 @@ impl Compiler<'_> {
     }
 
     fn ground(&mut self, name: &str, file: &Consequence<'_>) -> Ground {
-        match (file.effect.value == Effect::Hold, file.approvers.is_some(), file.expires.is_some()) {
+        match (
+            file.effect.value == Effect::Hold,
+            file.approvers.is_some(),
+            file.expires.is_some(),
+        ) {
             (true, false, _) => self.problems.add(
-                file.effect.problem("a hold needs `approvers`").help("add `approvers: { roles: [finance] }`"),
+                file.effect
+                    .problem("a hold needs `approvers`")
+                    .help("add `approvers: { roles: [finance] }`"),
             ),
             (false, true, _) | (false, _, true) => self.problems.add(
                 file.effect
@@ -273,9 +367,15 @@ impl Compiler<'_> {
             ),
             _ => {}
         }
-        file.answer.iter().for_each(|text| self.check_template(text));
+        file.answer
+            .iter()
+            .for_each(|text| self.check_template(text));
         let requirement = file.approvers.as_ref().map(|approvers| {
-            approvers.roles.items.iter().for_each(|role| self.check_role(role));
+            approvers
+                .roles
+                .items
+                .iter()
+                .for_each(|role| self.check_role(role));
             let quorum = approvers.quorum.as_deref().copied().map_or(1, usize::from);
             if quorum == 0 || approvers.roles.items.is_empty() {
                 self.problems.add(
@@ -313,12 +413,15 @@ impl Compiler<'_> {
         }
         let mut threshold = Threshold::default();
         for text in &list.items {
-            let figure = self.problems.read(text, |text| match text.parse::<Money>()? {
-                money if threshold.figure(money.currency).is_some() => {
-                    Err(format!("{} is listed twice; keep one figure", money.currency.code()))
-                }
-                money => Ok(money),
-            });
+            let figure = self
+                .problems
+                .read(text, |text| match text.parse::<Money>()? {
+                    money if threshold.figure(money.currency).is_some() => Err(format!(
+                        "{} is listed twice; keep one figure",
+                        money.currency.code()
+                    )),
+                    money => Ok(money),
+                });
             threshold.0.extend(figure);
         }
         Some(threshold)
@@ -326,8 +429,12 @@ impl Compiler<'_> {
 
     fn check_measurable(&mut self, threshold: &Option<List>, tool: &Tool) {
         if let Some(list) = threshold.as_ref().filter(|_| !tool.has_amount()) {
-            let problem = list.place.problem(format!("`{}` has no amount to compare with this", tool.name));
-            self.problems.add(problem.help("give the tool an `amount`, or narrow this entry's `for`"));
+            let problem = list.place.problem(format!(
+                "`{}` has no amount to compare with this",
+                tool.name
+            ));
+            self.problems
+                .add(problem.help("give the tool an `amount`, or narrow this entry's `for`"));
         }
     }
 
@@ -335,22 +442,29 @@ impl Compiler<'_> {
         let held = || self.config.directory.roles();
         if Person::BUILT_IN_ROLES.contains(&role.as_str()) {
             self.problems.add(
-                role.problem(format!("`{role}` never approves")).help("give approvers a role of their own"),
+                role.problem(format!("`{role}` never approves"))
+                    .help("give approvers a role of their own"),
             );
         } else if !held().any(|known| *known == role.value) {
             let own = held().filter(|known| !Person::BUILT_IN_ROLES.contains(&known.as_str()));
             self.problems.add(
-                role.problem(format!("nobody under `people` or `login` has the role `{role}`"))
-                    .help(suggest(role, own)),
+                role.problem(format!(
+                    "nobody under `people` or `login` has the role `{role}`"
+                ))
+                .help(suggest(role, own)),
             );
         }
     }
 
     fn check_authority(&mut self, approvers: &Option<At<ApproversFile>>, tool: &Tool) {
         let Some(rows) = &tool.authority else { return };
-        for role in approvers.iter().flat_map(|approvers| &approvers.roles.items) {
+        for role in approvers
+            .iter()
+            .flat_map(|approvers| &approvers.roles.items)
+        {
             if !rows.iter().any(|row| row.role == role.value) {
-                let problem = role.problem(format!("`{role}` has no authority row for `{}`", tool.name));
+                let problem =
+                    role.problem(format!("`{role}` has no authority row for `{}`", tool.name));
                 self.problems.add(problem.help(format!(
                     "add `{{ role: {role}, for: {}, up_to: […] }}` under `authority`",
                     tool.action
@@ -363,20 +477,34 @@ impl Compiler<'_> {
         for piece in text.split('{').skip(1) {
             let name = piece.split_once('}').map_or(piece, |(name, _)| name);
             if !Inputs::PLACEHOLDERS.contains(&name) || !piece.contains('}') {
-                let problem = text.place.word(name).problem(format!("an answer cannot show `{{{name}}}`"));
-                self.problems.add(problem.help(suggest(name, Inputs::PLACEHOLDERS)));
+                let problem = text
+                    .place
+                    .word(name)
+                    .problem(format!("an answer cannot show `{{{name}}}`"));
+                self.problems
+                    .add(problem.help(suggest(name, Inputs::PLACEHOLDERS)));
             }
         }
     }
 
     fn check_unique_names(&mut self) {
-        let rules = self.files.iter().flat_map(|file| &file.rules).map(|rule| &rule.name);
+        let rules = self
+            .files
+            .iter()
+            .flat_map(|file| &file.rules)
+            .map(|rule| &rule.name);
         let mut seen = BTreeMap::new();
-        for name in rules.chain(self.files.iter().flat_map(|file| &file.limits).map(|limit| &limit.name)) {
+        for name in rules.chain(
+            self.files
+                .iter()
+                .flat_map(|file| &file.limits)
+                .map(|limit| &limit.name),
+        ) {
             check_name(name, &mut self.problems);
             if let Some(first) = seen.insert(name, &name.place) {
                 self.problems.add(
-                    name.problem(format!("the name `{name}` is also used at {first}")).help("rename one"),
+                    name.problem(format!("the name `{name}` is also used at {first}"))
+                        .help("rename one"),
                 );
             }
         }

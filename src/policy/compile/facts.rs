@@ -13,30 +13,42 @@ use crate::{
 
 impl Compiler<'_> {
     pub(super) fn fact(&mut self, name: &At<String>, file: &FactFile) -> Option<Arc<Fact>> {
-        if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        if !name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        {
             self.problems.add(
-                name.problem("an expression could not name this fact").help("use letters, digits and `_`"),
+                name.problem("an expression could not name this fact")
+                    .help("use letters, digits and `_`"),
             );
         }
         let keep = file.keep.texts();
         if keep.is_empty() {
-            self.problems
-                .add(file.keep.place.problem("`keep` is empty").help("list the fields that policy reads"));
+            self.problems.add(
+                file.keep
+                    .place
+                    .problem("`keep` is empty")
+                    .help("list the fields that policy reads"),
+            );
         }
         let whole_fields = || keep.iter().filter_map(|path| path.split('.').next());
-        for field in
-            List::items(&file.volatile).iter().filter(|field| !whole_fields().any(|kept| kept == field.value))
+        for field in List::items(&file.volatile)
+            .iter()
+            .filter(|field| !whole_fields().any(|kept| kept == field.value))
         {
-            let problem = field.problem(format!("`{field}` is not a kept field at the top of the fact"));
-            self.problems.add(problem.help(suggest(field, whole_fields())));
+            let problem = field.problem(format!(
+                "`{field}` is not a kept field at the top of the fact"
+            ));
+            self.problems
+                .add(problem.help(suggest(field, whole_fields())));
         }
         let source = match (&file.http, &file.sql) {
             (Some(http), None) => self.http(http)?,
             (None, Some(sql)) => self.sql(sql),
             _ => {
-                return self
-                    .problems
-                    .keep(Err(name.problem("a fact has exactly one source").help("give `http` or `sql`")));
+                return self.problems.keep(Err(name
+                    .problem("a fact has exactly one source")
+                    .help("give `http` or `sql`")));
             }
         };
         Some(Arc::new(Fact {
@@ -63,9 +75,20 @@ impl Compiler<'_> {
         let upstream = upstream.name.clone();
         let split = self.problems.read(&file.path, split_template)?;
         let pieces = split.into_iter().map(|(text, source)| {
-            (text, source.and_then(|value| self.expr(&At { place: file.path.place.word(&value), value })))
+            (
+                text,
+                source.and_then(|value| {
+                    self.expr(&At {
+                        place: file.path.place.word(&value),
+                        value,
+                    })
+                }),
+            )
         });
-        Some(FactSource::Http { upstream, pieces: pieces.collect() })
+        Some(FactSource::Http {
+            upstream,
+            pieces: pieces.collect(),
+        })
     }
 
     fn sql(&mut self, file: &SqlFact) -> FactSource {
@@ -78,14 +101,27 @@ impl Compiler<'_> {
             );
         }
         // SQLite would bind a missing parameter as NULL without complaint.
-        let number = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok();
-        let numbered = file.query.split(['$', '?']).skip(1).filter_map(number).max();
-        let (wanted, params) =
-            (numbered.unwrap_or_else(|| file.query.matches('?').count()), List::items(&file.params));
+        let number = |rest: &str| {
+            rest.split(|c: char| !c.is_ascii_digit())
+                .next()?
+                .parse::<usize>()
+                .ok()
+        };
+        let numbered = file
+            .query
+            .split(['$', '?'])
+            .skip(1)
+            .filter_map(number)
+            .max();
+        let (wanted, params) = (
+            numbered.unwrap_or_else(|| file.query.matches('?').count()),
+            List::items(&file.params),
+        );
         if wanted != params.len() {
-            let problem = file
-                .query
-                .problem(format!("the query takes {wanted} parameters, and `params` has {}", params.len()));
+            let problem = file.query.problem(format!(
+                "the query takes {wanted} parameters, and `params` has {}",
+                params.len()
+            ));
             self.problems.add(
                 problem.help(
                     "write `$1`, `$2` and so on in the query, and one expression for each under `params`",
@@ -102,19 +138,28 @@ impl Compiler<'_> {
 
 /// `/a/{x}/b` is `("/a/", x), ("/b", none)`.
 fn split_template(template: &str) -> Result<Vec<(String, Option<String>)>, String> {
-    let bad =
-        || "this is not a path; write one like `/orders/{args.order_id}`, with balanced braces".to_owned();
-    let (mut pieces, mut text, mut source, mut depth) = (Vec::new(), String::new(), String::new(), 0u32);
+    let bad = || {
+        "this is not a path; write one like `/orders/{args.order_id}`, with balanced braces"
+            .to_owned()
+    };
+    let (mut pieces, mut text, mut source, mut depth) =
+        (Vec::new(), String::new(), String::new(), 0u32);
     for character in template.trim().chars() {
         match (character, depth) {
             ('}', 1) => pieces.push((std::mem::take(&mut text), Some(std::mem::take(&mut source)))),
             ('{', 0) => {}
-            (_, 0) if character.is_ascii_graphic() && !"}#\"<>`".contains(character) => text.push(character),
+            (_, 0) if character.is_ascii_graphic() && !"}#\"<>`".contains(character) => {
+                text.push(character)
+            }
             (_, 0) => return Err(bad()),
             _ => source.push(character),
         }
         depth = depth + u32::from(character == '{') - u32::from(character == '}');
     }
     pieces.push((text, None));
-    if depth == 0 && template.trim().starts_with('/') { Ok(pieces) } else { Err(bad()) }
+    if depth == 0 && template.trim().starts_with('/') {
+        Ok(pieces)
+    } else {
+        Err(bad())
+    }
 }

@@ -24,8 +24,12 @@ impl Stage {
         match self {
             Self::Match => &["args"],
             Self::Account => &["args", "call", "agent", "user"],
-            Self::Judge => &["args", "facts", "values", "amount", "call", "agent", "user", "now"],
-            Self::Outcome => &["reply", "args", "facts", "values", "amount", "call", "agent", "user", "now"],
+            Self::Judge => &[
+                "args", "facts", "values", "amount", "call", "agent", "user", "now",
+            ],
+            Self::Outcome => &[
+                "reply", "args", "facts", "values", "amount", "call", "agent", "user", "now",
+            ],
         }
     }
 }
@@ -38,16 +42,24 @@ impl Compiler<'_> {
         stage: Stage,
     ) {
         for expr in exprs {
-            let check = Check { expr, tool, has_users: self.config.users.is_some() };
+            let check = Check {
+                expr,
+                tool,
+                has_users: self.config.users.is_some(),
+            };
             let paths = expr.paths.iter().map(|path| check.path(path, stage));
             let comparisons = expr.comparisons.iter().map(|(path, constant)| {
                 match (self.names_for(path), constant.as_text()) {
-                    (Some(known), Some(name)) => check.among(name, &format!("`{path}` can never be"), known),
+                    (Some(known), Some(name)) => {
+                        check.among(name, &format!("`{path}` can never be"), known)
+                    }
                     _ => check.comparison(path, constant),
                 }
             });
             let found: Vec<_> = paths.chain(comparisons).filter_map(Result::err).collect();
-            found.into_iter().for_each(|problem| self.problems.add(problem));
+            found
+                .into_iter()
+                .for_each(|problem| self.problems.add(problem));
         }
     }
 
@@ -56,11 +68,17 @@ impl Compiler<'_> {
         let tools = self.files.iter().flat_map(|file| &file.tools);
         Some(match path {
             "call.tool" => tools.map(|(name, _)| name.as_str()).collect(),
-            "call.action" => {
-                tools.map(|(name, tool)| tool.action.as_ref().unwrap_or(name).as_str()).collect()
-            }
+            "call.action" => tools
+                .map(|(name, tool)| tool.action.as_ref().unwrap_or(name).as_str())
+                .collect(),
             "call.upstream" => self.config.upstreams.keys().map(String::as_str).collect(),
-            "agent.name" => self.config.directory.agents.keys().map(String::as_str).collect(),
+            "agent.name" => self
+                .config
+                .directory
+                .agents
+                .keys()
+                .map(String::as_str)
+                .collect(),
             _ => return None,
         })
     }
@@ -83,10 +101,16 @@ impl Check<'_> {
         what: &str,
         known: impl IntoIterator<Item = S> + Clone,
     ) -> Result<(), Problem> {
-        if known.clone().into_iter().any(|other| other.as_ref() == name) {
+        if known
+            .clone()
+            .into_iter()
+            .any(|other| other.as_ref() == name)
+        {
             return Ok(());
         }
-        Err(self.problem(name, format!("{what} `{name}`")).help(suggest(name, known)))
+        Err(self
+            .problem(name, format!("{what} `{name}`"))
+            .help(suggest(name, known)))
     }
 
     fn path(&self, path: &str, stage: Stage) -> Result<(), Problem> {
@@ -97,10 +121,23 @@ impl Check<'_> {
         match steps[..] {
             ["args", ref rest @ ..] => self.argument(rest).map(drop),
             ["facts", name, ref rest @ ..] => {
-                let facts =
-                    || work().filter_map(|work| if let Work::Fact(fact) = work { Some(fact) } else { None });
-                self.among(name, &lacks("fact"), facts().map(|fact| &fact.name).collect::<Vec<_>>())?;
-                let keep = facts().filter(|fact| fact.name == name).flat_map(|fact| &fact.keep);
+                let facts = || {
+                    work().filter_map(|work| {
+                        if let Work::Fact(fact) = work {
+                            Some(fact)
+                        } else {
+                            None
+                        }
+                    })
+                };
+                self.among(
+                    name,
+                    &lacks("fact"),
+                    facts().map(|fact| &fact.name).collect::<Vec<_>>(),
+                )?;
+                let keep = facts()
+                    .filter(|fact| fact.name == name)
+                    .flat_map(|fact| &fact.keep);
                 let mut kept: Vec<Vec<&str>> = keep.map(|path| path.split('.').collect()).collect();
                 for (depth, field) in rest.iter().enumerate() {
                     if kept.iter().any(|path| path.len() == depth) {
@@ -117,23 +154,35 @@ impl Check<'_> {
             }
             ["values", name, ..] => {
                 let known: Vec<_> = work()
-                    .filter_map(|work| if let Work::Value(name, _) = work { Some(name) } else { None })
+                    .filter_map(|work| {
+                        if let Work::Value(name, _) = work {
+                            Some(name)
+                        } else {
+                            None
+                        }
+                    })
                     .collect();
                 let help = format!(
                     "{} Supply it with `extend`, or narrow this entry's `for`",
                     sentence(suggest(name, &known))
                 );
-                self.among(name, &lacks("value"), &known).map_err(|problem| problem.help(help))
+                self.among(name, &lacks("value"), &known)
+                    .map_err(|problem| problem.help(help))
             }
             ["amount", ..] if !tool.has_amount() => Err(self
                 .problem("amount", lacks("amount"))
                 .help("give the tool an `amount`, or narrow this entry's `for`")),
             ["user", ..] if !self.has_users => Err(self
-                .problem("user", "`user` is always null, because no login is configured".into())
+                .problem(
+                    "user",
+                    "`user` is always null, because no login is configured".into(),
+                )
                 .help("add `users: {issuer, audience, jwks_url}` to the configuration")),
             ["amount", field, ..] => self.among(field, "`amount` has no", ["minor", "currency"]),
             ["agent", field, ..] => self.among(field, "`agent` has no", ["name", "owner"]),
-            ["reply", field, ..] => self.among(field, "`reply` has no", ["status", "headers", "body"]),
+            ["reply", field, ..] => {
+                self.among(field, "`reply` has no", ["status", "headers", "body"])
+            }
             ["call", "headers", name, ..] if name != name.to_lowercase() => Err(self
                 .problem(name, "header names are in lower case here".into())
                 .help(format!("write `{}`", name.to_lowercase()))),
@@ -153,11 +202,16 @@ impl Check<'_> {
         let mut declared = &self.tool.schema.root;
         for name in steps {
             // An undeclared key that `additionalProperties` lets through is only believable below the top.
-            let free = declared.additional.is_some() && !(std::ptr::eq(declared, &self.tool.schema.root));
+            let free =
+                declared.additional.is_some() && !(std::ptr::eq(declared, &self.tool.schema.root));
             if free && !declared.properties.contains_key(*name) {
                 return Ok(None);
             }
-            self.among(name, &format!("`{}` has no argument", self.tool.name), declared.properties.keys())?;
+            self.among(
+                name,
+                &format!("`{}` has no argument", self.tool.name),
+                declared.properties.keys(),
+            )?;
             declared = &declared.properties[*name];
         }
         Ok(Some(declared))
@@ -165,9 +219,14 @@ impl Check<'_> {
 
     /// CEL finds `"150" == 150` false without complaint, so a deny that can never match would pass unseen.
     fn comparison(&self, path: &str, constant: &Value) -> Result<(), Problem> {
-        let text = constant.as_id().map_or_else(|| constant.to_string(), String::from);
-        let never =
-            |help: String| Err(self.problem(&text, format!("`{path}` can never be {constant}")).help(help));
+        let text = constant
+            .as_id()
+            .map_or_else(|| constant.to_string(), String::from);
+        let never = |help: String| {
+            Err(self
+                .problem(&text, format!("`{path}` can never be {constant}"))
+                .help(help))
+        };
         let steps: Vec<_> = path.split('.').collect();
         match (&steps[..], constant) {
             (_, Value::Null) => Ok(()),
@@ -177,14 +236,18 @@ impl Check<'_> {
                 Err(error) => never(error),
             },
             (["args", rest @ ..], _) => {
-                let Ok(Some(declared)) = self.argument(rest) else { return Ok(()) };
+                let Ok(Some(declared)) = self.argument(rest) else {
+                    return Ok(());
+                };
                 let fits = |name: &String| match constant {
                     Value::Text(_) => name == "string",
                     Value::Number(_) => name == "number" || name == "integer",
                     _ => name == "boolean",
                 };
                 match &declared.choices {
-                    Some(choices) if constant.as_text().is_some() && !choices.contains(constant) => {
+                    Some(choices)
+                        if constant.as_text().is_some() && !choices.contains(constant) =>
+                    {
                         never(suggest(&text, choices.iter().filter_map(Value::as_id)))
                     }
                     _ if declared.types.is_empty() || declared.types.iter().any(fits) => Ok(()),
@@ -197,11 +260,17 @@ impl Check<'_> {
 }
 
 fn sentence(text: String) -> String {
-    if text.ends_with('?') { text } else { text + "." }
+    if text.ends_with('?') {
+        text
+    } else {
+        text + "."
+    }
 }
 
 impl Tool {
     pub(super) fn has_amount(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.work, Work::Amount(_)))
+        self.steps
+            .iter()
+            .any(|step| matches!(step.work, Work::Amount(_)))
     }
 }

@@ -29,10 +29,17 @@ impl<'a> Compiler<'a> {
     pub(super) fn tools(&mut self, policy_hash: &str) -> Vec<Tool> {
         let mut entries: BTreeMap<&Text, &'a ToolFile> = BTreeMap::new();
         for (name, file) in self.files.iter().flat_map(|file| &file.tools) {
-            [name].into_iter().chain(&file.action).for_each(|name| check_name(name, &mut self.problems));
+            [name]
+                .into_iter()
+                .chain(&file.action)
+                .for_each(|name| check_name(name, &mut self.problems));
             if let Some((first, _)) = entries.get_key_value(name) {
-                let problem = name.problem(format!("the tool `{name}` is also defined at {}", first.place));
-                self.problems.add(problem.help("rename one, or amend the first with `extend`"));
+                let problem = name.problem(format!(
+                    "the tool `{name}` is also defined at {}",
+                    first.place
+                ));
+                self.problems
+                    .add(problem.help("rename one, or amend the first with `extend`"));
             }
             entries.insert(name, file);
         }
@@ -43,7 +50,8 @@ impl<'a> Compiler<'a> {
                 upstream: &file.upstream,
             })
             .collect();
-        let (mut extensions, mut facts) = (vec![Vec::new(); names.len()], vec![Vec::new(); names.len()]);
+        let (mut extensions, mut facts) =
+            (vec![Vec::new(); names.len()], vec![Vec::new(); names.len()]);
         for file in self.files {
             for extension in &file.extend {
                 self.covered(&extension.targets, &names)
@@ -52,8 +60,12 @@ impl<'a> Compiler<'a> {
             }
             for (name, entry) in &file.facts {
                 let covered = self.covered(&entry.targets, &names);
-                let Some(fact) = self.fact(name, entry) else { continue };
-                covered.into_keys().for_each(|index| facts[index].push((name, fact.clone())));
+                let Some(fact) = self.fact(name, entry) else {
+                    continue;
+                };
+                covered
+                    .into_keys()
+                    .for_each(|index| facts[index].push((name, fact.clone())));
             }
         }
         (entries.iter().zip(extensions).zip(facts))
@@ -66,9 +78,11 @@ impl<'a> Compiler<'a> {
     pub(super) fn upstream(&mut self, name: &Text) -> Option<Arc<UpstreamConfig>> {
         let upstreams = &self.config.upstreams;
         let unknown = || {
-            name.problem(format!("`{name}` is not under `upstreams`")).help(suggest(name, upstreams.keys()))
+            name.problem(format!("`{name}` is not under `upstreams`"))
+                .help(suggest(name, upstreams.keys()))
         };
-        self.problems.keep(upstreams.get(&name.value).cloned().ok_or_else(unknown))
+        self.problems
+            .keep(upstreams.get(&name.value).cloned().ok_or_else(unknown))
     }
 
     fn tool(
@@ -82,19 +96,36 @@ impl<'a> Compiler<'a> {
         let upstream = self.upstream(&file.upstream)?;
         let pack = upstream.pack.as_ref().map(|pack| &pack.settings);
         let routes = self.routes(name, file, upstream.protocol);
-        let reads = routes.iter().filter(|route| matches!(route.method.as_str(), "GET" | "HEAD")).count();
+        let reads = routes
+            .iter()
+            .filter(|route| matches!(route.method.as_str(), "GET" | "HEAD"))
+            .count();
         if reads > 0 && reads < routes.len() && !file.read {
-            self.problems
-                .add(name.problem("a tool's routes must be all reads or all writes").help("split the tool"));
+            self.problems.add(
+                name.problem("a tool's routes must be all reads or all writes")
+                    .help("split the tool"),
+            );
         }
-        let in_every = |name: &str| routes.iter().all(|route| route.parameters().any(|other| other == name));
-        let parameters: Vec<_> =
-            routes.iter().flat_map(Route::parameters).map(|name| (name.to_owned(), in_every(name))).collect();
-        let more_args: Vec<_> = extensions.iter().flat_map(|extension| &extension.args).collect();
+        let in_every = |name: &str| {
+            routes
+                .iter()
+                .all(|route| route.parameters().any(|other| other == name))
+        };
+        let parameters: Vec<_> = routes
+            .iter()
+            .flat_map(Route::parameters)
+            .map(|name| (name.to_owned(), in_every(name)))
+            .collect();
+        let more_args: Vec<_> = extensions
+            .iter()
+            .flat_map(|extension| &extension.args)
+            .collect();
         let units = Units {
             major: matches!(file.amount.as_deref(), Some(Or::Mapping(amount)) if amount.unit == Unit::Major),
             decimals: (pack.iter().flat_map(|pack| &pack.decimals))
-                .filter_map(|(code, decimals)| Some((self.problems.read(code, str::parse)?, *decimals)))
+                .filter_map(|(code, decimals)| {
+                    Some((self.problems.read(code, str::parse)?, *decimals))
+                })
                 .collect(),
         };
         let work = self.work(file, extensions, facts);
@@ -120,9 +151,16 @@ impl<'a> Compiler<'a> {
                 .or(pack.and_then(|pack| pack.account.as_ref()))
                 .and_then(|text| self.expr(text)),
             steps: self.order(work),
-            outcomes: file.outcome.iter().filter_map(|entry| self.outcome(entry)).collect(),
+            outcomes: file
+                .outcome
+                .iter()
+                .filter_map(|entry| self.outcome(entry))
+                .collect(),
             provider_id: self.optional_expr(&file.provider_id),
-            redaction: redact::Rules { binary: file.binary, ..redact::Rules::default() },
+            redaction: redact::Rules {
+                binary: file.binary,
+                ..redact::Rules::default()
+            },
             functions: Functions::new(units.clone()),
             units,
             upstream: upstream.clone(),
@@ -134,15 +172,26 @@ impl<'a> Compiler<'a> {
             policy_hash: policy_hash.into(),
         };
         let declared = &tool.schema.root.properties;
-        for name in List::items(&file.query).iter().filter(|name| !declared.contains_key(name.as_str())) {
+        for name in List::items(&file.query)
+            .iter()
+            .filter(|name| !declared.contains_key(name.as_str()))
+        {
             let problem = name.problem(format!("`{name}` is not one of this tool's `args`"));
-            self.problems.add(problem.help(suggest(name, declared.keys())));
+            self.problems
+                .add(problem.help(suggest(name, declared.keys())));
         }
         self.check_names(&tool.matcher, &tool, Stage::Match);
         self.check_names(&tool.account, &tool, Stage::Account);
-        self.check_names(tool.steps.iter().flat_map(|step| step.work.expressions()), &tool, Stage::Judge);
         self.check_names(
-            tool.outcomes.iter().map(|outcome| &outcome.when).chain(&tool.provider_id),
+            tool.steps.iter().flat_map(|step| step.work.expressions()),
+            &tool,
+            Stage::Judge,
+        );
+        self.check_names(
+            tool.outcomes
+                .iter()
+                .map(|outcome| &outcome.when)
+                .chain(&tool.provider_id),
             &tool,
             Stage::Outcome,
         );
@@ -151,18 +200,30 @@ impl<'a> Compiler<'a> {
 
     fn routes(&mut self, name: &Text, file: &ToolFile, protocol: Protocol) -> Vec<Route> {
         let (message, help) = match (protocol, &file.route, &file.mcp) {
-            _ if name.starts_with("tillkeeper_") => {
-                ("names that start with `tillkeeper_` are the gateway's own", "rename the tool")
-            }
+            _ if name.starts_with("tillkeeper_") => (
+                "names that start with `tillkeeper_` are the gateway's own",
+                "rename the tool",
+            ),
             (Protocol::Http, Some(list), None) if !list.items.is_empty() => {
-                return list.items.iter().filter_map(|text| self.problems.read(text, str::parse)).collect();
+                return list
+                    .items
+                    .iter()
+                    .filter_map(|text| self.problems.read(text, str::parse))
+                    .collect();
             }
-            (Protocol::Mcp, None, Some(tool)) if file.body == Body::Json && file.query.is_none() => {
-                return self.problems.read(tool, Route::for_mcp).into_iter().collect();
+            (Protocol::Mcp, None, Some(tool))
+                if file.body == Body::Json && file.query.is_none() =>
+            {
+                return self
+                    .problems
+                    .read(tool, Route::for_mcp)
+                    .into_iter()
+                    .collect();
             }
-            (Protocol::Http, ..) => {
-                ("a tool on an HTTP upstream has a `route`, and no `mcp`", "write `route: POST /refunds`")
-            }
+            (Protocol::Http, ..) => (
+                "a tool on an HTTP upstream has a `route`, and no `mcp`",
+                "write `route: POST /refunds`",
+            ),
             (Protocol::Mcp, ..) => (
                 "a tool on an MCP upstream has `mcp`, and no `route`, `body` or `query`",
                 "write `mcp: create_refund`",
@@ -181,20 +242,35 @@ impl<'a> Compiler<'a> {
         let mut work = Vec::new();
         for (index, (name, fact)) in facts.iter().enumerate() {
             if let Some((first, _)) = facts[..index].iter().find(|(other, _)| other == name) {
-                let problem =
-                    name.problem(format!("a tool already has the fact `{name}`, from {}", first.place));
-                self.problems.add(problem.help("rename one, or narrow its `for`"));
+                let problem = name.problem(format!(
+                    "a tool already has the fact `{name}`, from {}",
+                    first.place
+                ));
+                self.problems
+                    .add(problem.help("rename one, or narrow its `for`"));
             }
             work.push(Work::Fact(fact.clone()));
         }
-        let values = self.amended(&file.values, extensions.iter().map(|extension| &extension.values));
-        let labels = self.amended(&file.labels, extensions.iter().map(|extension| &extension.labels));
-        let subject =
-            self.only(extensions.iter().flat_map(|extension| &extension.subject)).or(file.subject.as_ref());
-        let customer =
-            self.only(extensions.iter().flat_map(|extension| &extension.customer)).or(file.customer.as_ref());
+        let values = self.amended(
+            &file.values,
+            extensions.iter().map(|extension| &extension.values),
+        );
+        let labels = self.amended(
+            &file.labels,
+            extensions.iter().map(|extension| &extension.labels),
+        );
+        let subject = self
+            .only(extensions.iter().flat_map(|extension| &extension.subject))
+            .or(file.subject.as_ref());
+        let customer = self
+            .only(extensions.iter().flat_map(|extension| &extension.customer))
+            .or(file.customer.as_ref());
         work.extend(subject.and_then(|text| self.expr(text)).map(Work::Subject));
-        work.extend(customer.and_then(|text| self.expr(text)).map(Work::Customer));
+        work.extend(
+            customer
+                .and_then(|text| self.expr(text))
+                .map(Work::Customer),
+        );
         work.extend(file.amount.as_ref().and_then(|amount| self.amount(amount)));
         work.extend(
             values
@@ -214,7 +290,8 @@ impl<'a> Compiler<'a> {
         let first = texts.next()?;
         for other in texts {
             let problem = other.problem(format!("{} extends a tool with this too", first.place));
-            self.problems.add(problem.help("keep one, or narrow its `for`"));
+            self.problems
+                .add(problem.help("keep one, or narrow its `for`"));
         }
         Some(first)
     }
@@ -240,7 +317,9 @@ impl<'a> Compiler<'a> {
             Or::Word(_) => self.problems.keep(Err(amount
                 .problem("this is not an amount")
                 .help("write `{value: …, currency: …, unit: …}` or `unknown`"))),
-            Or::Mapping(AmountFile { value, currency, .. }) => {
+            Or::Mapping(AmountFile {
+                value, currency, ..
+            }) => {
                 let currency = if currency.bytes().all(|byte| byte.is_ascii_alphabetic()) {
                     CurrencySource::Fixed(self.problems.read(currency, str::parse)?)
                 } else {
@@ -255,23 +334,39 @@ impl<'a> Compiler<'a> {
     fn order(&mut self, mut waiting: Vec<Work>) -> Vec<Step> {
         let mut steps: Vec<Step> = Vec::new();
         while !waiting.is_empty() {
-            let Some(ready) = waiting.iter().position(|work| !waiting.iter().any(|other| reads(work, other)))
+            let Some(ready) = waiting
+                .iter()
+                .position(|work| !waiting.iter().any(|other| reads(work, other)))
             else {
-                let circle: Vec<_> =
-                    waiting.iter().filter(|work| waiting.iter().any(|other| reads(other, work))).collect();
-                if let Some(expr) = circle.iter().find_map(|work| work.expressions().first().copied()) {
-                    let names = circle.iter().map(|work| work.name()).collect::<Vec<_>>().join(", ");
+                let circle: Vec<_> = waiting
+                    .iter()
+                    .filter(|work| waiting.iter().any(|other| reads(other, work)))
+                    .collect();
+                if let Some(expr) = circle
+                    .iter()
+                    .find_map(|work| work.expressions().first().copied())
+                {
+                    let names = circle
+                        .iter()
+                        .map(|work| work.name())
+                        .collect::<Vec<_>>()
+                        .join(", ");
                     self.problems.add(
                         expr.source
                             .problem(format!("these need one another: {names}"))
                             .help("break the circle"),
                     );
                 }
-                steps.extend(waiting.into_iter().map(|work| Step { work, after: Vec::new() }));
+                steps.extend(waiting.into_iter().map(|work| Step {
+                    work,
+                    after: Vec::new(),
+                }));
                 break;
             };
             let work = waiting.remove(ready);
-            let after = (0..steps.len()).filter(|index| reads(&work, &steps[*index].work)).collect();
+            let after = (0..steps.len())
+                .filter(|index| reads(&work, &steps[*index].work))
+                .collect();
             steps.push(Step { work, after });
         }
         steps
@@ -279,7 +374,10 @@ impl<'a> Compiler<'a> {
 
     fn outcome(&mut self, file: &OutcomeFile) -> Option<OutcomeRule> {
         let ends = |state: &&At<State>| {
-            matches!(state.value, State::Succeeded | State::Failed | State::OutcomeUnknown)
+            matches!(
+                state.value,
+                State::Succeeded | State::Failed | State::OutcomeUnknown
+            )
         };
         if let Some(state) = file.state.as_ref().filter(|state| !ends(state)) {
             self.problems.add(
@@ -303,7 +401,12 @@ impl<'a> Compiler<'a> {
         agents
             .values()
             .flat_map(|agent| &agent.tools)
-            .chain(self.config.notify.iter().flat_map(|channel| &channel.targets))
+            .chain(
+                self.config
+                    .notify
+                    .iter()
+                    .flat_map(|channel| &channel.targets),
+            )
             .for_each(|target| drop(self.matching(target, &named(tools))));
         for (tool, other) in tools
             .iter()
@@ -311,19 +414,28 @@ impl<'a> Compiler<'a> {
             .flat_map(|(index, tool)| tools[..index].iter().map(move |other| (tool, other)))
         {
             let any = |same: fn(&Route, &Route) -> bool| {
-                tool.routes.iter().any(|a| other.routes.iter().any(|b| same(a, b)))
+                tool.routes
+                    .iter()
+                    .any(|a| other.routes.iter().any(|b| same(a, b)))
             };
             let (message, help) = if tool.upstream.name == other.upstream.name {
                 if !any(Route::same_shape) || (tool.matcher.is_some() && other.matcher.is_some()) {
                     continue;
                 }
-                (format!("`{}` and `{}` share a route", tool.name, other.name), "give each a `match`")
+                (
+                    format!("`{}` and `{}` share a route", tool.name, other.name),
+                    "give each a `match`",
+                )
             } else {
                 let collide = tool.upstream.mount == other.upstream.mount && any(Route::overlaps);
                 let has_both = |agent: &&Arc<crate::config::Agent>| {
-                    [tool, other].iter().all(|t| agent.may_call(&t.name, &t.action))
+                    [tool, other]
+                        .iter()
+                        .all(|t| agent.may_call(&t.name, &t.action))
                 };
-                let Some(agent) = agents.values().filter(|_| collide).find(has_both) else { continue };
+                let Some(agent) = agents.values().filter(|_| collide).find(has_both) else {
+                    continue;
+                };
                 (
                     format!(
                         "`{}` has both `{}` and `{}`, which share a mount and a route",
@@ -347,12 +459,21 @@ fn reads(work: &Work, other: &Work) -> bool {
 
 impl Tool {
     /// The text of every step behind these names, however indirectly. If it changes, stored calls are looked at again.
-    pub(super) fn derivation_of<'p>(&self, paths: impl Iterator<Item = &'p String> + Clone) -> Vec<String> {
+    pub(super) fn derivation_of<'p>(
+        &self,
+        paths: impl Iterator<Item = &'p String> + Clone,
+    ) -> Vec<String> {
         let (mut texts, mut wanted) = (vec![self.name.clone()], Vec::new());
         for (index, step) in self.steps.iter().enumerate().rev() {
-            if wanted.contains(&index) || paths.clone().any(|path| touches(path, &step.work.name())) {
+            if wanted.contains(&index) || paths.clone().any(|path| touches(path, &step.work.name()))
+            {
                 wanted.extend(&step.after);
-                texts.extend(step.work.expressions().iter().map(|expr| expr.source.to_string()));
+                texts.extend(
+                    step.work
+                        .expressions()
+                        .iter()
+                        .map(|expr| expr.source.to_string()),
+                );
             }
         }
         texts
@@ -360,8 +481,13 @@ impl Tool {
 
     /// All that decides which calls repeat one another.
     pub(super) fn repeat_definition(&self) -> Vec<String> {
-        let Some(repeat) = &self.repeat else { return Vec::new() };
-        let (usual, by) = (["call.subject".to_owned(), "amount".to_owned()], repeat.by.iter().flatten());
+        let Some(repeat) = &self.repeat else {
+            return Vec::new();
+        };
+        let (usual, by) = (
+            ["call.subject".to_owned(), "amount".to_owned()],
+            repeat.by.iter().flatten(),
+        );
         let mut texts = self.derivation_of(by.clone().flat_map(|expr| &expr.paths).chain(&usual));
         texts.extend(
             by.map(|expr| expr.source.to_string())

@@ -20,7 +20,16 @@ const MOST_NESTED_LOOPS: usize = 2;
 const FUNCTIONS: &str = "minor sum size contains startsWith endsWith matches int uint double string bool type dyn duration \
     timestamp getFullYear getMonth getDate getDayOfMonth getDayOfWeek getDayOfYear getHours getMinutes getSeconds \
     getMilliseconds charAt indexOf lastIndexOf lowerAscii upperAscii replace split substring trim join";
-const TYPES: [&str; 8] = ["int", "uint", "double", "string", "bool", "list", "map", "null_type"];
+const TYPES: [&str; 8] = [
+    "int",
+    "uint",
+    "double",
+    "string",
+    "bool",
+    "list",
+    "map",
+    "null_type",
+];
 
 impl Expr {
     pub fn parse(source: &At<String>) -> Result<Self, Problem> {
@@ -29,19 +38,40 @@ impl Expr {
                 .problem("this expression is too long")
                 .help("move parts of it into the tool's `values`"));
         }
-        let mut tree = ENV.parser().max_recursion_depth(MOST_DEPTH).parse(source).map_err(|errors| {
-            let first = errors.errors.first().map(|error| error.msg.as_str()).unwrap_or_default();
-            source
-                .problem(format!(
-                    "cannot read this expression: {}",
-                    first.split(" expecting {").next().unwrap_or(first)
-                ))
-                .help("it is CEL: write `&&`, `||`, `!`, `==`, and put text in straight quotes")
-        })?;
-        let mut walk = Walk { source, locals: Vec::new(), paths: Vec::new(), comparisons: Vec::new() };
+        let mut tree = ENV
+            .parser()
+            .max_recursion_depth(MOST_DEPTH)
+            .parse(source)
+            .map_err(|errors| {
+                let first = errors
+                    .errors
+                    .first()
+                    .map(|error| error.msg.as_str())
+                    .unwrap_or_default();
+                source
+                    .problem(format!(
+                        "cannot read this expression: {}",
+                        first.split(" expecting {").next().unwrap_or(first)
+                    ))
+                    .help("it is CEL: write `&&`, `||`, `!`, `==`, and put text in straight quotes")
+            })?;
+        let mut walk = Walk {
+            source,
+            locals: Vec::new(),
+            paths: Vec::new(),
+            comparisons: Vec::new(),
+        };
         walk.visit(&mut tree)?;
-        let Walk { paths, comparisons, .. } = walk;
-        Ok(Self { source: source.clone(), bare_path: dotted(&tree), tree, paths, comparisons })
+        let Walk {
+            paths, comparisons, ..
+        } = walk;
+        Ok(Self {
+            source: source.clone(),
+            bare_path: dotted(&tree),
+            tree,
+            paths,
+            comparisons,
+        })
     }
 }
 
@@ -65,12 +95,21 @@ impl Walk<'_> {
         match &mut tree.expr {
             Node::Select(select) if select.test => {
                 // An absent argument reads as null, so `has` must treat null as absent.
-                let mut field = node(Node::Select(SelectExpr { test: false, ..select.clone() }));
+                let mut field = node(Node::Select(SelectExpr {
+                    test: false,
+                    ..select.clone()
+                }));
                 self.visit(&mut field)?;
-                let present =
-                    |value| call(operators::NOT_EQUALS, vec![value, node(Node::Literal(LiteralValue::Null))]);
-                let checks =
-                    call(operators::LOGICAL_AND, vec![present(*select.operand.clone()), tree.clone()]);
+                let present = |value| {
+                    call(
+                        operators::NOT_EQUALS,
+                        vec![value, node(Node::Literal(LiteralValue::Null))],
+                    )
+                };
+                let checks = call(
+                    operators::LOGICAL_AND,
+                    vec![present(*select.operand.clone()), tree.clone()],
+                );
                 *tree = call(operators::LOGICAL_AND, vec![checks, present(field)]);
             }
             Node::Select(select) => self.visit(&mut select.operand)?,
@@ -82,7 +121,10 @@ impl Walk<'_> {
                     .try_for_each(|part| self.visit(part))?;
                 self.check_call(call)?;
             }
-            Node::List(list) => list.elements.iter_mut().try_for_each(|item| self.visit(item))?,
+            Node::List(list) => list
+                .elements
+                .iter_mut()
+                .try_for_each(|item| self.visit(item))?,
             Node::Map(map) => {
                 for entry in &mut map.entries {
                     if let EntryExpr::MapEntry(entry) = &mut entry.expr {
@@ -93,7 +135,8 @@ impl Walk<'_> {
             }
             Node::Comprehension(each) => {
                 self.visit(&mut each.iter_range)?;
-                self.locals.push([each.iter_var.clone(), each.accu_var.clone()]);
+                self.locals
+                    .push([each.iter_var.clone(), each.accu_var.clone()]);
                 if self.locals.len() > MOST_NESTED_LOOPS {
                     return Err(self
                         .source
@@ -104,7 +147,10 @@ impl Walk<'_> {
                 self.locals.pop();
             }
             Node::Struct(_) => {
-                return Err(self.source.problem("messages are not supported").help("use a map: `{'a': 1}`"));
+                return Err(self
+                    .source
+                    .problem("messages are not supported")
+                    .help("use a map: `{'a': 1}`"));
             }
             Node::Ident(_) | Node::Literal(_) | Node::Unspecified => {}
         }
@@ -118,45 +164,72 @@ impl Walk<'_> {
 
     fn check_call(&mut self, called: &mut CallExpr) -> Result<(), Problem> {
         let name = called.func_name.as_str();
-        if name.starts_with(char::is_alphabetic) && !FUNCTIONS.split(' ').any(|known| known == name) {
-            let problem = self.source.place.word(name).problem(format!("unknown function `{name}`"));
+        if name.starts_with(char::is_alphabetic) && !FUNCTIONS.split(' ').any(|known| known == name)
+        {
+            let problem = self
+                .source
+                .place
+                .word(name)
+                .problem(format!("unknown function `{name}`"));
             return Err(problem.help(suggest(name, FUNCTIONS.split(' '))));
         }
-        let is_amount =
-            |side: &IdedExpr| dotted(side).is_some_and(|path| path == "amount" && self.is_global(&path));
+        let is_amount = |side: &IdedExpr| {
+            dotted(side).is_some_and(|path| path == "amount" && self.is_global(&path))
+        };
         if called.args.iter().any(is_amount)
-            && called.args.iter().any(|side| matches!(constant(side), Some(Value::Number(_))))
+            && called
+                .args
+                .iter()
+                .any(|side| matches!(constant(side), Some(Value::Number(_))))
         {
-            let problem = self.source.place.word("amount").problem("`amount` is not a number".to_owned());
-            return Err(
-                problem.help("use `up_to` or `over`, or compare `amount.minor` and `amount.currency`")
-            );
+            let problem = self
+                .source
+                .place
+                .word("amount")
+                .problem("`amount` is not a number".to_owned());
+            return Err(problem
+                .help("use `up_to` or `over`, or compare `amount.minor` and `amount.currency`"));
         }
         match (name, &mut called.args[..]) {
             (operators::EQUALS | operators::NOT_EQUALS | operators::IN, [left, right]) => {
                 for (path, other) in [(&*left, &*right), (&*right, &*left)] {
-                    let Some(path) = dotted(path).filter(|path| self.is_global(path)) else { continue };
+                    let Some(path) = dotted(path).filter(|path| self.is_global(path)) else {
+                        continue;
+                    };
                     let constants = match &other.expr {
                         Node::List(list) if name == operators::IN => &list.elements[..],
                         _ if name == operators::IN => &[],
                         _ => std::slice::from_ref(other),
                     };
-                    self.comparisons
-                        .extend(constants.iter().filter_map(constant).map(|value| (path.clone(), value)));
+                    self.comparisons.extend(
+                        constants
+                            .iter()
+                            .filter_map(constant)
+                            .map(|value| (path.clone(), value)),
+                    );
                 }
             }
             ("duration" | "timestamp", [argument]) => {
-                let Some(Value::Text(text)) = constant(argument) else { return Ok(()) };
+                let Some(Value::Text(text)) = constant(argument) else {
+                    return Ok(());
+                };
                 // CEL has no days, but the rest of the file does.
                 if let ("duration", Ok(duration)) = (name, parse_duration(&text)) {
-                    argument.expr =
-                        Node::Literal(LiteralValue::String(format!("{}ms", millis(duration)).into()));
+                    argument.expr = Node::Literal(LiteralValue::String(
+                        format!("{}ms", millis(duration)).into(),
+                    ));
                 }
-                if Context::with_env(ENV.clone()).resolve(&call(name, vec![argument.clone()])).is_err() {
-                    let problem = self.source.place.word(&text).problem(format!("`{text}` is not a {name}"));
-                    return Err(
-                        problem.help("write `duration('30d')` or `timestamp('2026-01-31T00:00:00Z')`")
-                    );
+                if Context::with_env(ENV.clone())
+                    .resolve(&call(name, vec![argument.clone()]))
+                    .is_err()
+                {
+                    let problem = self
+                        .source
+                        .place
+                        .word(&text)
+                        .problem(format!("`{text}` is not a {name}"));
+                    return Err(problem
+                        .help("write `duration('30d')` or `timestamp('2026-01-31T00:00:00Z')`"));
                 }
             }
             _ => {}
@@ -169,14 +242,19 @@ impl Walk<'_> {
 fn index_to_select(tree: &mut IdedExpr) {
     match &mut tree.expr {
         Node::Select(select) => index_to_select(&mut select.operand),
-        Node::Call(CallExpr { func_name, args, .. }) if func_name == operators::INDEX => {
+        Node::Call(CallExpr {
+            func_name, args, ..
+        }) if func_name == operators::INDEX => {
             if let [operand, key] = &mut args[..]
                 && let Some(Value::Text(field)) =
                     constant(key).filter(|key| key.as_text().is_some_and(|key| !key.contains('.')))
             {
                 index_to_select(operand);
-                tree.expr =
-                    Node::Select(SelectExpr { operand: Box::new(operand.clone()), field, test: false });
+                tree.expr = Node::Select(SelectExpr {
+                    operand: Box::new(operand.clone()),
+                    field,
+                    test: false,
+                });
             }
         }
         _ => {}
@@ -194,7 +272,9 @@ fn dotted(tree: &IdedExpr) -> Option<String> {
 }
 
 fn constant(tree: &IdedExpr) -> Option<Value> {
-    let Node::Literal(literal) = &tree.expr else { return None };
+    let Node::Literal(literal) = &tree.expr else {
+        return None;
+    };
     scope::from_cel(&cel::Value::try_from(literal.to_val().as_ref()).ok()?).ok()
 }
 
@@ -203,5 +283,9 @@ fn node(expr: Node) -> IdedExpr {
 }
 
 fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
-    node(Node::Call(CallExpr { func_name: function.into(), target: None, args }))
+    node(Node::Call(CallExpr {
+        func_name: function.into(),
+        target: None,
+        args,
+    }))
 }

@@ -15,8 +15,17 @@ use crate::{
     wire::{Map, Value},
 };
 
-pub const CALL_FIELDS: [&str; 9] =
-    ["tool", "action", "upstream", "subject", "customer", "account", "reference", "created_at", "headers"];
+pub const CALL_FIELDS: [&str; 9] = [
+    "tool",
+    "action",
+    "upstream",
+    "subject",
+    "customer",
+    "account",
+    "reference",
+    "created_at",
+    "headers",
+];
 
 pub struct Scope<'a> {
     pub inputs: &'a Inputs,
@@ -40,7 +49,12 @@ impl<'a> Scope<'a> {
         let whole = |fields: &[&str]| -> Value {
             fields
                 .iter()
-                .filter_map(|field| Some((*field, self.lookup(&format!("{root}.{field}"))?.into_owned())))
+                .filter_map(|field| {
+                    Some((
+                        *field,
+                        self.lookup(&format!("{root}.{field}"))?.into_owned(),
+                    ))
+                })
                 .collect()
         };
         let money = inputs.amount.and_then(|amount| amount.exact());
@@ -52,7 +66,11 @@ impl<'a> Scope<'a> {
             ("reply", _) if self.body_is_unreadable && rest.starts_with("body.") => return None,
             // Replies come in many shapes, so what one lacks reads as null.
             ("reply", _) => {
-                return Some(self.reply?.at(steps()).map_or(Cow::Owned(Value::Null), Cow::Borrowed));
+                return Some(
+                    self.reply?
+                        .at(steps())
+                        .map_or(Cow::Owned(Value::Null), Cow::Borrowed),
+                );
             }
             ("now", "") => Value::Time(self.now),
             ("amount", "") => whole(&["minor", "currency"]),
@@ -70,10 +88,16 @@ impl<'a> Scope<'a> {
             ("call", "account") => inputs.account.as_deref().into(),
             ("call", "reference") => inputs.reference.as_deref().into(),
             ("call", "created_at") => Value::Time(inputs.created_at),
-            ("call", "headers") => {
-                inputs.headers.iter().map(|(name, value)| (name, value.as_str().into())).collect()
-            }
-            ("call", _) => inputs.headers.get(rest.strip_prefix("headers.")?).map(String::as_str).into(),
+            ("call", "headers") => inputs
+                .headers
+                .iter()
+                .map(|(name, value)| (name, value.as_str().into()))
+                .collect(),
+            ("call", _) => inputs
+                .headers
+                .get(rest.strip_prefix("headers.")?)
+                .map(String::as_str)
+                .into(),
             _ => return None,
         }))
     }
@@ -100,13 +124,14 @@ fn to_cel(value: &Value) -> cel::Value {
             .unwrap_or(cel::Value::Null),
         Value::Text(text) => text.as_str().into(),
         Value::List(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
-        Value::Map(map) => {
-            map.iter().map(|(key, item)| (key.as_str(), to_cel(item))).collect::<HashMap<_, _>>().into()
-        }
+        Value::Map(map) => map
+            .iter()
+            .map(|(key, item)| (key.as_str(), to_cel(item)))
+            .collect::<HashMap<_, _>>()
+            .into(),
         Value::Time(time) => cel::Value::Timestamp(time.date_time().fixed_offset()),
-        Value::Milliseconds(count) => {
-            chrono::Duration::try_milliseconds(*count).map_or(cel::Value::Null, cel::Value::Duration)
-        }
+        Value::Milliseconds(count) => chrono::Duration::try_milliseconds(*count)
+            .map_or(cel::Value::Null, cel::Value::Duration),
     }
 }
 
@@ -121,7 +146,9 @@ pub(super) fn from_cel(value: &cel::Value) -> Result<Value, String> {
         cel::Value::String(text) => text.as_str().into(),
         cel::Value::Timestamp(time) => Value::Time(Time(time.timestamp_millis())),
         cel::Value::Duration(duration) => Value::Milliseconds(duration.num_milliseconds()),
-        cel::Value::List(items) => Value::List(items.iter().map(from_cel).collect::<Result<_, _>>()?),
+        cel::Value::List(items) => {
+            Value::List(items.iter().map(from_cel).collect::<Result<_, _>>()?)
+        }
         cel::Value::Map(map) => {
             let entry = |(key, item): (&Key, &cel::Value)| Ok((key.to_string(), from_cel(item)?));
             Value::Map(map.map.iter().map(entry).collect::<Result<_, String>>()?)

@@ -11,20 +11,37 @@ const KEYWORDS: &str = "type properties required additionalProperties items enum
     exclusiveMaximum multipleOf minLength maxLength pattern format minItems maxItems uniqueItems minProperties maxProperties \
     dependentRequired oneOf anyOf allOf not if then else title description examples";
 
-const NUMERIC: [&str; 5] = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
+const NUMERIC: [&str; 5] = [
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+];
 /// To replace one of these would drop the tool's own condition.
-const CONDITIONS: [&str; 7] = ["oneOf", "anyOf", "not", "if", "then", "else", "dependentRequired"];
+const CONDITIONS: [&str; 7] = [
+    "oneOf",
+    "anyOf",
+    "not",
+    "if",
+    "then",
+    "else",
+    "dependentRequired",
+];
 
 /// An extension's keywords are laid over the tool's, at every depth.
 pub(super) fn all(own: Option<&At<Json>>, extensions: &[&At<Json>]) -> Result<Json, Problem> {
-    let mut document =
-        json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false });
+    let mut document = json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false });
     if let Some(own) = own {
         Layer::add(&mut document, own, &mut Claims::new())?;
     }
     let mut claims = Claims::new();
-    extensions.iter().try_for_each(|part| Layer::add(&mut document, part, &mut claims))?;
-    own.iter().chain(extensions).try_for_each(|part| check_bounds(part, &document, &part.place))?;
+    extensions
+        .iter()
+        .try_for_each(|part| Layer::add(&mut document, part, &mut claims))?;
+    own.iter()
+        .chain(extensions)
+        .try_for_each(|part| check_bounds(part, &document, &part.place))?;
     Ok(document)
 }
 
@@ -38,13 +55,20 @@ struct Layer<'a> {
 
 impl Layer<'_> {
     fn add(document: &mut Json, part: &At<Json>, claims: &mut Claims) -> Result<(), Problem> {
-        part.as_object().ok_or_else(|| part.problem("`args` must be the schema of an object"))?;
+        part.as_object()
+            .ok_or_else(|| part.problem("`args` must be the schema of an object"))?;
         check_keywords(part, &part.place)?;
-        Layer { place: &part.place, claims }.lay(document, part, "args")
+        Layer {
+            place: &part.place,
+            claims,
+        }
+        .lay(document, part, "args")
     }
 
     fn lay(&mut self, slot: &mut Json, schema: &Json, path: &str) -> Result<(), Problem> {
-        let Some(keywords) = schema.as_object() else { return self.set(slot, schema, path) };
+        let Some(keywords) = schema.as_object() else {
+            return self.set(slot, schema, path);
+        };
         // A schema here differs from another extension's `true` or `false`.
         self.claim(&json!({}), path)?;
         if !slot.is_object() {
@@ -63,9 +87,13 @@ impl Layer<'_> {
                 }
                 ("items" | "additionalProperties", slot, _) => self.lay(slot, value, &path)?,
                 ("required" | "allOf", Json::Array(all), Json::Array(more)) => add_new(all, more),
-                (keyword, slot, _) if CONDITIONS.contains(&keyword) && !slot.is_null() && slot != value => {
-                    let problem =
-                        self.place.word(keyword).problem(format!("the tool already has `{keyword}`"));
+                (keyword, slot, _)
+                    if CONDITIONS.contains(&keyword) && !slot.is_null() && slot != value =>
+                {
+                    let problem = self
+                        .place
+                        .word(keyword)
+                        .problem(format!("the tool already has `{keyword}`"));
                     return Err(problem.help("put this one under `allOf`, so that both hold"));
                 }
                 (_, slot, _) => self.set(slot, value, &path)?,
@@ -79,8 +107,10 @@ impl Layer<'_> {
     }
 
     fn claim(&mut self, value: &Json, path: &str) -> Result<(), Problem> {
-        let (first, other) =
-            self.claims.entry(path.into()).or_insert_with(|| (value.clone(), self.place.clone()));
+        let (first, other) = self
+            .claims
+            .entry(path.into())
+            .or_insert_with(|| (value.clone(), self.place.clone()));
         if first != value {
             let word = self.place.word(path.rsplit('.').next().unwrap_or_default());
             return Err(word
@@ -95,31 +125,44 @@ impl Layer<'_> {
 /// `declared` is the whole schema of the value that `schema` speaks of.
 fn check_bounds(schema: &Json, declared: &Json, place: &Place) -> Result<(), Problem> {
     let kind = schema.get("type").unwrap_or(&declared["type"]);
-    let admits =
-        |name: &str| kind == name || kind.as_array().is_some_and(|kinds| kinds.contains(&name.into()));
+    let admits = |name: &str| {
+        kind == name
+            || kind
+                .as_array()
+                .is_some_and(|kinds| kinds.contains(&name.into()))
+    };
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         let inner: Vec<(&Json, &Json)> = match keyword.as_str() {
             bound
                 if NUMERIC.contains(&bound)
                     && (admits("string") || !(admits("integer") || admits("number"))) =>
             {
-                let problem = place.word(bound).problem(format!("text would get past this `{bound}`"));
-                return Err(
-                    problem.help("add `type: integer` or `type: number`; for money, use a rule's `up_to`")
-                );
+                let problem = place
+                    .word(bound)
+                    .problem(format!("text would get past this `{bound}`"));
+                return Err(problem.help(
+                    "add `type: integer` or `type: number`; for money, use a rule's `up_to`",
+                ));
             }
             "properties" => {
                 let fields = value.as_object().into_iter().flatten();
-                fields.map(|(name, inner)| (inner, &declared[keyword][name])).collect()
+                fields
+                    .map(|(name, inner)| (inner, &declared[keyword][name]))
+                    .collect()
             }
             "items" | "additionalProperties" => vec![(value, &declared[keyword])],
-            "oneOf" | "anyOf" | "allOf" => {
-                value.as_array().into_iter().flatten().map(|one| (one, declared)).collect()
-            }
+            "oneOf" | "anyOf" | "allOf" => value
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|one| (one, declared))
+                .collect(),
             "not" | "if" | "then" | "else" => vec![(value, declared)],
             _ => Vec::new(),
         };
-        inner.into_iter().try_for_each(|(schema, declared)| check_bounds(schema, declared, place))?;
+        inner
+            .into_iter()
+            .try_for_each(|(schema, declared)| check_bounds(schema, declared, place))?;
     }
     Ok(())
 }
@@ -136,20 +179,24 @@ pub(super) fn add_new(all: &mut Vec<Json>, more: &[Json]) {
 fn check_keywords(schema: &Json, place: &Place) -> Result<(), Problem> {
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         let inner: Vec<&Json> = match keyword.as_str() {
-            "properties" => {
-                value.as_object().into_iter().flat_map(|properties| properties.values()).collect()
-            }
+            "properties" => value
+                .as_object()
+                .into_iter()
+                .flat_map(|properties| properties.values())
+                .collect(),
             "oneOf" | "anyOf" | "allOf" => value.as_array().into_iter().flatten().collect(),
             "items" | "additionalProperties" | "not" | "if" | "then" | "else" => vec![value],
             known if KEYWORDS.split(' ').any(|name| name == known) => Vec::new(),
             unknown => {
-                let problem = place
-                    .word(unknown)
-                    .problem(format!("`{unknown}` is not a schema keyword that is supported"));
+                let problem = place.word(unknown).problem(format!(
+                    "`{unknown}` is not a schema keyword that is supported"
+                ));
                 return Err(problem.help(suggest(unknown, KEYWORDS.split(' '))));
             }
         };
-        inner.into_iter().try_for_each(|schema| check_keywords(schema, place))?;
+        inner
+            .into_iter()
+            .try_for_each(|schema| check_keywords(schema, place))?;
     }
     Ok(())
 }

@@ -14,7 +14,9 @@ pub fn is_portable_tool_name(name: &str) -> bool {
 
 fn is_plain(name: &str, marks: &[char]) -> bool {
     (1..=MAX_NAME_CHARS).contains(&name.len())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(&c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || marks.contains(&c))
 }
 
 /// A tool's arguments, as agents are shown them.
@@ -53,8 +55,15 @@ fn publish_value(full: &Json) -> Option<Json> {
 
 /// An author's own description, followed by our sentences.
 pub fn describe(own: Option<&str>, sentences: &[String]) -> Option<String> {
-    let parts: Vec<_> = own.into_iter().chain(sentences.iter().map(String::as_str)).collect();
-    if parts.is_empty() { None } else { Some(parts.join(" ")) }
+    let parts: Vec<_> = own
+        .into_iter()
+        .chain(sentences.iter().map(String::as_str))
+        .collect();
+    if parts.is_empty() {
+        None
+    } else {
+        Some(parts.join(" "))
+    }
 }
 
 /// The types that a schema admits, as far as it says or implies. None means any.
@@ -71,7 +80,9 @@ fn types_of(schema: &Json) -> Vec<&str> {
     } else if schema.get("items").is_some() {
         types.push("array");
     } else {
-        let branches = ["oneOf", "anyOf", "allOf"].iter().filter_map(|keyword| schema[keyword].as_array());
+        let branches = ["oneOf", "anyOf", "allOf"]
+            .iter()
+            .filter_map(|keyword| schema[keyword].as_array());
         types.extend(branches.flatten().flat_map(types_of));
     }
 
@@ -110,7 +121,9 @@ fn reduce(full: &Json, kind: &str) -> (Json, Vec<String>) {
     match kind {
         "object" => publish_properties(full, &mut schema, &mut sentences),
         // OpenAI and Gemini refuse a list that does not say what it holds.
-        "array" => schema["items"] = publish_value(&full["items"]).unwrap_or(json!({ "type": "string" })),
+        "array" => {
+            schema["items"] = publish_value(&full["items"]).unwrap_or(json!({ "type": "string" }))
+        }
         _ => {}
     }
     if let Some(choices) = choices_of(full) {
@@ -134,7 +147,9 @@ fn publish_properties(full: &Json, schema: &mut Json, sentences: &mut Vec<String
     let all_required = names_in(&full["required"]);
     let mut properties = Map::new();
     for (name, inner) in full["properties"].as_object().into_iter().flatten() {
-        let Some(inner) = publish_value(inner) else { continue };
+        let Some(inner) = publish_value(inner) else {
+            continue;
+        };
         if is_plain(name, &['_', '-', '.']) {
             properties.insert(name.clone(), inner);
         } else {
@@ -143,8 +158,9 @@ fn publish_properties(full: &Json, schema: &mut Json, sentences: &mut Vec<String
     }
 
     // Gemini refuses a required name that is not among the properties.
-    let (required, unlisted): (Vec<_>, Vec<_>) =
-        all_required.into_iter().partition(|name| properties.contains_key(*name));
+    let (required, unlisted): (Vec<_>, Vec<_>) = all_required
+        .into_iter()
+        .partition(|name| properties.contains_key(*name));
     if !unlisted.is_empty() {
         sentences.push(format!("Also give {}.", quoted(&unlisted)));
     }
@@ -171,7 +187,11 @@ fn in_words(keyword: &str, value: &Json, full: &Json) -> Option<String> {
         ("anyOf", Some(names)) => format!("Give at least one of {names}."),
         ("additionalProperties", _) if *value == false => return None,
         ("additionalProperties", _) => match value["type"].as_str() {
-            Some(kind) if value.as_object().is_some_and(|keywords| keywords.len() == 1) => {
+            Some(kind)
+                if value
+                    .as_object()
+                    .is_some_and(|keywords| keywords.len() == 1) =>
+            {
                 format!("It takes keys of your choice, each with a value of type {kind}.")
             }
             _ if *value == true => "It takes keys of your choice.".into(),
@@ -185,8 +205,9 @@ fn in_words(keyword: &str, value: &Json, full: &Json) -> Option<String> {
         // These two mean something only beside `if`.
         ("then" | "else", _) => return None,
         ("if", _) => {
-            let parts =
-                ["if", "then", "else"].into_iter().filter_map(|part| Some((part, full.get(part)?.clone())));
+            let parts = ["if", "then", "else"]
+                .into_iter()
+                .filter_map(|part| Some((part, full.get(part)?.clone())));
             format!("It must also fit {}.", parts.collect::<Json>())
         }
         _ => format!("It must also fit {}.", json!({ keyword: value })),
@@ -207,9 +228,17 @@ fn required_alternatives(branches: &Json) -> Option<String> {
 }
 
 fn names_in(list: &Json) -> Vec<&str> {
-    list.as_array().into_iter().flatten().filter_map(Json::as_str).collect()
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Json::as_str)
+        .collect()
 }
 
 fn quoted(names: &[&str]) -> String {
-    names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" and ")
+    names
+        .iter()
+        .map(|name| format!("`{name}`"))
+        .collect::<Vec<_>>()
+        .join(" and ")
 }

@@ -30,11 +30,17 @@ pub struct ToolResult<'a> {
 #[serde(untagged)]
 enum Block<'a> {
     Upstreams(&'a RawValue),
-    Text { r#type: &'static str, text: Cow<'a, str> },
+    Text {
+        r#type: &'static str,
+        text: Cow<'a, str>,
+    },
 }
 
 fn text<'a>(text: impl Into<Cow<'a, str>>) -> Block<'a> {
-    Block::Text { r#type: "text", text: text.into() }
+    Block::Text {
+        r#type: "text",
+        text: text.into(),
+    }
 }
 
 fn for_customer<'a>(answer: Option<&String>) -> Option<Block<'a>> {
@@ -48,12 +54,19 @@ pub fn failure(mut failure: Failure) -> ToolResult<'static> {
         error: &'a Failure,
     }
     if let Some(id) = failure.call {
-        failure.message =
-            failure.message.replace(&format!("GET /_tillkeeper/calls/{id}"), &format!("the tool {GET_CALL}"));
+        failure.message = failure.message.replace(
+            &format!("GET /_tillkeeper/calls/{id}"),
+            &format!("the tool {GET_CALL}"),
+        );
     }
     ToolResult {
-        structured_content: to_raw_value(&Envelope { error: &failure }).ok().map(Cow::Owned),
-        content: [text(failure.message)].into_iter().chain(for_customer(failure.answer.as_ref())).collect(),
+        structured_content: to_raw_value(&Envelope { error: &failure })
+            .ok()
+            .map(Cow::Owned),
+        content: [text(failure.message)]
+            .into_iter()
+            .chain(for_customer(failure.answer.as_ref()))
+            .collect(),
         is_error: true,
     }
 }
@@ -71,8 +84,8 @@ pub fn of<'a>(report: &'a Report, visit: &Visit) -> ToolResult<'a> {
         Ok(reply) => reply,
         Err(error) => return failure(*error),
     };
-    let body =
-        str::from_utf8(reply.body()).unwrap_or("The reply is binary. Call this tool over HTTP to get it.");
+    let body = str::from_utf8(reply.body())
+        .unwrap_or("The reply is binary. Call this tool over HTTP to get it.");
     let body = body.trim_start_matches('\u{feff}');
     let over_mcp = visit
         .setup
@@ -80,20 +93,28 @@ pub fn of<'a>(report: &'a Report, visit: &Visit) -> ToolResult<'a> {
         .tools
         .get(&report.tool)
         .is_some_and(|tool| tool.upstream.protocol == Protocol::Mcp);
-    let parts = over_mcp.then(|| serde_json::from_str::<Parts<'_>>(body).ok()).flatten();
-    let (blocks, document) = match parts.filter(|parts| parts.content.or(parts.structured_content).is_some())
-    {
-        Some(parts) => (parts.content.and_then(blocks), parts.structured_content),
-        None => (None, serde_json::from_str(body).ok()),
-    };
+    let parts = over_mcp
+        .then(|| serde_json::from_str::<Parts<'_>>(body).ok())
+        .flatten();
+    let (blocks, document) =
+        match parts.filter(|parts| parts.content.or(parts.structured_content).is_some()) {
+            Some(parts) => (parts.content.and_then(blocks), parts.structured_content),
+            None => (None, serde_json::from_str(body).ok()),
+        };
     let mut content = blocks.unwrap_or_else(|| vec![text(document.map_or(body, RawValue::get))]);
     if report.state != State::Succeeded && !over_mcp {
-        content.push(text(format!("{} failed: the provider answered {}.", report.id, reply.status())));
+        content.push(text(format!(
+            "{} failed: the provider answered {}.",
+            report.id,
+            reply.status()
+        )));
     }
     content.extend(for_customer(report.answer.as_ref()));
     ToolResult {
         content,
-        structured_content: document.filter(|document| document.get().starts_with('{')).map(Cow::Borrowed),
+        structured_content: document
+            .filter(|document| document.get().starts_with('{'))
+            .map(Cow::Borrowed),
         is_error: report.state != State::Succeeded,
     }
 }
@@ -106,9 +127,13 @@ fn blocks(content: &RawValue) -> Option<Vec<Block<'_>>> {
     }
     let blocks: Vec<&RawValue> = serde_json::from_str(content.get()).ok()?;
     let is_whole = |block: &&RawValue| {
-        serde_json::from_str::<Typed<'_>>(block.get()).is_ok_and(|block| BLOCK_TYPES.contains(&block.r#type))
+        serde_json::from_str::<Typed<'_>>(block.get())
+            .is_ok_and(|block| BLOCK_TYPES.contains(&block.r#type))
     };
-    blocks.iter().all(is_whole).then(|| blocks.into_iter().map(Block::Upstreams).collect())
+    blocks
+        .iter()
+        .all(is_whole)
+        .then(|| blocks.into_iter().map(Block::Upstreams).collect())
 }
 
 #[derive(Serialize)]

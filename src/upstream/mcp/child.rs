@@ -49,8 +49,16 @@ impl Child {
             .args(arguments)
             .current_dir(folder)
             .env_clear()
-            .envs(INHERITED.into_iter().filter_map(|name| Some((name, env::var_os(name)?))))
-            .envs(secrets.iter().map(|(name, value)| (name, value.expose_secret())))
+            .envs(
+                INHERITED
+                    .into_iter()
+                    .filter_map(|name| Some((name, env::var_os(name)?))),
+            )
+            .envs(
+                secrets
+                    .iter()
+                    .map(|(name, value)| (name, value.expose_secret())),
+            )
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             // It may print what policy redacts.
@@ -61,15 +69,20 @@ impl Child {
             .spawn()
             .map_err(|error| format!("cannot start `{program}`: {error}; check `command`"))?;
         let output = process.stdout.take().ok_or("the program has no output")?;
-        let pipe =
-            Arc::new(Pipe { input: Mutex::new(process.stdin.take()), waiting: Some(HashMap::new()).into() });
+        let pipe = Arc::new(Pipe {
+            input: Mutex::new(process.stdin.take()),
+            waiting: Some(HashMap::new()).into(),
+        });
         let shared = pipe.clone();
         let reader = tokio::spawn(async move {
             let _process = process;
             shared.listen(output, most).await;
             shared.waiting.lock().take();
         });
-        Ok(Self { pipe, _reader: AbortOnDropHandle::new(reader) })
+        Ok(Self {
+            pipe,
+            _reader: AbortOnDropHandle::new(reader),
+        })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -78,14 +91,21 @@ impl Child {
 
     pub async fn exchange(
         &self,
-        Outgoing { request, awaits, start_by, end_by, .. }: Outgoing<'_>,
+        Outgoing {
+            request,
+            awaits,
+            start_by,
+            end_by,
+            ..
+        }: Outgoing<'_>,
         credentials: &Credentials,
     ) -> Exchange {
         const ENDED: &str = "the program has ended; run its `command` by hand to see why";
         let start_by = start_by.min(end_by);
-        let (Ok(credential), Ok(mut input)) =
-            (credentials.current().await, timeout_at(start_by.into(), self.pipe.input.lock()).await)
-        else {
+        let (Ok(credential), Ok(mut input)) = (
+            credentials.current().await,
+            timeout_at(start_by.into(), self.pipe.input.lock()).await,
+        ) else {
             return Exchange::NotSent("the program is not reading".into());
         };
         let (sender, answer) = oneshot::channel();
@@ -119,7 +139,9 @@ impl Child {
 async fn write_line(input: &mut Option<ChildStdin>, text: &str) -> Option<()> {
     let mut open = input.take()?;
     // JSON has line breaks only between its tokens.
-    open.write_all((text.replace(['\r', '\n'], " ") + "\n").as_bytes()).await.ok()?;
+    open.write_all((text.replace(['\r', '\n'], " ") + "\n").as_bytes())
+        .await
+        .ok()?;
     *input = Some(open);
     Some(())
 }
@@ -130,11 +152,21 @@ impl Pipe {
         let mut output = BufReader::new(output);
         loop {
             let mut line = Vec::new();
-            (&mut output).take(most as u64 + 1).read_until(b'\n', &mut line).await.ok()?;
+            (&mut output)
+                .take(most as u64 + 1)
+                .read_until(b'\n', &mut line)
+                .await
+                .ok()?;
             line.pop_if(|last| *last == b'\n')?;
-            let Some(message) = Message::read(&line) else { continue };
+            let Some(message) = Message::read(&line) else {
+                continue;
+            };
             if let Some(id) = message.answers() {
-                self.waiting.lock().as_mut()?.remove(&id).map(|sender| sender.send(line));
+                self.waiting
+                    .lock()
+                    .as_mut()?
+                    .remove(&id)
+                    .map(|sender| sender.send(line));
             } else if let (Some(method), false, Ok(mut input)) =
                 (message.method, message.id.is_null(), self.input.try_lock())
             {

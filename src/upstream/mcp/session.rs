@@ -22,9 +22,17 @@ pub(super) struct Session {
 impl Session {
     pub async fn open(server: &Server) -> Result<Self, String> {
         server.credentials.problem().map_or(Ok(()), Err)?;
-        let start = |command| Child::start(command, &server.credentials.environment, server.response_bytes);
-        let mut session =
-            Self { child: server.config.command.as_ref().map(start).transpose()?, ..Self::default() };
+        let start = |command| {
+            Child::start(
+                command,
+                &server.credentials.environment,
+                server.response_bytes,
+            )
+        };
+        let mut session = Self {
+            child: server.config.command.as_ref().map(start).transpose()?,
+            ..Self::default()
+        };
         // An old program may exit on a message that it does not know, so it is greeted the old way first.
         let opened = match session.child.is_some() {
             true => match session.initialize(server).await {
@@ -34,7 +42,9 @@ impl Session {
             false if session.discover(server).await.is_ok() => Ok(()),
             false => session.initialize(server).await,
         };
-        opened.map(|()| session).map_err(|why| format!("no MCP session: {why}"))
+        opened
+            .map(|()| session)
+            .map_err(|why| format!("no MCP session: {why}"))
     }
 
     async fn discover(&mut self, server: &Server) -> Result<(), String> {
@@ -53,10 +63,15 @@ impl Session {
             for tool in list["tools"].as_array().into_iter().flatten() {
                 let found = mirrored(&tool["inputSchema"], &[]);
                 self.mirrored.extend(
-                    tool["name"].as_str().filter(|_| !found.is_empty()).map(|name| (name.into(), found)),
+                    tool["name"]
+                        .as_str()
+                        .filter(|_| !found.is_empty())
+                        .map(|name| (name.into(), found)),
                 );
             }
-            params = list["nextCursor"].as_str().map(|cursor| json!({ "cursor": cursor }));
+            params = list["nextCursor"]
+                .as_str()
+                .map(|cursor| json!({ "cursor": cursor }));
         }
         Ok(())
     }
@@ -65,9 +80,16 @@ impl Session {
         self.version.clear();
         let params = json!({ "protocolVersion": mcp::LEGACY[0], "capabilities": {}, "clientInfo": mcp::implementation() });
         let (result, id) = self.result_of(server, "initialize", params).await?;
-        (self.version, self.id) =
-            (result["protocolVersion"].as_str().ok_or("it named no revision")?.into(), id);
-        self.result_of(server, "notifications/initialized", json!({})).await.ok();
+        (self.version, self.id) = (
+            result["protocolVersion"]
+                .as_str()
+                .ok_or("it named no revision")?
+                .into(),
+            id,
+        );
+        self.result_of(server, "notifications/initialized", json!({}))
+            .await
+            .ok();
         Ok(())
     }
 
@@ -76,12 +98,19 @@ impl Session {
     }
 
     fn probe(&self) -> &'static str {
-        if self.version == mcp::MODERN { "server/discover" } else { "ping" }
+        if self.version == mcp::MODERN {
+            "server/discover"
+        } else {
+            "ping"
+        }
     }
 
     pub async fn responds(&self, server: &Server) -> bool {
         (self.id.is_none() && self.child.is_none())
-            || self.result_of(server, self.probe(), json!({})).await.is_ok()
+            || self
+                .result_of(server, self.probe(), json!({}))
+                .await
+                .is_ok()
     }
 
     /// Only a 404 says so. Any other failure proves nothing.
@@ -91,9 +120,23 @@ impl Session {
 
     async fn request(&self, server: &Server, method: &str, params: Json) -> Exchange {
         let (params, end_by) = (params.to_string(), Instant::now() + server.config.timeout);
-        let outgoing =
-            Outgoing { request: &Request::default(), key: None, awaits: None, start_by: end_by, end_by };
-        self.ask(server, method, &params[1..params.len() - 1], Vec::new(), outgoing, false).await.1
+        let outgoing = Outgoing {
+            request: &Request::default(),
+            key: None,
+            awaits: None,
+            start_by: end_by,
+            end_by,
+        };
+        self.ask(
+            server,
+            method,
+            &params[1..params.len() - 1],
+            Vec::new(),
+            outgoing,
+            false,
+        )
+        .await
+        .1
     }
 
     /// For the protocol's own requests. Also returns the reply's session id.
@@ -105,10 +148,14 @@ impl Session {
     ) -> Result<(Json, Option<String>), String> {
         match self.request(server, method, params).await {
             Exchange::Answered(reply) => {
-                let mut message: Json = serde_json::from_slice(&reply.decoded()?).unwrap_or_default();
+                let mut message: Json =
+                    serde_json::from_slice(&reply.decoded()?).unwrap_or_default();
                 let result = message.get_mut("result").map(Json::take);
                 let refused = || format!("it refused `{method}`, with status {}", reply.status);
-                Ok((result.ok_or_else(refused)?, reply.header(mcp::SESSION_HEADER).map(String::from)))
+                Ok((
+                    result.ok_or_else(refused)?,
+                    reply.header(mcp::SESSION_HEADER).map(String::from),
+                ))
             }
             Exchange::NotSent(why) | Exchange::Unknown(why) => Err(why),
         }
@@ -131,9 +178,19 @@ impl Session {
             mcp::CAPABILITIES_KEY: {},
             "io.modelcontextprotocol/clientInfo": mcp::implementation(),
         });
-        let meta = if self.version == mcp::MODERN { format!(r#""_meta":{meta}"#) } else { String::new() };
-        let comma = if params.is_empty() || meta.is_empty() { "" } else { "," };
-        let numbered = awaits.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
+        let meta = if self.version == mcp::MODERN {
+            format!(r#""_meta":{meta}"#)
+        } else {
+            String::new()
+        };
+        let comma = if params.is_empty() || meta.is_empty() {
+            ""
+        } else {
+            ","
+        };
+        let numbered = awaits
+            .map(|id| format!(r#""id":{id},"#))
+            .unwrap_or_default();
         let body = format!(
             r#"{{"jsonrpc":"2.0",{numbered}"method":"{method}","params":{{{params}{comma}{meta}}}}}"#
         );
@@ -151,8 +208,17 @@ impl Session {
                 .filter(|(_, value)| !value.is_empty())
                 .map(|(name, value)| (name.into(), value.into())),
         );
-        let request = &Request { method: "POST".into(), target: String::new(), headers, body };
-        let outgoing = Outgoing { request, awaits, ..outgoing };
+        let request = &Request {
+            method: "POST".into(),
+            target: String::new(),
+            headers,
+            body,
+        };
+        let outgoing = Outgoing {
+            request,
+            awaits,
+            ..outgoing
+        };
         let exchange = match (&self.child, &server.web) {
             (Some(child), _) => child.exchange(outgoing, &server.credentials).await,
             (_, Some(web)) if is_write => web.write(outgoing).await,
@@ -165,12 +231,13 @@ impl Session {
 
 /// Each `x-mcp-header` in a schema, with the path of its argument. serde_json bounds the depth.
 fn mirrored(schema: &Json, path: &[String]) -> Vec<(String, Vec<String>)> {
-    let own = schema["x-mcp-header"].as_str().map(|name| (format!("mcp-param-{name}"), path.to_vec()));
+    let own = schema["x-mcp-header"]
+        .as_str()
+        .map(|name| (format!("mcp-param-{name}"), path.to_vec()));
     let properties = schema["properties"].as_object().into_iter().flatten();
     own.into_iter()
-        .chain(
-            properties
-                .flat_map(|(name, inner)| mirrored(inner, &[path, std::slice::from_ref(name)].concat())),
-        )
+        .chain(properties.flat_map(|(name, inner)| {
+            mirrored(inner, &[path, std::slice::from_ref(name)].concat())
+        }))
         .collect()
 }
