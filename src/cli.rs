@@ -22,8 +22,8 @@ use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    config::Config,
-    server::Role,
+    http::server::Role,
+    policy::config::Config,
     store::{Opening, Store},
 };
 
@@ -149,7 +149,7 @@ impl Context {
 pub fn main() -> ExitCode {
     let Cli { context, command } = Cli::parse();
     let is_server = matches!(command, Command::Serve { .. } | Command::Worker { .. });
-    let _telemetry = match crate::telemetry::start(is_server) {
+    let _telemetry = match crate::system::telemetry::start(is_server) {
         Ok(telemetry) => telemetry,
         Err(why) => return output::fail(&*Box::<dyn std::error::Error>::from(why)),
     };

@@ -1,11 +1,17 @@
 //! The one path that every call takes:
 //! identify, read arguments, known key, facts, decide, admit, clearance, send, redact, record, reply.
 
-mod again;
-mod asked;
+pub mod control;
+pub mod facts;
+pub mod jobs;
+pub mod live_config;
+mod parsed_call;
 mod report;
+mod resume;
 mod send;
+pub mod sign_in;
 mod turns;
+pub mod upstream;
 mod view;
 
 use std::{
@@ -22,19 +28,20 @@ use tokio_util::task::TaskTracker;
 pub use report::{Failure, Report};
 pub use view::PersonView;
 
-use self::{asked::Asked, turns::Turns};
+use self::{live_config::Setup, parsed_call::Asked, turns::Turns};
 use crate::{
-    admit::{Admission, Identity, Precheck},
-    call::{Call, Code, Effect, Ground, Refusal, Request, State},
-    clock,
-    config::Agent,
-    facts, faults,
-    ledger::{GATEWAY, Line},
-    metrics,
-    policy::{Stop, Tool},
-    redact::Redactor,
-    setup::Setup,
+    domain::{
+        audit::{GATEWAY, Line},
+        call::{Call, Code, Effect, Ground, Refusal, Request, State},
+        redact::Redactor,
+    },
+    policy::{
+        Stop, Tool,
+        admit::{Admission, Identity, Precheck},
+        config::Agent,
+    },
     store::{Store, StoreError},
+    system::{clock, faults, metrics},
 };
 
 /// How often a write may read its facts again, or wait behind another, before it gives up.
@@ -415,7 +422,7 @@ fn conclude(admission: Admission) -> Result<Handled, Refusal> {
 impl From<Stop> for Refusal {
     fn from(stop: Stop) -> Self {
         match stop {
-            Stop::Invalid(why) => crate::wire::WireError::Invalid(why).into(),
+            Stop::Invalid(why) => crate::domain::wire::WireError::Invalid(why).into(),
             Stop::Denied(ground) => Code::Denied.because(ground.reason.clone().unwrap_or_default()),
             Stop::Unavailable { fact } => Code::Unavailable.because(format!(
                 "The fact `{fact}` could not be read. Nothing was sent. Retry with the same key."

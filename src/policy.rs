@@ -1,15 +1,19 @@
 //! Policy: files are compiled to tools, and a tool judges its calls. Pure once loaded.
 
+pub mod admit;
 mod arguments;
 mod compile;
+pub mod config;
 mod decide;
 mod derive;
 mod expr;
 pub mod file;
 mod route;
 mod schema;
+pub mod simulate;
 mod tool;
 mod warnings;
+pub mod yaml;
 
 use std::{
     collections::BTreeMap,
@@ -24,9 +28,9 @@ pub use expr::{Expr, Scope};
 pub use route::Route;
 pub use tool::{Outcome, Tool};
 
-use crate::{
+use self::{
     config::Config,
-    source::{Problem, Problems, Source},
+    yaml::{Problem, Problems, Source},
 };
 
 const MOST_FILES: usize = 2000;
@@ -41,7 +45,7 @@ pub struct Policy {
     pub rules: Vec<Arc<Rule>>,
     pub limits: Vec<Arc<Limit>>,
     /// Names how repeats are told, for all tools.
-    pub repeat_meter: crate::call::Tag,
+    pub repeat_meter: crate::domain::call::Tag,
     pub tests: Vec<file::TestFile>,
     pub router: route::Router,
 }

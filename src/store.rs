@@ -7,7 +7,7 @@ mod items;
 mod keys;
 mod load;
 mod log;
-mod moving;
+mod move_to_postgres;
 mod open;
 mod outbox;
 mod passkeys;
@@ -15,6 +15,7 @@ mod postgres;
 mod sql;
 mod sqlite;
 mod upkeep;
+pub mod vault;
 mod watch;
 mod writer;
 
@@ -36,14 +37,16 @@ pub use passkeys::Holder;
 use self::{
     database::Database,
     flush::Entry,
+    vault::Vault,
     watch::Watchers,
     writer::{Job, Transaction},
 };
 use crate::{
-    admit::{Book, Needs},
-    call::{Call, CallId},
-    ledger::Record,
-    vault::Vault,
+    domain::{
+        audit::Record,
+        call::{Call, CallId},
+    },
+    policy::admit::{Book, Needs},
 };
 
 /// How long a caller waits for room in the writer's queue.
@@ -77,7 +80,7 @@ struct Shared {
     vault: ArcSwap<Vault>,
     key_file: std::path::PathBuf,
     watchers: Watchers,
-    channels: ArcSwap<Vec<crate::config::Channel>>,
+    channels: ArcSwap<Vec<crate::policy::config::Channel>>,
     /// A transaction has failed, and no change has been committed since.
     write_failed: AtomicBool,
     /// Held for as long as a server has a SQLite file.
@@ -136,7 +139,7 @@ impl Store {
     }
 
     /// From now on, changes to calls leave letters for these.
-    pub fn notify(&self, channels: Arc<Vec<crate::config::Channel>>) {
+    pub fn notify(&self, channels: Arc<Vec<crate::policy::config::Channel>>) {
         self.shared.channels.store(channels);
     }
 

@@ -13,18 +13,18 @@
     reason = "the product has no library, so its modules are compiled in"
 )]
 mod product {
-    pub mod call;
-    pub mod ledger;
-    pub mod money;
-    pub mod redact;
-    pub mod schemas;
-    pub mod time;
-    pub mod wire;
+    pub mod domain;
 }
 mod support;
 
-use ledger::merkle::{self, Frontier, Hash};
-use product::{call, ledger, money, redact, time, wire};
+use domain::{
+    audit::{
+        self,
+        merkle::{self, Frontier, Hash},
+    },
+    redact, wire,
+};
+use product::domain;
 use support::*;
 
 fn text(name: &str) -> String {
@@ -106,8 +106,8 @@ fn the_signed_note_is_accepted_and_a_changed_one_is_not() {
     let [key, text, signature] =
         ["vkey", "text", "signature_line"].map(|name| example[name].as_str().unwrap());
     let (keys, note) = ([key.parse().unwrap()], format!("{text}\n{signature}"));
-    assert_eq!(ledger::note::open(&note, &keys), Ok(text));
-    assert!(ledger::note::open(&note.replace("This", "That"), &keys).is_err());
+    assert_eq!(audit::note::open(&note, &keys), Ok(text));
+    assert!(audit::note::open(&note.replace("This", "That"), &keys).is_err());
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::{
     describe::{self, text},
     output,
 };
-use crate::call::CallId;
+use crate::domain::call::CallId;
 
 /// How long `approve` waits for the provider's answer, once no more signatures are needed.
 const RESULT_WAIT: &str = "wait=10";

@@ -12,15 +12,17 @@ use super::{
     output::{self, count},
 };
 use crate::{
-    ledger::{
-        Line,
-        merkle::Hash,
-        note::VerifierKey,
-        verify::{self, Report},
+    domain::{
+        audit::{
+            Line,
+            merkle::Hash,
+            note::VerifierKey,
+            verify::{self, Report},
+        },
+        time::Time,
+        wire::{Shape, json},
     },
     store::Opening,
-    time::Time,
-    wire::{Shape, json},
 };
 
 #[derive(Subcommand)]
@@ -169,7 +171,7 @@ fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>
     let keys = read_keys(keys)?;
     let since = since.map(|path| {
         if path.is_dir() {
-            path.join(crate::ledger::export::CHECKPOINT)
+            path.join(crate::domain::audit::export::CHECKPOINT)
         } else {
             path
         }

@@ -13,7 +13,7 @@ use super::{
     Context, Done,
     client::{Client, REPLY_BYTES},
 };
-use crate::{net, wire::mcp};
+use crate::{domain::wire::mcp, system::net};
 
 /// The most that `bounds.request_bytes` can be.
 const LINE_BYTES: u64 = 64 << 20;

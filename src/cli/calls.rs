@@ -10,7 +10,7 @@ use super::{
     describe::{self, text},
     output,
 };
-use crate::{
+use crate::domain::{
     call::{CallId, State},
     time::Time,
     wire::{Value, path},

@@ -6,8 +6,8 @@ use http::Method;
 
 use super::{Context, Done, describe::text};
 use crate::{
-    net,
-    wire::{Shape, Value, json},
+    domain::wire::{Shape, Value, json},
+    system::net,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(90);

@@ -1,6 +1,7 @@
 //! The demo: a set-up of its own, the mock shop, the gateway, and a tour of five calls.
 
 mod history;
+mod shop;
 
 use std::{
     env, fs,
@@ -22,11 +23,11 @@ use super::{
     output::print,
 };
 use crate::{
-    config::Config,
-    demo, net,
-    server::{Role, Server},
+    domain::wire::{Shape, json},
+    http::server::{Role, Server},
+    policy::config::Config,
     store::{Opening, Store},
-    wire::{Shape, json},
+    system::net,
 };
 
 /// With these set, the demo would write to a real store.
@@ -64,9 +65,9 @@ pub async fn run(options: Options) -> Done {
         print(&format!(
             "The mock shop is at http://{}, and its key is {}.",
             listener.local_addr()?,
-            demo::KEY
+            shop::KEY
         ))?;
-        return Ok(demo::serve(listener, Default::default()).await?);
+        return Ok(shop::serve(listener, Default::default()).await?);
     }
     if OVERRIDES.iter().any(|name| env::var_os(name).is_some()) {
         let mut again = Command::new(env::current_exe()?);
@@ -97,19 +98,19 @@ pub async fn run(options: Options) -> Done {
         .filter(|_| options.dir.join(".demo").exists())
         .ok_or_else(not_ours)?;
     let books = std::sync::Arc::default();
-    tokio::spawn(demo::serve(
+    tokio::spawn(shop::serve(
         listen(shop.port()).await?,
         std::sync::Arc::clone(&books),
     ));
     let with_history = is_new && !options.once;
-    crate::clock::turn_back(if with_history {
+    crate::system::clock::turn_back(if with_history {
         history::LENGTH
     } else {
         Duration::ZERO
     });
     Store::open(&config.fixed, Opening::Create)
         .await?
-        .set_secret("shop-key".into(), Some(demo::KEY.into()))
+        .set_secret("shop-key".into(), Some(shop::KEY.into()))
         .await?;
 
     let server = Server::start(&path, Role::Everything).await?;
@@ -213,7 +214,7 @@ impl Tour {
             folder.display()
         ))?;
         // Other orders on each run, since the same refund twice in a day is a duplicate.
-        let first = rand::random_range(100..demo::HISTORY_FROM - 9);
+        let first = rand::random_range(100..shop::HISTORY_FROM - 9);
         let refund = |order: u32, amount: u32| {
             Some(json!({ "order_id": format!("o-{order}"), "amount": amount }))
         };

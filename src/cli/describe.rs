@@ -1,7 +1,7 @@
 //! A call from the control API, as text for people.
 
 use super::output::{Sheet, table};
-use crate::wire::Value;
+use crate::domain::wire::Value;
 
 /// The field at a dotted path. Null is empty, and text has no quotes.
 pub fn text(value: &Value, path: &str) -> String {
@@ -172,8 +172,8 @@ pub fn call(call: &Value) -> String {
         .filter(|(_, fact)| !fact.is_null())
         .for_each(|(name, fact)| sheet.add("Facts", format!("{name} = {fact}")));
     for limit in items(call, "limits") {
-        let total =
-            serde_json::from_str::<crate::money::Sums>(&text(limit, "total")).unwrap_or_default();
+        let total = serde_json::from_str::<crate::domain::money::Sums>(&text(limit, "total"))
+            .unwrap_or_default();
         let above = if limit.get("exceeded") == Some(&Value::Bool(true)) {
             "; this call goes above it"
         } else {

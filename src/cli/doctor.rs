@@ -10,14 +10,11 @@ use super::{
     output::{count, table},
 };
 use crate::{
-    clock,
-    config::Config,
-    net,
-    policy::Policy,
-    server::certificate,
-    setup::Setup,
-    store::{Opening, RecordFilter, Store},
-    vault::MasterKey,
+    gateway::live_config::Setup,
+    http::server::certificate,
+    policy::{Policy, config::Config},
+    store::{Opening, RecordFilter, Store, vault::MasterKey},
+    system::{clock, net},
 };
 
 /// Leases have a margin of a few seconds.
@@ -165,7 +162,9 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
         .unwrap_or_default();
     let written = newest
         .iter()
-        .find_map(|record| serde_json::from_str::<crate::ledger::Line>(record.line.as_ref()?).ok())
+        .find_map(|record| {
+            serde_json::from_str::<crate::domain::audit::Line>(record.line.as_ref()?).ok()
+        })
         .map(|line| line.time);
     let skew = match written.filter(|time| time.0 > clock::now().0 + CLOCK_SLACK_MS) {
         _ if ahead.abs() > CLOCK_SLACK_MS => Err(format!(
@@ -228,12 +227,12 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     for channel in setup.config.notify.iter() {
         checks.add(
             &channel.name(),
-            crate::notify::check(&setup, channel),
+            crate::gateway::jobs::notify::check(&setup, channel),
             |()| "its secret fits; nothing was sent".into(),
         );
     }
     if let Some(login) = &setup.config.login {
-        let reached = crate::console::reach_login(login)
+        let reached = crate::http::console::reach_login(login)
             .await
             .map_err(|why| format!("{why}; check `login.issuer`"));
         checks.add("login", reached, |()| "the provider answers".into());

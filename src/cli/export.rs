@@ -8,11 +8,10 @@ use std::{
 
 use super::{Done, output};
 use crate::{
-    desk::sheet,
-    files,
-    ledger::export,
+    domain::{audit::export, time::Time},
+    gateway::control::calls_csv,
     store::{CallFilter, RecordFilter, Store, StoredRecord},
-    time::Time,
+    system::files,
 };
 
 const PAGE: usize = 500;
@@ -103,7 +102,7 @@ pub async fn csv(
     since: Option<Time>,
     until: Option<Time>,
 ) -> Done<u64> {
-    let mut writer = sheet::start(create(path)?)?;
+    let mut writer = calls_csv::start(create(path)?)?;
     let (mut filter, mut written) = (
         CallFilter {
             since,
@@ -117,7 +116,7 @@ pub async fn csv(
     loop {
         let (calls, next) = store.every_call(&filter).await?;
         for call in &calls {
-            writer.write_record(sheet::row(call))?;
+            writer.write_record(calls_csv::row(call))?;
             written += 1;
         }
         filter.after = next;

@@ -11,10 +11,12 @@ use serde_json::json;
 
 use super::{Context, Done};
 use crate::{
-    config::{new_token, token_digest},
-    files,
-    source::Source,
-    vault::MasterKey,
+    policy::{
+        config::{new_token, token_digest},
+        yaml::Source,
+    },
+    store::vault::MasterKey,
+    system::files,
 };
 
 pub const CONFIG: &str = "config/tillkeeper.yaml";

@@ -9,10 +9,14 @@ use zeroize::Zeroizing;
 
 use super::{Context, Done, output};
 use crate::{
-    config::{SECRET_BYTES, new_token, secret_text, token_digest},
-    source::{is_name, suggest},
-    store::{Opening, Store},
-    vault::{Keyring, MasterKey},
+    policy::{
+        config::{SECRET_BYTES, new_token, secret_text, token_digest},
+        yaml::{is_name, suggest},
+    },
+    store::{
+        Opening, Store,
+        vault::{Keyring, MasterKey},
+    },
 };
 
 #[derive(Subcommand)]

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::{Context, Done};
 
-use crate::wire::text::escape;
-pub use crate::wire::text::one_line;
+use crate::domain::wire::text::escape;
+pub use crate::domain::wire::text::one_line;
 
 pub fn print(text: &str) -> Done {
     match writeln!(io::stdout(), "{}", escape(text.trim_end(), &['\n', '\t'])) {

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{Context, Done, output};
 use crate::{
-    ledger::OPERATOR,
-    source::{is_name, suggest},
+    domain::audit::OPERATOR,
+    policy::yaml::{is_name, suggest},
     store::Opening,
 };
 

@@ -16,12 +16,15 @@ use super::{
     output::{self, count},
 };
 use crate::{
-    clock,
-    config::{Config, file::ConfigFile},
-    policy::{Policy, file::PolicyFile},
-    rehearsal::{Rehearsal, scene},
-    source::Problems,
-    time::Time,
+    domain::time::Time,
+    policy::{
+        Policy,
+        config::{Config, file::ConfigFile},
+        file::PolicyFile,
+        simulate::{Rehearsal, test_case},
+        yaml::Problems,
+    },
+    system::clock,
 };
 
 #[derive(clap::Args)]
@@ -154,7 +157,7 @@ fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) 
                     for name in result.iter().flat_map(|judged| judged.reached()) {
                         unreached.remove(&name);
                     }
-                    scene::differences(&test.expect, &result)
+                    test_case::differences(&test.expect, &result)
                 },
             );
         if problems.is_empty() {

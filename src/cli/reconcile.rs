@@ -7,14 +7,14 @@ use super::{
     output::{count, table},
 };
 use crate::{
-    clock,
-    policy::Policy,
-    settlement::reconcile::{self, Finding},
-    setup::Setup,
-    source::suggest,
+    domain::{time::Time, wire::json},
+    gateway::{
+        jobs::settlement::reconcile::{self, Finding},
+        live_config::Setup,
+    },
+    policy::{Policy, yaml::suggest},
     store::Opening,
-    time::Time,
-    wire::json,
+    system::clock,
 };
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub async fn run(
     }: Options,
 ) -> Done {
     let mut config = context.load()?;
-    crate::net::use_egress(config.fixed.egress.as_ref());
+    crate::system::net::use_egress(config.fixed.egress.as_ref());
     let policy = Policy::load(&config).map_err(|problems| problems.render())?;
     let unknown = format!(
         "there is no upstream `{name}`; {}",

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{Context, Done, output};
 use crate::{
-    config::StoreAddress,
-    files,
-    server::{Role, Server},
+    http::server::{Role, Server},
+    policy::config::StoreAddress,
     store::Opening,
+    system::files,
 };
 
 pub async fn run(context: &Context, role: Role) -> Done {

@@ -3,11 +3,13 @@
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{
-    call::{self, Call, CallId, Code, Inputs, Refusal, Settlement, State},
-    money::Amount,
+    domain::{
+        call::{self, Call, CallId, Code, Inputs, Refusal, Settlement, State},
+        money::Amount,
+        redact::Redacted,
+        time::Time,
+    },
     policy::Verdict,
-    redact::Redacted,
-    time::Time,
 };
 
 #[derive(Serialize, schemars::JsonSchema)]

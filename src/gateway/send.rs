@@ -4,17 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Gateway, Report,
-    asked::{Asked, details},
+    parsed_call::{Asked, details},
 };
 use crate::{
-    admit::{Book, Ending, Needs},
-    call::{Call, CallId, Effect, Inputs, Refusal, Request, State},
-    clock,
-    ledger::Line,
-    policy::{Tool, Verdict},
-    setup::Setup,
+    domain::{
+        audit::Line,
+        call::{Call, CallId, Effect, Inputs, Refusal, Request, State},
+    },
+    gateway::{live_config::Setup, upstream::Exchange},
+    policy::{
+        Tool, Verdict,
+        admit::{Book, Ending, Needs},
+    },
     store::{Clearance, Store, StoreError, Uncleared},
-    upstream::Exchange,
+    system::clock,
 };
 
 /// An answer that cannot be recorded is kept and tried this often, this far apart. After that it stays unknown.
@@ -158,7 +161,7 @@ impl Gateway {
 }
 
 async fn redact(setup: &Setup, tool: &Arc<Tool>, inputs: &Inputs, exchange: Exchange) -> Ending {
-    let answered = |tool: &Tool, inputs: &Inputs, reply: crate::upstream::Reply| {
+    let answered = |tool: &Tool, inputs: &Inputs, reply: crate::gateway::upstream::Reply| {
         // Policy may redact the very field that says whether money moved.
         let whole = tool.reads_outcome().then(|| reply.barely_redacted());
         let reply = reply.redact(&tool.redaction);

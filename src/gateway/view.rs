@@ -6,10 +6,12 @@ use serde::Serialize;
 
 use super::Report;
 use crate::{
-    call::{Call, Event, Request, Requirement, Shadow, Signature, Standing},
-    redact::{Clean, Redactor},
-    setup::Setup,
-    time::Time,
+    domain::{
+        call::{Call, Event, Request, Requirement, Shadow, Signature, Standing},
+        redact::{Clean, Redactor},
+        time::Time,
+    },
+    gateway::live_config::Setup,
 };
 
 #[derive(Serialize, schemars::JsonSchema)]

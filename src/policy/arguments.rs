@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::{Expr, Tool, derive::Work, file::Body, schema};
 use crate::{
-    call::Request,
-    config::KeyPlace,
-    wire::{Map, Shape, Value, WireError, form, json, path, quote},
+    domain::{
+        call::Request,
+        wire::{Map, Shape, Value, WireError, form, json, path, quote},
+    },
+    policy::config::KeyPlace,
 };
 
 impl Body {

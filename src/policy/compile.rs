@@ -11,9 +11,11 @@ use sha2::{Digest, Sha256};
 
 use super::{Expr, Policy, Tool, file::PolicyFile, route::Router};
 use crate::{
-    config::{Config, Target},
-    source::{At, List, Problems, Source, check_version, suggest},
-    wire::json,
+    domain::wire::json,
+    policy::{
+        config::{Config, Target},
+        yaml::{At, List, Problems, Source, check_version, suggest},
+    },
 };
 
 struct Compiler<'a> {
@@ -74,7 +76,7 @@ impl Policy {
         Ok(Self {
             hash,
             bundle,
-            repeat_meter: crate::call::Tag::of(
+            repeat_meter: crate::domain::call::Tag::of(
                 &tools
                     .iter()
                     .flat_map(|tool| tool.repeat_definition())

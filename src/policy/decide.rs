@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Expr, Policy, Scope, Tool, derive::failed_expression};
 use crate::{
-    call::{Code, Effect, Found, Ground, Inputs, LimitUse, Requirement, Shadow, Tag, Tagger},
-    config::{KeyPlace, Target},
-    money::Threshold,
-    time::{Time, millis},
-    wire::{Value, json},
+    domain::{
+        call::{Code, Effect, Found, Ground, Inputs, LimitUse, Requirement, Shadow, Tag, Tagger},
+        money::Threshold,
+        time::{Time, millis},
+        wire::{Value, json},
+    },
+    policy::config::{KeyPlace, Target},
 };
 
 pub struct Rule {
@@ -353,7 +355,7 @@ impl Tool {
 
 impl Policy {
     /// For display. It rounds down, and the limit itself does not.
-    pub fn percent_used(&self, standing: &crate::call::Standing) -> Option<u64> {
+    pub fn percent_used(&self, standing: &crate::domain::call::Standing) -> Option<u64> {
         let limit = self
             .limits
             .iter()

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Expr, Scope, Tool};
-use crate::{
+use crate::domain::{
     call::{Found, Ground, Inputs, Reading},
     money::{Amount, Currency, Money, Units, parse_decimal},
     time::Time,

@@ -10,9 +10,11 @@ use cel::{Context, Env, ExecutionError, IdedExpr};
 pub use scope::{CALL_FIELDS, Scope};
 
 use crate::{
-    money::{Units, parse_decimal},
-    source::At,
-    wire::Value,
+    domain::{
+        money::{Units, parse_decimal},
+        wire::Value,
+    },
+    policy::yaml::At,
 };
 
 /// Shared, because building one costs some thirty times an evaluation.
@@ -130,10 +132,12 @@ impl Expr {
 mod tests {
     use super::*;
     use crate::{
-        call::Inputs,
-        source::Source,
-        time::Time,
-        wire::{Shape, json},
+        domain::{
+            call::Inputs,
+            time::Time,
+            wire::{Shape, json},
+        },
+        policy::yaml::Source,
     };
 
     fn run(text: &str) -> Result<String, String> {

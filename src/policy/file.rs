@@ -6,10 +6,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    call::{Code, Effect, Settlement, State},
-    config::file::Or,
-    redact::Detector,
-    source::{At, Entries, List, given, not_empty},
+    domain::{
+        call::{Code, Effect, Settlement, State},
+        redact::Detector,
+    },
+    policy::{
+        config::file::Or,
+        yaml::{At, Entries, List, given, not_empty},
+    },
 };
 
 type Text = At<String>;

@@ -4,8 +4,8 @@ use std::{str::FromStr, sync::Arc};
 
 use super::Tool;
 use crate::{
-    config::{Agent, UpstreamConfig},
-    wire::{Map, Value, WireError, mcp, path},
+    domain::wire::{Map, Value, WireError, mcp, path},
+    policy::config::{Agent, UpstreamConfig},
 };
 
 #[derive(Clone, Debug)]

@@ -9,9 +9,11 @@ use rust_decimal::prelude::ToPrimitive;
 use serde_json::{Value as Json, json};
 
 use crate::{
-    money::parse_decimal,
-    source::{At, Place, Problem, suggest},
-    wire::{Map, Value, WireError, quote},
+    domain::{
+        money::parse_decimal,
+        wire::{Map, Value, WireError, quote},
+    },
+    policy::yaml::{At, Place, Problem, suggest},
 };
 
 pub struct Schema {

@@ -15,12 +15,14 @@ use super::{
     schema::{Schema, publish},
 };
 use crate::{
-    call::{Code, Inputs, Refusal, Request, Settlement, State},
-    config::{Agent, UpstreamConfig, file::Protocol},
-    money::Units,
-    redact::{self, Redacted, Redactor},
-    time::Time,
-    wire::{Shape, Value, WireError},
+    domain::{
+        call::{Code, Inputs, Refusal, Request, Settlement, State},
+        money::Units,
+        redact::{self, Redacted, Redactor},
+        time::Time,
+        wire::{Shape, Value, WireError},
+    },
+    policy::config::{Agent, UpstreamConfig, file::Protocol},
 };
 
 pub struct Tool {

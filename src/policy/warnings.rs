@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Policy, Tool, derive::Work, schema::publish::is_portable_tool_name};
-use crate::config::Config;
+use crate::policy::config::Config;
 
 impl Policy {
     pub fn warnings(&self, config: &Config) -> BTreeSet<String> {

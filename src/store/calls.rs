@@ -6,7 +6,7 @@ use super::{
     Store, StoreError, load,
     sql::{Param, marks, params},
 };
-use crate::{
+use crate::domain::{
     call::{Call, CallId, Request, State, Tags},
     redact::Redacted,
     time::Time,
@@ -277,7 +277,7 @@ impl Store {
             .collect())
     }
 
-    pub async fn standing(&self) -> Result<crate::metrics::Standing, StoreError> {
+    pub async fn standing(&self) -> Result<crate::system::metrics::Standing, StoreError> {
         let registry = self.registry().await?;
         let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = 'outcome_unknown' LIMIT 100000) unknown_calls";
         let unknown = self
@@ -288,14 +288,14 @@ impl Store {
             .first()
             .map_or(Ok(0), |row| row.get(0))?;
         let waiting = registry.holds.values().map(|holds| i64::from(*holds)).sum();
-        Ok(crate::metrics::Standing {
+        Ok(crate::system::metrics::Standing {
             waiting,
             unknown,
             freezes: registry.freezes.len() as i64,
         })
     }
 
-    pub async fn registry(&self) -> Result<crate::admit::Registry, StoreError> {
+    pub async fn registry(&self) -> Result<crate::policy::admit::Registry, StoreError> {
         Ok(self.head().await?.registry)
     }
 }

@@ -19,7 +19,7 @@ use super::{
     sql::{Found, Insert, Lookup, PAGE_BYTES, Param, Row, within},
     sqlite::{BUSY_TIMEOUT, Sqlite},
 };
-use crate::faults;
+use crate::system::faults;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(20);

@@ -8,15 +8,17 @@ use super::{
     writer::{Head, Log, Transaction},
 };
 use crate::{
-    admit::{Book, Letter},
-    call::{Call, CallId, Erased, Tag},
-    ledger::{
-        Record,
-        merkle::{self, Hash},
+    domain::{
+        audit::{
+            Record,
+            merkle::{self, Hash},
+        },
+        call::{Call, CallId, Erased, Tag},
+        time::Time,
+        wire::json,
     },
-    time::Time,
-    vault::Vault,
-    wire::json,
+    policy::admit::{Book, Letter},
+    store::vault::Vault,
 };
 
 /// The tree's inner nodes are stored at every level that is a multiple of this.
@@ -229,7 +231,8 @@ fn call_row(call: &Call, vault: &Vault) -> Vec<Param> {
             .flat_map(|requirement| &requirement.roles)
             .fold(",".to_owned(), |all, role| all + role + ",")
     });
-    let in_doubt = call.state == crate::call::State::OutcomeUnknown || call.sending.resolved;
+    let in_doubt =
+        call.state == crate::domain::call::State::OutcomeUnknown || call.sending.resolved;
     let provider_name = call
         .provider_id
         .as_ref()
@@ -261,7 +264,7 @@ fn call_row(call: &Call, vault: &Vault) -> Vec<Param> {
         },
         tags.customer.map(Tag::index),
         tags.reference.map(Tag::index),
-        provider_name.map(|name| crate::call::Tags::provider(
+        provider_name.map(|name| crate::domain::call::Tags::provider(
             &vault.tagger,
             &inputs.upstream,
             name

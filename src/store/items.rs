@@ -6,7 +6,11 @@ use super::{
     Store, StoreError, load,
     sql::{Row, params},
 };
-use crate::{admit::Needs, clock, ledger::Record, time::Time, wire::json};
+use crate::{
+    domain::{audit::Record, time::Time, wire::json},
+    policy::admit::Needs,
+    system::clock,
+};
 
 impl Store {
     fn item_tag(&self, kind: &str, name: &str) -> Vec<u8> {

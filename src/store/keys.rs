@@ -4,10 +4,12 @@ use secrecy::SecretString;
 
 use super::{Store, StoreError, database::Connection, sql::params};
 use crate::{
-    admit::Needs,
-    ledger::{Line, OPERATOR},
-    time::Time,
-    vault::{Keyring, MasterKey, Vault},
+    domain::{
+        audit::{Line, OPERATOR},
+        time::Time,
+    },
+    policy::admit::Needs,
+    store::vault::{Keyring, MasterKey, Vault},
 };
 
 pub(super) async fn open_vault(

@@ -15,10 +15,12 @@ use super::{
     writer::Transaction,
 };
 use crate::{
-    admit::{Book, Needs},
-    call::{Call, CallId, LimitUse, State, Tag},
-    policy::Limit,
-    vault::Vault,
+    domain::call::{Call, CallId, LimitUse, State, Tag},
+    policy::{
+        Limit,
+        admit::{Book, Needs},
+    },
+    store::vault::Vault,
 };
 
 /// More matches than this fail the batch: deciding on a part of them could miss a repeat.

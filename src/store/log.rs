@@ -10,13 +10,15 @@ use super::{
     writer::Head,
 };
 use crate::{
-    admit::Needs,
-    call::CallId,
-    ledger::{
-        self, Consistency, Line, ProvenRecord, Receipt,
-        merkle::{self, Frontier, Hash},
+    domain::{
+        audit::{
+            self, Consistency, Line, ProvenRecord, Receipt,
+            merkle::{self, Frontier, Hash},
+        },
+        call::CallId,
+        time::Time,
     },
-    time::Time,
+    policy::admit::Needs,
 };
 
 const RECEIPT_RECORDS: usize = 10_000;
@@ -92,7 +94,7 @@ impl Store {
         // A write, so that a read-only or full store shows.
         let ahead = self.transact(Needs::default(), |book| {
             book.changes.registry = true;
-            book.now.0 - crate::clock::now().0
+            book.now.0 - crate::system::clock::now().0
         });
         Ok((unsafe_settings, ahead.await?))
     }
@@ -241,7 +243,7 @@ impl Store {
         Ok(first
             .filter(|first| first.step == Some(1))
             .map(|_| Receipt {
-                version: ledger::VERSION,
+                version: audit::VERSION,
                 call,
                 checkpoint,
                 records,
@@ -304,7 +306,7 @@ impl Store {
             ));
             let line = Line {
                 policy: Some(hash),
-                ..Line::new("policy.loaded", transaction.book.now, ledger::GATEWAY)
+                ..Line::new("policy.loaded", transaction.book.now, audit::GATEWAY)
             };
             transaction.book.record(line.with(Vec::new()));
         })

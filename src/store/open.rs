@@ -12,9 +12,9 @@ use super::{
     writer::{self, Head},
 };
 use crate::{
-    config::{Fixed, StoreAddress},
-    files,
-    vault::{Keyring, MasterKey, Vault},
+    policy::config::{Fixed, StoreAddress},
+    store::vault::{Keyring, MasterKey, Vault},
+    system::files,
 };
 
 pub(super) const FORMAT: i64 = 1;

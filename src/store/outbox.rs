@@ -6,9 +6,11 @@ use serde::Serialize;
 
 use super::{Store, StoreError, load, sql::params};
 use crate::{
-    admit::{Letter, Needs},
-    ledger::{GATEWAY, Line},
-    time::Time,
+    domain::{
+        audit::{GATEWAY, Line},
+        time::Time,
+    },
+    policy::admit::{Letter, Needs},
 };
 
 /// After this long a letter is dropped, and the log says so.

@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Store, StoreError};
-use crate::{clock, ledger::Line, time::Time};
+use crate::{
+    domain::{audit::Line, time::Time},
+    system::clock,
+};
 
 const LINK_LIFE: Duration = Duration::from_secs(86_400);
 

@@ -6,7 +6,7 @@ use rusqlite::types::{FromSql, Value};
 use sqlx::{Row as _, postgres::PgRow, sqlite::SqliteRow};
 
 use super::StoreError;
-use crate::{call::CallId, time::Time};
+use crate::domain::{call::CallId, time::Time};
 
 /// A page of sealed rows ends once it has this many bytes.
 pub(super) const PAGE_BYTES: usize = 4 << 20;

@@ -4,15 +4,19 @@ use std::path::Path;
 
 use super::{CallFilter, Store, StoreError, sql::params};
 use crate::{
-    admit::{Freeze, Needs, Said},
-    call::{Erased, State},
-    config::Retention,
-    ledger::{
-        Line, OPERATOR,
-        merkle::{self, Hash},
+    domain::{
+        audit::{
+            Line, OPERATOR,
+            merkle::{self, Hash},
+        },
+        call::{Erased, State},
+        redact::{Redactor, Secrets},
+        time::Time,
     },
-    redact::{Redactor, Secrets},
-    time::Time,
+    policy::{
+        admit::{Freeze, Needs, Said},
+        config::Retention,
+    },
 };
 
 const CALLS_AT_ONCE: usize = 200;

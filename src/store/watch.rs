@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::{Store, StoreError};
-use crate::{
+use crate::domain::{
     call::{Call, CallId, State},
     time::Time,
 };

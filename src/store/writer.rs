@@ -18,13 +18,14 @@ use super::{
     sql::{Param, Row, within},
 };
 use crate::{
-    admit::{Book, Needs, Registry},
-    clock, faults,
-    ledger::{merkle::Frontier, note::Checkpoint},
-    metrics,
-    time::Time,
-    vault::{MasterKey, Vault},
-    wire::json,
+    domain::{
+        audit::{merkle::Frontier, note::Checkpoint},
+        time::Time,
+        wire::json,
+    },
+    policy::admit::{Book, Needs, Registry},
+    store::vault::{MasterKey, Vault},
+    system::{clock, faults, metrics},
 };
 
 const QUEUED_JOBS: usize = 4096;
@@ -325,7 +326,7 @@ impl Writer {
             .chain(&transaction.entries)
             .filter_map(|entry| Some((entry, entry.call?)))
         {
-            tracing::info!(target: crate::telemetry::CALLS, %call, "{}", entry.event);
+            tracing::info!(target: crate::system::telemetry::CALLS, %call, "{}", entry.event);
         }
         metrics::recorded(
             self.late

@@ -3,18 +3,13 @@
 #[path = "../../src"]
 #[allow(dead_code, unused_imports)]
 mod product {
-    pub mod call;
-    pub mod ledger;
-    pub mod money;
-    pub mod redact;
-    pub mod schemas;
-    pub mod time;
-    pub mod wire;
+    pub mod domain;
 }
 
 use std::sync::LazyLock;
 
-use product::{call, ledger, money, redact, time, wire};
+use domain::{audit, call, money, redact, time, wire};
+use product::domain;
 use redact::{Detector, Redactor, Rules, Secrets};
 use wire::{Shape, Value};
 
@@ -172,13 +167,13 @@ pub fn settings(text: &str) {
 
 /// Nothing passes without the key's signature, and under a true signature no made-up record does.
 pub fn receipt(text: &str) {
-    use ledger::note::{Checkpoint, Signer, VerifierKey};
+    use audit::note::{Checkpoint, Signer, VerifierKey};
     static SIGNED: LazyLock<(Vec<VerifierKey>, String)> = LazyLock::new(|| {
         let signer = Signer::new("log", &[7; 32]);
         let checkpoint = Checkpoint {
             origin: "log".into(),
             size: 1000,
-            root: ledger::merkle::Hash([9; 32]),
+            root: audit::merkle::Hash([9; 32]),
         };
         (vec![signer.verifier().clone()], signer.sign(&checkpoint))
     });
@@ -188,7 +183,7 @@ pub fn receipt(text: &str) {
         r#"{{"version":1,"call":"{call}","checkpoint":{},"records":[{text}]}}"#,
         wire::json::write(note)
     );
-    assert!(ledger::verify::receipt(&receipt, keys, None).is_err());
+    assert!(audit::verify::receipt(&receipt, keys, None).is_err());
     assert!(Checkpoint::open(text, keys).is_err());
     if let Ok(opened) = Checkpoint::open(&format!("{note}{text}"), keys) {
         assert_eq!(opened.size, 1000);

@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::Tour;
-use crate::{cli::Done, clock, demo::HISTORY_FROM, net};
+use crate::{
+    cli::{Done, demo::shop::HISTORY_FROM},
+    system::{clock, net},
+};
 
 pub(super) const LENGTH: Duration = Duration::from_secs(14 * 86_400);
 const TICKETS: u32 = 220;

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::{
     cli::Done,
-    config::{Config, Pack},
-    net,
+    policy::config::{Config, Pack},
+    system::net,
 };
 
 const FILE_BYTES: u64 = 4 << 20;

@@ -1,10 +1,10 @@
 //! `policy coverage`: what policy makes of each write route in an OpenAPI file.
 
-use std::sync::Arc;
 use std::{
     fs::File,
     io::Read,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use serde::Serialize;
@@ -12,14 +12,16 @@ use serde_json::{Value as Json, json};
 
 use super::{bypass, draft};
 use crate::{
-    call::Effect,
     cli::{
         Context, Done,
         output::{self, count, table},
     },
-    config::{Config, UpstreamConfig},
-    policy::{Policy, Tool},
-    source::suggest,
+    domain::call::Effect,
+    policy::{
+        Policy, Tool,
+        config::{Config, UpstreamConfig},
+        yaml::suggest,
+    },
 };
 
 const FILE_BYTES: u64 = 64 << 20;

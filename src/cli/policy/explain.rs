@@ -5,22 +5,27 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::{Value as Json, json};
 
 use crate::{
-    call::{Call, CallId, Found},
     cli::{
         Context, Done,
         output::{self, Sheet},
     },
-    clock,
-    config::Config,
-    policy::{Policy, file::CallFile},
-    redact::{Redactor, Secrets},
-    rehearsal::{
-        Rehearsal, Rehearsed,
-        trace::{Check, Trace},
+    domain::{
+        call::{Call, CallId, Found},
+        redact::{Redactor, Secrets},
+        time::Time,
     },
-    source::suggest,
+    policy::{
+        Policy,
+        config::Config,
+        file::CallFile,
+        simulate::{
+            Rehearsal, Rehearsed,
+            trace::{Check, Trace},
+        },
+        yaml::suggest,
+    },
     store::{Opening, Store},
-    time::Time,
+    system::clock,
 };
 
 type Object = BTreeMap<String, Json>;

@@ -8,12 +8,14 @@ use crate::{
         Context, Done,
         output::{self, count, table},
     },
-    config::Config,
-    policy::Policy,
-    rehearsal::{
-        Rehearsal,
-        backtest::{Backtest, Example, Findings, Tally},
-        shadow::ShadowReport,
+    policy::{
+        Policy,
+        config::Config,
+        simulate::{
+            Rehearsal,
+            backtest::{Backtest, Example, Findings, Tally},
+            shadow::ShadowReport,
+        },
     },
     store::{CallFilter, Opening, RecordFilter, Store},
 };

@@ -4,18 +4,20 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Compiler, named, names::Stage};
 use crate::{
-    call::{Effect, Ground, Inputs, Requirement, Tag},
-    config::{Person, Target, duration},
-    money::{Money, Threshold},
+    domain::{
+        call::{Effect, Ground, Inputs, Requirement, Tag},
+        money::{Money, Threshold},
+        redact::Selector,
+        time::{millis, parse_duration},
+        wire::json,
+    },
     policy::{
         Limit, Rule, Tool,
+        config::{Person, Target, duration},
         decide::{Authority, Repeat},
         file::{ApproversFile, LimitFile},
+        yaml::{At, List, Place, check_name, suggest},
     },
-    redact::Selector,
-    source::{At, List, Place, check_name, suggest},
-    time::{millis, parse_duration},
-    wire::json,
 };
 
 const REPEAT_WINDOW: Duration = Duration::from_secs(86_400);
@@ -299,7 +301,7 @@ impl Compiler<'_> {
                 .filter_map(|text| self.problems.read(text, pattern))
                 .collect();
             self.cover(&file.targets, tools, |_, tool| {
-                let is_mcp = tool.upstream.protocol == crate::config::file::Protocol::Mcp;
+                let is_mcp = tool.upstream.protocol == crate::policy::config::file::Protocol::Mcp;
                 let widen = |all: &Vec<Selector>| -> Vec<_> {
                     all.iter()
                         .cloned()

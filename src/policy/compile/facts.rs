@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use super::Compiler;
-use crate::{
-    policy::{
-        derive::{Fact, FactSource},
-        file::{FactFile, HttpFact, OnError, SqlFact},
-    },
-    source::{At, List, suggest},
+use crate::policy::{
+    derive::{Fact, FactSource},
+    file::{FactFile, HttpFact, OnError, SqlFact},
+    yaml::{At, List, suggest},
 };
 
 impl Compiler<'_> {
@@ -65,7 +63,7 @@ impl Compiler<'_> {
 
     fn http(&mut self, file: &HttpFact) -> Option<FactSource> {
         let upstream = self.upstream(&file.upstream)?;
-        if upstream.protocol == crate::config::file::Protocol::Mcp {
+        if upstream.protocol == crate::policy::config::file::Protocol::Mcp {
             self.problems.add(
                 file.upstream
                     .problem("a fact cannot be read over MCP")

@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use super::Compiler;
 use crate::{
-    money::Currency,
-    policy::{Expr, Tool, derive::Work, expr::CALL_FIELDS, schema::Declared},
-    source::{Problem, suggest},
-    wire::Value,
+    domain::{money::Currency, wire::Value},
+    policy::{
+        Expr, Tool,
+        derive::Work,
+        expr::CALL_FIELDS,
+        schema::Declared,
+        yaml::{Problem, suggest},
+    },
 };
 
 /// When an expression runs, which decides what it can read.

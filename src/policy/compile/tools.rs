@@ -4,23 +4,21 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Compiler, Named, named, names::Stage};
 use crate::{
-    call::State,
-    config::{
-        UpstreamConfig,
-        file::{Or, Protocol},
-    },
-    money::Units,
+    domain::{call::State, money::Units, redact},
     policy::{
         Tool,
+        config::{
+            UpstreamConfig,
+            file::{Or, Protocol},
+        },
         derive::{CurrencySource, Fact, Step, Work},
         expr::{Functions, touches},
         file::{AmountFile, Body, ExtendFile, OutcomeFile, ToolFile, Unit},
         route::Route,
         schema::Schema,
         tool::OutcomeRule,
+        yaml::{At, Entries, List, check_name, suggest},
     },
-    redact,
-    source::{At, Entries, List, check_name, suggest},
 };
 
 type Text = At<String>;
@@ -428,7 +426,7 @@ impl<'a> Compiler<'a> {
                 )
             } else {
                 let collide = tool.upstream.mount == other.upstream.mount && any(Route::overlaps);
-                let has_both = |agent: &&Arc<crate::config::Agent>| {
+                let has_both = |agent: &&Arc<crate::policy::config::Agent>| {
                     [tool, other]
                         .iter()
                         .all(|t| agent.may_call(&t.name, &t.action))

@@ -7,9 +7,11 @@ use cel::{
 
 use super::{ENV, Expr, scope};
 use crate::{
-    source::{At, Problem, suggest},
-    time::{millis, parse_duration},
-    wire::Value,
+    domain::{
+        time::{millis, parse_duration},
+        wire::Value,
+    },
+    policy::yaml::{At, Problem, suggest},
 };
 
 const MOST_BYTES: usize = 2048;

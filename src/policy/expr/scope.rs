@@ -9,7 +9,7 @@ use cel::{
 };
 
 use super::Functions;
-use crate::{
+use crate::domain::{
     call::Inputs,
     time::Time,
     wire::{Map, Value},

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
-use crate::source::{At, Place, Problem, suggest};
+use crate::policy::yaml::{At, Place, Problem, suggest};
 
 /// `$ref` and `patternProperties` are left out: what is declared must be plain to see.
 const KEYWORDS: &str = "type properties required additionalProperties items enum const minimum maximum exclusiveMinimum \

@@ -1,0 +1,315 @@
+//! A call, and everything that is known about it. Pure: time and randomness are passed in.
+
+mod hold;
+mod id;
+mod inputs;
+mod notice;
+mod refusal;
+mod request;
+mod state;
+mod tag;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+pub use hold::{Hold, Requirement, Signature, Signers};
+pub use id::CallId;
+pub use inputs::{Change, Found, Inputs, Reading};
+pub use notice::{News, Notice};
+pub use refusal::{Code, Refusal};
+pub use request::Request;
+pub use state::{Effect, Settlement, State};
+pub use tag::{Tag, Tagger, sha256};
+
+use crate::domain::{money::Sums, time::Time};
+
+/// The store seals this whole, so its plain columns are only an index and decide nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub id: CallId,
+    /// Its place in the order of arrival.
+    pub number: i64,
+    pub state: State,
+    pub inputs: Arc<Inputs>,
+    /// The upstream's base URL when the call was judged.
+    pub url: String,
+    pub request_sha256: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream_key: Option<String>,
+    pub tags: Tags,
+    pub judgement: Judgement,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    pub sending: Sending,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uses: Vec<LimitUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settlement: Option<Settlement>,
+    /// The provider's id for what the call made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<String>,
+    /// The payment was disputed after this call gave money back on it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disputed: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Event>,
+    /// How many records name this call. Each carries its own number, so a gap in a receipt shows.
+    pub steps: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renews: Option<CallId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewed_as: Option<CallId>,
+    pub erased: Erased,
+}
+
+/// Keyed hashes by which the store finds calls without holding their data in the clear.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tags {
+    /// Equal for identical requests.
+    pub identity: Tag,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Tag>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Tag>,
+    /// `repeat` is a hash of `subject` among other things.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeats_on_subject: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub customer: Option<Tag>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Tag>,
+}
+
+/// What policy said of the call, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Judgement {
+    /// The effect on arrival.
+    pub effect: Effect,
+    pub policy: String,
+    /// The rules and limits that decided.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grounds: Vec<Arc<Ground>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shadow: Vec<Shadow>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Standing>,
+    /// The customer's text, by state or settlement.
+    pub answers: Arc<BTreeMap<String, String>>,
+    /// Why a denied call was denied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// The call that this one repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub original: Option<CallId>,
+    /// What the person who rejected it told the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<String>,
+}
+
+/// A rule, a limit or a built-in check that had an effect on a call.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ground {
+    pub name: String,
+    pub effect: Effect,
+    /// For the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// For people only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// For the customer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub requirement: Option<Requirement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Duration>,
+}
+
+impl Ground {
+    pub fn denial(name: &str, reason: impl Into<String>, note: Option<String>) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.into(),
+            effect: Effect::Deny,
+            reason: Some(reason.into()),
+            note,
+            ..Self::default()
+        })
+    }
+}
+
+/// A shadow rule that matched, and the effect that the rules would have had with it enforced.
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Shadow {
+    pub rule: String,
+    pub would: Effect,
+    pub instead_of: Effect,
+}
+
+/// How much of a limit was used before this call.
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Standing {
+    pub name: String,
+    pub count: i64,
+    pub total: Sums,
+    pub exceeded: bool,
+}
+
+/// The call's share in one limit. It carries all that is needed to give the share back,
+/// so counts stay right after the limit has left the policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LimitUse {
+    /// The limit's definition.
+    pub meter: Tag,
+    /// The definition and this call's values of `per`.
+    pub counter: Tag,
+    pub counts_waiting: bool,
+    pub window_ms: i64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sending {
+    /// Names the latest clearance, so that a late answer can be told from the current one.
+    pub attempt: u64,
+    /// How many attempts came after the outcome was already unknown.
+    pub resends: u32,
+    /// When the send that may have to be repeated started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_at: Option<Time>,
+    /// When the latest attempt started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    /// Until then a send may be under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_until: Option<Time>,
+    /// When the worker tries next, and how often it has been put off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Time>,
+    pub delays: u32,
+    /// Until then the upstream is sure to remember the idempotency key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resend_until: Option<Time>,
+    /// The secret of the first send: under another, the key may belong to another account.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<Tag>,
+    /// The store's version when the call last stopped being in flight.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled_version: Option<i64>,
+    /// `None` when the gateway cannot tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent: Option<bool>,
+    /// The status of the stored reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// A person, not the upstream, gave the outcome.
+    pub resolved: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Event {
+    pub time: Time,
+    pub event: String,
+    pub actor: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Erased {
+    Nothing,
+    Request,
+    Details,
+}
+
+impl Call {
+    /// A call that was neither held nor sent, or was answered 429, leaves its key free for a retry.
+    pub fn uses_up_key(&self) -> bool {
+        let never_ran = self.sending.sent == Some(false) || self.sending.status == Some(429);
+        self.hold.is_some() || self.state.is_open() || (!never_ran && !self.inputs.read)
+    }
+
+    /// A read that is stored only because a limit counts it.
+    pub fn is_plain_read(&self) -> bool {
+        self.inputs.read && self.hold.is_none() && self.renews.is_none()
+    }
+
+    pub fn reasons(&self) -> Vec<String> {
+        self.judgement
+            .rejection
+            .clone()
+            .map_or_else(|| reasons(&self.judgement.grounds), |only| vec![only])
+    }
+
+    pub fn rules(&self) -> Vec<String> {
+        self.judgement
+            .grounds
+            .iter()
+            .map(|ground| ground.name.clone())
+            .collect()
+    }
+
+    /// The customer's text for where the call stands now.
+    pub fn answer(&self) -> Option<String> {
+        let template = answer(
+            &self.judgement.grounds,
+            &self.judgement.answers,
+            self.state,
+            self.settlement,
+        );
+        template.map(|template| self.inputs.fill(template, self.id))
+    }
+
+    /// When the worker next has something to do.
+    pub fn due_at(&self) -> Option<Time> {
+        let hold = self.hold.as_ref();
+        match self.state {
+            State::PendingApproval => hold.map(|hold| hold.expires_at),
+            State::Approved => self
+                .sending
+                .retry_at
+                .into_iter()
+                .chain(hold.map(Hold::start_by))
+                .min(),
+            State::Executing => self.sending.lease_until,
+            State::OutcomeUnknown => self.sending.retry_at,
+            _ => None,
+        }
+    }
+}
+
+/// What the agent is told, each reason once.
+pub fn reasons(grounds: &[Arc<Ground>]) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for reason in grounds.iter().filter_map(|ground| ground.reason.as_ref()) {
+        if !reasons.contains(reason) {
+            reasons.push(reason.clone());
+        }
+    }
+    reasons
+}
+
+/// The template for the customer: a deciding rule's own, then the settlement's, then the state's.
+pub fn answer<'a>(
+    grounds: &'a [Arc<Ground>],
+    answers: &'a BTreeMap<String, String>,
+    state: State,
+    settlement: Option<Settlement>,
+) -> Option<&'a String> {
+    let settled = settlement.and_then(|settlement| answers.get(settlement.name()));
+    // "We have issued your refund" would be false now.
+    if settlement == Some(Settlement::Reversed) {
+        return settled;
+    }
+    let own = grounds
+        .iter()
+        .filter(|ground| ground.effect.leads_to() == state)
+        .find_map(|ground| ground.answer.as_ref());
+    own.or(settled).or_else(|| answers.get(state.name()))
+}

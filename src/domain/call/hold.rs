@@ -1,0 +1,149 @@
+//! What a held call needs, who has signed, and the digest that they sign.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Change, sha256};
+use crate::domain::{time::Time, wire::json};
+
+/// However near its expiry a call is approved, it has this long to start.
+const START_GRACE: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hold {
+    pub salt: String,
+    pub digest: String,
+    pub expires_at: Time,
+    pub requirements: Vec<Requirement>,
+    pub signatures: Vec<Signature>,
+    pub approved_at: Option<Time>,
+    /// How often it has come back for approval, and why it last did.
+    pub returns: u32,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Requirement {
+    pub rule: String,
+    /// The rule's roles that have authority over the amount.
+    pub roles: Vec<String>,
+    pub quorum: usize,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passkey: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Signature {
+    pub person: String,
+    pub digest: String,
+    pub time: Time,
+    pub comment: Option<String>,
+    /// Those of the signer's groups at the company's login that gave a role.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+    /// The signer's id at the company's login, which outlasts a change of name or address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
+    #[serde(default)]
+    pub passkey: bool,
+}
+
+/// Who holds which role, and who owns which agent, today.
+pub trait Signers {
+    fn holds(&self, person: &str, groups: &[String], role: &str) -> bool;
+    fn owns(&self, person: &str, agent: &str) -> bool;
+}
+
+impl Hold {
+    pub fn start_by(&self) -> Time {
+        self.approved_at.map_or(self.expires_at, |approved| {
+            self.expires_at.max(approved + START_GRACE)
+        })
+    }
+}
+
+impl Call {
+    /// Covers all that an approver was shown and that decides what is sent.
+    pub fn digest(&self, hold: &Hold) -> String {
+        let inputs = &self.inputs;
+        hex::encode(sha256([
+            "tillkeeper approval 1",
+            &self.id.to_string(),
+            &hold.salt,
+            &inputs.agent,
+            &inputs.user.to_string(),
+            &inputs.tool,
+            &self.url,
+            &self.request_sha256,
+            &json::write(&inputs.amount),
+            &inputs.stable_facts().to_string(),
+            &json::write(&hold.requirements),
+            &hold.expires_at.to_string(),
+        ]))
+    }
+
+    /// The agent's owner when the call was made, or its owner now.
+    pub fn is_owned_by(&self, person: &str, signers: &dyn Signers) -> bool {
+        self.inputs.owner.as_deref() == Some(person) || signers.owns(person, &self.inputs.agent)
+    }
+
+    pub fn counts(
+        &self,
+        person: &str,
+        groups: &[String],
+        requirement: &Requirement,
+        signers: &dyn Signers,
+    ) -> bool {
+        !self.is_owned_by(person, signers)
+            && requirement
+                .roles
+                .iter()
+                .any(|role| signers.holds(person, groups, role))
+    }
+
+    pub fn may_be_decided_by(
+        &self,
+        person: &str,
+        groups: &[String],
+        signers: &dyn Signers,
+    ) -> bool {
+        self.hold
+            .iter()
+            .flat_map(|hold| &hold.requirements)
+            .any(|requirement| self.counts(person, groups, requirement, signers))
+    }
+
+    /// The people whose signatures count toward `requirement` today.
+    pub fn signed(&self, requirement: &Requirement, signers: &dyn Signers) -> Vec<&str> {
+        let current = self.hold.iter().flat_map(|hold| {
+            hold.signatures
+                .iter()
+                .filter(|given| given.digest == hold.digest)
+        });
+        let mut people: Vec<_> = current
+            .filter(|given| given.passkey || !requirement.passkey)
+            .filter(|given| self.counts(&given.person, &given.groups, requirement, signers))
+            .map(|given| given.person.as_str())
+            .collect();
+        people.sort_unstable();
+        people.dedup();
+        people
+    }
+
+    pub fn meets(&self, requirement: &Requirement, signers: &dyn Signers) -> bool {
+        self.signed(requirement, signers).len() >= requirement.quorum.max(1)
+    }
+}
+
+impl std::fmt::Display for Requirement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} of {}{}",
+            self.quorum,
+            self.roles.join(" or "),
+            if self.passkey { ", by passkey" } else { "" }
+        )
+    }
+}

@@ -1,0 +1,63 @@
+//! Call ids: `call_` and a version 7 UUID, so that they sort by time.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use uuid::{Builder, Uuid};
+
+use crate::domain::{time::Time, wire::quote};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(Uuid);
+
+impl CallId {
+    pub fn new(now: Time, random: [u8; 10]) -> Self {
+        Self(Builder::from_unix_timestamp_millis(now.0.unsigned_abs(), &random).into_uuid())
+    }
+
+    pub fn uuid(self) -> Uuid {
+        self.0
+    }
+}
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from(*self))
+    }
+}
+
+/// As `to_string`, without the formatter. A write needs its id as text a dozen times.
+impl From<CallId> for String {
+    fn from(id: CallId) -> Self {
+        ["call_", hex::Buffer::<16>::new().format(id.0.as_bytes())].concat()
+    }
+}
+
+impl FromStr for CallId {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let uuid = text
+            .strip_prefix("call_")
+            .and_then(|digits| Uuid::try_parse(digits).ok());
+        uuid.map(Self).ok_or_else(|| {
+            format!(
+                "{} is not a call id; one is `call_` and 32 hex digits",
+                quote(text)
+            )
+        })
+    }
+}
+
+impl Serialize for CallId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&String::from(*self))
+    }
+}
+
+impl<'de> Deserialize<'de> for CallId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,27 @@
+//! What a provider says, after the fact, of something that it did.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{money::Money, time::Time};
+
+#[derive(Clone, Debug)]
+pub struct Notice {
+    /// The provider's own id.
+    pub id: String,
+    pub news: News,
+    pub subject: Option<String>,
+    pub amount: Option<Money>,
+    /// The idempotency key of the request that made it.
+    pub key: Option<String>,
+    pub created: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum News {
+    Submitted,
+    Confirmed,
+    Reversed,
+    /// Of the subject, not of a refund.
+    Disputed,
+}

@@ -1,0 +1,160 @@
+//! Finds what must not pass in plain text.
+
+use std::{ops::Range, sync::LazyLock};
+
+use regex::Regex;
+use serde::Deserialize;
+use zeroize::Zeroizing;
+
+use super::{Redactor, cards};
+use crate::domain::wire::path::encode_query_value;
+
+/// The gateway's own secrets, in each form that an upstream might echo. The shortest is first.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<Zeroizing<String>>);
+
+impl Secrets {
+    pub fn add(&mut self, secret: &str) {
+        for form in [secret.to_owned(), encode_query_value(secret)] {
+            if !form.is_empty() && !self.0.iter().any(|known| **known == form) {
+                self.0.push(Zeroizing::new(form));
+                self.0.sort_by_key(|known| known.len());
+            }
+        }
+    }
+
+    pub(super) fn occur_in(&self, bytes: &[u8]) -> bool {
+        self.0
+            .iter()
+            .any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Detector {
+    Email,
+    Phone,
+    Iban,
+}
+
+#[expect(
+    clippy::expect_used,
+    reason = "the patterns are constants, and tests use each"
+)]
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a valid pattern")
+}
+
+const TOKEN_LENGTH: usize = 51;
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern("tk_[0-9a-f]{48}"));
+static EMAIL: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"[A-Za-z0-9._%+'\u{c0}-\u{1fff}-]+(?:@|%40)[A-Za-z0-9\u{c0}-\u{1fff}-]+(?:\.[A-Za-z0-9\u{c0}-\u{1fff}-]+)+",
+    )
+});
+// Bare digits are ids and timestamps more often than phones, so a `+` or a printed grouping is needed.
+static PHONE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?-u)\+[1-9](?:[ .()-]{0,2}\d){7,14}\b",
+        r"|(?:\(\d{3}\) ?|\b\d{3}[ .-])\d{3}[ .-]\d{4}\b",
+        r"|\b0\d{2,4} \d{3,4} ?\d{3,4}\b|\b0\d(?:[ .]\d{2}){4}\b",
+    ))
+});
+static IBAN_START: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?-u)\b[A-Za-z]{2}\d{2} ?[A-Za-z0-9]{4}"));
+
+/// Most keys and values are too short to hold anything that is searched for.
+#[inline]
+pub(super) fn is_too_short(Redactor { rules, secrets }: Redactor<'_>, text: &str) -> bool {
+    text.len() < cards::FEWEST_DIGITS
+        && rules.detect.is_empty()
+        && rules.patterns.is_empty()
+        && secrets
+            .0
+            .first()
+            .is_none_or(|shortest| text.len() < shortest.len())
+}
+
+/// The ranges to replace, in order and without overlaps.
+pub(super) fn find(redactor: Redactor<'_>, text: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    let matches = |regex: &Regex, found: &mut Vec<_>| {
+        found.extend(regex.find_iter(text).map(|hit| hit.range()))
+    };
+    cards::find(text, &mut found);
+    for secret in redactor
+        .secrets
+        .0
+        .iter()
+        .filter(|secret| secret.len() <= text.len() && text.contains(secret.as_str()))
+    {
+        found.extend(
+            text.match_indices(secret.as_str())
+                .map(|(at, hit)| at..at + hit.len()),
+        );
+    }
+    if text.len() >= TOKEN_LENGTH {
+        matches(&TOKEN, &mut found);
+    }
+    for detector in &redactor.rules.detect {
+        match detector {
+            Detector::Email if text.contains(['@', '%']) => matches(&EMAIL, &mut found),
+            Detector::Email => {}
+            Detector::Phone => matches(&PHONE, &mut found),
+            Detector::Iban => found.extend(
+                IBAN_START
+                    .find_iter(text)
+                    .filter_map(|hit| iban_at(text, hit.start())),
+            ),
+        }
+    }
+    redactor
+        .rules
+        .patterns
+        .iter()
+        .for_each(|regex| matches(regex, &mut found));
+    merged(found)
+}
+
+/// In order and without overlaps.
+pub(super) fn merged(mut found: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    found.retain(|range| !range.is_empty());
+    found.sort_by_key(|range| range.start);
+    found.dedup_by(|next, kept| {
+        let overlaps = next.start < kept.end;
+        kept.end = if overlaps {
+            kept.end.max(next.end)
+        } else {
+            kept.end
+        };
+        overlaps
+    });
+    found
+}
+
+/// The longest run from `start` that passes ISO 13616's check.
+fn iban_at(text: &str, start: usize) -> Option<Range<usize>> {
+    const LENGTHS: std::ops::RangeInclusive<usize> = 15..=34;
+    let fold = |rest: u32, byte: &u8| {
+        let value = char::from(*byte).to_digit(36).unwrap_or(0);
+        (rest * if value < 10 { 10 } else { 100 } + value) % 97
+    };
+    let bytes = text.as_bytes();
+    let head = bytes.get(start..start + 4)?;
+    let (mut rest, mut length, mut end) = (0, head.len(), None);
+    for (at, byte) in bytes.iter().enumerate().skip(start + 4) {
+        if *byte == b' ' && bytes[at - 1] != b' ' {
+            continue;
+        }
+        if !byte.is_ascii_alphanumeric() || length >= *LENGTHS.end() {
+            break;
+        }
+        (rest, length) = (fold(rest, byte), length + 1);
+        let word_ends = !bytes.get(at + 1).is_some_and(u8::is_ascii_alphanumeric);
+        if word_ends && LENGTHS.contains(&length) && head.iter().fold(rest, fold) == 1 {
+            end = Some(at + 1);
+        }
+    }
+    end.map(|end| start..end)
+}

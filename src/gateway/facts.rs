@@ -1,0 +1,117 @@
+//! Reads the facts that a derivation asks for, from upstreams and databases.
+
+pub mod sql;
+
+use futures_util::future::join_all;
+
+use crate::{
+    domain::{
+        call::{Inputs, Request},
+        time::Time,
+    },
+    gateway::{live_config::Setup, upstream::Exchange},
+    policy::{Derivation, FactRead, Locator, Lookup, Stop, Tool},
+};
+
+/// Works out all that policy reads about a call. Facts that do not need one another are read side by side.
+pub async fn derive(
+    setup: &Setup,
+    tool: &Tool,
+    inputs: Inputs,
+    now: Time,
+) -> (Inputs, Result<(), Stop>) {
+    let mut derivation = Derivation::new(tool, inputs, now);
+    let result = async {
+        loop {
+            let reads = derivation.advance()?;
+            if reads.is_empty() {
+                return Ok(());
+            }
+            let lookups = join_all(
+                reads
+                    .iter()
+                    .map(|read| Box::pin(look_up(setup, tool, &derivation.inputs, read))),
+            )
+            .await;
+            reads
+                .iter()
+                .zip(lookups)
+                .try_for_each(|(read, lookup)| derivation.supply(read, lookup))?;
+        }
+    };
+    let (result, mut inputs) = (result.await, derivation.inputs);
+    tool.redact_names(&mut inputs, setup.redactor(tool));
+    (inputs, result)
+}
+
+#[tracing::instrument(target = "traces", name = "fact", skip_all, fields(name = read.fact.name))]
+async fn look_up(setup: &Setup, tool: &Tool, inputs: &Inputs, read: &FactRead) -> Lookup {
+    let lookup = match &read.locator {
+        Locator::Http { upstream, target } => {
+            over_http(setup, tool, inputs, upstream, target).await
+        }
+        Locator::Sql {
+            database,
+            query,
+            params,
+        } => match setup.databases.get(database) {
+            Some(Ok(database)) => database.look_up(query, params).await,
+            Some(Err(why)) => Err(why.clone()),
+            None => Err("its database is gone".into()),
+        },
+    };
+    // Checked here as well as in the derivation, which has no log to say why in.
+    let checked = lookup.and_then(|lookup| match &lookup {
+        Lookup::Found(document) => read.fact.kept(document).map(|_| lookup),
+        _ => Ok(lookup),
+    });
+    checked.unwrap_or_else(|why| {
+        let why = setup.redactor(tool).text(&why);
+        tracing::warn!(
+            fact = read.fact.name,
+            tool = tool.name,
+            "cannot read a fact: {why}"
+        );
+        Lookup::Failed(why)
+    })
+}
+
+async fn over_http(
+    setup: &Setup,
+    tool: &Tool,
+    inputs: &Inputs,
+    upstream: &str,
+    target: &str,
+) -> Result<Lookup, String> {
+    let mut headers = vec![("accept".to_owned(), "application/json".to_owned())];
+    if upstream == tool.upstream.name {
+        headers.extend(
+            tool.account_headers()
+                .filter_map(|name| Some((name.to_owned(), inputs.headers.get(name)?.clone()))),
+        );
+    }
+    let request = Request {
+        method: "GET".into(),
+        target: target.into(),
+        headers,
+        body: String::new(),
+    };
+    match setup
+        .upstreams
+        .get(upstream)
+        .ok_or("its upstream is gone")?
+        .read(&request)
+        .await
+    {
+        Exchange::Answered(reply) => match reply.status {
+            404 | 410 => Ok(Lookup::NotFound),
+            200..300 if reply.is_large() => tokio::task::spawn_blocking(move || reply.document())
+                .await
+                .map_err(|error| error.to_string())?
+                .map(Lookup::Found),
+            200..300 => reply.document().map(Lookup::Found),
+            status => Err(format!("`{upstream}` answered {status}")),
+        },
+        Exchange::NotSent(why) | Exchange::Unknown(why) => Err(why),
+    }
+}

@@ -1,0 +1,185 @@
+//! Delivers the outbox, at least once, with backoff. One channel's trouble does not hold up another.
+
+mod mail;
+mod render;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use aws_lc_rs::hmac;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use futures_util::future::join_all;
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use crate::{
+    domain::{call::State, redact::Redactor},
+    gateway::{Gateway, live_config::Setup},
+    policy::config::{Channel, Destination},
+    store::Claimed,
+    system::{clock, metrics, net},
+};
+
+const POLL: Duration = Duration::from_millis(250);
+const AT_ONCE: i64 = 16;
+const TIMEOUT: Duration = Duration::from_secs(15);
+const LEASE: Duration = Duration::from_secs(60);
+const FIRST_DELAY: Duration = Duration::from_secs(2);
+const LONGEST_DELAY: Duration = Duration::from_secs(3600);
+const MOST_BATCHES: usize = 64;
+
+pub async fn run(gateway: Arc<Gateway>) {
+    let (mut under_way, mut busy) = (JoinSet::new(), BTreeSet::new());
+    loop {
+        let setup = gateway.setup();
+        for (index, channel) in setup
+            .config
+            .notify
+            .iter()
+            .enumerate()
+            .filter(|(_, channel)| busy.insert(channel.id))
+        {
+            let (gateway, setup, id) = (gateway.clone(), setup.clone(), channel.id);
+            under_way.spawn(async move {
+                // In a task of its own, so that even a panic frees the channel.
+                tokio::spawn(
+                    async move { drain(&gateway, &setup, &setup.config.notify[index]).await },
+                )
+                .await
+                .ok();
+                id
+            });
+        }
+        tokio::time::sleep(POLL).await;
+        while let Some(Ok(id)) = under_way.try_join_next() {
+            busy.remove(&id);
+        }
+    }
+}
+
+async fn drain(gateway: &Gateway, setup: &Setup, channel: &Channel) -> Option<()> {
+    for _ in 0..MOST_BATCHES {
+        let now = clock::now();
+        let letters = gateway
+            .store
+            .claim_letters(channel.id, now, now + LEASE, AT_ONCE)
+            .await
+            .ok()?;
+        letters.first()?;
+        let attempt = async |claimed: Claimed| {
+            let sent =
+                tokio::time::timeout(TIMEOUT, deliver(gateway, setup, channel, &claimed)).await;
+            let problem = sent
+                .unwrap_or(Err("no answer in time".into()))
+                .err()
+                .map(|why| Redactor::basic(&setup.secrets).text(&why));
+            problem.iter().for_each(|why| {
+                tracing::warn!(tries = claimed.tries, "{} failed: {why}", channel.name())
+            });
+            metrics::notified(problem.is_none());
+            let retry_at = clock::now()
+                + (FIRST_DELAY * (1 << claimed.tries.saturating_sub(1).min(16))).min(LONGEST_DELAY);
+            gateway
+                .store
+                .settle_letter(claimed.id, problem.map(|why| (retry_at, why)))
+                .await
+        };
+        join_all(letters.into_iter().map(attempt)).await;
+    }
+    Some(())
+}
+
+async fn deliver(
+    gateway: &Gateway,
+    setup: &Setup,
+    channel: &Channel,
+    claimed: &Claimed,
+) -> Result<(), String> {
+    let letter = claimed.letter.as_ref().map_err(ToString::to_string)?;
+    let call = gateway
+        .store
+        .call(letter.id)
+        .await
+        .map_err(|error| error.to_string())?
+        .ok_or("its call is gone")?;
+    let still_waits = call.state == State::PendingApproval
+        && call.hold.as_ref().map(|hold| hold.expires_at) == letter.expires_at;
+    if letter.event == "expiring" && !still_waits {
+        return Ok(());
+    }
+    let link = format!("{}/calls/{}", gateway.public_url(), letter.id);
+    let secret = channel
+        .secret
+        .as_ref()
+        .map(|name| setup.secret(name))
+        .transpose()?
+        .unwrap_or_default();
+    let post = |url: &str| {
+        Ok::<_, String>(
+            net::client(None, TIMEOUT)?
+                .post(url)
+                .header("content-type", "application/json"),
+        )
+    };
+    let request = match &channel.destination {
+        Destination::Webhook(url) => {
+            let body = json!({ "type": format!("call.{}", letter.event), "timestamp": letter.time, "data": letter, "url": link }).to_string();
+            let time = clock::now().0 / 1000;
+            let signature = hmac::sign(
+                &signing_key(secret)?,
+                format!("{}.{time}.{body}", claimed.id).as_bytes(),
+            );
+            let request = post(url)?
+                .header("webhook-id", &claimed.id)
+                .header("webhook-timestamp", time);
+            request
+                .header(
+                    "webhook-signature",
+                    format!("v1,{}", STANDARD.encode(signature)),
+                )
+                .body(body)
+        }
+        Destination::Slack(url) => {
+            post(url.as_deref().unwrap_or(secret))?.body(render::slack(letter, &link).to_string())
+        }
+        Destination::Email { to, from } => {
+            return mail::send(
+                secret,
+                from,
+                mail::recipients(to, &call, setup),
+                letter,
+                &link,
+            )
+            .await;
+        }
+    };
+    match net::fetch(request, net::SMALL_REPLY_BYTES).await? {
+        (200..300, _) => Ok(()),
+        (status, _) => Err(format!("it answered {status}")),
+    }
+}
+
+fn signing_key(secret: &str) -> Result<hmac::Key, String> {
+    let key = STANDARD
+        .decode(secret.trim_start_matches("whsec_"))
+        .map_err(|_| "its secret is not `whsec_` and base64")?;
+    Ok(hmac::Key::new(hmac::HMAC_SHA256, &key))
+}
+
+/// Whether the channel's secret is of the right kind. It sends nothing.
+pub fn check(setup: &Setup, channel: &Channel) -> Result<(), String> {
+    let Some(secret) = channel
+        .secret
+        .as_ref()
+        .map(|name| setup.secret(name))
+        .transpose()?
+    else {
+        return Ok(());
+    };
+    match channel.destination {
+        Destination::Webhook(_) => signing_key(secret).map(drop),
+        Destination::Slack(_) => url::Url::parse(secret)
+            .map(drop)
+            .map_err(|_| "its secret is not a URL".into()),
+        Destination::Email { .. } => mail::transport(secret).map(drop),
+    }
+}

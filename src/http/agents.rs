@@ -1,0 +1,245 @@
+//! The agents' listener. It only translates: HTTP in, the gateway's report out.
+
+mod by_name;
+mod headers;
+mod mcp;
+mod own;
+mod webhook;
+
+use std::sync::Arc;
+
+use http::{Response, StatusCode, request::Parts};
+use http_body_util::Full;
+use hyper::body::Incoming as Body;
+
+use crate::{
+    domain::{
+        call::{Refusal, Request},
+        redact::Redactor,
+        wire::path,
+    },
+    gateway::{
+        Failure, Gateway, Incoming, Report,
+        live_config::{Place, Setup},
+    },
+    http::common::{self, Reply},
+    policy::{
+        Tool,
+        config::{Agent, Pack},
+    },
+    system::body::Held,
+};
+
+pub const CALL_FILTERS: [&str; 5] = ["state", "tool", "reference", "limit", "after"];
+const OWN_PREFIX: &str = "_tillkeeper";
+
+/// One request from a known agent.
+struct Visit {
+    gateway: Arc<Gateway>,
+    setup: Arc<Setup>,
+    agent: Arc<Agent>,
+    parts: Parts,
+}
+
+/// Why a request ended early.
+enum Ended {
+    /// The door refused it, and has yet to record that.
+    AtDoor(Refusal),
+    /// The gateway refused it, or it asked about a call that exists.
+    Inside(Refusal),
+}
+
+impl<E: Into<Refusal>> From<E> for Ended {
+    fn from(refusal: E) -> Self {
+        Self::AtDoor(refusal.into())
+    }
+}
+
+pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Reply {
+    let setup = gateway.setup();
+    let segments = path::segments(request.uri().path());
+    let proxied = segments
+        .as_ref()
+        .ok()
+        .filter(|segments| segments.first().is_none_or(|first| first != OWN_PREFIX));
+    let pack = proxied
+        .and_then(|segments| setup.policy.router.mounted(segments))
+        .and_then(|upstream| upstream.pack.as_ref());
+
+    let sized = common::check_header_size(&request, &setup.config.bounds);
+    if let (Ok([own, webhooks, name]), Ok(())) = (segments.as_deref(), &sized)
+        && (own.as_str(), webhooks.as_str(), request.method().as_str())
+            == (OWN_PREFIX, "webhooks", "POST")
+    {
+        return Box::pin(webhook::handle(&gateway, &setup, name, request)).await;
+    }
+    let agent = match headers::agent(request.headers(), &setup.config.directory) {
+        Ok(agent) => agent.clone(),
+        Err(refusal) => {
+            gateway.count_bad_token();
+            return common::error_reply(&sized.err().unwrap_or(refusal).into(), pack);
+        }
+    };
+    let (parts, body) = request.into_parts();
+    let visit = Visit {
+        gateway,
+        setup: setup.clone(),
+        agent,
+        parts,
+    };
+    let served = async {
+        sized?;
+        let place = setup.pace(&visit.agent.name)?.enter().await?;
+        // Rare branches are boxed, here and further on: a future is copied whole at each move.
+        match segments.as_deref().map_err(Clone::clone)? {
+            [first, rest @ ..] if first == OWN_PREFIX => {
+                Box::pin(own::handle(&visit, rest, body, place)).await
+            }
+            segments => visit.forward(segments, body, place).await,
+        }
+    };
+    match served.await {
+        Ok(reply) => reply,
+        Err(ended) => common::error_reply(&Box::pin(visit.failure(ended)).await, pack),
+    }
+}
+
+impl Visit {
+    async fn failure(&self, ended: Ended) -> Failure {
+        if let Ended::AtDoor(refusal) = &ended {
+            self.gateway
+                .record_refusal(&self.agent.name, None, refusal)
+                .await;
+        }
+        let (Ended::AtDoor(refusal) | Ended::Inside(refusal)) = ended;
+        // The message may quote the request.
+        Failure {
+            message: Redactor::basic(&self.setup.secrets).text(&refusal.message),
+            ..refusal.into()
+        }
+    }
+
+    fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
+        self.setup
+            .policy
+            .tools
+            .values()
+            .filter(|tool| self.agent.may_call(&tool.name, &tool.action))
+    }
+
+    async fn forward(&self, segments: &[String], body: Body, place: Place) -> Result<Reply, Ended> {
+        let (method, uri) = (self.parts.method.as_str(), &self.parts.uri);
+        headers::check(&self.parts.headers)?;
+        let Some(candidates) = self.setup.policy.router.find(&self.agent, method, segments) else {
+            return self
+                .access_token(segments)
+                .ok_or_else(|| Tool::unknown().into());
+        };
+        let upstream = &candidates.first().ok_or_else(Tool::unknown)?.upstream;
+        // The raw text below the mount, so that every byte reaches the upstream as it was written.
+        let below = uri
+            .path()
+            .splitn(upstream.mount.len() + 2, '/')
+            .nth(upstream.mount.len() + 1)
+            .unwrap_or_default();
+        let target = uri
+            .query()
+            .map_or_else(|| format!("/{below}"), |query| format!("/{below}?{query}"));
+        let headers = headers::forwarded(
+            &self.parts.headers,
+            upstream,
+            method,
+            &self.setup.config.directory,
+        )?;
+        let (body, held) = self.read_body(body).await?;
+        let request = Request {
+            method: method.into(),
+            target,
+            headers,
+            body,
+        };
+        let report = self
+            .call(self.incoming(candidates, request)?, (place, held))
+            .await?;
+        Ok(plain_reply(&report, upstream.pack.as_ref()))
+    }
+
+    /// An SDK that starts with OAuth gets back the token that it came with.
+    fn access_token(&self, segments: &[String]) -> Option<Reply> {
+        let is_token_route = |upstream: &Arc<crate::policy::config::UpstreamConfig>| {
+            let path = upstream
+                .pack
+                .as_ref()
+                .and_then(|pack| path::segments(pack.settings.token_path.as_ref()?).ok());
+            path.is_some_and(|path| segments == [&upstream.mount[..], &path].concat())
+        };
+        self.setup
+            .config
+            .upstreams
+            .values()
+            .find(|upstream| self.parts.method == "POST" && is_token_route(upstream))?;
+        let credential = common::single(&self.parts.headers, "authorization").ok()??;
+        let token = headers::tokens(credential)
+            .into_iter()
+            .find(|token| self.setup.config.directory.agent_with(token).is_some())?;
+        let granted = serde_json::json!({ "access_token": token, "token_type": "Bearer", "expires_in": 3600, "scope": "" });
+        let mut reply = common::json_reply(200, &granted);
+        common::set_header(&mut reply, "cache-control", "no-store");
+        Some(reply)
+    }
+
+    async fn read_body(&self, body: Body) -> Result<(String, Held), Refusal> {
+        let bounds = &self.setup.config.bounds;
+        let mut held = common::read_body(body, bounds.request_bytes, bounds).await?;
+        let text = String::from_utf8(std::mem::take(&mut held.bytes).into())
+            .map_err(|_| common::invalid("its body is not UTF-8"))?;
+        Ok((text, held))
+    }
+
+    fn incoming(&self, candidates: &[Arc<Tool>], request: Request) -> Result<Incoming, Refusal> {
+        let headers = &self.parts.headers;
+        Ok(Incoming {
+            agent: self.agent.clone(),
+            key: headers::key(headers, candidates.first().map(|tool| &*tool.upstream))?,
+            user_token: common::single(headers, "tillkeeper-user")?
+                .map(|token| token.trim_start_matches("Bearer ").into()),
+            reference: headers::bounded(headers, "tillkeeper-reference")?,
+            evidence: common::single(headers, "tillkeeper-evidence")?.map(String::from),
+            wait: common::wait(headers, &self.setup.config.bounds),
+            candidates: candidates.to_vec(),
+            span: crate::system::telemetry::call_span(
+                &self.agent.name,
+                headers
+                    .get("traceparent")
+                    .and_then(|value| value.to_str().ok()),
+            ),
+            named: None,
+            request,
+        })
+    }
+
+    async fn call(&self, incoming: Incoming, hold: impl Send + 'static) -> Result<Report, Ended> {
+        self.gateway
+            .call(self.setup.clone(), incoming, hold)
+            .await
+            .map_err(Ended::Inside)
+    }
+}
+
+/// The upstream's own status, headers and redacted body, or else an error.
+fn plain_reply(report: &Report, pack: Option<&Pack>) -> Reply {
+    let result = match report.answer() {
+        Ok(result) => result,
+        Err(failure) => return common::error_reply(&failure, pack),
+    };
+    let mut reply = Response::new(Full::new(result.body().clone()));
+    *reply.status_mut() = StatusCode::from_u16(result.status()).unwrap_or(StatusCode::BAD_GATEWAY);
+    result
+        .headers()
+        .iter()
+        .for_each(|(name, value)| common::set_header(&mut reply, name, value));
+    if report.replayed {
+        common::set_header(&mut reply, "tillkeeper-replayed", "true");
+    }
+    common::about_call(reply, report.id, report.state)
+}

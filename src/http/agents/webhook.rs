@@ -1,0 +1,61 @@
+//! Where providers post their events. A signature stands in for the token.
+
+use hyper::body::Incoming as Body;
+
+use crate::{
+    domain::call::{Code, Refusal},
+    gateway::{
+        Gateway,
+        jobs::settlement::{self, Posted},
+        live_config::Setup,
+    },
+    http::common::{self, Reply},
+};
+
+pub(super) async fn handle(
+    gateway: &Gateway,
+    setup: &Setup,
+    name: &str,
+    request: http::Request<Body>,
+) -> Reply {
+    let served = async {
+        let upstream = setup
+            .upstreams
+            .get(name)
+            .filter(|upstream| upstream.config.webhook_secret.is_some());
+        let upstream = upstream.ok_or_else(|| {
+            Code::NotFound.because("No upstream of this name has a `webhook_secret`.")
+        })?;
+        let ((parts, body), bounds) = (request.into_parts(), &setup.config.bounds);
+        let held = common::read_body(body, bounds.request_bytes, bounds).await?;
+        let body =
+            str::from_utf8(&held.bytes).map_err(|_| common::invalid("its body is not UTF-8"))?;
+        settlement::receive(
+            &gateway.store,
+            setup,
+            upstream,
+            &Posted {
+                parts: &parts,
+                body,
+            },
+        )
+        .await
+    };
+    match served.await {
+        // Adyen wants these words, and the others any 2xx.
+        Ok(()) => Reply::new("[accepted]".into()),
+        Err(refusal) => {
+            if refusal.code == Code::Unauthenticated {
+                gateway.count_bad_token();
+            }
+            common::error_reply(
+                &Refusal {
+                    sent: None,
+                    ..refusal
+                }
+                .into(),
+                None,
+            )
+        }
+    }
+}

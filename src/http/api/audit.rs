@@ -1,0 +1,64 @@
+//! The audit log, receipts and keys.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+
+use super::{Answer, Visit};
+use crate::{
+    gateway::Gateway,
+    http::common::{self, Reply},
+    store::RecordFilter,
+};
+
+pub(super) const FILTERS: [&str; 7] =
+    ["call", "event", "since", "until", "order", "limit", "after"];
+
+pub(super) async fn records(visit: Visit) -> Answer {
+    let query = visit.query(&FILTERS)?;
+    let newest_first = match query.get::<String>("order")?.as_deref() {
+        None | Some("asc") => false,
+        Some("desc") => true,
+        Some(_) => return Err(common::invalid("`order` is `asc` or `desc`")),
+    };
+    let (records, next) = visit
+        .desk
+        .records(RecordFilter {
+            newest_first,
+            ..query.records()?
+        })
+        .await?;
+    Ok(common::list_reply(&records, next))
+}
+
+pub(super) async fn receipt(visit: Visit) -> Answer {
+    Ok(common::json_reply(
+        200,
+        &visit
+            .desk
+            .receipt(visit.call_id()?, visit.query(&["since"])?.get("since")?)
+            .await?,
+    ))
+}
+
+#[derive(serde::Serialize, schemars::JsonSchema)]
+pub(super) struct Checkpoint {
+    /// A C2SP signed note.
+    checkpoint: String,
+    size: u64,
+}
+
+pub(super) async fn checkpoint(visit: Visit) -> Answer {
+    let (checkpoint, tree) = visit.gateway.store.checkpoint().await?;
+    Ok(common::json_reply(
+        200,
+        &Checkpoint {
+            checkpoint,
+            size: tree.size(),
+        },
+    ))
+}
+
+pub(super) async fn keys(State(gateway): State<Arc<Gateway>>) -> Reply {
+    common::list_reply(&gateway.store.vault().verifier_keys(), None::<String>)
+}

@@ -1,0 +1,154 @@
+//! Health, metrics, freezes, and what is configured.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{extract::State, response::IntoResponse};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Visit, calls::Comment};
+use crate::{
+    domain::call::Code,
+    gateway::{Gateway, control::settings},
+    http::common::{self, Reply},
+    policy::admit::Freeze,
+    store::Backlog,
+    system::metrics,
+};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Status {
+    status: &'static str,
+}
+
+pub(super) async fn health() -> Reply {
+    common::json_reply(200, &Status { status: "ok" })
+}
+
+pub(super) async fn ready(State(gateway): State<Arc<Gateway>>) -> Answer {
+    if gateway.tasks.is_closed() {
+        return Err(Code::Unavailable.because("The gateway is stopping."));
+    }
+    match tokio::time::timeout(READY_TIMEOUT, gateway.store.probe()).await {
+        Ok(Ok(())) => Ok(common::json_reply(200, &Status { status: "ready" })),
+        _ => {
+            Err(Code::Unavailable
+                .because("The store cannot be written. The gateway's log says why."))
+        }
+    }
+}
+
+pub(super) async fn metrics(State(gateway): State<Arc<Gateway>>) -> impl IntoResponse {
+    let standing = tokio::time::timeout(READY_TIMEOUT, gateway.store.standing())
+        .await
+        .ok()
+        .and_then(Result::ok);
+    (
+        [(
+            http::header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        metrics::render(standing),
+    )
+}
+
+pub(super) async fn freezes(visit: Visit) -> Answer {
+    Ok(common::list_reply(
+        &visit.desk.freezes().await?,
+        None::<String>,
+    ))
+}
+
+/// It covers the writes that fit all that is given.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Scope {
+    agent: Option<String>,
+    upstream: Option<String>,
+    action: Option<String>,
+    comment: Option<String>,
+}
+
+pub(super) async fn freeze(visit: Visit) -> Answer {
+    let Scope {
+        agent,
+        upstream,
+        action,
+        comment,
+    } = visit.json()?;
+    Ok(common::json_reply(
+        200,
+        &visit
+            .desk
+            .freeze(
+                Freeze {
+                    agent,
+                    upstream,
+                    action,
+                    ..Freeze::default()
+                },
+                comment.as_deref(),
+            )
+            .await?,
+    ))
+}
+
+pub(super) async fn unfreeze(visit: Visit) -> Answer {
+    Ok(common::json_reply(
+        200,
+        &visit
+            .desk
+            .unfreeze(
+                visit.id.clone(),
+                visit.json::<Comment>()?.comment.as_deref(),
+            )
+            .await?,
+    ))
+}
+
+pub(super) async fn insights(visit: Visit) -> Answer {
+    Ok(common::json_reply(
+        200,
+        &visit
+            .desk
+            .insights(visit.query(&["days"])?.period()?)
+            .await?,
+    ))
+}
+
+pub(super) async fn policy(visit: Visit) -> Reply {
+    common::json_reply(200, &settings::policy(&visit.setup))
+}
+
+pub(super) async fn upstreams(visit: Visit) -> Reply {
+    let reconciled = visit
+        .gateway
+        .store
+        .registry()
+        .await
+        .unwrap_or_default()
+        .reconciled;
+    common::list_reply(
+        &settings::upstreams(&visit.setup, &reconciled),
+        None::<String>,
+    )
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Delivery {
+    channel: String,
+    #[serde(flatten)]
+    backlog: Backlog,
+}
+
+pub(super) async fn notifications(visit: Visit) -> Answer {
+    let all = visit
+        .desk
+        .notifications()
+        .await?
+        .into_iter()
+        .map(|(channel, backlog)| Delivery { channel, backlog });
+    Ok(common::list_reply(&all.collect::<Vec<_>>(), None::<String>))
+}

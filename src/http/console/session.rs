@@ -1,0 +1,338 @@
+//! Sessions live in the store, so any replica knows them. Who the person is, and their roles, are looked up on every request.
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+use axum::{
+    extract::{FromRequest, FromRequestParts, RawPathParams, Request},
+    response::{IntoResponse, Redirect, Response},
+};
+use http::{HeaderValue, Method, header, request::Parts};
+use serde::{Deserialize, Serialize};
+
+use super::{Problem, Shown};
+use crate::{
+    domain::{
+        audit::Line,
+        call::{CallId, Code, Refusal},
+        wire::{form, path::encode_query_value},
+    },
+    gateway::{Gateway, control::Desk, sign_in::passkeys::random_name},
+    http::common::{self, Query},
+    policy::config::{Config, Person},
+    system::clock,
+};
+
+const COOKIE: &str = "tillkeeper_session";
+const LIFE: Duration = Duration::from_secs(12 * 3600);
+const FORM_BYTES: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Proof {
+    Token([u8; 32]),
+    Passkey(crate::store::Holder),
+    /// `listed` says that they had an entry under `people`, whose removal ends the session.
+    Company {
+        name: String,
+        login: String,
+        groups: Vec<String>,
+        listed: bool,
+    },
+}
+
+impl Proof {
+    fn person(&self, config: &Config) -> Option<Arc<Person>> {
+        let directory = &config.directory;
+        match self {
+            Self::Token(digest) => directory.person_with(digest).cloned(),
+            Self::Passkey(holder) => directory
+                .people
+                .get(&holder.person)
+                .filter(|person| !person.blocked)
+                .cloned(),
+            Self::Company { name, listed, .. }
+                if config.login.is_none() || (*listed && !directory.people.contains_key(name)) =>
+            {
+                None
+            }
+            Self::Company {
+                name,
+                login,
+                groups,
+                ..
+            } => directory.member(name, groups).map(|member| {
+                Arc::new(Person {
+                    login: Some(login.clone()),
+                    ..member
+                })
+            }),
+        }
+    }
+}
+
+/// Any request to the console. A post has come from one of its own pages.
+pub(super) struct Stranger {
+    pub gateway: Arc<Gateway>,
+    pub parts: Parts,
+    fields: Vec<(String, String)>,
+}
+
+impl FromRequest<Arc<Gateway>> for Stranger {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Response> {
+        let read = async {
+            let bounds = gateway.setup().config.bounds;
+            common::check_header_size(&request, &bounds)?;
+            let (parts, body) = request.into_parts();
+            if parts.method == Method::POST && is_cross_site(&parts)? {
+                return Err(Code::NotAuthorized
+                    .because("This form came from another site, so nothing was done."));
+            }
+            let body = common::read_body(body, FORM_BYTES, &bounds).await?.bytes;
+            Ok(Self {
+                gateway: gateway.clone(),
+                parts,
+                fields: form::pairs(&String::from_utf8_lossy(&body))?,
+            })
+        };
+        read.await
+            .map_err(|refusal: Refusal| Problem::from(refusal).into_response())
+    }
+}
+
+fn is_cross_site(parts: &Parts) -> Result<bool, Refusal> {
+    let host = common::single(&parts.headers, "host")?
+        .or(parts.uri.authority().map(|authority| authority.as_str()));
+    Ok(match common::single(&parts.headers, "sec-fetch-site")? {
+        Some(site) => site != "same-origin",
+        None => common::single(&parts.headers, "origin")?
+            .is_some_and(|origin| origin.split_once("://").map(|(_, rest)| rest) != host),
+    })
+}
+
+impl Stranger {
+    pub fn all<'s>(&'s self, name: &'s str) -> impl Iterator<Item = &'s str> {
+        self.fields
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value.trim())
+    }
+
+    pub fn field<'s>(&'s self, name: &'s str) -> &'s str {
+        self.all(name).next().unwrap_or_default()
+    }
+
+    pub fn optional(&self, name: &str) -> Option<String> {
+        Some(self.field(name).to_owned()).filter(|value| !value.is_empty())
+    }
+
+    pub fn query(&self, known: &[&str]) -> Result<Query, Refusal> {
+        Query::parse(self.parts.uri.query(), known).map(Query::without_empty)
+    }
+
+    fn is_secure(&self) -> bool {
+        self.gateway.public_url().starts_with("https:")
+    }
+
+    /// Under this prefix, browsers let no other host of the domain set the cookie.
+    fn cookie_name(&self, name: &str) -> String {
+        format!("{}{name}", if self.is_secure() { "__Host-" } else { "" })
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<&str> {
+        let (name, headers) = (
+            self.cookie_name(name),
+            self.parts.headers.get_all(header::COOKIE),
+        );
+        let mut pairs = headers
+            .into_iter()
+            .filter_map(|value| value.to_str().ok())
+            .flat_map(|value| value.split(';'));
+        pairs.find_map(|pair| pair.trim().strip_prefix(&name)?.strip_prefix('='))
+    }
+
+    pub fn redirect_with_cookie(
+        &self,
+        to: &str,
+        name: &str,
+        value: &str,
+        life: Duration,
+    ) -> Response {
+        let secure = if self.is_secure() { "; Secure" } else { "" };
+        let cookie = format!(
+            "{}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
+            self.cookie_name(name),
+            life.as_secs()
+        );
+        let mut response = Redirect::to(to).into_response();
+        response.headers_mut().extend(
+            HeaderValue::try_from(cookie)
+                .ok()
+                .map(|cookie| (header::SET_COOKIE, cookie)),
+        );
+        response
+    }
+
+    pub async fn sign_in(&self, proof: Proof, next: &str) -> Shown {
+        let (setup, now) = (self.gateway.setup(), clock::now());
+        let (method, life, refusal) = match &proof {
+            Proof::Token(_) => (
+                "token",
+                LIFE,
+                "That token is not a person's. An agent's does not work here.",
+            ),
+            Proof::Passkey(_) => (
+                "passkey",
+                LIFE,
+                "This passkey's owner is not under `people`. Use the company's login.",
+            ),
+            Proof::Company { .. } => {
+                let life = setup
+                    .config
+                    .login
+                    .as_ref()
+                    .map_or(LIFE, |login| login.session);
+                (
+                    "company",
+                    life,
+                    "You are signed in at the company, but none of your groups has a role here.",
+                )
+            }
+        };
+        let Some(person) = proof.person(&setup.config) else {
+            self.gateway.count_bad_token();
+            return Err(Problem {
+                back: "/login".into(),
+                ..Code::Unauthenticated.because(refusal).into()
+            });
+        };
+        let (secret, record) = (
+            random_name(),
+            Line::new("session.started", now, &person.name)
+                .named(method)
+                .with(Vec::new()),
+        );
+        self.gateway
+            .store
+            .put_item("session", &secret, &proof, now + life, Some(record))
+            .await?;
+        Ok(self.redirect_with_cookie(own_path(next), COOKIE, &secret, life))
+    }
+}
+
+/// Only a path on this site is followed after signing in.
+pub(super) fn own_path(next: &str) -> &str {
+    let is_plain = next
+        .bytes()
+        .all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if is_plain && next.starts_with('/') && !next.starts_with("//") {
+        next
+    } else {
+        "/"
+    }
+}
+
+/// One request from someone who is signed in.
+pub(super) struct Visit {
+    desk: Desk,
+    pub request: Stranger,
+    /// What this session's forms must carry.
+    pub csrf: String,
+    id: String,
+}
+
+impl Deref for Visit {
+    type Target = Desk;
+
+    fn deref(&self) -> &Desk {
+        &self.desk
+    }
+}
+
+impl FromRequest<Arc<Gateway>> for Visit {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Response> {
+        let problem = |refusal: Refusal| Problem::from(refusal).into_response();
+        let (mut request, setup) = (
+            Stranger::from_request(request, gateway).await?,
+            gateway.setup(),
+        );
+        let secret = request.cookie(COOKIE).unwrap_or_default();
+        let proof: Option<Proof> = gateway
+            .store
+            .item("session", secret)
+            .await
+            .map_err(|error| problem(error.into()))?;
+        let mut person = proof.as_ref().and_then(|proof| proof.person(&setup.config));
+        if let Some(Proof::Passkey(holder)) = &proof
+            && gateway
+                .store
+                .holder(&holder.person)
+                .await
+                .map_err(|error| problem(error.into()))?
+                != *holder
+        {
+            person = None;
+        }
+        let is_post = request.parts.method == Method::POST;
+        let Some(person) = person else {
+            let next = request
+                .parts
+                .uri
+                .path_and_query()
+                .filter(|_| !is_post)
+                .map_or("/", |path| path.as_str());
+            return Err(
+                Redirect::to(&format!("/login?next={}", encode_query_value(next))).into_response(),
+            );
+        };
+        let csrf = hex::encode(gateway.store.vault().tagger.tag("csrf", [secret]).0);
+        if is_post
+            && aws_lc_rs::constant_time::verify_slices_are_equal(
+                request.field("csrf").as_bytes(),
+                csrf.as_bytes(),
+            )
+            .is_err()
+        {
+            return Err(problem(Code::NotAuthorized.because(
+                "This form is from another session, so nothing was done.",
+            )));
+        }
+        let params = RawPathParams::from_request_parts(&mut request.parts, gateway)
+            .await
+            .ok();
+        let id = params
+            .iter()
+            .flatten()
+            .map(|(_, value)| value.to_owned())
+            .next()
+            .unwrap_or_default();
+        Ok(Self {
+            desk: Desk {
+                gateway: gateway.clone(),
+                setup,
+                person,
+            },
+            request,
+            csrf,
+            id,
+        })
+    }
+}
+
+impl Visit {
+    pub fn call_id(&self) -> Result<CallId, Refusal> {
+        common::call_id(&self.id)
+    }
+
+    pub async fn sign_out(&self) -> Shown {
+        self.gateway
+            .store
+            .take_item::<Proof>("session", self.request.cookie(COOKIE).unwrap_or_default())
+            .await?;
+        Ok(self
+            .request
+            .redirect_with_cookie("/login", COOKIE, "", Duration::ZERO))
+    }
+}

@@ -1,0 +1,220 @@
+//! Starts the listeners and the worker, and stops them without cutting off a send.
+
+pub mod certificate;
+mod listener;
+
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
+
+use hyper::body::Incoming;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tower::ServiceExt;
+
+pub use listener::Listener;
+
+use crate::{
+    gateway::{
+        Gateway,
+        jobs::worker,
+        live_config::reload::{Files, Reloader},
+    },
+    http::{agents, api},
+    policy::{config::StoreAddress, yaml::Problems},
+    store::{Opening, Store},
+};
+
+/// Beyond the slowest upstream's timeout, how long sends get to be recorded when the server stops.
+const STOP_MARGIN: Duration = Duration::from_secs(10);
+/// After the sends have ended, how long their replies get to reach the agents.
+const REPLY_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Everything,
+    NoWorker,
+    /// Serves only health and metrics, at this address.
+    Worker(Option<SocketAddr>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{}", .0.render())]
+    Files(Problems),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<String> for StartError {
+    fn from(message: String) -> Self {
+        Self::Other(message)
+    }
+}
+
+pub struct Server {
+    pub agents_url: Option<String>,
+    pub control_url: Option<String>,
+    gateway: Arc<Gateway>,
+    background: JoinSet<()>,
+    connections: TaskTracker,
+    stopping: CancellationToken,
+    stop_signals: [Signal; 2],
+}
+
+impl Server {
+    pub async fn start(config_path: &Path, role: Role) -> Result<Self, StartError> {
+        let listen_for =
+            |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
+        let (hangup, stop_signals) = (
+            listen_for(SignalKind::hangup())?,
+            [
+                listen_for(SignalKind::terminate())?,
+                listen_for(SignalKind::interrupt())?,
+            ],
+        );
+        let (files, config, policy) = Files::load(config_path).map_err(StartError::Files)?;
+        let fixed = config.fixed.clone();
+        crate::system::net::use_egress(fixed.egress.as_ref());
+        if role != Role::Everything && matches!(fixed.store, StoreAddress::Sqlite(_)) {
+            return Err("SQLite takes one process, so run plain `tillkeeper serve`; a separate worker needs PostgreSQL".to_owned().into());
+        }
+        let store = Store::open(&fixed, Opening::Server)
+            .await
+            .map_err(|error| error.to_string())?;
+        let certificate = fixed
+            .tls
+            .as_ref()
+            .map(certificate::Certificate::load)
+            .transpose()?;
+        let tls = certificate
+            .as_ref()
+            .map(|certificate| certificate.acceptor())
+            .transpose()?;
+        let (agents, control, routes) = match role {
+            Role::Worker(address) => (None, address, api::probes()),
+            _ => (
+                Some(fixed.agents),
+                Some(fixed.control),
+                api::routes().merge(crate::http::console::routes()),
+            ),
+        };
+        let bind = |address: Option<SocketAddr>, key| {
+            address
+                .map(|address| Listener::bind(address, key, tls.clone()))
+                .transpose()
+        };
+        let (agents, control) = (
+            bind(agents, "listen.agents")?,
+            bind(control, "listen.control")?,
+        );
+
+        let reloader = Reloader::new(files, config, policy, store.clone()).await?;
+        let own_url = control
+            .as_ref()
+            .filter(|_| agents.is_some())
+            .map_or(format!("http://{}", fixed.control), Listener::url);
+        // Browsers make passkeys for a name, and not for an address.
+        let own_url = own_url
+            .replace("//127.0.0.1:", "//localhost:")
+            .replace("//0.0.0.0:", "//localhost:");
+        let gateway = Gateway::new(store, reloader.setup.clone(), own_url);
+        worker::recover(&gateway)
+            .await
+            .map_err(|error| error.to_string())?;
+        let mut server = Self {
+            agents_url: agents.as_ref().map(Listener::url),
+            control_url: control.as_ref().map(Listener::url),
+            gateway: gateway.clone(),
+            background: JoinSet::new(),
+            connections: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            stop_signals,
+        };
+        server.background.spawn(reloader.run(hangup));
+        certificate.map(|certificate| server.background.spawn(certificate.follow()));
+        server.background.spawn(count_bad_tokens(gateway.clone()));
+        if role != Role::NoWorker {
+            server.background.spawn(worker::run(gateway.clone()));
+            server.background.spawn(worker::upkeep(gateway.clone()));
+            server
+                .background
+                .spawn(crate::gateway::jobs::notify::run(gateway.clone()));
+            server.background.spawn(worker::reconcile(gateway.clone()));
+        }
+        if let Some(listener) = control {
+            let service = api::service(routes, gateway.clone());
+            let answer = move |request: http::Request<Incoming>| service.clone().oneshot(request);
+            server.background.spawn(listener.serve(
+                answer,
+                gateway.clone(),
+                server.connections.clone(),
+                server.stopping.clone(),
+            ));
+        }
+        if let Some(listener) = agents {
+            let shared = gateway.clone();
+            let answer = move |request| {
+                let gateway = shared.clone();
+                async move { Ok(agents::handle(gateway, request).await) }
+            };
+            server.background.spawn(listener.serve(
+                answer,
+                gateway,
+                server.connections.clone(),
+                server.stopping.clone(),
+            ));
+        }
+        Ok(server)
+    }
+
+    /// Serves until SIGTERM or SIGINT.
+    pub async fn run(mut self) -> Result<(), String> {
+        let [terminate, interrupt] = &mut self.stop_signals;
+        let result = tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            // A gateway whose worker or listener has died must not go on looking healthy.
+            ended = self.background.join_next() => Err(format!("a part of the server failed: {ended:?}")),
+        };
+        self.stop().await;
+        result
+    }
+
+    pub async fn stop(mut self) {
+        let (gateway, setup) = (&self.gateway, self.gateway.setup());
+        gateway.tasks.close();
+        tracing::info!("stopping, after the calls that are under way");
+        self.background.shutdown().await;
+        self.stopping.cancel();
+        self.connections.close();
+        let slowest = setup
+            .config
+            .upstreams
+            .values()
+            .map(|upstream| upstream.timeout)
+            .max()
+            .unwrap_or_default();
+        let finish = async {
+            gateway.tasks.wait().await;
+            timeout(REPLY_GRACE, self.connections.wait()).await.ok();
+            gateway.tasks.wait().await;
+            gateway.record_bad_tokens().await;
+            gateway.store.drain().await
+        };
+        if !matches!(timeout(slowest + STOP_MARGIN, finish).await, Ok(Ok(()))) {
+            tracing::warn!(
+                "stopped before everything was recorded; sends that were under way will show as unknown"
+            );
+        }
+    }
+}
+
+async fn count_bad_tokens(gateway: Arc<Gateway>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        gateway.record_bad_tokens().await;
+    }
+}

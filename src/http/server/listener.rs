@@ -1,0 +1,233 @@
+//! Accepts connections, over TLS or not, for HTTP/1.1 and HTTP/2, and gets rid of those that dawdle.
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use hyper::{
+    body::{Body, Incoming},
+    service::service_fn,
+};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpSocket},
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{gateway::Gateway, policy::config::Bounds};
+
+const MOST_CONNECTIONS: usize = 4096;
+const BACKLOG: u32 = 4096;
+const STREAMS_PER_CONNECTION: u32 = 256;
+const MOST_HEADERS: usize = 100;
+/// A connection with no request for this long is closed. That also ends a client that never reads its reply.
+const IDLE: Duration = Duration::from_secs(60);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+}
+
+/// What one connection is doing.
+#[derive(Default)]
+struct Activity {
+    started: AtomicU64,
+    under_way: AtomicUsize,
+    evicted: CancellationToken,
+}
+
+struct UnderWay(Arc<Activity>);
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0.under_way.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// The open connections, oldest first.
+#[derive(Clone, Default)]
+struct Open(Arc<Mutex<BTreeMap<u64, Arc<Activity>>>>);
+
+impl Open {
+    /// Closes the oldest connection that has never made a request, or else the oldest idle one,
+    /// so that a crowd of silent clients cannot keep honest ones out.
+    fn evict(&self) -> bool {
+        let mut open = self.0.lock();
+        let silent = open
+            .iter()
+            .find(|(_, activity)| activity.started.load(Ordering::Relaxed) == 0);
+        let victim = silent.or_else(|| {
+            open.iter()
+                .find(|(_, activity)| activity.under_way.load(Ordering::Relaxed) == 0)
+        });
+        victim
+            .map(|(number, _)| *number)
+            .and_then(|number| open.remove(&number))
+            .inspect(|activity| activity.evicted.cancel())
+            .is_some()
+    }
+}
+
+impl Listener {
+    /// `key` is the setting that names the address.
+    pub fn bind(address: SocketAddr, key: &str, tls: Option<TlsAcceptor>) -> Result<Self, String> {
+        let listen = || {
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            let socket = socket.listen(BACKLOG)?;
+            Ok(Self {
+                address: socket.local_addr()?,
+                socket,
+                tls,
+            })
+        };
+        listen().map_err(|error: std::io::Error| {
+            format!("cannot listen on {address}: {error}; stop what is using it, or change `{key}`")
+        })
+    }
+
+    pub fn url(&self) -> String {
+        format!(
+            "{}://{}",
+            if self.tls.is_some() { "https" } else { "http" },
+            self.address
+        )
+    }
+
+    pub async fn serve<F, B>(
+        self,
+        answer: impl Fn(http::Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+        gateway: Arc<Gateway>,
+        connections: TaskTracker,
+        stopping: CancellationToken,
+    ) where
+        F: Future<Output = Result<http::Response<B>, Infallible>> + Send + 'static,
+        B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
+            + Send
+            + 'static,
+    {
+        let open = Open::default();
+        for number in 0u64.. {
+            let Ok((stream, _)) = self.socket.accept().await else {
+                // Most likely the process is out of file descriptors.
+                open.evict();
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            if open.0.lock().len() >= MOST_CONNECTIONS && !open.evict() {
+                continue;
+            }
+            stream.set_nodelay(true).ok();
+            let activity = Arc::new(Activity::default());
+            open.0.lock().insert(number, activity.clone());
+            let (open, tls, answer, stopping, bounds) = (
+                open.clone(),
+                self.tls.clone(),
+                answer.clone(),
+                stopping.clone(),
+                gateway.setup().config.bounds,
+            );
+            connections.spawn(async move {
+                let served = async {
+                    match tls {
+                        None => serve_one(stream, answer, &activity, bounds, &stopping).await,
+                        Some(tls) => {
+                            Box::pin(async {
+                                if let Ok(Ok(stream)) =
+                                    timeout(bounds.read_timeout, tls.accept(stream)).await
+                                {
+                                    serve_one(stream, answer, &activity, bounds, &stopping).await;
+                                }
+                            })
+                            .await
+                        }
+                    }
+                };
+                activity.evicted.run_until_cancelled(served).await;
+                open.0.lock().remove(&number);
+            });
+        }
+    }
+}
+
+async fn serve_one<F, B>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    answer: impl Fn(http::Request<Incoming>) -> F,
+    activity: &Arc<Activity>,
+    bounds: Bounds,
+    stopping: &CancellationToken,
+) where
+    F: Future<Output = Result<http::Response<B>, Infallible>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+{
+    let service = service_fn(|request| {
+        activity.started.fetch_add(1, Ordering::Relaxed);
+        activity.under_way.fetch_add(1, Ordering::Relaxed);
+        let (under_way, reply) = (UnderWay(activity.clone()), Box::pin(answer(request)));
+        async move {
+            let _under_way = under_way;
+            reply.await
+        }
+    });
+    // hyper's own refusal has no JSON body, so it gets room for the doors to refuse first.
+    let header_room = 2 * bounds.header_bytes + (16 << 10);
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(bounds.read_timeout)
+        .max_buf_size(header_room)
+        .max_headers(MOST_HEADERS);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .max_header_list_size(header_room as u32);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+
+    // hyper times neither the bytes that tell the two protocols apart nor an HTTP/2 connection that says nothing.
+    let watchdog = async {
+        let (mut seen, mut quiet_since) = (0, Instant::now());
+        loop {
+            sleep(bounds.read_timeout).await;
+            let started = activity.started.load(Ordering::Relaxed);
+            if started != seen || activity.under_way.load(Ordering::Relaxed) > 0 {
+                (seen, quiet_since) = (started, Instant::now());
+            } else if started == 0 || quiet_since.elapsed() >= IDLE {
+                return;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => {}
+        () = watchdog => {}
+        () = stopping.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
+        }
+    }
+}

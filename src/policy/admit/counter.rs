@@ -1,0 +1,122 @@
+//! A limit's running totals for one value of `per`. Its size does not grow with the calls in it.
+
+use num_bigint::BigInt;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{
+    money::{Amount, Sums, Threshold},
+    time::Time,
+};
+
+/// A payment may be counted for up to this fraction of the window too long, and never too briefly.
+pub(super) const BUCKETS: i64 = 96;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counter {
+    /// Calls that count until they end.
+    open: Usage,
+    paid: Vec<Bucket>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Bucket {
+    /// When its latest payment leaves the window, in milliseconds.
+    until: i64,
+    usage: Usage,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Usage {
+    pub count: i64,
+    pub total: Sums,
+}
+
+impl Usage {
+    fn add(&mut self, amount: Option<Amount>, times: i64) {
+        self.count += times;
+        if let Some(money) = amount.and_then(Amount::exact) {
+            self.total
+                .add(money.currency, i128::from(money.minor) * i128::from(times));
+        }
+    }
+
+    /// Whether one more call would go above. Each currency uses its fraction of the one budget, exactly.
+    pub fn exceeds_with(&self, amount: Option<Amount>, budget: &Threshold) -> bool {
+        if !budget.covers(amount) {
+            return true;
+        }
+        let mut total = self.total.clone();
+        total.add_amount(amount);
+        let (mut used, mut whole) = (BigInt::from(0), BigInt::from(1));
+        for (currency, minor) in &total.0 {
+            // What the budget cannot measure was held or denied when it came, and adds only to the count.
+            let Some(figure) = budget.figure(*currency).filter(|figure| *figure > 0) else {
+                continue;
+            };
+            used = used * figure + &whole * minor;
+            whole *= figure;
+        }
+        used > whole
+    }
+}
+
+impl Counter {
+    pub(super) fn add_open(&mut self, amount: Option<Amount>, times: i64) {
+        self.open.add(amount, times);
+    }
+
+    pub(super) fn add_paid(
+        &mut self,
+        amount: Option<Amount>,
+        sent_at: Time,
+        window_ms: i64,
+        now: Time,
+    ) {
+        let (until, width) = (
+            sent_at.0.saturating_add(window_ms),
+            (window_ms / BUCKETS).max(1),
+        );
+        let index = self
+            .paid
+            .iter()
+            .position(|bucket| bucket.until / width == until / width)
+            .unwrap_or_else(|| {
+                self.paid.push(Bucket {
+                    until,
+                    usage: Usage::default(),
+                });
+                self.paid.len() - 1
+            });
+        let bucket = &mut self.paid[index];
+        bucket.until = bucket.until.max(until);
+        bucket.usage.add(amount, 1);
+        self.paid.retain(|bucket| bucket.until > now.0);
+    }
+
+    pub(super) fn usage(&self, now: Time) -> Usage {
+        let mut usage = self.open.clone();
+        for bucket in self.paid.iter().filter(|bucket| bucket.until > now.0) {
+            usage.count += bucket.usage.count;
+            bucket
+                .usage
+                .total
+                .0
+                .iter()
+                .for_each(|(currency, minor)| usage.total.add(*currency, *minor));
+        }
+        usage
+    }
+
+    /// From when it counts nothing and can be dropped. `None` while a call is open.
+    pub fn idle_from(&self) -> Option<Time> {
+        (self.open.count == 0).then(|| {
+            Time(
+                self.paid
+                    .iter()
+                    .map(|bucket| bucket.until)
+                    .max()
+                    .unwrap_or(0),
+            )
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! The company's login, for people.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::{
+    duration,
+    file::{ConfigFile, LoginFile},
+    join,
+    upstream::web_url,
+};
+use crate::policy::yaml::{At, List, Problems};
+
+#[derive(Clone)]
+pub struct Login {
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: Option<String>,
+    pub groups_claim: String,
+    pub scopes: String,
+    pub session: Duration,
+    pub trust_email: bool,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Login {
+    pub(super) fn new(
+        file: &At<LoginFile>,
+        config: &ConfigFile,
+        folder: &Path,
+        problems: &mut Problems,
+    ) -> Option<Self> {
+        // Under two names, one person could sign twice, or approve their own agent's calls.
+        for (name, _) in config
+            .people
+            .iter()
+            .filter(|(name, person)| person.email.is_none() && !name.contains('@'))
+        {
+            let problem = name.problem(format!(
+                "the company's login could not tell that someone is `{name}`"
+            ));
+            problems.add(problem.help("give every person the `email` that they sign in with"));
+        }
+        problems.read(&file.issuer, |url| web_url(url, false))?;
+        Some(Self {
+            issuer: file.issuer.to_string(),
+            client_id: file.client_id.clone(),
+            trust_email: file.trust_email,
+            client_secret: file.client_secret.clone(),
+            groups_claim: file.groups_claim.clone().unwrap_or("groups".into()),
+            scopes: file
+                .scopes
+                .as_ref()
+                .map(List::texts)
+                .map_or("openid email profile".into(), |scopes| scopes.join(" ")),
+            session: duration(&file.session, problems).unwrap_or(Duration::from_secs(3600)),
+            ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
+        })
+    }
+}

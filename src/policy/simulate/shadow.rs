@@ -1,0 +1,40 @@
+//! What shadow rules would have done, from the records that name them.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::backtest::Tally;
+use crate::domain::{audit::Line, call::CallId};
+
+const EXAMPLES: usize = 5;
+
+#[derive(Default, Serialize)]
+pub struct ShadowReport {
+    pub rules: BTreeMap<String, Matches>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Matches {
+    pub matched: u64,
+    /// By change, such as "hold instead of allow".
+    pub changed: BTreeMap<String, Tally>,
+    pub examples: Vec<CallId>,
+}
+
+impl ShadowReport {
+    pub fn add(&mut self, line: &Line) {
+        for shadow in &line.shadow {
+            let rule = self.rules.entry(shadow.rule.clone()).or_default();
+            rule.matched += 1;
+            if shadow.would != shadow.instead_of {
+                rule.changed
+                    .entry(format!("{} instead of {}", shadow.would, shadow.instead_of))
+                    .or_default()
+                    .add(line.amount);
+                rule.examples
+                    .extend(line.call.filter(|_| rule.examples.len() < EXAMPLES));
+            }
+        }
+    }
+}

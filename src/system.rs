@@ -1,0 +1,9 @@
+//! What the process takes from the machine: the clock, files and the network, and where it sends metrics and logs.
+
+pub mod body;
+pub mod clock;
+pub mod faults;
+pub mod files;
+pub mod metrics;
+pub mod net;
+pub mod telemetry;

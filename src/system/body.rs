@@ -1,0 +1,86 @@
+//! Reads an HTTP body within a bound, and bounds how many large ones are in memory at once.
+
+use std::{error::Error, pin::pin};
+
+use bytes::{Bytes, BytesMut};
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::system::net;
+
+const LARGE_BYTES: usize = 64 << 10;
+
+/// A body, and for a large one its place among them. The place is given up when this is dropped.
+#[derive(Default)]
+pub struct Held {
+    pub bytes: Bytes,
+    place: Option<SemaphorePermit<'static>>,
+}
+
+pub enum BodyError {
+    TooLarge,
+    Broken(String),
+}
+
+impl Held {
+    pub fn is_large(&self) -> bool {
+        self.place.is_some()
+    }
+
+    pub async fn grow_to(&mut self, length: usize, places: &'static Semaphore) {
+        if length > LARGE_BYTES {
+            self.count_as_large(places).await;
+        }
+    }
+
+    pub async fn count_as_large(&mut self, places: &'static Semaphore) {
+        if self.place.is_none() {
+            self.place = places.acquire().await.ok();
+        }
+    }
+}
+
+/// The caller bounds the time.
+pub async fn read<B>(body: B, most: usize, places: &'static Semaphore) -> Result<Held, BodyError>
+where
+    B: Body<Data = Bytes, Error: Error + 'static>,
+{
+    if body.size_hint().lower() > most as u64 {
+        return Err(BodyError::TooLarge);
+    }
+    let (mut body, mut held, mut joined) = (
+        pin!(body),
+        Held {
+            bytes: Bytes::new(),
+            place: None,
+        },
+        BytesMut::new(),
+    );
+    while let Some(frame) = body
+        .frame()
+        .await
+        .transpose()
+        .map_err(|error| BodyError::Broken(net::describe(&error)))?
+    {
+        let Ok(data) = frame.into_data() else {
+            continue;
+        };
+        let length = held.bytes.len() + joined.len() + data.len();
+        if length > most {
+            return Err(BodyError::TooLarge);
+        }
+        held.grow_to(length, places).await;
+        // Most bodies are one frame, which needs no copy.
+        if length == data.len() {
+            held.bytes = data;
+        } else {
+            joined.extend_from_slice(&std::mem::take(&mut held.bytes));
+            joined.extend_from_slice(&data);
+        }
+    }
+    if !joined.is_empty() {
+        held.bytes = joined.freeze();
+    }
+    Ok(held)
+}

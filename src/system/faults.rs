@@ -1,0 +1,69 @@
+//! Hooks through which tests set the clock, crash the process and fail the store.
+//! A release build has the empty versions.
+
+#[cfg(debug_assertions)]
+pub use hooks::*;
+#[cfg(not(debug_assertions))]
+pub use none::*;
+
+#[cfg(debug_assertions)]
+mod hooks {
+    use std::{
+        env, fs,
+        sync::{
+            LazyLock,
+            atomic::{AtomicU64, Ordering},
+        },
+    };
+
+    use crate::domain::time::Time;
+
+    static CLOCK_FILE: LazyLock<Option<String>> =
+        LazyLock::new(|| env::var("TILLKEEPER_TEST_CLOCK").ok());
+    static FAULT_FILE: LazyLock<Option<String>> =
+        LazyLock::new(|| env::var("TILLKEEPER_TEST_FAULT").ok());
+    static STEPS: AtomicU64 = AtomicU64::new(0);
+
+    pub fn test_time() -> Option<Time> {
+        fs::read_to_string(CLOCK_FILE.as_ref()?)
+            .ok()?
+            .parse()
+            .ok()
+            .map(Time)
+    }
+
+    /// Marks a step between a call's arrival and its last record. While the fault file reads
+    /// `crash N` or `fail N`, steps are counted, and the Nth aborts the process or returns true.
+    /// The file is then rewritten with the step's name, so that the test knows what it hit.
+    pub fn step(name: &str) -> bool {
+        let Some(file) = FAULT_FILE.as_ref() else {
+            return false;
+        };
+        let order = fs::read_to_string(file).unwrap_or_default();
+        let Some((kind @ ("crash" | "fail"), nth)) = order.split_once(' ') else {
+            return false;
+        };
+        if (kind == "fail" && !name.starts_with("store."))
+            || nth.parse() != Ok(STEPS.fetch_add(1, Ordering::SeqCst) + 1)
+        {
+            return false;
+        }
+        STEPS.store(0, Ordering::SeqCst);
+        fs::write(file, format!("hit {name}")).ok();
+        if kind == "crash" {
+            std::process::abort();
+        }
+        true
+    }
+}
+
+#[cfg(not(debug_assertions))]
+mod none {
+    pub fn test_time() -> Option<crate::domain::time::Time> {
+        None
+    }
+
+    pub fn step(_name: &str) -> bool {
+        false
+    }
+}
