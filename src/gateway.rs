@@ -28,16 +28,16 @@ use tokio_util::task::TaskTracker;
 pub use report::{Failure, Report};
 pub use view::PersonView;
 
-use self::{live_config::Setup, parsed_call::Asked, turns::Turns};
+use self::{live_config::LiveConfig, parsed_call::ParsedCall, turns::Turns};
 use crate::{
     domain::{
         audit::{GATEWAY, Line},
-        call::{Call, Code, Effect, Ground, Refusal, Request, State},
+        call::{Call, Cause, Code, Effect, Refusal, Request, State},
         redact::Redactor,
     },
     policy::{
         Stop, Tool,
-        admit::{Admission, Identity, Precheck},
+        admit::{Admission, Precheck, RetryTags},
         config::Agent,
     },
     store::{Store, StoreError},
@@ -45,11 +45,11 @@ use crate::{
 };
 
 /// How often a write may read its facts again, or wait behind another, before it gives up.
-const MOST_TRIES: usize = 64;
+const MAX_TRIES: usize = 64;
 
 pub struct Gateway {
     pub store: Store,
-    setup: Arc<ArcSwap<Setup>>,
+    live: Arc<ArcSwap<LiveConfig>>,
     /// Calls run here, so that an agent that hangs up cannot cut a payment off from its record.
     pub tasks: TaskTracker,
     turns: Turns,
@@ -97,11 +97,11 @@ impl From<StoreError> for Refusal {
 }
 
 impl Gateway {
-    pub fn new(store: Store, setup: Arc<ArcSwap<Setup>>, own_url: String) -> Arc<Self> {
+    pub fn new(store: Store, live: Arc<ArcSwap<LiveConfig>>, own_url: String) -> Arc<Self> {
         Arc::new(Self {
             own_url,
             store,
-            setup,
+            live,
             tasks: TaskTracker::new(),
             turns: Turns::default(),
             bad_tokens: AtomicU64::new(0),
@@ -109,7 +109,7 @@ impl Gateway {
     }
 
     pub fn public_url(&self) -> String {
-        self.setup
+        self.live
             .load()
             .config
             .public_url
@@ -118,16 +118,16 @@ impl Gateway {
             .clone()
     }
 
-    pub fn setup(&self) -> Arc<Setup> {
-        self.setup.load_full()
+    pub fn live_config(&self) -> Arc<LiveConfig> {
+        self.live.load_full()
     }
 
-    /// `hold` is kept until the call's own work ends, even if the agent has gone.
+    /// `guard` is kept until the call's own work ends, even if the agent has gone.
     pub fn call(
         self: &Arc<Self>,
-        setup: Arc<Setup>,
+        live: Arc<LiveConfig>,
         incoming: Incoming,
-        hold: impl Send + 'static,
+        guard: impl Send + 'static,
     ) -> impl Future<Output = Result<Report, Refusal>> {
         let (gateway, wait, span) = (self.clone(), incoming.wait, incoming.span.clone());
         let timeout = incoming
@@ -135,8 +135,8 @@ impl Gateway {
             .first()
             .map_or(Duration::ZERO, |tool| tool.upstream.timeout);
         let work = Box::pin(async move {
-            let (agent, _hold, began) = (incoming.agent.clone(), hold, Instant::now());
-            let asked = Asked::read(setup, incoming).await;
+            let (agent, _guard, began) = (incoming.agent.clone(), guard, Instant::now());
+            let asked = ParsedCall::read(live, incoming).await;
             let handled = match &asked {
                 Ok(asked) => {
                     tracing::Span::current()
@@ -184,11 +184,11 @@ impl Gateway {
             Handled::Stands { mut call, known } => {
                 Box::pin(async move {
                     // A retry asks after the refund, which a renewal may have paid.
-                    for _ in 0..MOST_TRIES {
+                    for _ in 0..MAX_TRIES {
                         let Some(id) = call.renewed_as else { break };
                         call = self.store.call(id).await?.unwrap_or(call);
                     }
-                    let call = self.settle(call, wait, timeout).await;
+                    let call = self.wait_for_call(call, wait, timeout).await;
                     Ok(Report {
                         replayed: known,
                         ..self.report(&call).await?
@@ -199,11 +199,11 @@ impl Gateway {
         }
     }
 
-    async fn handle(self: &Arc<Self>, asked: &Asked) -> Result<Handled, Refusal> {
+    async fn handle(self: &Arc<Self>, asked: &ParsedCall) -> Result<Handled, Refusal> {
         let (tool, tagger) = (&asked.tool, &self.store.vault().tagger);
         let give_up_at = Instant::now() + tool.upstream.timeout;
-        let identity = || {
-            Identity::new(
+        let retry_tags = || {
+            RetryTags::new(
                 tagger,
                 &asked.inputs,
                 &asked.request,
@@ -212,15 +212,15 @@ impl Gateway {
             )
         };
         let mut turn = None;
-        for _ in 0..MOST_TRIES {
+        for _ in 0..MAX_TRIES {
             // A retry is answered from the record, without waiting for facts.
             let (mut barred, mut facts_version) =
                 (asked.barred.clone().map(|stop| (stop, Code::Denied)), None);
             if tool.has_facts() && !tool.read {
-                match Box::pin(self.precheck(asked, identity())).await? {
-                    Precheck::Settled(admission) => return conclude(admission),
+                match Box::pin(self.precheck(asked, retry_tags())).await? {
+                    Precheck::Retry(admission) => return conclude(admission),
                     Precheck::Frozen => {
-                        barred = Some((Stop::Denied(Ground::frozen()), Code::Frozen))
+                        barred = Some((Stop::Denied(Cause::frozen()), Code::Frozen))
                     }
                     Precheck::Proceed { version } => facts_version = Some(version),
                 }
@@ -231,17 +231,17 @@ impl Gateway {
                 Some(barred) => (asked.inputs.clone(), Err(barred)),
                 None => {
                     let (inputs, derived) =
-                        facts::derive(&asked.setup, tool, asked.inputs.clone(), now).await;
+                        facts::derive(&asked.live, tool, asked.inputs.clone(), now).await;
                     (inputs, derived.map_err(|stop| (stop, Code::Denied)))
                 }
             };
             let verdict = match derived {
                 Ok(()) => tool.decide(&inputs, now, tagger),
-                Err((Stop::Denied(ground), code)) => tool.refuse(ground, code),
+                Err((Stop::Denied(cause), code)) => tool.refuse(cause, code),
                 // The facts may have failed because this very request was paid meanwhile.
                 Err((stop, _)) if !tool.read => {
-                    match Box::pin(self.precheck(asked, identity())).await? {
-                        Precheck::Settled(admission) => return conclude(admission),
+                    match Box::pin(self.precheck(asked, retry_tags())).await? {
+                        Precheck::Retry(admission) => return conclude(admission),
                         _ => return Err(stop.into()),
                     }
                 }
@@ -255,19 +255,19 @@ impl Gateway {
 
             faults::step("call.judged");
             let subject = inputs.subject.clone();
-            let arrival = Box::new(asked.arrival(identity(), inputs, verdict, facts_version)?);
+            let arrival = Box::new(asked.arrival(retry_tags(), inputs, verdict, facts_version)?);
             let place = asked.place_at_store().await?;
             let (admission, clearance) =
-                Box::pin(self.clear(arrival.needs(tagger), |book| book.arrive(*arrival))).await?;
+                Box::pin(self.clear(arrival.read_set(tagger), |set| set.arrive(*arrival))).await?;
             drop(place);
             if let Some(clearance) = clearance {
                 return Ok(Handled::Done(
-                    Box::pin(self.send(&asked.setup, tool, clearance, &asked.request)).await,
+                    Box::pin(self.send(&asked.live, tool, clearance, &asked.request)).await,
                 ));
             }
             let blocker = match admission {
                 Admission::Busy(other) if other.state == State::Executing => Some(other),
-                Admission::Stale | Admission::Filling => None,
+                Admission::Stale | Admission::Counting => None,
                 admission => return conclude(admission),
             };
 
@@ -297,21 +297,25 @@ impl Gateway {
         conclude(Admission::Stale)
     }
 
-    async fn precheck(&self, asked: &Asked, identity: Identity) -> Result<Precheck, Refusal> {
+    async fn precheck(
+        &self,
+        asked: &ParsedCall,
+        retry_tags: RetryTags,
+    ) -> Result<Precheck, Refusal> {
         let (inputs, _place) = (
             asked.inputs.without_details(),
             asked.place_at_store().await?,
         );
         Ok(self
             .store
-            .transact(identity.needs(), move |book| {
-                book.precheck(identity, &inputs)
+            .transact(retry_tags.read_set(), move |set| {
+                set.precheck(retry_tags, &inputs)
             })
             .await?)
     }
 
     /// Waits as the agent asked, and in any case for a call that is about to be answered.
-    pub async fn settle(
+    pub async fn wait_for_call(
         &self,
         mut call: Arc<Call>,
         wait: Option<Duration>,
@@ -355,27 +359,27 @@ impl Gateway {
         call.state == State::Approved
             && self
                 .store
-                .registry()
+                .global()
                 .await
-                .is_ok_and(|registry| registry.is_frozen(&call.inputs))
+                .is_ok_and(|global| global.is_frozen(&call.inputs))
     }
 
     /// A refusal stands even if its record cannot be queued.
     pub async fn record_refusal(&self, agent: &str, tool: Option<&Tool>, refusal: &Refusal) {
-        let setup = self.setup();
+        let live = self.live_config();
         let redactor = tool.map_or_else(
-            || Redactor::basic(&setup.secrets),
-            |tool| setup.redactor(tool),
+            || Redactor::basic(&live.secrets),
+            |tool| live.redactor(tool),
         );
         let line = Line {
             agent: Some(agent.into()),
             tool: tool.map(|tool| tool.name.clone()),
             code: Some(refusal.code),
-            policy: Some(setup.policy.hash.clone()),
+            policy: Some(live.policy.hash.clone()),
             ..Line::new("call.refused", clock::now(), agent)
         };
         if let Ok(slot) = self.store.record_slot().await {
-            slot.fill(line.with(vec![("message", redactor.clean(&refusal.message))]))
+            slot.write(line.with(vec![("message", redactor.clean(&refusal.message))]))
                 .await
                 .ok();
         }
@@ -410,7 +414,7 @@ fn conclude(admission: Admission) -> Result<Handled, Refusal> {
             let next = if other.state == State::OutcomeUnknown { "Its outcome is unknown, and must be resolved first" } else { "Retry with the same key" };
             Code::InProgress.because(format!("{} is acting on the same subject. This request was not sent. {next}.", other.id)).naming(other.id)
         }
-        Admission::Stale | Admission::Filling => {
+        Admission::Stale | Admission::Counting => {
             Code::Unavailable.because("The facts or limits behind this call kept changing. Nothing was sent. Retry with the same key.")
         }
         Admission::TooManyHolds => Code::RateLimited
@@ -423,7 +427,7 @@ impl From<Stop> for Refusal {
     fn from(stop: Stop) -> Self {
         match stop {
             Stop::Invalid(why) => crate::domain::wire::WireError::Invalid(why).into(),
-            Stop::Denied(ground) => Code::Denied.because(ground.reason.clone().unwrap_or_default()),
+            Stop::Denied(cause) => Code::Denied.because(cause.reason.clone().unwrap_or_default()),
             Stop::Unavailable { fact } => Code::Unavailable.because(format!(
                 "The fact `{fact}` could not be read. Nothing was sent. Retry with the same key."
             )),

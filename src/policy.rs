@@ -22,7 +22,7 @@ use std::{
     sync::Arc,
 };
 
-pub use decide::{Limit, Match, Rule, Verdict};
+pub use decide::{Limit, Match, Rule, RuleVerdict};
 pub use derive::{Derivation, FactRead, Locator, Lookup, Stop};
 pub use expr::{Expr, Scope};
 pub use route::Route;
@@ -33,8 +33,8 @@ use self::{
     yaml::{Problem, Problems, Source},
 };
 
-const MOST_FILES: usize = 2000;
-const MOST_FOLDER_DEPTH: usize = 16;
+const MAX_FILES: usize = 2000;
+const MAX_FOLDER_DEPTH: usize = 16;
 
 pub struct Policy {
     /// The SHA-256 of `bundle`.
@@ -86,7 +86,7 @@ fn collect(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<(), 
     };
     for entry in fs::read_dir(folder).map_err(unreadable)? {
         let path = entry.map_err(unreadable)?.path();
-        if depth > MOST_FOLDER_DEPTH || paths.len() > MOST_FILES {
+        if depth > MAX_FOLDER_DEPTH || paths.len() > MAX_FILES {
             return Err(Problem::new(format!(
                 "{} is too deep, or has too many files",
                 folder.display()

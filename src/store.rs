@@ -46,7 +46,7 @@ use crate::{
         audit::Record,
         call::{Call, CallId},
     },
-    policy::admit::{Book, Needs},
+    policy::admit::{ReadSet, WorkingSet},
 };
 
 /// How long a caller waits for room in the writer's queue.
@@ -120,10 +120,10 @@ pub struct RecordSlot<'s> {
 }
 
 impl RecordSlot<'_> {
-    pub async fn fill(self, record: Record) -> Result<(), StoreError> {
+    pub async fn write(self, record: Record) -> Result<(), StoreError> {
         let entry = Entry::new(record, &self.store.vault());
         if entry.bytes() > QUEUED_RECORD_BYTES {
-            return Box::pin(self.store.write(Needs::default(), |transaction| {
+            return Box::pin(self.store.write(ReadSet::default(), |transaction| {
                 transaction.entries.push(entry)
             }))
             .await;
@@ -151,28 +151,28 @@ impl Store {
     /// Runs a decision under the store's lock, and returns once its changes are on disk.
     pub async fn transact<T: Send + 'static>(
         &self,
-        needs: Needs,
-        decide: impl FnOnce(&mut Book) -> T + Send + 'static,
+        read_set: ReadSet,
+        decide: impl FnOnce(&mut WorkingSet) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.write(needs, |transaction| decide(&mut transaction.book))
+        self.write(read_set, |transaction| decide(&mut transaction.set))
             .await
     }
 
     /// The same, for a decision that may start a send.
     pub async fn clear<T: Send + 'static>(
         &self,
-        needs: Needs,
-        decide: impl FnOnce(&mut Book) -> T + Send + 'static,
+        read_set: ReadSet,
+        decide: impl FnOnce(&mut WorkingSet) -> T + Send + 'static,
     ) -> Result<(T, Option<Clearance>), Uncleared> {
         let run = |transaction: &mut Transaction| {
-            let book = &mut transaction.book;
-            book.changes.started = None;
-            let value = decide(book);
-            let call = book
+            let set = &mut transaction.set;
+            set.changes.started = None;
+            let value = decide(set);
+            let call = set
                 .changes
                 .started
                 .take()
-                .and_then(|id| book.call(id).cloned());
+                .and_then(|id| set.call(id).cloned());
             (
                 value,
                 call.map(|call| Clearance {
@@ -181,7 +181,7 @@ impl Store {
                 }),
             )
         };
-        match self.submit(needs, run).await {
+        match self.submit(read_set, run).await {
             (Some(done), Ok(())) => Ok(done),
             (done, result) => {
                 let error = result.err().unwrap_or_else(stopped);
@@ -197,7 +197,7 @@ impl Store {
     }
 
     pub async fn record(&self, record: Record) -> Result<(), StoreError> {
-        self.transact(Needs::default(), |book| book.record(record))
+        self.transact(ReadSet::default(), |set| set.record(record))
             .await
     }
 
@@ -223,17 +223,17 @@ impl Store {
         for _ in
             0..=(self.late.max_capacity() - self.late.capacity()).div_ceil(writer::BATCH_RECORDS)
         {
-            self.write(Needs::default(), |_| {}).await?;
+            self.write(ReadSet::default(), |_| {}).await?;
         }
         Ok(())
     }
 
     async fn write<T: Send + 'static>(
         &self,
-        needs: Needs,
+        read_set: ReadSet,
         run: impl FnOnce(&mut Transaction) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (value, result) = self.submit(needs, run).await;
+        let (value, result) = self.submit(read_set, run).await;
         result.and_then(|()| value.ok_or_else(stopped))
     }
 
@@ -245,7 +245,7 @@ impl Store {
     ) -> Result<Vec<sql::Row>, StoreError> {
         let (reply, replied) = oneshot::channel();
         let job = Job::new(
-            Needs::default(),
+            ReadSet::default(),
             |transaction| transaction.returned.pop_front(),
             reply,
         )
@@ -261,13 +261,13 @@ impl Store {
     /// What the decision returned, if it ran, and whether it was committed.
     async fn submit<T: Send + 'static>(
         &self,
-        needs: Needs,
+        read_set: ReadSet,
         run: impl FnOnce(&mut Transaction) -> T + Send + 'static,
     ) -> (Option<T>, Result<(), StoreError>) {
         let (reply, replied) = oneshot::channel();
         if self
             .jobs
-            .send_timeout(Job::new(needs, run, reply), QUEUE_WAIT)
+            .send_timeout(Job::new(read_set, run, reply), QUEUE_WAIT)
             .await
             .is_err()
         {

@@ -127,13 +127,13 @@ impl Client {
         &self,
         path: &str,
         filters: &[(&str, Option<String>)],
-        most: usize,
+        max: usize,
         mut after: Option<String>,
     ) -> Done<Value> {
         let mut items = Vec::new();
-        while items.len() < most {
+        while items.len() < max {
             let paging = [
-                ("limit", Some((most - items.len()).min(PAGE).to_string())),
+                ("limit", Some((max - items.len()).min(PAGE).to_string())),
                 ("after", after.take()),
             ];
             let page = self

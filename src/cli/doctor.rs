@@ -10,7 +10,7 @@ use super::{
     output::{count, table},
 };
 use crate::{
-    gateway::live_config::Setup,
+    gateway::live_config::LiveConfig,
     http::server::certificate,
     policy::{Policy, config::Config},
     store::{Opening, RecordFilter, Store, vault::MasterKey},
@@ -143,14 +143,12 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
         |()| "commits reach the disk".into(),
     );
 
-    checks.add(
-        "freezes",
-        store.registry().await,
-        |registry| match registry.freezes.len() {
+    checks.add("freezes", store.global().await, |global| {
+        match global.freezes.len() {
             0 => "there are none".into(),
             _ => "writes are frozen; see `tillkeeper freeze --list`".into(),
-        },
-    );
+        }
+    });
 
     let newest = store
         .records(&RecordFilter {
@@ -181,7 +179,7 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     let stored = checks.add("vault", store.secrets().await, |stored| {
         format!("it holds {}", count(stored.len(), "secret"))
     })?;
-    let setup = Setup::new(
+    let live = LiveConfig::new(
         config,
         Arc::new(policy?),
         &stored,
@@ -189,18 +187,18 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
         None,
         clock::now(),
     );
-    let setup = setup
+    let live = live
         .map_err(|why| checks.add("upstreams", Err::<(), _>(why), |()| String::new()))
         .ok()?;
-    for name in setup.config.secrets() {
-        checks.add(&format!("secret {name}"), setup.secret(name), |_| {
+    for name in live.config.secrets() {
+        checks.add(&format!("secret {name}"), live.secret(name), |_| {
             "it is set".into()
         });
     }
     let reached =
-        futures_util::future::join_all(setup.upstreams.values().map(|upstream| upstream.reach()))
+        futures_util::future::join_all(live.upstreams.values().map(|upstream| upstream.reach()))
             .await;
-    for ((name, upstream), reached) in setup.upstreams.iter().zip(reached) {
+    for ((name, upstream), reached) in live.upstreams.iter().zip(reached) {
         let advice = |why| {
             if upstream.problem().is_some() {
                 why
@@ -212,7 +210,7 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
             "it can be reached; no call was sent".into()
         });
     }
-    for (name, database) in &setup.databases {
+    for (name, database) in &live.databases {
         let reached = async {
             database
                 .clone()?
@@ -224,20 +222,20 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
             "it answers".into()
         });
     }
-    for channel in setup.config.notify.iter() {
+    for channel in live.config.notify.iter() {
         checks.add(
             &channel.name(),
-            crate::gateway::jobs::notify::check(&setup, channel),
+            crate::gateway::jobs::notify::check(&live, channel),
             |()| "its secret fits; nothing was sent".into(),
         );
     }
-    if let Some(login) = &setup.config.login {
+    if let Some(login) = &live.config.login {
         let reached = crate::http::console::reach_login(login)
             .await
             .map_err(|why| format!("{why}; check `login.issuer`"));
         checks.add("login", reached, |()| "the provider answers".into());
     }
-    if let Some(users) = &setup.users {
+    if let Some(users) = &live.users {
         let keys = users
             .fetch()
             .await

@@ -21,7 +21,7 @@ use crate::{
         Policy,
         config::{Config, file::ConfigFile},
         file::PolicyFile,
-        simulate::{Rehearsal, test_case},
+        simulate::{Simulation, test_case},
         yaml::Problems,
     },
     system::clock,
@@ -141,15 +141,15 @@ fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
 }
 
 fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) -> Done {
-    let grounds = policy
+    let causes = policy
         .rules
         .iter()
-        .map(|rule| &rule.ground)
-        .chain(policy.limits.iter().map(|limit| &limit.ground));
-    let mut unreached: BTreeSet<_> = grounds.map(|ground| ground.name.clone()).collect();
+        .map(|rule| &rule.cause)
+        .chain(policy.limits.iter().map(|limit| &limit.cause));
+    let mut unreached: BTreeSet<_> = causes.map(|cause| cause.name.clone()).collect();
     let (mut text, mut results, mut failed) = (String::new(), Vec::new(), 0);
     for test in &policy.tests {
-        let problems = Rehearsal::new(config, policy.clone())
+        let problems = Simulation::new(config, policy.clone())
             .play(test, clock::now())
             .map_or_else(
                 |why| vec![why],

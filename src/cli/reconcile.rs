@@ -10,7 +10,7 @@ use crate::{
     domain::{time::Time, wire::json},
     gateway::{
         jobs::settlement::reconcile::{self, Finding},
-        live_config::Setup,
+        live_config::LiveConfig,
     },
     policy::{Policy, yaml::suggest},
     store::Opening,
@@ -41,7 +41,7 @@ pub async fn run(
     );
     config.upstreams.retain(|other, _| *other == name);
     let store = context.store(Opening::Existing).await?;
-    let setup = Setup::new(
+    let live = LiveConfig::new(
         config,
         Arc::new(policy),
         &store.secrets().await?,
@@ -53,8 +53,8 @@ pub async fn run(
     let since = since.unwrap_or(clock::now() - reconcile::USUAL_PERIOD);
     let found = reconcile::run(
         &store,
-        &setup,
-        setup.upstreams.get(&name).ok_or(unknown)?,
+        &live,
+        live.upstreams.get(&name).ok_or(unknown)?,
         since,
     )
     .await;

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use hold::{Hold, Requirement, Signature, Signers};
 pub use id::CallId;
 pub use inputs::{Change, Found, Inputs, Reading};
-pub use notice::{News, Notice};
+pub use notice::{Notice, ProviderStatus};
 pub use refusal::{Code, Refusal};
 pub use request::Request;
 pub use state::{Effect, Settlement, State};
@@ -38,7 +38,8 @@ pub struct Call {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream_key: Option<String>,
     pub tags: Tags,
-    pub judgement: Judgement,
+    #[serde(rename = "judgement")]
+    pub verdict: StoredVerdict,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
     pub sending: Sending,
@@ -69,7 +70,8 @@ pub struct Call {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tags {
     /// Equal for identical requests.
-    pub identity: Tag,
+    #[serde(rename = "identity")]
+    pub request: Tag,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeat: Option<Tag>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,13 +87,13 @@ pub struct Tags {
 
 /// What policy said of the call, and why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Judgement {
+pub struct StoredVerdict {
     /// The effect on arrival.
     pub effect: Effect,
     pub policy: String,
     /// The rules and limits that decided.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub grounds: Vec<Arc<Ground>>,
+    #[serde(rename = "grounds", default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Arc<Cause>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shadow: Vec<Shadow>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -112,7 +114,7 @@ pub struct Judgement {
 /// A rule, a limit or a built-in check that had an effect on a call.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ground {
+pub struct Cause {
     pub name: String,
     pub effect: Effect,
     /// For the agent.
@@ -132,7 +134,7 @@ pub struct Ground {
     pub expires: Option<Duration>,
 }
 
-impl Ground {
+impl Cause {
     pub fn denial(name: &str, reason: impl Into<String>, note: Option<String>) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
@@ -199,8 +201,8 @@ pub struct Sending {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<Tag>,
     /// The store's version when the call last stopped being in flight.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub settled_version: Option<i64>,
+    #[serde(rename = "settled_version", skip_serializing_if = "Option::is_none")]
+    pub landed_version: Option<i64>,
     /// `None` when the gateway cannot tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sent: Option<bool>,
@@ -241,29 +243,29 @@ impl Call {
     }
 
     pub fn reasons(&self) -> Vec<String> {
-        self.judgement
+        self.verdict
             .rejection
             .clone()
-            .map_or_else(|| reasons(&self.judgement.grounds), |only| vec![only])
+            .map_or_else(|| reasons(&self.verdict.causes), |only| vec![only])
     }
 
     pub fn rules(&self) -> Vec<String> {
-        self.judgement
-            .grounds
+        self.verdict
+            .causes
             .iter()
-            .map(|ground| ground.name.clone())
+            .map(|cause| cause.name.clone())
             .collect()
     }
 
     /// The customer's text for where the call stands now.
     pub fn answer(&self) -> Option<String> {
         let template = answer(
-            &self.judgement.grounds,
-            &self.judgement.answers,
+            &self.verdict.causes,
+            &self.verdict.answers,
             self.state,
             self.settlement,
         );
-        template.map(|template| self.inputs.fill(template, self.id))
+        template.map(|template| self.inputs.render_answer(template, self.id))
     }
 
     /// When the worker next has something to do.
@@ -285,9 +287,9 @@ impl Call {
 }
 
 /// What the agent is told, each reason once.
-pub fn reasons(grounds: &[Arc<Ground>]) -> Vec<String> {
+pub fn reasons(causes: &[Arc<Cause>]) -> Vec<String> {
     let mut reasons = Vec::new();
-    for reason in grounds.iter().filter_map(|ground| ground.reason.as_ref()) {
+    for reason in causes.iter().filter_map(|cause| cause.reason.as_ref()) {
         if !reasons.contains(reason) {
             reasons.push(reason.clone());
         }
@@ -297,7 +299,7 @@ pub fn reasons(grounds: &[Arc<Ground>]) -> Vec<String> {
 
 /// The template for the customer: a deciding rule's own, then the settlement's, then the state's.
 pub fn answer<'a>(
-    grounds: &'a [Arc<Ground>],
+    causes: &'a [Arc<Cause>],
     answers: &'a BTreeMap<String, String>,
     state: State,
     settlement: Option<Settlement>,
@@ -307,9 +309,9 @@ pub fn answer<'a>(
     if settlement == Some(Settlement::Reversed) {
         return settled;
     }
-    let own = grounds
+    let own = causes
         .iter()
-        .filter(|ground| ground.effect.leads_to() == state)
-        .find_map(|ground| ground.answer.as_ref());
+        .filter(|cause| cause.effect.leads_to() == state)
+        .find_map(|cause| cause.answer.as_ref());
     own.or(settled).or_else(|| answers.get(state.name()))
 }

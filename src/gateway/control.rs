@@ -13,22 +13,22 @@ use crate::{
         redact::{Clean, Redactor},
         wire::quote,
     },
-    gateway::{Gateway, live_config::Setup},
+    gateway::{Gateway, live_config::LiveConfig},
     policy::{
-        admit::{Freeze, Needs, Said},
+        admit::{Actor, Freeze, ReadSet},
         config::Person,
         yaml::suggest,
     },
     store::{Backlog, CallFilter, Visibility},
 };
 
-pub struct Desk {
+pub struct Control {
     pub gateway: Arc<Gateway>,
-    pub setup: Arc<Setup>,
+    pub live: Arc<LiveConfig>,
     pub person: Arc<Person>,
 }
 
-pub enum Decision {
+pub enum PersonDecision {
     Approve {
         digest: String,
         passkey: Option<Clean>,
@@ -43,19 +43,19 @@ pub enum Decision {
     },
 }
 
-impl Desk {
+impl Control {
     pub fn may_decide(&self, call: &Call) -> bool {
         call.may_be_decided_by(
             &self.person.name,
             &self.person.groups,
-            &self.setup.config.directory,
+            &self.live.config.directory,
         )
     }
 
     pub fn sees(&self, call: &Call) -> bool {
         self.person.reads_everything()
             || self.may_decide(call)
-            || call.is_owned_by(&self.person.name, &self.setup.config.directory)
+            || call.is_owned_by(&self.person.name, &self.live.config.directory)
     }
 
     pub fn require_admin(&self) -> Result<(), Refusal> {
@@ -81,7 +81,7 @@ impl Desk {
     ) -> Result<(Vec<Arc<Call>>, Option<i64>), Refusal> {
         let person = &self.person;
         let owned = self
-            .setup
+            .live
             .config
             .directory
             .agents
@@ -103,23 +103,26 @@ impl Desk {
         Ok((calls, next))
     }
 
-    fn said(&self, comment: Option<&str>, reason: Option<&str>, redactor: Redactor<'_>) -> Said {
-        let mut said = Said::new(&self.person.name, comment, reason, redactor);
-        (said.groups, said.login) = (self.person.groups.clone(), self.person.login.clone());
-        said
+    fn by(&self, comment: Option<&str>, reason: Option<&str>, redactor: Redactor<'_>) -> Actor {
+        let mut by = Actor::new(&self.person.name, comment, reason, redactor);
+        (by.groups, by.login) = (self.person.groups.clone(), self.person.login.clone());
+        by
     }
 
     pub async fn decide(
         &self,
         id: CallId,
-        decision: Decision,
+        decision: PersonDecision,
         comment: Option<&str>,
     ) -> Result<Arc<Call>, Refusal> {
-        if !matches!(decision, Decision::Approve { .. } | Decision::Reject { .. }) {
+        if !matches!(
+            decision,
+            PersonDecision::Approve { .. } | PersonDecision::Reject { .. }
+        ) {
             self.require_admin()?;
         }
         // Roles are those of this moment, however long the request took to arrive.
-        let (store, setup) = (&self.gateway.store, self.gateway.setup());
+        let (store, live) = (&self.gateway.store, self.gateway.live_config());
         let tool = store
             .call(id)
             .await?
@@ -127,69 +130,69 @@ impl Desk {
             .inputs
             .tool
             .clone();
-        let reason = if let Decision::Reject { reason } = &decision {
+        let reason = if let PersonDecision::Reject { reason } = &decision {
             reason.as_deref()
         } else {
             None
         };
-        let said = self.said(comment, reason, setup.redactor_for(&tool));
-        let renewal = matches!(decision, Decision::Renew).then(|| said.clone());
-        let call = store.transact(Needs::call(id), move |book| match decision {
-            Decision::Approve { digest, passkey } => book.sign(
+        let by = self.by(comment, reason, live.redactor_for(&tool));
+        let renewal = matches!(decision, PersonDecision::Renew).then(|| by.clone());
+        let call = store.transact(ReadSet::call(id), move |set| match decision {
+            PersonDecision::Approve { digest, passkey } => set.sign(
                 id,
                 &digest,
-                &passkey.into_iter().fold(said, Said::by_passkey),
-                &setup.config.directory,
+                &passkey.into_iter().fold(by, Actor::by_passkey),
+                &live.config.directory,
             ),
-            Decision::Reject { .. } => book.reject(id, &said, &setup.config.directory),
-            Decision::Cancel => book.cancel(id, &said),
-            Decision::Resolve { succeeded } => book.resolve(id, succeeded, &said),
+            PersonDecision::Reject { .. } => set.reject(id, &by, &live.config.directory),
+            PersonDecision::Cancel => set.cancel(id, &by),
+            PersonDecision::Resolve { succeeded } => set.resolve(id, succeeded, &by),
             // Through the writer, so that a call whose time has just run out counts as expired.
-            Decision::Renew => book
+            PersonDecision::Renew => set
                 .call(id)
                 .cloned()
                 .ok_or_else(|| Refusal::no_such_call(id)),
         });
         match (call.await??, renewal) {
-            (old, Some(said)) => self.call(self.gateway.renew(&old, said).await?).await,
+            (old, Some(by)) => self.call(self.gateway.renew(&old, by).await?).await,
             (call, None) => Ok(call),
         }
     }
 
     pub async fn freezes(&self) -> Result<Vec<Freeze>, Refusal> {
-        Ok(self.gateway.store.registry().await?.freezes)
+        Ok(self.gateway.store.global().await?.freezes)
     }
 
     pub async fn freeze(&self, wanted: Freeze, comment: Option<&str>) -> Result<Freeze, Refusal> {
         self.require_admin()?;
-        let setup = &self.setup;
-        known("agent", &wanted.agent, setup.config.directory.agents.keys())?;
-        known("upstream", &wanted.upstream, setup.config.upstreams.keys())?;
+        let live = &self.live;
+        known("agent", &wanted.agent, live.config.directory.agents.keys())?;
+        known("upstream", &wanted.upstream, live.config.upstreams.keys())?;
         known(
             "action",
             &wanted.action,
-            setup.policy.tools.values().map(|tool| &tool.action),
+            live.policy.tools.values().map(|tool| &tool.action),
         )?;
-        let said = self.said(comment, None, Redactor::basic(&setup.secrets));
+        let by = self.by(comment, None, Redactor::basic(&live.secrets));
         self.gateway
             .store
-            .transact(Needs::default(), move |book| book.freeze(wanted, &said))
+            .transact(ReadSet::default(), move |set| set.freeze(wanted, &by))
             .await?
     }
 
     pub async fn unfreeze(&self, id: String, comment: Option<&str>) -> Result<Freeze, Refusal> {
         self.require_admin()?;
-        let said = self.said(comment, None, Redactor::basic(&self.setup.secrets));
+        let by = self.by(comment, None, Redactor::basic(&self.live.secrets));
         self.gateway
             .store
-            .transact(Needs::default(), move |book| book.unfreeze(&id, &said))
+            .transact(ReadSet::default(), move |set| set.unfreeze(&id, &by))
             .await?
     }
 
     /// Each channel's name, and its letters that have failed.
     pub async fn notifications(&self) -> Result<Vec<(String, Backlog)>, Refusal> {
         let mut all = Vec::new();
-        for channel in self.setup.config.notify.iter() {
+        for channel in self.live.config.notify.iter() {
             all.push((
                 channel.name(),
                 self.gateway.store.backlog(channel.id).await?,
@@ -198,7 +201,7 @@ impl Desk {
         let failing = self
             .gateway
             .store
-            .stranded_letters(self.setup.config.notify.iter().map(|channel| channel.id))
+            .stranded_notifications(self.live.config.notify.iter().map(|channel| channel.id))
             .await?;
         let problem =
             Some("its entry has changed or gone; an entry with a `name` keeps its letters".into());

@@ -9,13 +9,13 @@ use crate::{
         call::{Inputs, Request},
         time::Time,
     },
-    gateway::{live_config::Setup, upstream::Exchange},
+    gateway::{live_config::LiveConfig, upstream::Exchange},
     policy::{Derivation, FactRead, Locator, Lookup, Stop, Tool},
 };
 
 /// Works out all that policy reads about a call. Facts that do not need one another are read side by side.
 pub async fn derive(
-    setup: &Setup,
+    live: &LiveConfig,
     tool: &Tool,
     inputs: Inputs,
     now: Time,
@@ -30,7 +30,7 @@ pub async fn derive(
             let lookups = join_all(
                 reads
                     .iter()
-                    .map(|read| Box::pin(look_up(setup, tool, &derivation.inputs, read))),
+                    .map(|read| Box::pin(look_up(live, tool, &derivation.inputs, read))),
             )
             .await;
             reads
@@ -40,21 +40,19 @@ pub async fn derive(
         }
     };
     let (result, mut inputs) = (result.await, derivation.inputs);
-    tool.redact_names(&mut inputs, setup.redactor(tool));
+    tool.redact_names(&mut inputs, live.redactor(tool));
     (inputs, result)
 }
 
 #[tracing::instrument(target = "traces", name = "fact", skip_all, fields(name = read.fact.name))]
-async fn look_up(setup: &Setup, tool: &Tool, inputs: &Inputs, read: &FactRead) -> Lookup {
+async fn look_up(live: &LiveConfig, tool: &Tool, inputs: &Inputs, read: &FactRead) -> Lookup {
     let lookup = match &read.locator {
-        Locator::Http { upstream, target } => {
-            over_http(setup, tool, inputs, upstream, target).await
-        }
+        Locator::Http { upstream, target } => over_http(live, tool, inputs, upstream, target).await,
         Locator::Sql {
             database,
             query,
             params,
-        } => match setup.databases.get(database) {
+        } => match live.databases.get(database) {
             Some(Ok(database)) => database.look_up(query, params).await,
             Some(Err(why)) => Err(why.clone()),
             None => Err("its database is gone".into()),
@@ -66,7 +64,7 @@ async fn look_up(setup: &Setup, tool: &Tool, inputs: &Inputs, read: &FactRead) -
         _ => Ok(lookup),
     });
     checked.unwrap_or_else(|why| {
-        let why = setup.redactor(tool).text(&why);
+        let why = live.redactor(tool).text(&why);
         tracing::warn!(
             fact = read.fact.name,
             tool = tool.name,
@@ -77,7 +75,7 @@ async fn look_up(setup: &Setup, tool: &Tool, inputs: &Inputs, read: &FactRead) -
 }
 
 async fn over_http(
-    setup: &Setup,
+    live: &LiveConfig,
     tool: &Tool,
     inputs: &Inputs,
     upstream: &str,
@@ -96,7 +94,7 @@ async fn over_http(
         headers,
         body: String::new(),
     };
-    match setup
+    match live
         .upstreams
         .get(upstream)
         .ok_or("its upstream is gone")?

@@ -28,7 +28,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Setup {
+pub struct LiveConfig {
     pub config: Config,
     pub policy: Arc<Policy>,
     pub upstreams: BTreeMap<String, Arc<Upstream>>,
@@ -43,7 +43,7 @@ pub struct Setup {
     pub error: Option<String>,
 }
 
-impl Setup {
+impl LiveConfig {
     /// Keeps from `before` what has not changed and holds state: rates, and the users' keys.
     pub fn new(
         config: Config,

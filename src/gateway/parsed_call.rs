@@ -11,18 +11,18 @@ use crate::{
         call::{CallId, Code, Inputs, Refusal, Request, sha256},
         redact::Redactor,
     },
-    gateway::{live_config::Setup, sign_in::user_token, upstream::Upstream},
+    gateway::{live_config::LiveConfig, sign_in::user_token, upstream::Upstream},
     policy::{
-        Stop, Tool, Verdict,
-        admit::{Arrival, Identity, Renewal},
+        RuleVerdict, Stop, Tool,
+        admit::{Arrival, Renewal, RetryTags},
         config::Agent,
     },
     system::clock,
 };
 
-pub(super) struct Asked {
+pub(super) struct ParsedCall {
     pub id: CallId,
-    pub setup: Arc<Setup>,
+    pub live: Arc<LiveConfig>,
     pub tool: Arc<Tool>,
     pub request: Arc<Request>,
     pub inputs: Inputs,
@@ -32,9 +32,9 @@ pub(super) struct Asked {
     pub renewal: Option<Renewal>,
 }
 
-impl Asked {
-    pub async fn read(setup: Arc<Setup>, incoming: Incoming) -> Result<Self, Refusal> {
-        let user = match (&incoming.user_token, &setup.users) {
+impl ParsedCall {
+    pub async fn read(live: Arc<LiveConfig>, incoming: Incoming) -> Result<Self, Refusal> {
+        let user = match (&incoming.user_token, &live.users) {
             (Some(token), Some(users)) => Box::pin(users.verify(token)).await?,
             (Some(_), None) => {
                 return Err(user_token::bad_user(
@@ -48,7 +48,7 @@ impl Asked {
             &incoming.candidates,
             agent,
             request,
-            setup.config.bounds.shape,
+            live.config.bounds.shape,
             clock::now(),
         )?;
         if incoming
@@ -63,7 +63,7 @@ impl Asked {
         }
         let in_body = key_in_body(&tool, request, &inputs);
         let basic =
-            |text: Option<String>| text.map(|text| Redactor::basic(&setup.secrets).text(&text));
+            |text: Option<String>| text.map(|text| Redactor::basic(&live.secrets).text(&text));
         let inputs = Inputs {
             user,
             reference: basic(incoming.reference),
@@ -72,12 +72,12 @@ impl Asked {
         };
         Ok(Self {
             key: in_body.or(incoming.key),
-            ..Self::new(setup, &incoming.agent, tool, incoming.request, inputs)
+            ..Self::new(live, &incoming.agent, tool, incoming.request, inputs)
         })
     }
 
     pub fn new(
-        setup: Arc<Setup>,
+        live: Arc<LiveConfig>,
         agent: &Agent,
         tool: Arc<Tool>,
         request: Request,
@@ -86,10 +86,10 @@ impl Asked {
         let now = clock::now();
         let barred = tool.name_account(&mut inputs, &agent.accounts, now).err();
         // A call that is barred or frozen gets no further, and is still told of.
-        tool.redact_names(&mut inputs, setup.redactor(&tool));
+        tool.redact_names(&mut inputs, live.redactor(&tool));
         Self {
             id: CallId::new(now, rand::random()),
-            setup,
+            live,
             tool,
             request: Arc::new(request),
             inputs,
@@ -100,34 +100,34 @@ impl Asked {
     }
 
     pub fn upstream(&self) -> Result<&Arc<Upstream>, Refusal> {
-        self.setup
+        self.live
             .upstreams
             .get(&self.tool.upstream.name)
             .ok_or_else(Tool::unknown)
     }
 
     pub async fn place_at_store(&self) -> Result<SemaphorePermit<'_>, Refusal> {
-        self.setup.pace(&self.inputs.agent)?.at_store().await
+        self.live.pace(&self.inputs.agent)?.at_store().await
     }
 
     pub fn arrival(
         &self,
-        identity: Identity,
+        retry_tags: RetryTags,
         inputs: Inputs,
-        verdict: Verdict,
+        verdict: RuleVerdict,
         facts_version: Option<i64>,
     ) -> Result<Arrival, Refusal> {
         Ok(Arrival {
             id: self.id,
             salt: rand::random(),
-            identity,
+            retry_tags,
             request: self.request.clone(),
             upstream_key: (!self.tool.read).then(|| self.upstream_key()),
-            policy: self.setup.policy.clone(),
+            policy: self.live.policy.clone(),
             facts_version,
             terms: self.upstream()?.terms(&self.request.method, &inputs),
-            open_holds: self.setup.config.bounds.open_holds,
-            details: details(self.setup.redactor(&self.tool), &inputs, &verdict),
+            open_holds: self.live.config.bounds.open_holds,
+            details: details(self.live.redactor(&self.tool), &inputs, &verdict),
             renewal: self.renewal.clone(),
             inputs: Arc::new(inputs),
             verdict,
@@ -145,7 +145,7 @@ impl Asked {
                 let hash = sha256(
                     ["tillkeeper upstream key", key]
                         .into_iter()
-                        .chain(Identity::texts(&self.inputs, &self.request)),
+                        .chain(RetryTags::texts(&self.inputs, &self.request)),
                 );
                 uuid::Builder::from_random_bytes(hash.first_chunk().copied().unwrap_or_default())
                     .into_uuid()
@@ -165,7 +165,7 @@ fn key_in_body(tool: &Tool, request: &Request, inputs: &Inputs) -> Option<String
 }
 
 /// What a record keeps of a judged call.
-pub(super) fn details(redactor: Redactor<'_>, inputs: &Inputs, verdict: &Verdict) -> Details {
+pub(super) fn details(redactor: Redactor<'_>, inputs: &Inputs, verdict: &RuleVerdict) -> Details {
     let mut details = vec![("args", redactor.clean(&inputs.args))];
     if !inputs.facts.is_empty() {
         details.push(("facts", redactor.clean(&inputs.facts)));
@@ -183,9 +183,9 @@ pub(super) fn details(redactor: Redactor<'_>, inputs: &Inputs, verdict: &Verdict
             .filter_map(|(name, text)| Some((name, redactor.clean(text?)))),
     );
     let reasons: Vec<_> = verdict
-        .grounds
+        .causes
         .iter()
-        .filter_map(|ground| ground.reason.as_ref())
+        .filter_map(|cause| cause.reason.as_ref())
         .collect();
     if !reasons.is_empty() {
         details.push(("reasons", redactor.clean(&reasons)));

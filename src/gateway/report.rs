@@ -9,7 +9,7 @@ use crate::{
         redact::Redacted,
         time::Time,
     },
-    policy::Verdict,
+    policy::RuleVerdict,
 };
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -147,8 +147,8 @@ impl Report {
             result,
             settlement: call.settlement,
             answer: call.answer().filter(|_| call.renewed_as.is_none()),
-            code: call.judgement.code,
-            original: call.judgement.original,
+            code: call.verdict.code,
+            original: call.verdict.original,
             renews: call.renews,
             renewed_as: call.renewed_as,
             ..Self::new(call.id, call.state, &call.inputs)
@@ -158,24 +158,24 @@ impl Report {
     pub(super) fn of_read(
         id: CallId,
         inputs: &Inputs,
-        verdict: &Verdict,
+        verdict: &RuleVerdict,
         state: State,
         sent: Option<bool>,
         result: Option<Redacted>,
     ) -> Self {
         Self {
             sent,
-            reasons: call::reasons(&verdict.grounds),
+            reasons: call::reasons(&verdict.causes),
             result,
-            answer: call::answer(&verdict.grounds, &verdict.answers, state, None)
-                .map(|template| inputs.fill(template, id)),
+            answer: call::answer(&verdict.causes, &verdict.answers, state, None)
+                .map(|template| inputs.render_answer(template, id)),
             code: (state == State::Denied).then_some(verdict.code),
             ..Self::new(id, state, inputs)
         }
     }
 
     /// The upstream's plain answer, or the error that stands in for one.
-    pub fn answer(&self) -> Result<&Redacted, Box<Failure>> {
+    pub fn provider_reply(&self) -> Result<&Redacted, Box<Failure>> {
         let id = self.id;
         let reasons = self
             .reasons

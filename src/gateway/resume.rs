@@ -4,30 +4,34 @@ use std::sync::Arc;
 
 use super::{
     Gateway, Handled,
-    parsed_call::{Asked, details},
+    parsed_call::{ParsedCall, details},
 };
 use crate::{
     domain::{
-        call::{Call, CallId, Code, Ground, Inputs, Refusal, Request, State},
+        call::{Call, CallId, Cause, Code, Inputs, Refusal, Request, State},
         wire::path,
     },
-    gateway::{facts, live_config::Setup},
+    gateway::{facts, live_config::LiveConfig},
     policy::{
-        Stop, Tool, Verdict,
-        admit::{Needs, Recheck, Renewal, Said, Start},
+        RuleVerdict, Stop, Tool,
+        admit::{Actor, ReadSet, Recheck, Renewal, Start},
     },
     store::StoreError,
     system::{clock, faults},
 };
 
 /// How often the facts are read again before an approved call is put off.
-const MOST_CHECKS: usize = 8;
+const MAX_CHECKS: usize = 8;
 
 /// Reads a stored request as today's policy would, or says why it no longer can.
-fn reread(setup: &Arc<Setup>, call: &Call, request: Option<Request>) -> Result<Asked, Arc<Ground>> {
+fn reread(
+    live: &Arc<LiveConfig>,
+    call: &Call,
+    request: Option<Request>,
+) -> Result<ParsedCall, Arc<Cause>> {
     let stored = &call.inputs;
     let altered = || {
-        Ground::denial(
+        Cause::denial(
             "integrity",
             "Its stored request is missing or was altered.",
             None,
@@ -36,18 +40,18 @@ fn reread(setup: &Arc<Setup>, call: &Call, request: Option<Request>) -> Result<A
     let request = request
         .filter(|request| request.sha256() == call.request_sha256)
         .ok_or_else(altered)?;
-    let agent = setup.config.directory.agents.get(&stored.agent);
+    let agent = live.config.directory.agents.get(&stored.agent);
     let agent =
-        agent.ok_or_else(|| Ground::denial("agent-gone", "The agent has been removed.", None))?;
+        agent.ok_or_else(|| Cause::denial("agent-gone", "The agent has been removed.", None))?;
     let gone = |note| {
-        Ground::denial(
+        Cause::denial(
             "tool-gone",
             "The agent no longer has a tool that takes this request.",
             note,
         )
     };
     let segments = path::segments(request.path_and_query().0).map_err(|_| altered())?;
-    let candidates = setup
+    let candidates = live
         .policy
         .router
         .find_below(&stored.upstream, &request.method, &segments)
@@ -56,7 +60,7 @@ fn reread(setup: &Arc<Setup>, call: &Call, request: Option<Request>) -> Result<A
         candidates,
         agent,
         &request,
-        setup.config.bounds.shape,
+        live.config.bounds.shape,
         clock::now(),
     )
     .map_err(|refusal| gone(Some(refusal.message)))?;
@@ -69,7 +73,7 @@ fn reread(setup: &Arc<Setup>, call: &Call, request: Option<Request>) -> Result<A
         evidence: stored.evidence.clone(),
         ..inputs
     };
-    Ok(Asked::new(setup.clone(), agent, tool, request, inputs))
+    Ok(ParsedCall::new(live.clone(), agent, tool, request, inputs))
 }
 
 impl Gateway {
@@ -84,47 +88,47 @@ impl Gateway {
     }
 
     /// Does whatever is due for a call: expires it, starts it, or sends it again.
-    pub async fn attend(&self, id: CallId) -> Result<(), StoreError> {
-        for _ in 0..MOST_CHECKS {
+    pub async fn run_due(&self, id: CallId) -> Result<(), StoreError> {
+        for _ in 0..MAX_CHECKS {
             let Some((call, version)) = self
                 .store
-                .transact(Needs::call(id), move |book| book.ready(id))
+                .transact(ReadSet::call(id), move |set| set.ready(id))
                 .await?
             else {
                 return Ok(());
             };
-            let (setup, request) = (self.setup(), self.stored_request(&call).await?);
+            let (live, request) = (self.live_config(), self.stored_request(&call).await?);
             let start = match call.state {
-                State::Approved => self.start(setup, &call, request, version).await?,
-                _ => self.resend(&setup, &call, request).await?,
+                State::Approved => self.start(live, &call, request, version).await?,
+                _ => self.resend(&live, &call, request).await?,
             };
             match start {
-                Some(Start::Settled) => return Ok(()),
+                Some(Start::Done) => return Ok(()),
                 Some(Start::Again) => {}
                 None => break,
             }
         }
         self.store
-            .transact(Needs::call(id), move |book| book.put_off(id))
+            .transact(ReadSet::call(id), move |set| set.postpone(id))
             .await
     }
 
     /// Reads the facts and applies today's policy, then sends. `None` if that cannot be done now.
     async fn start(
         &self,
-        setup: Arc<Setup>,
+        live: Arc<LiveConfig>,
         call: &Call,
         request: Option<Request>,
         version: i64,
     ) -> Result<Option<Start>, StoreError> {
         let (vault, now) = (self.store.vault(), clock::now());
-        let asked = reread(&setup, call, request);
+        let asked = reread(&live, call, request);
         let (today, verdict) = match &asked {
-            Err(ground) => (
+            Err(cause) => (
                 call.inputs.without_details(),
-                Verdict::denial(ground.clone(), Code::Denied, None, &setup.policy.hash),
+                RuleVerdict::denial(cause.clone(), Code::Denied, None, &live.policy.hash),
             ),
-            Ok(Asked {
+            Ok(ParsedCall {
                 tool,
                 inputs,
                 barred,
@@ -138,13 +142,13 @@ impl Gateway {
                 };
                 let (today, derived) = match barred {
                     Some(stop) => (inputs, Err(stop.clone())),
-                    None => facts::derive(&setup, tool, inputs, now).await,
+                    None => facts::derive(&live, tool, inputs, now).await,
                 };
                 let verdict = match derived {
                     Ok(()) => tool.decide(&today, now, &vault.tagger),
-                    Err(Stop::Denied(ground)) => tool.refuse(ground, Code::Denied),
+                    Err(Stop::Denied(cause)) => tool.refuse(cause, Code::Denied),
                     Err(Stop::Invalid(why)) => tool.refuse(
-                        Ground::denial("amount", format!("It is no longer valid: {why}."), None),
+                        Cause::denial("amount", format!("It is no longer valid: {why}."), None),
                         Code::Denied,
                     ),
                     Err(Stop::Unavailable { .. }) => return Ok(None),
@@ -165,25 +169,25 @@ impl Gateway {
                 .map(|hold| hold.digest.clone())
                 .unwrap_or_default(),
             salt: rand::random(),
-            policy: setup.policy.clone(),
+            policy: live.policy.clone(),
             facts_version: asked
                 .as_ref()
                 .is_some_and(|asked| asked.tool.has_facts())
                 .then_some(version),
             terms: terms.unwrap_or_default(),
-            details: details(setup.redactor_for(&today.tool), &today, &verdict),
+            details: details(live.redactor_for(&today.tool), &today, &verdict),
             today: Arc::new(today),
             verdict,
         };
         // Roles are those of this moment, not of when the facts began to be read.
-        let latest = self.setup();
+        let latest = self.live_config();
         let (start, clearance) = self
-            .clear(check.needs(&vault.tagger), move |book| {
-                book.start(check, &latest.config.directory)
+            .clear(check.read_set(&vault.tagger), move |set| {
+                set.start(check, &latest.config.directory)
             })
             .await?;
         if let Some((clearance, asked)) = clearance.zip(asked) {
-            self.send(&setup, &asked.tool, clearance, &asked.request)
+            self.send(&live, &asked.tool, clearance, &asked.request)
                 .await;
         }
         Ok(Some(start))
@@ -191,51 +195,52 @@ impl Gateway {
 
     async fn resend(
         &self,
-        setup: &Setup,
+        live: &LiveConfig,
         call: &Call,
         request: Option<Request>,
     ) -> Result<Option<Start>, StoreError> {
         let (id, inputs) = (call.id, &call.inputs);
         let (Some(request), Some(tool), Some(upstream)) = (
             request,
-            setup.policy.tools.get(&inputs.tool),
-            setup.upstreams.get(&inputs.upstream),
+            live.policy.tools.get(&inputs.tool),
+            live.upstreams.get(&inputs.upstream),
         ) else {
             return Ok(None);
         };
         let terms = upstream.terms(&request.method, inputs);
         if let ((), Some(clearance)) = self
-            .clear(Needs::call(id), move |book| book.resend(id, &terms))
+            .clear(ReadSet::call(id), move |set| set.resend(id, &terms))
             .await?
         {
-            self.send(setup, tool, clearance, &request).await;
+            self.send(live, tool, clearance, &request).await;
         }
-        Ok(Some(Start::Settled))
+        Ok(Some(Start::Done))
     }
 
     /// Makes a new call from an expired one, judged afresh. Returns its id.
-    pub async fn renew(self: &Arc<Self>, old: &Call, by: Said) -> Result<CallId, Refusal> {
+    pub async fn renew(self: &Arc<Self>, old: &Call, by: Actor) -> Result<CallId, Refusal> {
         if old.state != State::Expired || old.renewed_as.is_some() {
             return super::conclude(crate::policy::admit::Admission::NotRenewable).map(|_| old.id);
         }
-        let cannot = |ground: Arc<Ground>| {
+        let cannot = |cause: Arc<Cause>| {
             Code::WrongState.because(format!(
                 "{} cannot be renewed. {}",
                 old.id,
-                ground.reason.as_deref().unwrap_or_default()
+                cause.reason.as_deref().unwrap_or_default()
             ))
         };
         // It would be denied, and a call is renewed only once.
-        if self.store.registry().await?.is_frozen(&old.inputs) {
+        if self.store.global().await?.is_frozen(&old.inputs) {
             return Err(Code::WrongState.because(format!(
                 "{} is under a freeze. Lift that, then renew it.",
                 old.id
             )));
         }
-        let asked = reread(&self.setup(), old, self.stored_request(old).await?).map_err(cannot)?;
+        let asked =
+            reread(&self.live_config(), old, self.stored_request(old).await?).map_err(cannot)?;
         let (gateway, asked) = (
             self.clone(),
-            Asked {
+            ParsedCall {
                 renewal: Some(Renewal { of: old.id, by }),
                 ..asked
             },

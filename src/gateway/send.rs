@@ -4,17 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Gateway, Report,
-    parsed_call::{Asked, details},
+    parsed_call::{ParsedCall, details},
 };
 use crate::{
     domain::{
         audit::Line,
         call::{Call, CallId, Effect, Inputs, Refusal, Request, State},
     },
-    gateway::{live_config::Setup, upstream::Exchange},
+    gateway::{live_config::LiveConfig, upstream::Exchange},
     policy::{
-        Tool, Verdict,
-        admit::{Book, Ending, Needs},
+        RuleVerdict, Tool,
+        admit::{ReadSet, SendResult, WorkingSet},
     },
     store::{Clearance, Store, StoreError, Uncleared},
     system::clock,
@@ -31,22 +31,22 @@ impl Gateway {
     #[tracing::instrument(target = "traces", name = "admit", skip_all)]
     pub(super) async fn clear<T: Send + 'static>(
         &self,
-        needs: Needs,
-        decide: impl FnOnce(&mut Book) -> T + Send + 'static,
+        read_set: ReadSet,
+        decide: impl FnOnce(&mut WorkingSet) -> T + Send + 'static,
     ) -> Result<(T, Option<Clearance>), StoreError> {
         // A stop waits as long as one send can take, so a later one could be cut off from its record.
         if self.tasks.is_closed() {
             return Err(StoreError::Unavailable("this process is stopping".into()));
         }
         self.store
-            .clear(needs, decide)
+            .clear(read_set, decide)
             .await
             .map_err(|Uncleared { error, attempt }| {
                 // The store may show it as started. Only this process knows that it never was.
                 if let Some((id, attempt)) = attempt {
-                    let ending = Ending::NotSent("the store did not confirm the start".into());
+                    let result = SendResult::NotSent("the store did not confirm the start".into());
                     self.tasks
-                        .spawn(keep_recording(self.store.clone(), id, attempt, ending));
+                        .spawn(keep_recording(self.store.clone(), id, attempt, result));
                 }
                 error
             })
@@ -54,20 +54,20 @@ impl Gateway {
 
     pub(super) async fn send(
         &self,
-        setup: &Setup,
+        live: &LiveConfig,
         tool: &Arc<Tool>,
         clearance: Clearance,
         request: &Request,
     ) -> Report {
         let started = clearance.call().clone();
         let (id, attempt) = (started.id, started.sending.attempt);
-        let exchange = match setup.upstreams.get(&started.inputs.upstream) {
+        let exchange = match live.upstreams.get(&started.inputs.upstream) {
             Some(upstream) => upstream.send(clearance, request).await,
             None => Exchange::NotSent("its upstream is gone".into()),
         };
-        let ending = redact(setup, tool, &started.inputs, exchange).await;
+        let result = redact(live, tool, &started.inputs, exchange).await;
 
-        let mut recorded = record(&self.store, id, attempt, ending.clone())
+        let mut recorded = record(&self.store, id, attempt, result.clone())
             .await
             .ok()
             .flatten();
@@ -76,7 +76,7 @@ impl Gateway {
                 self.store.clone(),
                 id,
                 attempt,
-                ending.clone(),
+                result.clone(),
             ));
             recorded = tokio::time::timeout(RECORD_PATIENCE, retries)
                 .await
@@ -93,18 +93,18 @@ impl Gateway {
             };
         };
         if call.state == State::OutcomeUnknown {
-            tracing::warn!(call = %id, "the outcome is unknown: {}", ending.summary());
+            tracing::warn!(call = %id, "the outcome is unknown: {}", result.summary());
         } else if call
             .history
             .last()
             .is_some_and(|event| event.event == "alarm")
         {
             tracing::error!(call = %id, "the upstream paid a call that a person had marked as failed");
-        } else if matches!(ending, Ending::NotSent(_)) {
-            tracing::warn!(call = %id, "{}", ending.summary());
+        } else if matches!(result, SendResult::NotSent(_)) {
+            tracing::warn!(call = %id, "{}", result.summary());
         }
-        match ending {
-            Ending::Answered(reply, outcome) if outcome.state == call.state => {
+        match result {
+            SendResult::Answered(reply, outcome) if outcome.state == call.state => {
                 Report::of(&call, Some(reply))
             }
             _ => Report::of(&call, None),
@@ -114,25 +114,25 @@ impl Gateway {
     /// A read that is neither held nor limited. It touches the store only to add its record.
     pub(super) async fn read(
         &self,
-        asked: &Asked,
+        asked: &ParsedCall,
         inputs: Inputs,
-        verdict: Verdict,
+        verdict: RuleVerdict,
     ) -> Result<Report, Refusal> {
         let slot = self.store.record_slot().await?;
-        let redactor = asked.setup.redactor(&asked.tool);
+        let redactor = asked.live.redactor(&asked.tool);
         let mut details = details(redactor, &inputs, &verdict);
         let (state, sent, result) = if verdict.effect == Effect::Allow {
             let exchange = asked.upstream()?.read(&asked.request).await;
-            let ending = redact(&asked.setup, &asked.tool, &inputs, exchange).await;
+            let result = redact(&asked.live, &asked.tool, &inputs, exchange).await;
             // What agents read is often personal, so its record names it by hash.
-            details.extend(ending.details(0));
-            match ending {
-                Ending::Answered(reply, outcome) => (outcome.state, Some(true), Some(reply)),
+            details.extend(result.details(0));
+            match result {
+                SendResult::Answered(reply, outcome) => (outcome.state, Some(true), Some(reply)),
                 failure => {
                     tracing::warn!(call = %asked.id, "a read failed: {}", failure.summary());
                     (
                         State::Failed,
-                        matches!(failure, Ending::NotSent(_)).then_some(false),
+                        matches!(failure, SendResult::NotSent(_)).then_some(false),
                         None,
                     )
                 }
@@ -145,9 +145,9 @@ impl Gateway {
             call: Some(asked.id),
             step: Some(1),
             rules: verdict
-                .grounds
+                .causes
                 .iter()
-                .map(|ground| ground.name.clone())
+                .map(|cause| cause.name.clone())
                 .collect(),
             shadow: verdict.shadow,
             policy: Some(verdict.policy),
@@ -155,27 +155,32 @@ impl Gateway {
             status: report.result.as_ref().map(|reply| reply.status()),
             ..Line::new(format!("call.{state}"), clock::now(), &inputs.agent).about(&inputs)
         };
-        slot.fill(line.with(details)).await?;
+        slot.write(line.with(details)).await?;
         Ok(report)
     }
 }
 
-async fn redact(setup: &Setup, tool: &Arc<Tool>, inputs: &Inputs, exchange: Exchange) -> Ending {
+async fn redact(
+    live: &LiveConfig,
+    tool: &Arc<Tool>,
+    inputs: &Inputs,
+    exchange: Exchange,
+) -> SendResult {
     let answered = |tool: &Tool, inputs: &Inputs, reply: crate::gateway::upstream::Reply| {
         // Policy may redact the very field that says whether money moved.
         let whole = tool.reads_outcome().then(|| reply.barely_redacted());
         let reply = reply.redact(&tool.redaction);
         let outcome = tool.outcome(inputs, whole.as_ref().unwrap_or(&reply), clock::now());
-        Ending::Answered(reply, outcome)
+        SendResult::Answered(reply, outcome)
     };
     match exchange {
-        Exchange::NotSent(why) => Ending::NotSent(setup.redactor(tool).text(&why)),
-        Exchange::Unknown(why) => Ending::Unknown(setup.redactor(tool).text(&why)),
+        Exchange::NotSent(why) => SendResult::NotSent(live.redactor(tool).text(&why)),
+        Exchange::Unknown(why) => SendResult::Unknown(live.redactor(tool).text(&why)),
         Exchange::Answered(reply) if reply.is_large() => {
             let (tool, inputs) = (tool.clone(), inputs.clone());
             let work = tokio::task::spawn_blocking(move || answered(&tool, &inputs, reply));
             work.await
-                .unwrap_or_else(|_| Ending::Unknown("the answer could not be redacted".into()))
+                .unwrap_or_else(|_| SendResult::Unknown("the answer could not be redacted".into()))
         }
         Exchange::Answered(reply) => answered(tool, inputs, reply),
     }
@@ -185,12 +190,12 @@ async fn record(
     store: &Store,
     id: CallId,
     attempt: u64,
-    ending: Ending,
+    result: SendResult,
 ) -> Result<Option<Arc<Call>>, StoreError> {
     store
-        .transact(Needs::call(id), move |book| {
-            book.finish(id, attempt, ending);
-            book.call(id).cloned()
+        .transact(ReadSet::call(id), move |set| {
+            set.finish(id, attempt, result);
+            set.call(id).cloned()
         })
         .await
 }
@@ -199,14 +204,14 @@ async fn keep_recording(
     store: Store,
     id: CallId,
     attempt: u64,
-    ending: Ending,
+    result: SendResult,
 ) -> Option<Arc<Call>> {
     for _ in 0..RECORD_TRIES {
-        if let Ok(call) = record(&store, id, attempt, ending.clone()).await {
+        if let Ok(call) = record(&store, id, attempt, result.clone()).await {
             return call;
         }
         tokio::time::sleep(RECORD_PAUSE).await;
     }
-    tracing::error!(call = %id, "could not record how a send ended: {}", ending.summary());
+    tracing::error!(call = %id, "could not record how a send ended: {}", result.summary());
     None
 }

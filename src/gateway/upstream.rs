@@ -27,7 +27,7 @@ use crate::{
         redact::Secrets,
     },
     policy::{
-        admit::Terms,
+        admit::SendTerms,
         config::{KeyPlace, UpstreamConfig, file::Protocol},
     },
     store::Clearance,
@@ -132,7 +132,7 @@ impl Upstream {
             .unwrap_or(Err("no connection in time".into()))
     }
 
-    pub fn terms(&self, method: &str, inputs: &Inputs) -> Terms {
+    pub fn terms(&self, method: &str, inputs: &Inputs) -> SendTerms {
         let keyed =
             self.config
                 .idempotency_for(method)
@@ -142,7 +142,7 @@ impl Upstream {
                         .in_args(&inputs.args)
                         .is_some_and(|key| !key.is_empty()),
                 });
-        Terms {
+        SendTerms {
             attempt: rand::random(),
             url: self.config.url.clone(),
             lease: Clearance::VALID_FOR + self.config.timeout + LEASE_MARGIN,

@@ -11,7 +11,7 @@ use crate::{
         redact::{Clean, Redactor},
         time::Time,
     },
-    gateway::live_config::Setup,
+    gateway::live_config::LiveConfig,
 };
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -76,9 +76,14 @@ struct Shown<'a> {
 
 impl<'a> PersonView<'a> {
     /// An approver must see what will be sent, so only card numbers and secrets are hidden.
-    pub fn new(call: &'a Call, report: Report, request: Option<&Request>, setup: &Setup) -> Self {
-        let (inputs, hold, judgement) = (&call.inputs, call.hold.as_ref(), &call.judgement);
-        let (redactor, signers) = (Redactor::basic(&setup.secrets), &setup.config.directory);
+    pub fn new(
+        call: &'a Call,
+        report: Report,
+        request: Option<&Request>,
+        live: &LiveConfig,
+    ) -> Self {
+        let (inputs, hold, verdict) = (&call.inputs, call.hold.as_ref(), &call.verdict);
+        let (redactor, signers) = (Redactor::basic(&live.secrets), &live.config.directory);
         let shown = request.map(|request| {
             let (path, query) = request.path_and_query();
             Shown {
@@ -90,18 +95,18 @@ impl<'a> PersonView<'a> {
             }
         });
         let mut labels = BTreeMap::<_, BTreeSet<_>>::new();
-        for (name, value) in judgement
-            .grounds
+        for (name, value) in verdict
+            .causes
             .iter()
-            .flat_map(|ground| &ground.labels)
+            .flat_map(|cause| &cause.labels)
             .chain(&inputs.labels)
         {
             labels.entry(name).or_default().insert(value);
         }
-        let notes: BTreeMap<_, _> = judgement
-            .grounds
+        let notes: BTreeMap<_, _> = verdict
+            .causes
             .iter()
-            .filter_map(|ground| Some((&ground.name, ground.note.as_ref()?)))
+            .filter_map(|cause| Some((&cause.name, cause.note.as_ref()?)))
             .collect();
         let progress = |requirement| Progress {
             requirement,
@@ -128,8 +133,8 @@ impl<'a> PersonView<'a> {
             rules: call.rules(),
             notes: redactor.clean(&notes),
             labels: redactor.clean(&labels),
-            shadow: &judgement.shadow,
-            limits: &judgement.limits,
+            shadow: &verdict.shadow,
+            limits: &verdict.limits,
             requirements: hold
                 .iter()
                 .flat_map(|hold| &hold.requirements)
@@ -138,8 +143,7 @@ impl<'a> PersonView<'a> {
             signatures: hold.map_or(&[], |hold| &hold.signatures),
             changes: redactor.clean(hold.map_or(&[][..], |hold| &hold.changes)),
             upstream_key: call.upstream_key.as_deref().filter(|_| {
-                setup
-                    .config
+                live.config
                     .upstreams
                     .get(&inputs.upstream)
                     .is_none_or(|up| up.idempotency.is_some())
@@ -147,7 +151,7 @@ impl<'a> PersonView<'a> {
             retry_at: call.sending.retry_at,
             provider_id: call.provider_id.as_deref(),
             disputed: call.disputed,
-            policy: &judgement.policy,
+            policy: &verdict.policy,
             history: &call.history,
         }
     }

@@ -20,23 +20,23 @@ use crate::{
     },
     gateway::{
         Failure, Gateway, Incoming, Report,
-        live_config::{Place, Setup},
+        live_config::{LiveConfig, Place},
     },
     http::common::{self, Reply},
     policy::{
         Tool,
         config::{Agent, Pack},
     },
-    system::body::Held,
+    system::body::Buffered,
 };
 
 pub const CALL_FILTERS: [&str; 5] = ["state", "tool", "reference", "limit", "after"];
 const OWN_PREFIX: &str = "_tillkeeper";
 
 /// One request from a known agent.
-struct Visit {
+struct AgentRequest {
     gateway: Arc<Gateway>,
-    setup: Arc<Setup>,
+    live: Arc<LiveConfig>,
     agent: Arc<Agent>,
     parts: Parts,
 }
@@ -56,24 +56,24 @@ impl<E: Into<Refusal>> From<E> for Ended {
 }
 
 pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Reply {
-    let setup = gateway.setup();
+    let live = gateway.live_config();
     let segments = path::segments(request.uri().path());
     let proxied = segments
         .as_ref()
         .ok()
         .filter(|segments| segments.first().is_none_or(|first| first != OWN_PREFIX));
     let pack = proxied
-        .and_then(|segments| setup.policy.router.mounted(segments))
+        .and_then(|segments| live.policy.router.mounted(segments))
         .and_then(|upstream| upstream.pack.as_ref());
 
-    let sized = common::check_header_size(&request, &setup.config.bounds);
+    let sized = common::check_header_size(&request, &live.config.bounds);
     if let (Ok([own, webhooks, name]), Ok(())) = (segments.as_deref(), &sized)
         && (own.as_str(), webhooks.as_str(), request.method().as_str())
             == (OWN_PREFIX, "webhooks", "POST")
     {
-        return Box::pin(webhook::handle(&gateway, &setup, name, request)).await;
+        return Box::pin(webhook::handle(&gateway, &live, name, request)).await;
     }
-    let agent = match headers::agent(request.headers(), &setup.config.directory) {
+    let agent = match headers::agent(request.headers(), &live.config.directory) {
         Ok(agent) => agent.clone(),
         Err(refusal) => {
             gateway.count_bad_token();
@@ -81,15 +81,15 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
         }
     };
     let (parts, body) = request.into_parts();
-    let visit = Visit {
+    let visit = AgentRequest {
         gateway,
-        setup: setup.clone(),
+        live: live.clone(),
         agent,
         parts,
     };
     let served = async {
         sized?;
-        let place = setup.pace(&visit.agent.name)?.enter().await?;
+        let place = live.pace(&visit.agent.name)?.enter().await?;
         // Rare branches are boxed, here and further on: a future is copied whole at each move.
         match segments.as_deref().map_err(Clone::clone)? {
             [first, rest @ ..] if first == OWN_PREFIX => {
@@ -104,7 +104,7 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
     }
 }
 
-impl Visit {
+impl AgentRequest {
     async fn failure(&self, ended: Ended) -> Failure {
         if let Ended::AtDoor(refusal) = &ended {
             self.gateway
@@ -114,13 +114,13 @@ impl Visit {
         let (Ended::AtDoor(refusal) | Ended::Inside(refusal)) = ended;
         // The message may quote the request.
         Failure {
-            message: Redactor::basic(&self.setup.secrets).text(&refusal.message),
+            message: Redactor::basic(&self.live.secrets).text(&refusal.message),
             ..refusal.into()
         }
     }
 
     fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
-        self.setup
+        self.live
             .policy
             .tools
             .values()
@@ -130,7 +130,7 @@ impl Visit {
     async fn forward(&self, segments: &[String], body: Body, place: Place) -> Result<Reply, Ended> {
         let (method, uri) = (self.parts.method.as_str(), &self.parts.uri);
         headers::check(&self.parts.headers)?;
-        let Some(candidates) = self.setup.policy.router.find(&self.agent, method, segments) else {
+        let Some(candidates) = self.live.policy.router.find(&self.agent, method, segments) else {
             return self
                 .access_token(segments)
                 .ok_or_else(|| Tool::unknown().into());
@@ -149,9 +149,9 @@ impl Visit {
             &self.parts.headers,
             upstream,
             method,
-            &self.setup.config.directory,
+            &self.live.config.directory,
         )?;
-        let (body, held) = self.read_body(body).await?;
+        let (body, buffered) = self.read_body(body).await?;
         let request = Request {
             method: method.into(),
             target,
@@ -159,7 +159,7 @@ impl Visit {
             body,
         };
         let report = self
-            .call(self.incoming(candidates, request)?, (place, held))
+            .call(self.incoming(candidates, request)?, (place, buffered))
             .await?;
         Ok(plain_reply(&report, upstream.pack.as_ref()))
     }
@@ -173,7 +173,7 @@ impl Visit {
                 .and_then(|pack| path::segments(pack.settings.token_path.as_ref()?).ok());
             path.is_some_and(|path| segments == [&upstream.mount[..], &path].concat())
         };
-        self.setup
+        self.live
             .config
             .upstreams
             .values()
@@ -181,19 +181,19 @@ impl Visit {
         let credential = common::single(&self.parts.headers, "authorization").ok()??;
         let token = headers::tokens(credential)
             .into_iter()
-            .find(|token| self.setup.config.directory.agent_with(token).is_some())?;
+            .find(|token| self.live.config.directory.agent_with(token).is_some())?;
         let granted = serde_json::json!({ "access_token": token, "token_type": "Bearer", "expires_in": 3600, "scope": "" });
         let mut reply = common::json_reply(200, &granted);
         common::set_header(&mut reply, "cache-control", "no-store");
         Some(reply)
     }
 
-    async fn read_body(&self, body: Body) -> Result<(String, Held), Refusal> {
-        let bounds = &self.setup.config.bounds;
-        let mut held = common::read_body(body, bounds.request_bytes, bounds).await?;
-        let text = String::from_utf8(std::mem::take(&mut held.bytes).into())
+    async fn read_body(&self, body: Body) -> Result<(String, Buffered), Refusal> {
+        let bounds = &self.live.config.bounds;
+        let mut buffered = common::read_body(body, bounds.request_bytes, bounds).await?;
+        let text = String::from_utf8(std::mem::take(&mut buffered.bytes).into())
             .map_err(|_| common::invalid("its body is not UTF-8"))?;
-        Ok((text, held))
+        Ok((text, buffered))
     }
 
     fn incoming(&self, candidates: &[Arc<Tool>], request: Request) -> Result<Incoming, Refusal> {
@@ -205,7 +205,7 @@ impl Visit {
                 .map(|token| token.trim_start_matches("Bearer ").into()),
             reference: headers::bounded(headers, "tillkeeper-reference")?,
             evidence: common::single(headers, "tillkeeper-evidence")?.map(String::from),
-            wait: common::wait(headers, &self.setup.config.bounds),
+            wait: common::wait(headers, &self.live.config.bounds),
             candidates: candidates.to_vec(),
             span: crate::system::telemetry::call_span(
                 &self.agent.name,
@@ -218,9 +218,9 @@ impl Visit {
         })
     }
 
-    async fn call(&self, incoming: Incoming, hold: impl Send + 'static) -> Result<Report, Ended> {
+    async fn call(&self, incoming: Incoming, guard: impl Send + 'static) -> Result<Report, Ended> {
         self.gateway
-            .call(self.setup.clone(), incoming, hold)
+            .call(self.live.clone(), incoming, guard)
             .await
             .map_err(Ended::Inside)
     }
@@ -228,7 +228,7 @@ impl Visit {
 
 /// The upstream's own status, headers and redacted body, or else an error.
 fn plain_reply(report: &Report, pack: Option<&Pack>) -> Reply {
-    let result = match report.answer() {
+    let result = match report.provider_reply() {
         Ok(result) => result,
         Err(failure) => return common::error_reply(&failure, pack),
     };

@@ -25,7 +25,7 @@ pub use routes::{probes, routes};
 
 use crate::{
     domain::call::{CallId, Code, Refusal},
-    gateway::{Gateway, control::Desk},
+    gateway::{Gateway, control::Control},
     http::common::{self, Query, Reply},
     policy::config::token_digest,
 };
@@ -34,7 +34,7 @@ const BODY_BYTES: usize = 16 << 10;
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-type Answer = Result<Reply, Refusal>;
+type ApiResult = Result<Reply, Refusal>;
 
 pub fn service(routes: Router<Arc<Gateway>>, gateway: Arc<Gateway>) -> Router {
     let always =
@@ -80,28 +80,28 @@ impl IntoResponse for Refusal {
 }
 
 /// One request from a known person.
-struct Visit {
-    desk: Desk,
+struct ApiRequest {
+    control: Control,
     parts: http::request::Parts,
     /// The route's one parameter.
     id: String,
     body: bytes::Bytes,
 }
 
-impl Deref for Visit {
-    type Target = Desk;
+impl Deref for ApiRequest {
+    type Target = Control;
 
-    fn deref(&self) -> &Desk {
-        &self.desk
+    fn deref(&self) -> &Control {
+        &self.control
     }
 }
 
-impl FromRequest<Arc<Gateway>> for Visit {
+impl FromRequest<Arc<Gateway>> for ApiRequest {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Refusal> {
-        let setup = gateway.setup();
-        common::check_header_size(&request, &setup.config.bounds)?;
+        let live = gateway.live_config();
+        common::check_header_size(&request, &live.config.bounds)?;
         let (mut parts, body) = request.into_parts();
         let credential = common::single(&parts.headers, "authorization")?
             .and_then(|value| value.split_once(' '));
@@ -109,7 +109,7 @@ impl FromRequest<Arc<Gateway>> for Visit {
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim());
         let Some(person) = token
-            .and_then(|token| setup.config.directory.person_with(&token_digest(token)))
+            .and_then(|token| live.config.directory.person_with(&token_digest(token)))
             .cloned()
         else {
             gateway.count_bad_token();
@@ -124,13 +124,13 @@ impl FromRequest<Arc<Gateway>> for Visit {
             .map(|(_, value)| value.to_owned())
             .next()
             .unwrap_or_default();
-        let body = common::read_body(body, BODY_BYTES, &setup.config.bounds)
+        let body = common::read_body(body, BODY_BYTES, &live.config.bounds)
             .await?
             .bytes;
         Ok(Self {
-            desk: Desk {
+            control: Control {
                 gateway: gateway.clone(),
-                setup,
+                live,
                 person,
             },
             parts,
@@ -140,7 +140,7 @@ impl FromRequest<Arc<Gateway>> for Visit {
     }
 }
 
-impl Visit {
+impl ApiRequest {
     fn query(&self, known: &[&str]) -> Result<Query, Refusal> {
         Query::parse(self.parts.uri.query(), known)
     }

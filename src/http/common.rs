@@ -21,7 +21,7 @@ use crate::{
         yaml::suggest,
     },
     store::{CallFilter, RecordFilter},
-    system::body::{self, BodyError, Held},
+    system::body::{self, BodyError, Buffered},
 };
 
 pub type Reply = Response<Full<Bytes>>;
@@ -62,17 +62,17 @@ pub fn check_header_size<B>(request: &http::Request<B>, bounds: &Bounds) -> Resu
     Ok(())
 }
 
-pub async fn read_body<B>(body: B, most: usize, bounds: &Bounds) -> Result<Held, Refusal>
+pub async fn read_body<B>(body: B, max: usize, bounds: &Bounds) -> Result<Buffered, Refusal>
 where
     B: Body<Data = Bytes, Error: Error + 'static>,
 {
     if body.is_end_stream() {
-        return Ok(Held::default());
+        return Ok(Buffered::default());
     }
-    match tokio::time::timeout(bounds.read_timeout, body::read(body, most, &LARGE_REQUESTS)).await {
-        Ok(Ok(held)) => Ok(held),
+    match tokio::time::timeout(bounds.read_timeout, body::read(body, max, &LARGE_REQUESTS)).await {
+        Ok(Ok(buffered)) => Ok(buffered),
         Ok(Err(BodyError::TooLarge)) => {
-            Err(WireError::TooLarge(format!("its body exceeds {most} bytes")).into())
+            Err(WireError::TooLarge(format!("its body exceeds {max} bytes")).into())
         }
         Ok(Err(BodyError::Broken(_))) => Err(invalid("its body broke off, or is framed wrongly")),
         Err(_) => Err(invalid("its body did not arrive in time")),
@@ -275,7 +275,7 @@ pub fn error_reply(failure: &Failure, pack: Option<&Pack>) -> Reply {
     let beside = shape
         .iter()
         .flat_map(|shape| &shape.beside)
-        .map(|(name, value)| (name, filled(value, failure)))
+        .map(|(name, value)| (name, render(value, failure)))
         .collect();
     let mut reply = json_reply(
         failure.status,
@@ -313,12 +313,12 @@ pub fn error_reply(failure: &Failure, pack: Option<&Pack>) -> Reply {
     }
 }
 
-fn filled(template: &Json, failure: &Failure) -> Json {
+fn render(template: &Json, failure: &Failure) -> Json {
     match template {
-        Json::Array(items) => items.iter().map(|item| filled(item, failure)).collect(),
+        Json::Array(items) => items.iter().map(|item| render(item, failure)).collect(),
         Json::Object(fields) => fields
             .iter()
-            .map(|(name, item)| (name, filled(item, failure)))
+            .map(|(name, item)| (name, render(item, failure)))
             .collect(),
         _ if template == "{status}" => failure.status.into(),
         _ if template == "{code}" => failure.code.to_string().into(),

@@ -22,7 +22,7 @@ use axum::{
 };
 use http::{StatusCode, header};
 
-use self::session::Visit;
+use self::session::SignedIn;
 use crate::{
     domain::{call::Refusal, wire::text},
     gateway::Gateway,
@@ -106,11 +106,11 @@ struct Frame {
     warnings: Vec<(String, &'static str)>,
 }
 
-impl Visit {
+impl SignedIn {
     async fn frame(&self, section: &'static str) -> Result<Frame, Refusal> {
         let (person, mut warnings) = (&self.person, Vec::new());
         if person.reads_everything() {
-            let unknown = self.gateway.store.standing().await?.unknown;
+            let unknown = self.gateway.store.gauges().await?.unknown;
             let have = if unknown == 1 {
                 "call has"
             } else {
@@ -123,7 +123,7 @@ impl Visit {
                 )
             }));
             warnings.extend(
-                self.setup
+                self.live
                     .error
                     .as_ref()
                     .map(|_| ("The changed policy files were refused.".into(), "/policy")),
@@ -162,7 +162,7 @@ struct Problem {
     back: String,
 }
 
-type Shown = Result<Response, Problem>;
+type PageResult = Result<Response, Problem>;
 
 impl<E: Into<Refusal>> From<E> for Problem {
     fn from(refusal: E) -> Self {

@@ -120,7 +120,7 @@ impl Server {
         let own_url = own_url
             .replace("//127.0.0.1:", "//localhost:")
             .replace("//0.0.0.0:", "//localhost:");
-        let gateway = Gateway::new(store, reloader.setup.clone(), own_url);
+        let gateway = Gateway::new(store, reloader.live.clone(), own_url);
         worker::recover(&gateway)
             .await
             .map_err(|error| error.to_string())?;
@@ -184,13 +184,13 @@ impl Server {
     }
 
     pub async fn stop(mut self) {
-        let (gateway, setup) = (&self.gateway, self.gateway.setup());
+        let (gateway, live) = (&self.gateway, self.gateway.live_config());
         gateway.tasks.close();
         tracing::info!("stopping, after the calls that are under way");
         self.background.shutdown().await;
         self.stopping.cancel();
         self.connections.close();
-        let slowest = setup
+        let slowest = live
             .config
             .upstreams
             .values()

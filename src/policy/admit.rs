@@ -1,5 +1,5 @@
 //! Every decision that depends on other calls: keys, joins, freezes, repeats, limits and signatures.
-//! Pure: a [`Book`] is a snapshot going in and a list of changes coming out. The store runs this under
+//! Pure: a [`WorkingSet`] is a snapshot going in and a list of changes coming out. The store runs this under
 //! its lock, and `policy test` and `backtest` run it in memory.
 
 mod arrive;
@@ -13,15 +13,15 @@ mod settlement;
 mod start;
 mod working_set;
 
-pub use arrive::{Admission, Arrival, Identity, Precheck, Renewal};
+pub use arrive::{Admission, Arrival, Precheck, Renewal, RetryTags};
 pub use counter::Counter;
-pub use finish::Ending;
+pub use finish::SendResult;
 pub use freeze::Freeze;
-pub use outbox::Letter;
-pub use people::Said;
+pub use outbox::Notification;
+pub use people::Actor;
 pub use settlement::Reconciled;
-pub use start::{Recheck, Start, Terms, required_today};
-pub use working_set::{Book, Needs, Registry};
+pub use start::{Recheck, SendTerms, Start, required_today};
+pub use working_set::{GlobalState, ReadSet, WorkingSet};
 
 #[cfg(test)]
 mod tests;

@@ -199,7 +199,7 @@ impl Tool {
             .or(self.routes.first());
         let route = route.ok_or_else(|| WireError::Invalid("the tool has no route".into()))?;
         let (mut target, mut headers, mut body) =
-            (route.fill(&mut args)?, Vec::new(), String::new());
+            (route.build_path(&mut args)?, Vec::new(), String::new());
         let (query, fields): (Map, Map) = args
             .into_iter()
             .partition(|(name, _)| self.belongs_in_query(&route.method, name));

@@ -308,7 +308,7 @@ fn bounds(file: &file::BoundsFile, problems: &mut Problems) -> Bounds {
         duration(&file.read_timeout, problems),
         duration(&file.wait, problems),
     );
-    let mut size = |text: &Option<Size>, default: usize, most: usize| {
+    let mut size = |text: &Option<Size>, default: usize, max: usize| {
         let parse = |text: &str| {
             let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
             let scale = match text[digits.len()..].trim() {
@@ -322,8 +322,8 @@ fn bounds(file: &file::BoundsFile, problems: &mut Problems) -> Bounds {
                 .ok()
                 .zip(scale)
                 .and_then(|(count, scale)| count.checked_mul(scale));
-            size.filter(|size| (1..=most).contains(size))
-                .ok_or_else(|| format!("`{text}` is not a valid bound; write a whole number from 1 to {most}, plain or in KiB or MiB"))
+            size.filter(|size| (1..=max).contains(size))
+                .ok_or_else(|| format!("`{text}` is not a valid bound; write a whole number from 1 to {max}, plain or in KiB or MiB"))
         };
         text.as_ref()
             .and_then(|text| problems.read(&text.0, parse))

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{Expr, Policy, Scope, Tool, derive::failed_expression};
 use crate::{
     domain::{
-        call::{Code, Effect, Found, Ground, Inputs, LimitUse, Requirement, Shadow, Tag, Tagger},
+        call::{Cause, Code, Effect, Found, Inputs, LimitUse, Requirement, Shadow, Tag, Tagger},
         money::Threshold,
         time::{Time, millis},
         wire::{Value, json},
@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub struct Rule {
-    pub ground: Arc<Ground>,
+    pub cause: Arc<Cause>,
     pub when: Option<Arc<Expr>>,
     /// `up_to` on an allow, and `over` on a hold or a deny.
     pub threshold: Option<Threshold>,
@@ -23,7 +23,7 @@ pub struct Rule {
 }
 
 pub struct Limit {
-    pub ground: Arc<Ground>,
+    pub cause: Arc<Cause>,
     pub(super) targets: Vec<Target>,
     pub when: Option<Arc<Expr>>,
     pub per: Vec<Arc<Expr>>,
@@ -40,7 +40,7 @@ pub struct Authority {
 }
 
 pub struct Repeat {
-    pub ground: Arc<Ground>,
+    pub cause: Arc<Cause>,
     pub(super) by: Option<Vec<Arc<Expr>>>,
     pub window: Duration,
 }
@@ -54,11 +54,11 @@ pub enum Match {
 
 /// What policy alone can say. Repeats and limits may still make it stricter.
 #[derive(Clone)]
-pub struct Verdict {
+pub struct RuleVerdict {
     pub effect: Effect,
     /// The error code, if the effect is to deny.
     pub code: Code,
-    pub grounds: Vec<Arc<Ground>>,
+    pub causes: Vec<Arc<Cause>>,
     pub shadow: Vec<Shadow>,
     pub limits: Vec<(Arc<Limit>, LimitUse)>,
     pub repeat: Option<(Arc<Repeat>, Tag)>,
@@ -68,12 +68,12 @@ pub struct Verdict {
     pub policy: String,
 }
 
-impl Verdict {
-    pub fn denial(ground: Arc<Ground>, code: Code, tool: Option<&Tool>, policy: &str) -> Self {
+impl RuleVerdict {
+    pub fn denial(cause: Arc<Cause>, code: Code, tool: Option<&Tool>, policy: &str) -> Self {
         Self {
             effect: Effect::Deny,
             code,
-            grounds: vec![ground],
+            causes: vec![cause],
             shadow: Vec::new(),
             limits: Vec::new(),
             repeat: None,
@@ -103,7 +103,7 @@ impl Repeat {
 
 impl Rule {
     pub fn threshold_key(&self) -> &'static str {
-        if self.ground.effect == Effect::Allow {
+        if self.cause.effect == Effect::Allow {
             "up_to"
         } else {
             "over"
@@ -111,7 +111,7 @@ impl Rule {
     }
 
     pub fn test(&self, scope: &Scope<'_>) -> Match {
-        let wants_within = self.ground.effect == Effect::Allow;
+        let wants_within = self.cause.effect == Effect::Allow;
         if self
             .threshold
             .as_ref()
@@ -122,7 +122,7 @@ impl Rule {
         match self
             .when
             .as_ref()
-            .map_or(Ok(true), |when| when.holds(scope))
+            .map_or(Ok(true), |when| when.is_true(scope))
         {
             Ok(true) => Match::Yes,
             Ok(false) => Match::ConditionFalse,
@@ -132,53 +132,51 @@ impl Rule {
 }
 
 /// A rule that matched, or that failed and so denies.
-type Matched<'a> = (&'a Rule, Arc<Ground>);
+type Matched<'a> = (&'a Rule, Arc<Cause>);
 
 /// Deny beats hold beats allow, and no match denies.
 fn combine<'a>(
     matched: impl Iterator<Item = &'a Matched<'a>> + Clone,
-) -> (Effect, Vec<Arc<Ground>>) {
+) -> (Effect, Vec<Arc<Cause>>) {
     let allowed = matched
         .clone()
-        .any(|(_, ground)| ground.effect == Effect::Allow);
+        .any(|(_, cause)| cause.effect == Effect::Allow);
     let yields =
-        |(rule, ground): &&Matched<'_>| rule.otherwise && allowed && ground.effect == Effect::Hold;
-    let grounds = matched
+        |(rule, cause): &&Matched<'_>| rule.otherwise && allowed && cause.effect == Effect::Hold;
+    let causes = matched
         .filter(|matched| !yields(matched))
-        .map(|(_, ground)| ground);
-    match grounds.clone().map(|ground| ground.effect).max() {
+        .map(|(_, cause)| cause);
+    match causes.clone().map(|cause| cause.effect).max() {
         Some(effect) => (
             effect,
-            grounds
-                .filter(|ground| ground.effect == effect)
+            causes
+                .filter(|cause| cause.effect == effect)
                 .cloned()
                 .collect(),
         ),
         None => (
             Effect::Deny,
-            vec![Ground::denial("no-rule", "No rule allows this call.", None)],
+            vec![Cause::denial("no-rule", "No rule allows this call.", None)],
         ),
     }
 }
 
 impl Tool {
-    pub fn refuse(&self, ground: Arc<Ground>, code: Code) -> Verdict {
-        Verdict::denial(ground, code, Some(self), &self.policy_hash)
+    pub fn refuse(&self, cause: Arc<Cause>, code: Code) -> RuleVerdict {
+        RuleVerdict::denial(cause, code, Some(self), &self.policy_hash)
     }
 
-    pub fn decide(&self, inputs: &Inputs, now: Time, tagger: &Tagger) -> Verdict {
+    pub fn decide(&self, inputs: &Inputs, now: Time, tagger: &Tagger) -> RuleVerdict {
         let scope = self.scope(inputs, now);
         let matched: Vec<Matched<'_>> = (self.rules.iter())
             .filter_map(|rule| match rule.test(&scope) {
-                Match::Yes => Some((&**rule, rule.ground.clone())),
-                Match::Failed(error) => {
-                    Some((&**rule, failed_expression(&rule.ground.name, error)))
-                }
+                Match::Yes => Some((&**rule, rule.cause.clone())),
+                Match::Failed(error) => Some((&**rule, failed_expression(&rule.cause.name, error))),
                 Match::WrongAmount | Match::ConditionFalse => None,
             })
             .collect();
         let enforced = matched.iter().filter(|(rule, _)| !rule.shadow);
-        let (effect, grounds) = combine(enforced.clone());
+        let (effect, causes) = combine(enforced.clone());
         let shadow = matched
             .iter()
             .filter(|(rule, _)| rule.shadow)
@@ -189,19 +187,19 @@ impl Tool {
             });
         let (limits, repeat) = match self.checks(&scope, tagger) {
             Ok(checks) => checks,
-            Err(ground) if effect != Effect::Deny => return self.refuse(ground, Code::Denied),
+            Err(cause) if effect != Effect::Deny => return self.refuse(cause, Code::Denied),
             Err(_) => Default::default(),
         };
         let covers = |row: &&Arc<Authority>| {
             row.up_to
                 .as_ref()
-                .is_none_or(|most| most.covers(inputs.amount))
+                .is_none_or(|max| max.covers(inputs.amount))
         };
-        Verdict {
+        RuleVerdict {
             effect,
             code: Code::Denied,
             shadow: shadow.collect(),
-            grounds,
+            causes,
             limits,
             repeat,
             authorized: self.authority.as_ref().map(|rows| {
@@ -225,7 +223,7 @@ impl Tool {
     pub fn allows_repeats(&self) -> bool {
         self.repeat
             .as_ref()
-            .is_some_and(|repeat| repeat.ground.effect == Effect::Allow)
+            .is_some_and(|repeat| repeat.cause.effect == Effect::Allow)
     }
 
     pub fn authority(&self) -> &[Arc<Authority>] {
@@ -240,14 +238,14 @@ impl Tool {
         &self,
         scope: &Scope<'_>,
         tagger: &Tagger,
-    ) -> Result<(Vec<(Arc<Limit>, LimitUse)>, Option<(Arc<Repeat>, Tag)>), Arc<Ground>> {
+    ) -> Result<(Vec<(Arc<Limit>, LimitUse)>, Option<(Arc<Repeat>, Tag)>), Arc<Cause>> {
         let mut limits = Vec::new();
         for limit in &self.limits {
-            let fail = |error| failed_expression(&limit.ground.name, error);
+            let fail = |error| failed_expression(&limit.cause.name, error);
             if limit
                 .when
                 .as_ref()
-                .map_or(Ok(true), |when| when.holds(scope))
+                .map_or(Ok(true), |when| when.is_true(scope))
                 .map_err(fail)?
             {
                 let values = limit
@@ -270,7 +268,7 @@ impl Tool {
         });
         Ok((
             limits,
-            repeat.transpose().map_err(|ground: Arc<Ground>| ground)?,
+            repeat.transpose().map_err(|cause: Arc<Cause>| cause)?,
         ))
     }
 
@@ -337,7 +335,7 @@ impl Limit {
         LimitUse {
             meter: self.meter,
             counter: tag_values(tagger, "counter", &hex::encode(self.meter.0), per),
-            counts_waiting: self.ground.effect == Effect::Hold,
+            counts_waiting: self.cause.effect == Effect::Hold,
             window_ms: millis(self.window),
         }
     }
@@ -359,9 +357,9 @@ impl Policy {
         let limit = self
             .limits
             .iter()
-            .find(|limit| limit.ground.name == standing.name)?;
+            .find(|limit| limit.cause.name == standing.name)?;
         let share =
-            |used: i128, most: Option<i64>| used.saturating_mul(10_000).checked_div(most?.into());
+            |used: i128, max: Option<i64>| used.saturating_mul(10_000).checked_div(max?.into());
         let totals =
             standing.total.0.iter().filter_map(|(currency, used)| {
                 share(*used, limit.total.as_ref()?.figure(*currency))
@@ -426,7 +424,7 @@ impl Policy {
         limit
             .when
             .as_ref()
-            .is_none_or(|when| when.holds(&scope) != Ok(false))
+            .is_none_or(|when| when.is_true(&scope) != Ok(false))
             .then(|| limit.share(&per, tagger))
     }
 }

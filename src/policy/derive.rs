@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Expr, Scope, Tool};
 use crate::domain::{
-    call::{Found, Ground, Inputs, Reading},
+    call::{Cause, Found, Inputs, Reading},
     money::{Amount, Currency, Money, Units, parse_decimal},
     time::Time,
     wire::{Map, Value, path, quote},
@@ -84,13 +84,13 @@ pub enum Lookup {
 /// Why a call cannot go on to the rules.
 #[derive(Clone, Debug)]
 pub enum Stop {
-    Denied(Arc<Ground>),
+    Denied(Arc<Cause>),
     Invalid(String),
     Unavailable { fact: String },
 }
 
-pub(super) fn failed_expression(name: &str, error: String) -> Arc<Ground> {
-    Ground::denial(name, "Policy could not judge this call.", Some(error))
+pub(super) fn failed_expression(name: &str, error: String) -> Arc<Cause> {
+    Cause::denial(name, "Policy could not judge this call.", Some(error))
 }
 
 pub struct Derivation<'t> {
@@ -133,7 +133,7 @@ impl Tool {
             .as_ref()
             .filter(|account| !allowed.contains(account))
         {
-            Some(account) => Err(Stop::Denied(Ground::denial(
+            Some(account) => Err(Stop::Denied(Cause::denial(
                 "account",
                 format!("This agent may not act for the account {}.", quote(account)),
                 None,
@@ -188,7 +188,7 @@ impl<'t> Derivation<'t> {
                     if fact
                         .when
                         .as_ref()
-                        .map_or(Ok(true), |when| when.holds(&scope))
+                        .map_or(Ok(true), |when| when.is_true(&scope))
                         .map_err(fail)? =>
                 {
                     reads.push(FactRead {
@@ -260,7 +260,7 @@ impl<'t> Derivation<'t> {
                 let reason = fact.reason.clone().unwrap_or_else(|| {
                     format!("The {} was not found.", fact.name.replace('_', " "))
                 });
-                return Err(Stop::Denied(Ground::denial(
+                return Err(Stop::Denied(Cause::denial(
                     &format!("facts.{}", fact.name),
                     reason,
                     None,

@@ -102,7 +102,7 @@ impl Expr {
             .map_err(|error| self.failure(&error))
     }
 
-    pub fn holds(&self, scope: &Scope<'_>) -> Result<bool, String> {
+    pub fn is_true(&self, scope: &Scope<'_>) -> Result<bool, String> {
         match self.evaluate(scope)? {
             Value::Bool(flag) => Ok(flag),
             other => Err(self.failure(&format!("it gave {other}, not true or false"))),

@@ -83,7 +83,7 @@ impl Route {
     }
 
     /// Builds the path, taking its parameters out of `args`.
-    pub fn fill(&self, args: &mut Map) -> Result<String, WireError> {
+    pub fn build_path(&self, args: &mut Map) -> Result<String, WireError> {
         let mut segment = |part: &Part| match part {
             Part::Literal(text) => path::encode(text),
             Part::Parameter(name) => match args.remove(name).as_ref().and_then(Value::as_id) {

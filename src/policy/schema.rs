@@ -121,7 +121,7 @@ impl Schema {
             }
             return Err(WireError::Invalid(message));
         }
-        self.root.fill_absent(&mut args);
+        self.root.add_nulls(&mut args);
         Ok(args)
     }
 }
@@ -283,15 +283,15 @@ impl Declared {
             })
     }
 
-    fn fill_absent(&self, value: &mut Value) {
+    fn add_nulls(&self, value: &mut Value) {
         match (value, &self.items) {
             (Value::Map(map), _) => {
                 for (name, declared) in &self.properties {
-                    declared.fill_absent(map.entry(name.clone()).or_default());
+                    declared.add_nulls(map.entry(name.clone()).or_default());
                 }
             }
             (Value::List(items), Some(declared)) => {
-                items.iter_mut().for_each(|item| declared.fill_absent(item))
+                items.iter_mut().for_each(|item| declared.add_nulls(item))
             }
             _ => {}
         }

@@ -15,36 +15,36 @@ use crate::{
         wire::{Map, Value, path},
     },
     policy::{
-        FactRead, Lookup, Policy, Stop, Tool, Verdict,
-        admit::{Admission, Arrival, Book, Identity, Terms},
+        FactRead, Lookup, Policy, RuleVerdict, Stop, Tool,
+        admit::{Admission, Arrival, RetryTags, SendTerms, WorkingSet},
         config::Config,
     },
 };
 
-pub struct Rehearsal<'c> {
+pub struct Simulation<'c> {
     config: &'c Config,
     policy: Arc<Policy>,
-    book: Book,
+    set: WorkingSet,
     past: Option<past::Past>,
     made: u64,
 }
 
-pub struct Judged {
+pub struct SimulatedCall {
     pub tool: Arc<Tool>,
-    pub verdict: Verdict,
+    pub verdict: RuleVerdict,
     /// False if a fact or an expression stopped the call before the rules.
     pub reached_rules: bool,
     pub call: Arc<Call>,
 }
 
 /// What the gateway would answer, or why the rehearsal cannot know.
-pub type Rehearsed = Result<Result<Judged, Refusal>, String>;
+pub type Simulated = Result<Result<SimulatedCall, Refusal>, String>;
 
-impl<'c> Rehearsal<'c> {
+impl<'c> Simulation<'c> {
     pub fn new(config: &'c Config, policy: Arc<Policy>) -> Self {
         Self {
             config,
-            book: Book::empty_for(&policy),
+            set: WorkingSet::empty_for(&policy),
             policy,
             past: None,
             made: 0,
@@ -56,7 +56,7 @@ impl<'c> Rehearsal<'c> {
         &mut self,
         asked: &Inputs,
         mut look_up: impl FnMut(&FactRead) -> Result<Lookup, String>,
-    ) -> Rehearsed {
+    ) -> Simulated {
         let (now, policy) = (asked.created_at, self.policy.clone());
         let agent = self
             .config
@@ -113,8 +113,8 @@ impl<'c> Rehearsal<'c> {
             },
         );
         let (reached_rules, verdict) = match derived {
-            Ok(()) => (true, tool.decide(&inputs, now, &self.book.tagger)),
-            Err(Stop::Denied(ground)) => (false, tool.refuse(ground, Code::Denied)),
+            Ok(()) => (true, tool.decide(&inputs, now, &self.set.tagger)),
+            Err(Stop::Denied(cause)) => (false, tool.refuse(cause, Code::Denied)),
             Err(stop) => return Ok(Err(stop.into())),
         };
 
@@ -122,18 +122,18 @@ impl<'c> Rehearsal<'c> {
             let ended = past
                 .find(*tag)
                 .map_err(|error| format!("a temporary file failed: {error}"))?;
-            self.book.forgotten_repeat = ended.map(|ended| (*tag, ended));
+            self.set.forgotten_repeat = ended.map(|ended| (*tag, ended));
         }
         self.made += 1;
         let mut serial = [0; 10];
         serial[2..].copy_from_slice(&self.made.to_be_bytes());
         let id = CallId::new(now, serial);
-        (self.book.now, self.book.changes) = (now, Default::default());
+        (self.set.now, self.set.changes) = (now, Default::default());
         let arrival = Arrival {
             id,
             salt: [0; 16],
             // Each is a call of its own, never a retry.
-            identity: Identity {
+            retry_tags: RetryTags {
                 request: crate::domain::call::Tag(id.uuid().into_bytes()),
                 key: None,
                 joins: false,
@@ -144,13 +144,13 @@ impl<'c> Rehearsal<'c> {
             policy,
             verdict: verdict.clone(),
             facts_version: None,
-            terms: Terms::default(),
+            terms: SendTerms::default(),
             open_holds: u32::MAX,
             details: Vec::new(),
             renewal: None,
         };
-        Ok(match self.book.arrive(arrival) {
-            Admission::Made(call) => Ok(Judged {
+        Ok(match self.set.arrive(arrival) {
+            Admission::Made(call) => Ok(SimulatedCall {
                 tool,
                 verdict,
                 reached_rules,
@@ -164,7 +164,7 @@ impl<'c> Rehearsal<'c> {
     }
 
     /// A stored call, on the facts that were read for it.
-    pub fn judge_stored(&mut self, stored: &Call) -> Rehearsed {
+    pub fn judge_stored(&mut self, stored: &Call) -> Simulated {
         if stored.erased == crate::domain::call::Erased::Details {
             return Err("its details were erased".into());
         }

@@ -116,7 +116,7 @@ impl Tool {
                     match tool
                         .matcher
                         .as_ref()
-                        .map_or(Ok(true), |expr| expr.holds(&tool.scope(&inputs, now)))
+                        .map_or(Ok(true), |expr| expr.is_true(&tool.scope(&inputs, now)))
                     {
                         Ok(true) => matched.push((tool.clone(), inputs)),
                         Ok(false) => {}
@@ -277,7 +277,7 @@ impl Tool {
             match self
                 .outcomes
                 .iter()
-                .map(|rule| (rule, rule.when.holds(&scope)))
+                .map(|rule| (rule, rule.when.is_true(&scope)))
                 .find(|(rule, held)| *held != Ok(false) || blind(rule))
             {
                 Some((rule, Ok(true))) => {

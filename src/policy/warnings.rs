@@ -24,12 +24,12 @@ impl Policy {
 
 fn too_few_signers(tool: &Tool, config: &Config) -> Vec<String> {
     let (directory, mut warnings) = (&config.directory, Vec::new());
-    let grounds = tool
+    let causes = tool
         .rules
         .iter()
-        .map(|rule| &rule.ground)
-        .chain(tool.limits.iter().map(|limit| &limit.ground));
-    for needed in grounds.filter_map(|ground| ground.requirement.as_ref()) {
+        .map(|rule| &rule.cause)
+        .chain(tool.limits.iter().map(|limit| &limit.cause));
+    for needed in causes.filter_map(|cause| cause.requirement.as_ref()) {
         for agent in directory
             .agents
             .values()
@@ -80,7 +80,7 @@ fn shared_counters(tool: &Tool) -> Vec<String> {
             };
             warnings.push(format!(
                 "`{}` is per {lacking}, and `{}` has no `{lacking}`, so all its calls share one count; give it one with `extend`",
-                limit.ground.name, tool.name
+                limit.cause.name, tool.name
             ));
         }
     }

@@ -277,8 +277,8 @@ impl Store {
             .collect())
     }
 
-    pub async fn standing(&self) -> Result<crate::system::metrics::Standing, StoreError> {
-        let registry = self.registry().await?;
+    pub async fn gauges(&self) -> Result<crate::system::metrics::StoreGauges, StoreError> {
+        let global = self.global().await?;
         let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = 'outcome_unknown' LIMIT 100000) unknown_calls";
         let unknown = self
             .shared
@@ -287,16 +287,16 @@ impl Store {
             .await?
             .first()
             .map_or(Ok(0), |row| row.get(0))?;
-        let waiting = registry.holds.values().map(|holds| i64::from(*holds)).sum();
-        Ok(crate::system::metrics::Standing {
+        let waiting = global.holds.values().map(|holds| i64::from(*holds)).sum();
+        Ok(crate::system::metrics::StoreGauges {
             waiting,
             unknown,
-            freezes: registry.freezes.len() as i64,
+            freezes: global.freezes.len() as i64,
         })
     }
 
-    pub async fn registry(&self) -> Result<crate::policy::admit::Registry, StoreError> {
-        Ok(self.head().await?.registry)
+    pub async fn global(&self) -> Result<crate::policy::admit::GlobalState, StoreError> {
+        Ok(self.head().await?.global)
     }
 }
 

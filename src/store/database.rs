@@ -212,16 +212,16 @@ impl Connection {
         }
     }
 
-    /// At most `most` rows in all. Each lookup must have values.
+    /// At most `max` rows in all. Each lookup must have values.
     pub async fn look_up(
         &mut self,
         lookups: Vec<Lookup>,
-        most: usize,
+        max: usize,
     ) -> Result<Vec<Found>, StoreError> {
         match self {
             _ if lookups.is_empty() => Ok(Vec::new()),
-            Self::Sqlite(connection) => connection.look_up(lookups, most).await,
-            Self::Postgres(connection) => postgres::look_up(connection, lookups, most).await,
+            Self::Sqlite(connection) => connection.look_up(lookups, max).await,
+            Self::Postgres(connection) => postgres::look_up(connection, lookups, max).await,
         }
     }
 

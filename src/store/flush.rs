@@ -17,7 +17,7 @@ use crate::{
         time::Time,
         wire::json,
     },
-    policy::admit::{Book, Letter},
+    policy::admit::{Notification, WorkingSet},
     store::vault::Vault,
 };
 
@@ -70,7 +70,7 @@ pub(super) async fn write(
     late: &[Entry],
 ) -> Result<bool, StoreError> {
     let Transaction {
-        book,
+        set,
         log,
         vault,
         entries,
@@ -79,13 +79,13 @@ pub(super) async fn write(
         ..
     } = transaction;
     entries.extend(
-        book.changes
+        set.changes
             .records
             .drain(..)
             .map(|record| Entry::new(record, vault)),
     );
-    let changes = &book.changes;
-    if !changes.registry
+    let changes = &set.changes;
+    if !changes.global
         && changes.calls.is_empty()
         && changes.keys.is_empty()
         && entries.is_empty()
@@ -95,13 +95,13 @@ pub(super) async fn write(
         return Ok(false);
     }
 
-    let mut inserts = changed_rows(book, vault);
+    let mut inserts = changed_rows(set, vault);
     inserts.extend(append(log, late.iter().chain(&*entries)));
     let mut head = Head {
-        registry: std::mem::take(&mut book.registry),
+        global: std::mem::take(&mut set.global),
         log: log.clone(),
     };
-    head.registry.version += 1;
+    head.global.version += 1;
     inserts.push(
         Insert::new(
             "head",
@@ -112,11 +112,11 @@ pub(super) async fn write(
     connection.insert(inserts).await?;
 
     for (table, level) in [("requests", Erased::Request), ("results", Erased::Details)] {
-        let erased = book
+        let erased = set
             .changes
             .erased
             .iter()
-            .filter_map(|id| book.call(*id))
+            .filter_map(|id| set.call(*id))
             .filter(|call| call.erased >= level);
         if let Some((marks, numbers)) = one_of(erased.map(|call| call.number)) {
             connection
@@ -133,15 +133,15 @@ pub(super) async fn write(
     Ok(true)
 }
 
-fn changed_rows(book: &Book, vault: &Vault) -> Vec<Insert> {
-    let changes = &book.changes;
-    let number = |id: CallId| book.call(id).map(|call| call.number);
+fn changed_rows(set: &WorkingSet, vault: &Vault) -> Vec<Insert> {
+    let changes = &set.changes;
+    let number = |id: CallId| set.call(id).map(|call| call.number);
     let calls = |retagged| {
         let ids = changes
             .calls
             .iter()
             .filter(|id| changes.retagged.contains(id) == retagged);
-        let mut calls: Vec<_> = ids.filter_map(|id| book.call(*id)).collect();
+        let mut calls: Vec<_> = ids.filter_map(|id| set.call(*id)).collect();
         // Rows that are appended in order fill their pages.
         calls.sort_by_key(|call| call.number);
         Insert::new("calls", calls.into_iter().map(|call| call_row(call, vault)))
@@ -156,18 +156,22 @@ fn changed_rows(book: &Book, vault: &Vault) -> Vec<Insert> {
         .collect();
     results.sort();
     let counter_row = |tag: &Tag| {
-        let counter = book.counters.get(tag)?;
+        let counter = set.counters.get(tag)?;
         let sealed = vault.seal("counter", &hex::encode(tag.0), &json::bytes(counter));
         Some(params![tag.0.to_vec(), counter.idle_from(), sealed])
     };
-    let letter_row = |(channel, letter): &(i64, Letter)| {
+    let notification_row = |(channel, notification): &(i64, Notification)| {
         let id = format!("msg_{}", hex::encode(rand::random::<[u8; 16]>()));
-        let sealed = vault.seal("letter", &format!("{channel} {id}"), &json::bytes(letter));
+        let sealed = vault.seal(
+            "letter",
+            &format!("{channel} {id}"),
+            &json::bytes(notification),
+        );
         params![
             id,
             *channel,
-            letter.time,
-            letter.time,
+            notification.time,
+            notification.time,
             0i64,
             None::<String>,
             sealed
@@ -188,7 +192,7 @@ fn changed_rows(book: &Book, vault: &Vault) -> Vec<Insert> {
         .or("ON CONFLICT (tag) DO UPDATE SET number = excluded.number"),
         Insert::new("counters", changes.counters.iter().filter_map(counter_row))
             .or("ON CONFLICT (tag) DO UPDATE SET idle_from = excluded.idle_from, sealed = excluded.sealed"),
-        Insert::new("outbox", changes.letters.iter().map(letter_row)),
+        Insert::new("outbox", changes.notifications.iter().map(notification_row)),
     ]
 }
 
@@ -253,14 +257,14 @@ fn call_row(call: &Call, vault: &Vault) -> Vec<Param> {
         call.due_at(),
         call.ended_at,
         call.erased as i64,
-        call.state.is_open().then(|| tags.identity.index()),
+        call.state.is_open().then(|| tags.request.index()),
         repeat.filter(|_| !tags.repeats_on_subject),
         tags.subject.map(Tag::index),
         repeat.filter(|_| tags.repeats_on_subject),
         if call.state.is_in_flight() {
             Some(i64::MAX)
         } else {
-            call.sending.settled_version
+            call.sending.landed_version
         },
         tags.customer.map(Tag::index),
         tags.reference.map(Tag::index),

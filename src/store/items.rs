@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     domain::{audit::Record, time::Time, wire::json},
-    policy::admit::Needs,
+    policy::admit::ReadSet,
     system::clock,
 };
 
@@ -48,11 +48,11 @@ impl Store {
         record: Option<Record>,
     ) -> Result<(), StoreError> {
         let (tag, plain) = (self.item_tag(kind, name), json::write(&(until, item)));
-        self.write(Needs::default(), move |transaction| {
+        self.write(ReadSet::default(), move |transaction| {
             let sql = "INSERT INTO items VALUES (?, ?, ?) ON CONFLICT (tag) DO UPDATE SET expires_at = excluded.expires_at, sealed = excluded.sealed";
             let sealed = transaction.vault.seal("item", &hex::encode(&tag), plain.as_bytes());
             transaction.statements.push((sql, params![tag, until, sealed]));
-            transaction.book.changes.records.extend(record);
+            transaction.set.changes.records.extend(record);
         })
         .await
     }

@@ -8,7 +8,7 @@ use crate::{
         audit::{Line, OPERATOR},
         time::Time,
     },
-    policy::admit::Needs,
+    policy::admit::ReadSet,
     store::vault::{Keyring, MasterKey, Vault},
 };
 
@@ -90,8 +90,8 @@ impl Store {
         value: Option<SecretString>,
     ) -> Result<(), StoreError> {
         use secrecy::ExposeSecret;
-        self.write(Needs::default(), move |transaction| {
-            let now = transaction.book.now;
+        self.write(ReadSet::default(), move |transaction| {
+            let now = transaction.set.now;
             transaction
                 .statements
                 .push(("DELETE FROM secrets WHERE name = ?", params![name.as_str()]));
@@ -111,7 +111,7 @@ impl Store {
                 "secret.removed"
             };
             transaction
-                .book
+                .set
                 .record(Line::new(event, now, OPERATOR).named(name).with(Vec::new()));
         })
         .await
@@ -129,7 +129,7 @@ impl Store {
 
     /// Lets one more master key open the store.
     pub async fn add_master_key(&self, master: MasterKey) -> Result<(), StoreError> {
-        self.write(Needs::default(), move |transaction| {
+        self.write(ReadSet::default(), move |transaction| {
             let row = params![
                 master.fingerprint(),
                 master.wrap(&transaction.vault.keyring)
@@ -138,8 +138,8 @@ impl Store {
                 "INSERT INTO keyrings SELECT ?, max(ordinal) + 1, ? FROM keyrings",
                 row,
             ));
-            transaction.book.record(
-                Line::new("key.added", transaction.book.now, OPERATOR)
+            transaction.set.record(
+                Line::new("key.added", transaction.set.now, OPERATOR)
                     .named(master.fingerprint())
                     .with(Vec::new()),
             );
@@ -163,7 +163,7 @@ impl Store {
             .iter()
             .map(|row| Ok((row.get(0)?, row.get(1)?)))
             .collect::<Result<Vec<(String, Vec<u8>)>, StoreError>>()?;
-        self.write(Needs::default(), move |transaction| {
+        self.write(ReadSet::default(), move |transaction| {
             let mut keyring = transaction.vault.keyring.clone();
             change(&mut keyring);
             let vault = Vault::new(keyring);
@@ -188,9 +188,9 @@ impl Store {
                     row,
                 ));
             }
-            let line = Line::new(event, transaction.book.now, OPERATOR)
+            let line = Line::new(event, transaction.set.now, OPERATOR)
                 .named(vault.signer.verifier().to_string());
-            transaction.book.record(line.with(Vec::new()));
+            transaction.set.record(line.with(Vec::new()));
         })
         .await?;
         self.check().await

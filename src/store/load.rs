@@ -18,17 +18,17 @@ use crate::{
     domain::call::{Call, CallId, LimitUse, State, Tag},
     policy::{
         Limit,
-        admit::{Book, Needs},
+        admit::{ReadSet, WorkingSet},
     },
     store::vault::Vault,
 };
 
 /// More matches than this fail the batch: deciding on a part of them could miss a repeat.
-const MOST_MATCHES: usize = 20_000;
+const MAX_MATCHES: usize = 20_000;
 /// How many stored calls one transaction adds to a limit that is being filled.
-const FILL_CALLS: usize = 500;
+const RECOUNT_CALLS: usize = 500;
 /// How many it looks through for those.
-const FILL_SPAN: i64 = 20_000;
+const RECOUNT_SPAN: i64 = 20_000;
 
 const COUNTER: &str = "SELECT '', sealed FROM counters WHERE tag = ?";
 const BY_KEY: &str = "SELECT c.id, c.sealed FROM idempotency_keys k JOIN calls c ON c.number = k.number WHERE k.tag = ?";
@@ -78,9 +78,9 @@ impl Recent {
         }
     }
 
-    pub fn follow(&mut self, book: &Book, version: i64) {
+    pub fn follow(&mut self, set: &WorkingSet, version: i64) {
         self.version = version;
-        for call in book.changes.calls.iter().filter_map(|id| book.call(*id)) {
+        for call in set.changes.calls.iter().filter_map(|id| set.call(*id)) {
             match call.state {
                 State::Executing => self.calls.insert(call.id, call.clone()),
                 _ => self.calls.remove(&call.id),
@@ -91,7 +91,7 @@ impl Recent {
 
 struct Loader<'a> {
     connection: &'a mut Connection,
-    book: &'a mut Book,
+    set: &'a mut WorkingSet,
     vault: &'a Vault,
     /// Those that have been looked for.
     counters: BTreeSet<Tag>,
@@ -103,87 +103,97 @@ struct Backlog<'p> {
     seen: Option<i64>,
 }
 
-pub(super) async fn fill(
+pub(super) async fn read(
     connection: &mut Connection,
     transaction: &mut Transaction,
-    needs: &[&Needs],
+    read_set: &[&ReadSet],
     recent: &Recent,
 ) -> Result<(), StoreError> {
-    let (book, vault) = (&mut transaction.book, &transaction.vault);
+    let (set, vault) = (&mut transaction.set, &transaction.vault);
     let mut loader = Loader {
         connection,
-        book,
+        set,
         vault,
         counters: BTreeSet::new(),
     };
-    let mut named: Vec<_> = needs
+    let mut named: Vec<_> = read_set
         .iter()
-        .flat_map(|needs| &needs.calls)
+        .flat_map(|read_set| &read_set.calls)
         .copied()
         .collect();
     named.retain(|id| {
         recent
             .calls
             .get(id)
-            .map(|call| loader.book.put(call.clone()))
+            .map(|call| loader.set.put(call.clone()))
             .is_none()
     });
-    let since = |window: Duration| loader.book.now - window;
-    let each = |values: &dyn Fn(&Needs) -> Option<Vec<Param>>| -> BTreeSet<_> {
-        needs.iter().filter_map(|needs| values(needs)).collect()
+    let since = |window: Duration| loader.set.now - window;
+    let each = |values: &dyn Fn(&ReadSet) -> Option<Vec<Param>>| -> BTreeSet<_> {
+        read_set
+            .iter()
+            .filter_map(|read_set| values(read_set))
+            .collect()
     };
     let calls = [
         (BY_ID, named.into_iter().map(|id| params![id]).collect()),
         (
             BY_IDENTITY,
-            each(&|needs| Some(params![needs.identity?.index()])),
+            each(&|read_set| Some(params![read_set.request?.index()])),
         ),
         (
             REPEATED,
-            each(&|needs| {
-                needs
+            each(&|read_set| {
+                read_set
                     .repeat
                     .map(|(tag, window)| params![tag.index(), since(window)])
             }),
         ),
         (
             REPEATED_ON_SUBJECT,
-            each(&|needs| {
-                let (tag, window) = needs.repeat?;
-                Some(params![needs.subject?.index(), tag.index(), since(window)])
+            each(&|read_set| {
+                let (tag, window) = read_set.repeat?;
+                Some(params![
+                    read_set.subject?.index(),
+                    tag.index(),
+                    since(window)
+                ])
             }),
         ),
         (
             IN_FLIGHT,
-            each(&|needs| Some(params![needs.subject?.index()])),
+            each(&|read_set| Some(params![read_set.subject?.index()])),
         ),
         (
             ENDED_SINCE,
-            each(&|needs| Some(params![needs.subject?.index(), needs.facts_version?])),
+            each(&|read_set| Some(params![read_set.subject?.index(), read_set.facts_version?])),
         ),
     ];
-    let keys: BTreeSet<_> = needs.iter().filter_map(|needs| needs.key).collect();
+    let keys: BTreeSet<_> = read_set
+        .iter()
+        .filter_map(|read_set| read_set.key)
+        .collect();
     loader
         .load(
             calls,
             keys,
-            needs
+            read_set
                 .iter()
-                .flat_map(|needs| &needs.counters)
+                .flat_map(|read_set| &read_set.counters)
                 .copied()
                 .collect(),
         )
         .await?;
 
     let mut backlogs: Vec<Backlog<'_>> = Vec::new();
-    let mut policies: Vec<_> = needs
+    let mut policies: Vec<_> = read_set
         .iter()
-        .filter_map(|needs| needs.policy.as_ref())
+        .filter_map(|read_set| read_set.policy.as_ref())
         .collect();
     policies.dedup_by(|a, b| Arc::ptr_eq(a, b));
     for policy in policies {
         for limit in &policy.limits {
-            let unseen = loader.book.unfilled_after(limit).filter(|_| {
+            let unseen = loader.set.uncounted_after(limit).filter(|_| {
                 backlogs
                     .iter()
                     .all(|known| known.limit.meter != limit.meter)
@@ -193,7 +203,7 @@ pub(super) async fn fill(
                 let share = |call: &Arc<Call>| {
                     Some((
                         call.id,
-                        policy.share_of_stored(limit, &call.inputs, &loader.book.tagger)?,
+                        policy.share_of_stored(limit, &call.inputs, &loader.set.tagger)?,
                     ))
                 };
                 backlogs.push(Backlog {
@@ -203,11 +213,11 @@ pub(super) async fn fill(
                 });
             }
         }
-        if let Some(after) = loader.book.untagged_after(policy) {
+        if let Some(after) = loader.set.untagged_after(policy) {
             let (calls, seen) = loader
                 .backlog(policy.longest_repeat_window(), after)
                 .await?;
-            loader.book.retag(policy, &calls, seen);
+            loader.set.retag(policy, &calls, seen);
         }
     }
 
@@ -219,25 +229,25 @@ pub(super) async fn fill(
         .collect();
     loader.load([], BTreeSet::new(), counters).await?;
 
-    let book = loader.book;
+    let set = loader.set;
     backlogs.into_iter().for_each(
         |Backlog {
              limit,
              shares,
              seen,
-         }| book.fill(limit, shares, seen),
+         }| set.count_stored(limit, shares, seen),
     );
-    let as_stored: BTreeSet<_> = needs
+    let as_stored: BTreeSet<_> = read_set
         .iter()
-        .filter(|needs| needs.as_stored)
-        .flat_map(|needs| &needs.calls)
+        .filter(|read_set| read_set.as_stored)
+        .flat_map(|read_set| &read_set.calls)
         .collect();
-    let open: Vec<_> = book
+    let open: Vec<_> = set
         .calls()
         .filter(|call| call.state.is_open() && !as_stored.contains(&call.id))
         .map(|call| call.id)
         .collect();
-    open.into_iter().for_each(|id| book.lapse(id));
+    open.into_iter().for_each(|id| set.apply_deadline(id));
     Ok(())
 }
 
@@ -247,9 +257,9 @@ impl Loader<'_> {
             .get::<String>(0)?
             .parse()
             .ok()
-            .and_then(|id| self.book.call(id).cloned());
+            .and_then(|id| self.set.call(id).cloned());
         let call = known.map_or_else(|| call(row, self.vault), Ok)?;
-        self.book.put(call.clone());
+        self.set.put(call.clone());
         Ok(call)
     }
 
@@ -261,7 +271,7 @@ impl Loader<'_> {
         mut counters: BTreeSet<Tag>,
     ) -> Result<(), StoreError> {
         counters.extend(
-            self.book
+            self.set
                 .calls()
                 .flat_map(|call| &call.uses)
                 .map(|share| share.counter),
@@ -280,14 +290,14 @@ impl Loader<'_> {
         lookups.retain(|lookup| !lookup.values.is_empty());
 
         // The bound is part of the statement, so it is rounded: few are then ever prepared.
-        let (asked, most): (Vec<_>, _) = (
+        let (asked, max): (Vec<_>, _) = (
             lookups.iter().map(|lookup| lookup.sql).collect(),
-            (MOST_MATCHES + counters.len()).next_power_of_two(),
+            (MAX_MATCHES + counters.len()).next_power_of_two(),
         );
-        let found = self.connection.look_up(lookups, most).await?;
-        if found.len() >= most {
+        let found = self.connection.look_up(lookups, max).await?;
+        if found.len() >= max {
             return Err(StoreError::Unavailable(format!(
-                "more than {MOST_MATCHES} calls share a subject or repeat one another"
+                "more than {MAX_MATCHES} calls share a subject or repeat one another"
             )));
         }
         for Found {
@@ -305,11 +315,11 @@ impl Loader<'_> {
                         &hex::encode(tag.0),
                         &row.get::<Vec<u8>>(1)?,
                     )?;
-                    self.book.counters.insert(tag, counter);
+                    self.set.counters.insert(tag, counter);
                 }
                 BY_KEY => {
                     let id = self.put(&row)?.id;
-                    self.book.keys.insert(keys[values], id);
+                    self.set.keys.insert(keys[values], id);
                 }
                 _ => drop(self.put(&row)?),
             }
@@ -326,16 +336,16 @@ impl Loader<'_> {
         // A person's `failed` can still turn into a payment, so failed calls are taken too.
         let sql = format!(
             "SELECT id, sealed, number FROM calls WHERE number > ? AND number <= ? AND (ended_at IS NULL \
-             OR (ended_at > ? AND state || '' IN ('succeeded', 'failed', 'rejected'))) ORDER BY number LIMIT {FILL_CALLS}"
+             OR (ended_at > ? AND state || '' IN ('succeeded', 'failed', 'rejected'))) ORDER BY number LIMIT {RECOUNT_CALLS}"
         );
-        let end = after + FILL_SPAN;
+        let end = after + RECOUNT_SPAN;
         let (rows, cut) = self
             .connection
-            .page(&sql, params![after, end, self.book.now - window])
+            .page(&sql, params![after, end, self.set.now - window])
             .await?;
         let last = rows
             .last()
-            .filter(|_| cut || rows.len() == FILL_CALLS)
+            .filter(|_| cut || rows.len() == RECOUNT_CALLS)
             .map(|row| row.get(2))
             .transpose()?;
         let calls = rows
@@ -344,7 +354,7 @@ impl Loader<'_> {
             .collect::<Result<_, _>>()?;
         Ok((
             calls,
-            last.or((end < self.book.registry.last_number).then_some(end)),
+            last.or((end < self.set.global.last_number).then_some(end)),
         ))
     }
 }

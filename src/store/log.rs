@@ -18,7 +18,7 @@ use crate::{
         call::CallId,
         time::Time,
     },
-    policy::admit::Needs,
+    policy::admit::ReadSet,
 };
 
 const RECEIPT_RECORDS: usize = 10_000;
@@ -70,7 +70,7 @@ impl Store {
 
     /// Whether a transaction can run. It also picks up a rotated keyring.
     pub async fn check(&self) -> Result<(), StoreError> {
-        self.transact(Needs::default(), |_| {}).await
+        self.transact(ReadSet::default(), |_| {}).await
     }
 
     /// The settings under which a commit could be lost, and how far the store's clock is ahead of ours.
@@ -92,9 +92,9 @@ impl Store {
             .map(|row| row.get(0))
             .collect::<Result<_, _>>()?;
         // A write, so that a read-only or full store shows.
-        let ahead = self.transact(Needs::default(), |book| {
-            book.changes.registry = true;
-            book.now.0 - crate::system::clock::now().0
+        let ahead = self.transact(ReadSet::default(), |set| {
+            set.changes.global = true;
+            set.now.0 - crate::system::clock::now().0
         });
         Ok((unsafe_settings, ahead.await?))
     }
@@ -102,8 +102,8 @@ impl Store {
     /// Whether a change can be committed. A full disk still lets a transaction read, so after a failure this writes.
     pub async fn probe(&self) -> Result<(), StoreError> {
         let doubtful = self.shared.write_failed.load(Ordering::Relaxed);
-        self.transact(Needs::default(), move |book| {
-            book.changes.registry |= doubtful
+        self.transact(ReadSet::default(), move |set| {
+            set.changes.global |= doubtful
         })
         .await
     }
@@ -299,16 +299,16 @@ impl Store {
     /// Keeps a policy's text, so that an export can hold every policy that a record names.
     pub async fn save_policy(&self, hash: &str, bundle: &str) -> Result<(), StoreError> {
         let (row, hash) = (params![hash, bundle], hash.to_owned());
-        self.write(Needs::default(), |transaction| {
+        self.write(ReadSet::default(), |transaction| {
             transaction.statements.push((
                 "INSERT INTO policies VALUES (?, ?) ON CONFLICT (hash) DO NOTHING",
                 row,
             ));
             let line = Line {
                 policy: Some(hash),
-                ..Line::new("policy.loaded", transaction.book.now, audit::GATEWAY)
+                ..Line::new("policy.loaded", transaction.set.now, audit::GATEWAY)
             };
-            transaction.book.record(line.with(Vec::new()));
+            transaction.set.record(line.with(Vec::new()));
         })
         .await
     }

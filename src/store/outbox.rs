@@ -10,7 +10,7 @@ use crate::{
         audit::{GATEWAY, Line},
         time::Time,
     },
-    policy::admit::{Letter, Needs},
+    policy::admit::{Notification, ReadSet},
 };
 
 /// After this long a letter is dropped, and the log says so.
@@ -19,7 +19,7 @@ const KEPT: Duration = Duration::from_secs(7 * 86_400);
 pub struct Claimed {
     pub id: String,
     pub tries: u32,
-    pub letter: Result<Letter, StoreError>,
+    pub notification: Result<Notification, StoreError>,
 }
 
 /// The letters of one channel that have failed at least once.
@@ -32,12 +32,12 @@ pub struct Backlog {
 
 impl Store {
     /// Takes due letters. No other worker gets them before `until`.
-    pub async fn claim_letters(
+    pub async fn claim_notifications(
         &self,
         channel: i64,
         now: Time,
         until: Time,
-        most: i64,
+        max: i64,
     ) -> Result<Vec<Claimed>, StoreError> {
         let any = "SELECT 1 FROM outbox WHERE channel = ? AND due_at <= ? LIMIT 1";
         if self
@@ -52,11 +52,11 @@ impl Store {
         let sql = "UPDATE outbox SET due_at = ?, tries = tries + 1 WHERE id IN \
             (SELECT id FROM outbox WHERE channel = ? AND due_at <= ? ORDER BY due_at LIMIT ?) RETURNING id, tries, sealed";
         let rows = self
-            .change_returning(sql, params![until, channel, now, most])
+            .change_returning(sql, params![until, channel, now, max])
             .await?;
         let read = |row: &super::sql::Row| {
             let id: String = row.get(0)?;
-            let letter = load::unseal(
+            let notification = load::unseal(
                 &self.vault(),
                 "letter",
                 &format!("{channel} {id}"),
@@ -65,14 +65,14 @@ impl Store {
             Ok(Claimed {
                 id,
                 tries: row.get::<i64>(1)?.try_into().unwrap_or(u32::MAX),
-                letter,
+                notification,
             })
         };
         rows.iter().map(read).collect()
     }
 
     /// `failure` says when to try again, and why.
-    pub async fn settle_letter(
+    pub async fn record_delivery(
         &self,
         id: String,
         failure: Option<(Time, String)>,
@@ -84,7 +84,7 @@ impl Store {
             ),
             None => ("DELETE FROM outbox WHERE id = ?", params![id]),
         };
-        self.write(Needs::default(), |transaction| {
+        self.write(ReadSet::default(), |transaction| {
             transaction.statements.push(statement)
         })
         .await
@@ -103,7 +103,7 @@ impl Store {
     }
 
     /// How many letters were failing when their channel left the configuration.
-    pub async fn stranded_letters(
+    pub async fn stranded_notifications(
         &self,
         channels: impl Iterator<Item = i64>,
     ) -> Result<i64, StoreError> {

@@ -24,7 +24,7 @@ pub(super) const SETTINGS: &str = "
 pub(super) async fn look_up(
     connection: &mut PgConnection,
     lookups: Vec<Lookup>,
-    most: usize,
+    max: usize,
 ) -> Result<Vec<Found>, StoreError> {
     let (mut arguments, mut parts) = (PgArguments::default(), Vec::new());
     for (index, Lookup { sql, values }) in lookups.iter().enumerate() {
@@ -33,12 +33,12 @@ pub(super) async fn look_up(
             .collect();
         // With its own limit, the query is run for each value, and is never turned into a join of whole tables.
         parts.push(format!(
-            "SELECT found.*, {index}::bigint, v.place - 1 FROM {} WITH ORDINALITY v({columns}place), LATERAL ({} LIMIT {most}) found",
+            "SELECT found.*, {index}::bigint, v.place - 1 FROM {} WITH ORDINALITY v({columns}place), LATERAL ({} LIMIT {max}) found",
             unnest(values, &mut arguments)?,
             numbered(sql, "v.c"),
         ));
     }
-    let sql = format!("{} LIMIT {most}", parts.join(" UNION ALL "));
+    let sql = format!("{} LIMIT {max}", parts.join(" UNION ALL "));
     let found = |row: sqlx::postgres::PgRow| {
         let place = |column| {
             row.try_get::<i64, _>(column)

@@ -83,12 +83,12 @@ impl Sqlite {
         .await
     }
 
-    /// Stops once the rows' second columns have `most_bytes`, and says whether it did.
+    /// Stops once the rows' second columns have `max_bytes`, and says whether it did.
     pub async fn rows(
         &self,
         sql: &str,
         params: Vec<Param>,
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> Result<(Vec<Row>, bool), StoreError> {
         let sql = sql.to_owned();
         self.with(move |connection| {
@@ -102,7 +102,7 @@ impl Sqlite {
                     0
                 };
                 rows.push(Row::Direct(row));
-                if bytes >= most_bytes {
+                if bytes >= max_bytes {
                     return Ok((rows, true));
                 }
             }
@@ -114,7 +114,7 @@ impl Sqlite {
     pub async fn look_up(
         &self,
         lookups: Vec<Lookup>,
-        most: usize,
+        max: usize,
     ) -> Result<Vec<Found>, StoreError> {
         self.with(move |connection| {
             let mut found = Vec::new();
@@ -123,7 +123,7 @@ impl Sqlite {
                 for (values, params) in values.iter().enumerate() {
                     for row in statement
                         .query_map(params_from_iter(params), cells)?
-                        .take(most - found.len())
+                        .take(max - found.len())
                     {
                         found.push(Found {
                             lookup,

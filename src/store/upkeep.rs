@@ -14,7 +14,7 @@ use crate::{
         time::Time,
     },
     policy::{
-        admit::{Freeze, Needs, Said},
+        admit::{Actor, Freeze, ReadSet},
         config::Retention,
     },
 };
@@ -46,12 +46,12 @@ impl Store {
                 .await?;
             more |= calls.len() == CALLS_AT_ONCE;
             if !calls.is_empty() {
-                let needs = Needs {
+                let read_set = ReadSet {
                     calls: calls.clone(),
-                    ..Needs::default()
+                    ..ReadSet::default()
                 };
-                self.transact(needs, move |book| {
-                    calls.into_iter().for_each(|id| book.erase(id, to, cutoff))
+                self.transact(read_set, move |set| {
+                    calls.into_iter().for_each(|id| set.erase(id, to, cutoff))
                 })
                 .await?;
             }
@@ -70,10 +70,10 @@ impl Store {
             .is_empty()
         {
             let sql = "DELETE FROM counters WHERE tag IN (SELECT tag FROM counters WHERE idle_from IS NOT NULL AND idle_from <= ? LIMIT 1000)";
-            self.write(Needs::default(), |transaction| {
+            self.write(ReadSet::default(), |transaction| {
                 transaction
                     .statements
-                    .push((sql, params![transaction.book.now]))
+                    .push((sql, params![transaction.set.now]))
             })
             .await?;
             more = true;
@@ -102,7 +102,7 @@ impl Store {
         let start = self.head().await?.log.erased;
         let end = self.old_records_end(start, cutoff).await?;
         if end > start {
-            self.write(Needs::default(), move |transaction| {
+            self.write(ReadSet::default(), move |transaction| {
                 transaction.statements.push((
                     "UPDATE records SET sealed = NULL WHERE position >= ? AND position < ?",
                     params![start, end],
@@ -141,7 +141,7 @@ impl Store {
         // An open call keeps its records, so that it can still get a whole receipt.
         let oldest_open = "SELECT min(r.position) FROM calls c JOIN records r ON r.call_id = c.id WHERE c.identity_tag IS NOT NULL";
         let rows = self.shared.database.read(oldest_open, Vec::new()).await?;
-        let most = rows
+        let max = rows
             .first()
             .map(|row| row.get::<Option<i64>>(0))
             .transpose()?
@@ -149,18 +149,18 @@ impl Store {
             .map_or(size, |open| size.min(open.unsigned_abs()));
         let mut start = log.pruned;
         loop {
-            let end = self.old_records_end(start, before).await?.min(most);
+            let end = self.old_records_end(start, before).await?.min(max);
             if end <= start {
                 return Ok(start);
             }
-            self.write(Needs::default(), move |transaction| {
+            self.write(ReadSet::default(), move |transaction| {
                 let sql = "UPDATE records SET time = NULL, event = NULL, call_id = NULL, line = NULL, sealed = NULL \
                     WHERE position >= ? AND position < ?";
                 transaction.statements.push((sql, params![start, end]));
                 transaction.log.pruned = transaction.log.pruned.max(end);
                 // The verifier accepts bare hashes only as far as the log itself says.
-                let line = Line { count: Some(transaction.log.pruned), ..Line::new("audit.pruned", transaction.book.now, OPERATOR) };
-                transaction.book.record(line.with(Vec::new()));
+                let line = Line { count: Some(transaction.log.pruned), ..Line::new("audit.pruned", transaction.set.now, OPERATOR) };
+                transaction.set.record(line.with(Vec::new()));
             })
             .await?;
             start = end;
@@ -168,7 +168,7 @@ impl Store {
     }
 
     /// Copies SQLite's log into its file, beside the writer, which would otherwise stop for all of that work.
-    pub async fn tidy(&self) -> Result<(), StoreError> {
+    pub async fn checkpoint_wal(&self) -> Result<(), StoreError> {
         if let super::Database::Sqlite(..) = self.shared.database {
             self.shared
                 .database
@@ -198,25 +198,25 @@ impl Store {
 
     /// Freezes writes, starts a new origin, and makes every open write unknown. Returns the freeze and how many there were.
     pub async fn restored(&self) -> Result<(String, usize), StoreError> {
-        let said = Said::new(
+        let by = Actor::new(
             OPERATOR,
             Some("the store was restored from a backup"),
             None,
             Redactor::basic(&Secrets::default()),
         );
-        let first = said.clone();
-        let freeze = self.write(Needs::default(), move |transaction| {
+        let first = by.clone();
+        let freeze = self.write(ReadSet::default(), move |transaction| {
             // Checkpoints of the lost time carry the old origin, so the same key never signs two histories under one name.
             transaction.log.origin = format!(
                 "{}/{}",
                 transaction.vault.keyring.log_name,
                 hex::encode(rand::random::<[u8; 4]>())
             );
-            let line = Line::new("store.restored", transaction.book.now, OPERATOR)
+            let line = Line::new("store.restored", transaction.set.now, OPERATOR)
                 .named(&transaction.log.origin);
-            transaction.book.record(line.with(Vec::new()));
+            transaction.set.record(line.with(Vec::new()));
             transaction
-                .book
+                .set
                 .freeze(Freeze::default(), &first)
                 .map(|freeze| freeze.id)
         });
@@ -240,22 +240,24 @@ impl Store {
             };
             loop {
                 let (page, next) = self.calls(&filter).await?;
-                let (calls, said): (Vec<_>, _) = (
+                let (calls, by): (Vec<_>, _) = (
                     page.iter()
                         .filter(|call| !call.inputs.read)
                         .map(|call| call.id)
                         .collect(),
-                    said.clone(),
+                    by.clone(),
                 );
                 doubted += calls.len();
                 // Expiry must not get there first: a hold that has lapsed since the backup may have been paid.
-                let needs = Needs {
+                let read_set = ReadSet {
                     calls: calls.clone(),
                     as_stored: true,
-                    ..Needs::default()
+                    ..ReadSet::default()
                 };
-                self.transact(needs, move |book| {
-                    calls.into_iter().for_each(|id| book.doubt(id, &said))
+                self.transact(read_set, move |set| {
+                    calls
+                        .into_iter()
+                        .for_each(|id| set.mark_unknown_after_restore(id, &by))
                 })
                 .await?;
                 filter.after = next;

@@ -23,7 +23,7 @@ use crate::{
         time::Time,
         wire::json,
     },
-    policy::admit::{Book, Needs, Registry},
+    policy::admit::{GlobalState, ReadSet, WorkingSet},
     store::vault::{MasterKey, Vault},
     system::{clock, faults, metrics},
 };
@@ -43,7 +43,8 @@ const BATCH_TIMEOUT: Duration = Duration::from_secs(15);
 /// The sealed content of the `head` row.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Head {
-    pub registry: Registry,
+    #[serde(rename = "registry")]
+    pub global: GlobalState,
     pub log: Log,
 }
 
@@ -65,7 +66,7 @@ impl Head {
             erased: 0,
         };
         Self {
-            registry: Registry::default(),
+            global: GlobalState::default(),
             log,
         }
     }
@@ -91,7 +92,7 @@ impl Log {
 }
 
 pub(super) struct Transaction {
-    pub book: Book,
+    pub set: WorkingSet,
     pub log: Log,
     pub vault: Arc<Vault>,
     pub keyring_version: i64,
@@ -107,14 +108,14 @@ type Queue = mpsc::Receiver<Job>;
 type Reply<T> = oneshot::Sender<(Option<T>, Result<(), StoreError>)>;
 
 pub(super) struct Job {
-    needs: Needs,
+    read_set: ReadSet,
     work: Box<dyn Work>,
     asks: Option<(&'static str, Vec<Param>)>,
 }
 
 trait Work: Send {
     fn run(&mut self, transaction: &mut Transaction);
-    fn answer(self: Box<Self>, result: Result<(), StoreError>);
+    fn reply(self: Box<Self>, result: Result<(), StoreError>);
 }
 
 struct Pending<F, T> {
@@ -128,19 +129,19 @@ impl<F: FnOnce(&mut Transaction) -> T + Send, T: Send> Work for Pending<F, T> {
         self.value = self.run.take().map(|run| run(transaction));
     }
 
-    fn answer(self: Box<Self>, result: Result<(), StoreError>) {
+    fn reply(self: Box<Self>, result: Result<(), StoreError>) {
         self.reply.send((self.value, result)).ok();
     }
 }
 
 impl Job {
     pub fn new<T: Send + 'static>(
-        needs: Needs,
+        read_set: ReadSet,
         run: impl FnOnce(&mut Transaction) -> T + Send + 'static,
         reply: Reply<T>,
     ) -> Self {
         Self {
-            needs,
+            read_set,
             work: Box::new(Pending {
                 run: Some(run),
                 value: None,
@@ -223,15 +224,15 @@ impl Writer {
                     for job in jobs {
                         let mut alone = vec![job];
                         let result = self.batch(&mut alone, None).await;
-                        answer(alone, &result);
+                        send_replies(alone, &result);
                     }
                 }
                 // Each batch behind this one would wait out the same timeout.
                 result @ Err(StoreError::Unavailable(_)) if began.elapsed() > super::QUEUE_WAIT => {
                     jobs.extend(std::iter::from_fn(|| job_queue.try_recv().ok()).take(QUEUED_JOBS));
-                    answer(jobs, &result);
+                    send_replies(jobs, &result);
                 }
-                result => answer(jobs, &result),
+                result => send_replies(jobs, &result),
             }
         }
     }
@@ -272,12 +273,12 @@ impl Writer {
         let (mut connection, mut transaction) = within(BATCH_TIMEOUT, open).await?;
         let (mut recent, version) = (
             std::mem::take(&mut self.recent),
-            transaction.book.registry.version,
+            transaction.set.global.version,
         );
         recent.check(version);
         let prepare = async {
-            let needs: Vec<_> = jobs.iter().map(|job| &job.needs).collect();
-            load::fill(&mut connection, &mut transaction, &needs, &recent).await?;
+            let read_set: Vec<_> = jobs.iter().map(|job| &job.read_set).collect();
+            load::read(&mut connection, &mut transaction, &read_set, &recent).await?;
             for (sql, params) in jobs
                 .iter()
                 .filter_map(|job| job.asks.clone())
@@ -286,7 +287,7 @@ impl Writer {
                 transaction
                     .returned
                     .push_back(connection.run(sql, params).await?);
-                transaction.book.changes.registry = true;
+                transaction.set.changes.global = true;
             }
             jobs.iter_mut()
                 .for_each(|job| job.work.run(&mut transaction));
@@ -315,7 +316,7 @@ impl Writer {
         })?;
 
         self.connection = Some(connection);
-        recent.follow(&transaction.book, version + i64::from(changed));
+        recent.follow(&transaction.set, version + i64::from(changed));
         self.recent = recent;
         if changed {
             metrics::COMMITS.took(transaction.began.elapsed());
@@ -334,10 +335,10 @@ impl Writer {
                 .chain(transaction.entries)
                 .map(|entry| entry.event),
         );
-        let book = &transaction.book;
+        let set = &transaction.set;
         self.shared.watchers.notify(
-            book.changes.calls.iter().filter_map(|id| book.call(*id)),
-            book.now,
+            set.changes.calls.iter().filter_map(|id| set.call(*id)),
+            set.now,
         );
         Ok(changed)
     }
@@ -372,13 +373,13 @@ impl Writer {
                 .store(Arc::new(keys::open_vault(&mut connection, &master).await?));
         }
         let vault = self.shared.vault.load_full();
-        let Head { registry, log } = Head::open(&row.get::<Vec<u8>>(2)?, &vault)?;
-        let mut book = Book::new(now, vault.tagger.clone(), registry);
-        book.channels = self.shared.channels.load_full();
+        let Head { global, log } = Head::open(&row.get::<Vec<u8>>(2)?, &vault)?;
+        let mut set = WorkingSet::new(now, vault.tagger.clone(), global);
+        set.channels = self.shared.channels.load_full();
         Ok((
             connection,
             Transaction {
-                book,
+                set,
                 log,
                 vault,
                 keyring_version,
@@ -418,7 +419,7 @@ fn top_up(jobs: &mut Vec<Job>, queue: &mut Queue) -> bool {
     jobs.len() > before
 }
 
-fn answer(jobs: Vec<Job>, result: &Result<(), StoreError>) {
+fn send_replies(jobs: Vec<Job>, result: &Result<(), StoreError>) {
     jobs.into_iter()
-        .for_each(|job| job.work.answer(result.clone()));
+        .for_each(|job| job.work.reply(result.clone()));
 }

@@ -13,7 +13,7 @@ const LARGE_BYTES: usize = 64 << 10;
 
 /// A body, and for a large one its place among them. The place is given up when this is dropped.
 #[derive(Default)]
-pub struct Held {
+pub struct Buffered {
     pub bytes: Bytes,
     place: Option<SemaphorePermit<'static>>,
 }
@@ -23,7 +23,7 @@ pub enum BodyError {
     Broken(String),
 }
 
-impl Held {
+impl Buffered {
     pub fn is_large(&self) -> bool {
         self.place.is_some()
     }
@@ -42,16 +42,16 @@ impl Held {
 }
 
 /// The caller bounds the time.
-pub async fn read<B>(body: B, most: usize, places: &'static Semaphore) -> Result<Held, BodyError>
+pub async fn read<B>(body: B, max: usize, places: &'static Semaphore) -> Result<Buffered, BodyError>
 where
     B: Body<Data = Bytes, Error: Error + 'static>,
 {
-    if body.size_hint().lower() > most as u64 {
+    if body.size_hint().lower() > max as u64 {
         return Err(BodyError::TooLarge);
     }
-    let (mut body, mut held, mut joined) = (
+    let (mut body, mut buffered, mut joined) = (
         pin!(body),
-        Held {
+        Buffered {
             bytes: Bytes::new(),
             place: None,
         },
@@ -66,21 +66,21 @@ where
         let Ok(data) = frame.into_data() else {
             continue;
         };
-        let length = held.bytes.len() + joined.len() + data.len();
-        if length > most {
+        let length = buffered.bytes.len() + joined.len() + data.len();
+        if length > max {
             return Err(BodyError::TooLarge);
         }
-        held.grow_to(length, places).await;
+        buffered.grow_to(length, places).await;
         // Most bodies are one frame, which needs no copy.
         if length == data.len() {
-            held.bytes = data;
+            buffered.bytes = data;
         } else {
-            joined.extend_from_slice(&std::mem::take(&mut held.bytes));
+            joined.extend_from_slice(&std::mem::take(&mut buffered.bytes));
             joined.extend_from_slice(&data);
         }
     }
     if !joined.is_empty() {
-        held.bytes = joined.freeze();
+        buffered.bytes = joined.freeze();
     }
-    Ok(held)
+    Ok(buffered)
 }

@@ -81,13 +81,13 @@ pub fn certificate_expires(at: Time) {
 
 /// Read from the store, and so the same on every replica.
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct StoreGauges {
     pub waiting: i64,
     pub unknown: i64,
     pub freezes: i64,
 }
 
-pub fn render(standing: Option<Standing>) -> String {
+pub fn render(gauges: Option<StoreGauges>) -> String {
     // An alert on an increase would miss the first event of a series that did not exist before it.
     drop(
         METRICS
@@ -139,13 +139,13 @@ pub fn render(standing: Option<Standing>) -> String {
     registry.register(
         "store_up",
         "1 if the store could be read",
-        ConstGauge::new(i64::from(standing.is_some())),
+        ConstGauge::new(i64::from(gauges.is_some())),
     );
-    if let Some(Standing {
+    if let Some(StoreGauges {
         waiting,
         unknown,
         freezes,
-    }) = standing
+    }) = gauges
     {
         registry.register(
             "calls_waiting",

@@ -101,13 +101,13 @@ pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<reqwest::Clie
         .map_err(|error| describe(&error))
 }
 
-/// Sends, and reads at most `most` bytes of text.
-pub async fn fetch(request: reqwest::RequestBuilder, most: usize) -> Result<(u16, String), String> {
+/// Sends, and reads at most `max` bytes of text.
+pub async fn fetch(request: reqwest::RequestBuilder, max: usize) -> Result<(u16, String), String> {
     let failed = |error: reqwest::Error| describe(&error.without_url());
     let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
-        if body.len() + chunk.len() > most {
-            return Err(format!("the reply is larger than {most} bytes"));
+        if body.len() + chunk.len() > max {
+            return Err(format!("the reply is larger than {max} bytes"));
         }
         body.extend_from_slice(&chunk);
     }

@@ -22,7 +22,7 @@ const ORDER_CENTS: i64 = 30_000;
 /// The orders of the demo's history start here. They share customers, and a few are disputed.
 pub const HISTORY_FROM: u32 = 9000;
 const BODY_BYTES: usize = 64 << 10;
-const MOST_REFUNDS: usize = 100_000;
+const MAX_REFUNDS: usize = 100_000;
 
 #[derive(Default)]
 pub struct Shop {
@@ -138,7 +138,7 @@ impl Shop {
         };
         let refunded = self.refunded_cents.entry(order).or_default();
         let possible = |cents: &i64| {
-            (1..=ORDER_CENTS - *refunded).contains(cents) && self.refunds.len() < MOST_REFUNDS
+            (1..=ORDER_CENTS - *refunded).contains(cents) && self.refunds.len() < MAX_REFUNDS
         };
         let cents = cents()
             .filter(possible)

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const FILE_BYTES: u64 = 4 << 20;
-const MOST_FILES: usize = 200_000;
+const MAX_FILES: usize = 200_000;
 /// Installed SDKs name their providers' hosts, and that proves nothing.
 const SKIPPED: [&str; 7] = [
     ".git",
@@ -66,9 +66,9 @@ pub fn find(folder: &Path, config: &Config) -> Done<Vec<Place>> {
         }
         .map_err(unreadable)?;
         files += 1;
-        if files > MOST_FILES {
+        if files > MAX_FILES {
             return Err(format!(
-                "{} has more than {MOST_FILES} files; name a smaller folder",
+                "{} has more than {MAX_FILES} files; name a smaller folder",
                 folder.display()
             )
             .into());

@@ -244,7 +244,7 @@ fn openness(tool: &Tool, config: &Config) -> usize {
     let enforced = || tool.rules.iter().filter(|rule| !rule.shadow);
     let always = |effect| {
         enforced().any(|rule| {
-            rule.ground.effect == effect && rule.when.is_none() && rule.threshold.is_none()
+            rule.cause.effect == effect && rule.when.is_none() && rule.threshold.is_none()
         })
     };
     let is_offered = config
@@ -254,12 +254,12 @@ fn openness(tool: &Tool, config: &Config) -> usize {
         .any(|agent| agent.may_call(&tool.name, &tool.action));
     if !is_offered
         || always(Effect::Deny)
-        || enforced().all(|rule| rule.ground.effect == Effect::Deny)
+        || enforced().all(|rule| rule.cause.effect == Effect::Deny)
     {
         return 0;
     }
     let is_checked = !tool.limits.is_empty()
-        || enforced().any(|rule| rule.ground.effect != Effect::Allow && !rule.otherwise);
+        || enforced().any(|rule| rule.cause.effect != Effect::Allow && !rule.otherwise);
     if always(Effect::Allow) && !is_checked {
         2
     } else {

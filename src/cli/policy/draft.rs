@@ -8,10 +8,10 @@ use super::coverage::Route;
 
 /// Schemas may refer to themselves.
 const DEPTH: usize = 4;
-const MOST_REFERENCES: usize = 16;
+const MAX_REFERENCES: usize = 16;
 
 pub fn resolve<'d>(document: &'d Json, mut value: &'d Json) -> &'d Json {
-    for _ in 0..MOST_REFERENCES {
+    for _ in 0..MAX_REFERENCES {
         match value["$ref"]
             .as_str()
             .and_then(|pointer| document.pointer(pointer.strip_prefix('#')?))

@@ -19,7 +19,7 @@ use crate::{
         config::Config,
         file::CallFile,
         simulate::{
-            Rehearsal, Rehearsed,
+            Simulated, Simulation,
             trace::{Check, Trace},
         },
         yaml::suggest,
@@ -72,8 +72,8 @@ pub async fn run(
     proposed: bool,
     options: Options,
 ) -> Done {
-    let (mut rehearsal, now) = (
-        Rehearsal::new(config, policy.clone()),
+    let (mut simulation, now) = (
+        Simulation::new(config, policy.clone()),
         options.now.unwrap_or_else(clock::now),
     );
     let rehearsed = match (options.call, &options.test, options.tool) {
@@ -81,7 +81,7 @@ pub async fn run(
         (_, Some(name), _) => {
             let names = policy.tests.iter().map(|test| &test.name.value);
             let test = policy.tests.iter().find(|test| test.name.value == *name);
-            rehearsal.play(
+            simulation.play(
                 test.ok_or_else(|| format!("there is no test `{name}`; {}", suggest(name, names)))?,
                 now,
             )
@@ -108,7 +108,7 @@ pub async fn run(
                 headers: BTreeMap::new(),
                 reference: None,
             };
-            rehearsal.judge_made_up(
+            simulation.judge_made_up(
                 &call,
                 &options.facts.unwrap_or_default(),
                 options.user.map(|claims| json!(claims)).as_ref(),
@@ -142,14 +142,14 @@ async fn stored(
     mut policy: Arc<Policy>,
     proposed: bool,
     id: CallId,
-) -> Done<Rehearsed> {
+) -> Done<Simulated> {
     let store = Store::open(&config.fixed, Opening::Existing).await?;
     let call = store.call(id).await?.ok_or_else(|| {
         format!("the store has no {id}; a read that was not held leaves only a record")
     })?;
-    if !proposed && call.judgement.policy != policy.hash {
+    if !proposed && call.verdict.policy != policy.hash {
         match store
-            .policy(&call.judgement.policy)
+            .policy(&call.verdict.policy)
             .await?
             .and_then(|bundle| Policy::from_bundle(config, &bundle))
         {
@@ -159,15 +159,15 @@ async fn stored(
             ),
         }
     }
-    let same = !proposed && call.judgement.policy == policy.hash;
+    let same = !proposed && call.verdict.policy == policy.hash;
     output::remark(&format!(
         "{id} got `{}` on arrival, and is now {}.",
-        call.judgement.effect, call.state
+        call.verdict.effect, call.state
     ));
     if !same {
         output::remark("Limits and repeats count as empty here; `policy backtest` replays them.");
     }
-    let mut rehearsed = Rehearsal::new(config, policy).judge_stored(&call);
+    let mut rehearsed = Simulation::new(config, policy).judge_stored(&call);
     // Limits and repeats depended on other calls, so the stored judgement speaks for them.
     if let (Ok(Ok(judged)), true) = (&mut rehearsed, same) {
         judged.call = Arc::new(Call {

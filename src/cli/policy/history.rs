@@ -12,7 +12,7 @@ use crate::{
         Policy,
         config::Config,
         simulate::{
-            Rehearsal,
+            Simulation,
             backtest::{Backtest, Example, Findings, Tally},
             shadow::ShadowReport,
         },
@@ -30,7 +30,7 @@ pub async fn backtest(
 ) -> Done {
     let store = Store::open(&config.fixed, Opening::Existing).await?;
     let mut backtest = Backtest::new(
-        Rehearsal::new(config, policy),
+        Simulation::new(config, policy),
         period.since.unwrap_or_default(),
     );
     let filter = CallFilter {
@@ -40,7 +40,7 @@ pub async fn backtest(
         limit: PAGE,
         ..CallFilter::default()
     };
-    let last = store.registry().await?.last_number;
+    let last = store.global().await?.last_number;
     let progress = output::progress(last.unsigned_abs());
     // The next page is read and unsealed while this one is replayed.
     let read = |after| {
@@ -178,7 +178,7 @@ pub async fn shadow(
             .rules
             .iter()
             .filter(|rule| rule.shadow)
-            .map(|rule| (rule.ground.name.clone(), Default::default())),
+            .map(|rule| (rule.cause.name.clone(), Default::default())),
     );
     loop {
         let page = store.records(&filter).await?;

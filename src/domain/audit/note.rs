@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::merkle::Hash;
 
 const ED25519_TYPE: u8 = 1;
-const MOST_SIGNATURES: usize = 100;
+const MAX_SIGNATURES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
@@ -132,7 +132,7 @@ pub fn open<'n>(note: &'n str, keys: &[VerifierKey]) -> Result<&'n str, String> 
         .rfind("\n\n")
         .ok_or("it is not a signed note, or its line ends were changed")?;
     let (text, mut signed) = (&note[..=end], false);
-    for line in note[end + 2..].lines().take(MOST_SIGNATURES) {
+    for line in note[end + 2..].lines().take(MAX_SIGNATURES) {
         let parts = line
             .strip_prefix("— ")
             .and_then(|line| line.split_once(' '));

@@ -51,7 +51,7 @@ pub struct Signature {
 
 /// Who holds which role, and who owns which agent, today.
 pub trait Signers {
-    fn holds(&self, person: &str, groups: &[String], role: &str) -> bool;
+    fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool;
     fn owns(&self, person: &str, agent: &str) -> bool;
 }
 
@@ -99,7 +99,7 @@ impl Call {
             && requirement
                 .roles
                 .iter()
-                .any(|role| signers.holds(person, groups, role))
+                .any(|role| signers.has_role(person, groups, role))
     }
 
     pub fn may_be_decided_by(

@@ -181,7 +181,7 @@ impl Inputs {
     }
 
     /// Fills an answer's placeholders in one pass, so that a value is never read as another placeholder.
-    pub fn fill(&self, template: &str, id: CallId) -> String {
+    pub fn render_answer(&self, template: &str, id: CallId) -> String {
         let mut pieces = template.split('{');
         let mut text = pieces.next().unwrap_or_default().to_owned();
         for (name, rest) in pieces.map(|piece| piece.split_once('}').unwrap_or(("", piece))) {

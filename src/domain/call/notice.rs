@@ -8,7 +8,7 @@ use crate::domain::{money::Money, time::Time};
 pub struct Notice {
     /// The provider's own id.
     pub id: String,
-    pub news: News,
+    pub status: ProviderStatus,
     pub subject: Option<String>,
     pub amount: Option<Money>,
     /// The idempotency key of the request that made it.
@@ -18,7 +18,7 @@ pub struct Notice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum News {
+pub enum ProviderStatus {
     Submitted,
     Confirmed,
     Reversed,

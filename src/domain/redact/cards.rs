@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 pub const FEWEST_DIGITS: usize = 13;
-const MOST_DIGITS: usize = 19;
+const MAX_DIGITS: usize = 19;
 
 pub fn find(text: &str, found: &mut Vec<Range<usize>>) {
     let bytes = text.as_bytes();
@@ -44,7 +44,7 @@ fn card_at(bytes: &[u8], start: usize) -> Option<usize> {
     let (mut digits, mut groups, mut at, mut end) = (Vec::new(), Vec::new(), start, None);
     loop {
         let length = run(bytes, at);
-        if length == 0 || digits.len() + length > MOST_DIGITS {
+        if length == 0 || digits.len() + length > MAX_DIGITS {
             return end;
         }
         digits.extend_from_slice(&bytes[at..at + length]);

@@ -9,7 +9,7 @@ use crate::domain::wire::{
 };
 
 /// How many times JSON may be wrapped in a string. Anything deeper is replaced whole.
-const MOST_WRAPS: u32 = 4;
+const MAX_WRAPS: u32 = 4;
 
 /// Applies `fields`, and searches every key, string and number.
 pub(super) fn fields(redactor: Redactor<'_>, json: &str) -> Result<Vec<Edit>, WireError> {
@@ -134,7 +134,7 @@ impl Fields<'_> {
 
     fn text(self, text: &str) -> Vec<Edit> {
         if text.trim_start().starts_with(['{', '[', '"']) {
-            if self.wraps >= MOST_WRAPS {
+            if self.wraps >= MAX_WRAPS {
                 return vec![Edit {
                     range: 0..text.len(),
                     quotes: None,

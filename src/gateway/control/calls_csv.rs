@@ -66,7 +66,7 @@ const COLUMNS: [Column; 19] = [
     ("subject", |call| without_cards(&call.inputs.subject)),
     ("customer", |call| without_cards(&call.inputs.customer)),
     ("reference", |call| call.inputs.reference.clone()),
-    ("effect", |call| Some(call.judgement.effect.to_string())),
+    ("effect", |call| Some(call.verdict.effect.to_string())),
     ("rules", |call| Some(call.rules().join(" "))),
     ("signed_by", |call| {
         Some(

@@ -5,22 +5,22 @@ use std::{collections::BTreeMap, time::Duration};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Desk;
+use super::Control;
 use crate::{
     domain::{
         call::{Call, Code, Effect, Refusal, Settlement, State},
         money::{Amount, Currency, Money},
         time::Time,
     },
-    gateway::live_config::Setup,
+    gateway::live_config::LiveConfig,
     policy::simulate::backtest::Tally,
     store::CallFilter,
     system::clock,
 };
 
-const MOST_CALLS: usize = 20_000;
+const MAX_CALLS: usize = 20_000;
 const PAGE: usize = 250;
-const MOST_CATEGORIES: usize = 20;
+const MAX_CATEGORIES: usize = 20;
 const CATEGORY_CHARS: usize = 60;
 /// A rule is pointed out when people have decided this many of its holds, and approved this share.
 const ENOUGH_DECISIONS: usize = 20;
@@ -131,7 +131,7 @@ impl Spread {
 /// By rule and currency: each decided amount, whether it was approved, and whether that went well.
 type Decided = BTreeMap<(String, Currency), Vec<(i64, bool, bool)>>;
 
-impl Desk {
+impl Control {
     /// Over the calls that this person may see. A read that was not held is no call.
     pub async fn insights(&self, period: Duration) -> Result<Insights, Refusal> {
         let now = clock::now();
@@ -155,11 +155,11 @@ impl Desk {
                 limit: PAGE,
                 ..CallFilter::default()
             };
-            for page in 1..=MOST_CALLS / PAGE {
+            for page in 1..=MAX_CALLS / PAGE {
                 let (calls, next) = self.calls(filter.clone()).await?;
                 for call in &calls {
                     match state {
-                        None => found.add(call, &self.setup, &mut decided),
+                        None => found.add(call, &self.live, &mut decided),
                         Some(State::PendingApproval) => found.add_waiting(call, now),
                         Some(_) => found.outcome_unknown.add(call.inputs.amount),
                     }
@@ -167,7 +167,7 @@ impl Desk {
                 filter.after = next;
                 if next.is_none() {
                     break;
-                } else if page == MOST_CALLS / PAGE {
+                } else if page == MAX_CALLS / PAGE {
                     found.truncated = true;
                     found.since = calls
                         .last()
@@ -194,22 +194,22 @@ impl Insights {
         self.oldest_waiting.get_or_insert(call.inputs.created_at);
         self.queue_age[AGES
             .iter()
-            .position(|(_, most)| now.0 - call.inputs.created_at.0 < *most)
+            .position(|(_, max)| now.0 - call.inputs.created_at.0 < *max)
             .unwrap_or(3)] += 1;
     }
 
-    fn add(&mut self, call: &Call, setup: &Setup, decided: &mut Decided) {
-        let (inputs, judgement, amount) = (&call.inputs, &call.judgement, call.inputs.amount);
+    fn add(&mut self, call: &Call, live: &LiveConfig, decided: &mut Decided) {
+        let (inputs, verdict, amount) = (&call.inputs, &call.verdict, call.inputs.amount);
         let labelled = |name: &str| -> std::collections::BTreeSet<_> {
-            judgement
-                .grounds
+            verdict
+                .causes
                 .iter()
-                .map(|ground| ground.labels.get(name).unwrap_or(&ground.name).clone())
+                .map(|cause| cause.labels.get(name).unwrap_or(&cause.name).clone())
                 .collect()
         };
         self.calls += 1;
         let day = self.days.entry(inputs.created_at.date()).or_default();
-        *match judgement.effect {
+        *match verdict.effect {
             Effect::Allow => &mut day.allowed,
             Effect::Hold => &mut day.held,
             Effect::Deny => &mut day.denied,
@@ -232,20 +232,20 @@ impl Insights {
                 .or_default()
                 .add(amount);
         }
-        if judgement.effect != Effect::Deny {
+        if verdict.effect != Effect::Deny {
             // A label may hold an agent's words.
-            let category = setup
+            let category = live
                 .redactor_for(&inputs.tool)
                 .text(inputs.labels.get("category").unwrap_or(&inputs.action));
             let category: String = category.chars().take(CATEGORY_CHARS).collect();
-            let fits = self.automatic_by_category.len() < MOST_CATEGORIES
+            let fits = self.automatic_by_category.len() < MAX_CATEGORIES
                 || self.automatic_by_category.contains_key(&category);
             self.automatic_by_category
                 .entry(if fits { category } else { "other".into() })
                 .or_default()
-                .add(judgement.effect == Effect::Allow);
+                .add(verdict.effect == Effect::Allow);
         }
-        if judgement.code == Some(Code::Duplicate) {
+        if verdict.code == Some(Code::Duplicate) {
             self.duplicates_blocked.add(amount);
         }
         if call.state == State::Denied {
@@ -253,11 +253,11 @@ impl Insights {
                 .into_iter()
                 .for_each(|gate| self.blocks_by_gate.entry(gate).or_default().add(amount));
         }
-        for standing in &judgement.limits {
+        for standing in &verdict.limits {
             let peak = self.limits.entry(standing.name.clone()).or_default();
             peak.peak_percent = peak
                 .peak_percent
-                .max(setup.policy.percent_used(standing).unwrap_or(0));
+                .max(live.policy.percent_used(standing).unwrap_or(0));
             peak.exceeded += u64::from(standing.exceeded);
         }
 

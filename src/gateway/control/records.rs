@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::Desk;
+use super::Control;
 use crate::{
     domain::{
         audit::{Line, Receipt},
@@ -45,7 +45,7 @@ impl Shown {
     }
 }
 
-impl Desk {
+impl Control {
     /// Auditors read the whole log. Others read the records of a call that they may see.
     async fn require_reader(&self, call: Option<CallId>) -> Result<(), Refusal> {
         match call {

@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use crate::{
     domain::time::format_duration,
-    gateway::{live_config::Setup, upstream::Upstream},
+    gateway::{live_config::LiveConfig, upstream::Upstream},
     policy::{
         admit::Reconciled,
         config::{Auth, KeyPlace},
@@ -15,8 +15,8 @@ use crate::{
 
 const HIDDEN: &str = "***";
 
-pub fn policy(setup: &Setup) -> Json {
-    let policy = &setup.policy;
+pub fn policy(live: &LiveConfig) -> Json {
+    let policy = &live.policy;
     let sources = |exprs: &[Arc<crate::policy::Expr>]| {
         exprs
             .iter()
@@ -30,28 +30,28 @@ pub fn policy(setup: &Setup) -> Json {
             "upstream": tool.upstream.name,
             "routes": tool.routes.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "read": tool.read,
-            "rules": tool.rules.iter().map(|rule| &rule.ground.name).collect::<Vec<_>>(),
-            "limits": tool.limits.iter().map(|limit| &limit.ground.name).collect::<Vec<_>>(),
+            "rules": tool.rules.iter().map(|rule| &rule.cause.name).collect::<Vec<_>>(),
+            "limits": tool.limits.iter().map(|limit| &limit.cause.name).collect::<Vec<_>>(),
             "authority": tool.authority().iter().map(|row| json!({ "role": row.role, "up_to": row.up_to })).collect::<Vec<_>>(),
         })
     });
     let rules = policy.rules.iter().map(|rule| {
         json!({
-            "name": rule.ground.name,
-            "effect": rule.ground.effect,
+            "name": rule.cause.name,
+            "effect": rule.cause.effect,
             "when": rule.when.as_ref().map(|when| when.source.to_string()),
             (rule.threshold_key()): rule.threshold,
-            "approvers": rule.ground.requirement.as_ref().map(|needed| json!({ "roles": needed.roles, "quorum": needed.quorum, "passkey": needed.passkey })),
+            "approvers": rule.cause.requirement.as_ref().map(|needed| json!({ "roles": needed.roles, "quorum": needed.quorum, "passkey": needed.passkey })),
             "otherwise": rule.otherwise,
             "shadow": rule.shadow,
-            "labels": rule.ground.labels,
-            "reason": rule.ground.reason,
+            "labels": rule.cause.labels,
+            "reason": rule.cause.reason,
         })
     });
     let limits = policy.limits.iter().map(|limit| {
         json!({
-            "name": limit.ground.name,
-            "effect": limit.ground.effect,
+            "name": limit.cause.name,
+            "effect": limit.cause.effect,
             "when": limit.when.as_ref().map(|when| when.source.to_string()),
             "per": sources(&limit.per),
             "window": format_duration(limit.window),
@@ -61,15 +61,15 @@ pub fn policy(setup: &Setup) -> Json {
     });
     json!({
         "hash": policy.hash,
-        "loaded_at": setup.loaded_at,
-        "error": setup.error,
+        "loaded_at": live.loaded_at,
+        "error": live.error,
         "tools": tools.collect::<Vec<_>>(),
         "rules": rules.collect::<Vec<_>>(),
         "limits": limits.collect::<Vec<_>>(),
     })
 }
 
-pub fn upstreams(setup: &Setup, reconciled: &BTreeMap<String, Reconciled>) -> Vec<Json> {
+pub fn upstreams(live: &LiveConfig, reconciled: &BTreeMap<String, Reconciled>) -> Vec<Json> {
     let describe = |upstream: &Arc<Upstream>| {
         let config = &upstream.config;
         let auth = match &config.auth {
@@ -102,5 +102,5 @@ pub fn upstreams(setup: &Setup, reconciled: &BTreeMap<String, Reconciled>) -> Ve
             "problem": upstream.problem(), "webhook_secret": config.webhook_secret.as_ref().map(|_| HIDDEN), "reconciled": reconciled.get(&config.name),
         })
     };
-    setup.upstreams.values().map(describe).collect()
+    live.upstreams.values().map(describe).collect()
 }

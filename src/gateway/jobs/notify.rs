@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     domain::{call::State, redact::Redactor},
-    gateway::{Gateway, live_config::Setup},
+    gateway::{Gateway, live_config::LiveConfig},
     policy::config::{Channel, Destination},
     store::Claimed,
     system::{clock, metrics, net},
@@ -25,24 +25,24 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const LEASE: Duration = Duration::from_secs(60);
 const FIRST_DELAY: Duration = Duration::from_secs(2);
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
-const MOST_BATCHES: usize = 64;
+const MAX_BATCHES: usize = 64;
 
 pub async fn run(gateway: Arc<Gateway>) {
     let (mut under_way, mut busy) = (JoinSet::new(), BTreeSet::new());
     loop {
-        let setup = gateway.setup();
-        for (index, channel) in setup
+        let live = gateway.live_config();
+        for (index, channel) in live
             .config
             .notify
             .iter()
             .enumerate()
             .filter(|(_, channel)| busy.insert(channel.id))
         {
-            let (gateway, setup, id) = (gateway.clone(), setup.clone(), channel.id);
+            let (gateway, live, id) = (gateway.clone(), live.clone(), channel.id);
             under_way.spawn(async move {
                 // In a task of its own, so that even a panic frees the channel.
                 tokio::spawn(
-                    async move { drain(&gateway, &setup, &setup.config.notify[index]).await },
+                    async move { drain(&gateway, &live, &live.config.notify[index]).await },
                 )
                 .await
                 .ok();
@@ -56,22 +56,22 @@ pub async fn run(gateway: Arc<Gateway>) {
     }
 }
 
-async fn drain(gateway: &Gateway, setup: &Setup, channel: &Channel) -> Option<()> {
-    for _ in 0..MOST_BATCHES {
+async fn drain(gateway: &Gateway, live: &LiveConfig, channel: &Channel) -> Option<()> {
+    for _ in 0..MAX_BATCHES {
         let now = clock::now();
-        let letters = gateway
+        let notifications = gateway
             .store
-            .claim_letters(channel.id, now, now + LEASE, AT_ONCE)
+            .claim_notifications(channel.id, now, now + LEASE, AT_ONCE)
             .await
             .ok()?;
-        letters.first()?;
+        notifications.first()?;
         let attempt = async |claimed: Claimed| {
             let sent =
-                tokio::time::timeout(TIMEOUT, deliver(gateway, setup, channel, &claimed)).await;
+                tokio::time::timeout(TIMEOUT, deliver(gateway, live, channel, &claimed)).await;
             let problem = sent
                 .unwrap_or(Err("no answer in time".into()))
                 .err()
-                .map(|why| Redactor::basic(&setup.secrets).text(&why));
+                .map(|why| Redactor::basic(&live.secrets).text(&why));
             problem.iter().for_each(|why| {
                 tracing::warn!(tries = claimed.tries, "{} failed: {why}", channel.name())
             });
@@ -80,37 +80,37 @@ async fn drain(gateway: &Gateway, setup: &Setup, channel: &Channel) -> Option<()
                 + (FIRST_DELAY * (1 << claimed.tries.saturating_sub(1).min(16))).min(LONGEST_DELAY);
             gateway
                 .store
-                .settle_letter(claimed.id, problem.map(|why| (retry_at, why)))
+                .record_delivery(claimed.id, problem.map(|why| (retry_at, why)))
                 .await
         };
-        join_all(letters.into_iter().map(attempt)).await;
+        join_all(notifications.into_iter().map(attempt)).await;
     }
     Some(())
 }
 
 async fn deliver(
     gateway: &Gateway,
-    setup: &Setup,
+    live: &LiveConfig,
     channel: &Channel,
     claimed: &Claimed,
 ) -> Result<(), String> {
-    let letter = claimed.letter.as_ref().map_err(ToString::to_string)?;
+    let notification = claimed.notification.as_ref().map_err(ToString::to_string)?;
     let call = gateway
         .store
-        .call(letter.id)
+        .call(notification.id)
         .await
         .map_err(|error| error.to_string())?
         .ok_or("its call is gone")?;
     let still_waits = call.state == State::PendingApproval
-        && call.hold.as_ref().map(|hold| hold.expires_at) == letter.expires_at;
-    if letter.event == "expiring" && !still_waits {
+        && call.hold.as_ref().map(|hold| hold.expires_at) == notification.expires_at;
+    if notification.event == "expiring" && !still_waits {
         return Ok(());
     }
-    let link = format!("{}/calls/{}", gateway.public_url(), letter.id);
+    let link = format!("{}/calls/{}", gateway.public_url(), notification.id);
     let secret = channel
         .secret
         .as_ref()
-        .map(|name| setup.secret(name))
+        .map(|name| live.secret(name))
         .transpose()?
         .unwrap_or_default();
     let post = |url: &str| {
@@ -122,7 +122,7 @@ async fn deliver(
     };
     let request = match &channel.destination {
         Destination::Webhook(url) => {
-            let body = json!({ "type": format!("call.{}", letter.event), "timestamp": letter.time, "data": letter, "url": link }).to_string();
+            let body = json!({ "type": format!("call.{}", notification.event), "timestamp": notification.time, "data": notification, "url": link }).to_string();
             let time = clock::now().0 / 1000;
             let signature = hmac::sign(
                 &signing_key(secret)?,
@@ -138,15 +138,14 @@ async fn deliver(
                 )
                 .body(body)
         }
-        Destination::Slack(url) => {
-            post(url.as_deref().unwrap_or(secret))?.body(render::slack(letter, &link).to_string())
-        }
+        Destination::Slack(url) => post(url.as_deref().unwrap_or(secret))?
+            .body(render::slack(notification, &link).to_string()),
         Destination::Email { to, from } => {
             return mail::send(
                 secret,
                 from,
-                mail::recipients(to, &call, setup),
-                letter,
+                mail::recipients(to, &call, live),
+                notification,
                 &link,
             )
             .await;
@@ -166,11 +165,11 @@ fn signing_key(secret: &str) -> Result<hmac::Key, String> {
 }
 
 /// Whether the channel's secret is of the right kind. It sends nothing.
-pub fn check(setup: &Setup, channel: &Channel) -> Result<(), String> {
+pub fn check(live: &LiveConfig, channel: &Channel) -> Result<(), String> {
     let Some(secret) = channel
         .secret
         .as_ref()
-        .map(|name| setup.secret(name))
+        .map(|name| live.secret(name))
         .transpose()?
     else {
         return Ok(());

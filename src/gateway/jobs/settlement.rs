@@ -10,9 +10,9 @@ use std::sync::Arc;
 pub use signature::Posted;
 
 use crate::{
-    domain::call::{Call, CallId, Code, News, Notice, Refusal, State},
-    gateway::{live_config::Setup, upstream::Upstream},
-    policy::admit::Needs,
+    domain::call::{Call, CallId, Code, Notice, ProviderStatus, Refusal, State},
+    gateway::{live_config::LiveConfig, upstream::Upstream},
+    policy::admit::ReadSet,
     store::{CallFilter, Store, StoreError},
 };
 
@@ -22,7 +22,7 @@ const CALLS_OF_SUBJECT: usize = 200;
 /// Checks a provider's post, and applies its events. One about nothing of ours is accepted, and changes nothing.
 pub async fn receive(
     store: &Store,
-    setup: &Setup,
+    live: &LiveConfig,
     upstream: &Upstream,
     posted: &Posted<'_>,
 ) -> Result<(), Refusal> {
@@ -30,7 +30,7 @@ pub async fn receive(
     let (Some(pack), Some(secret)) = (&config.pack, &config.webhook_secret) else {
         return Ok(());
     };
-    let secret = setup
+    let secret = live
         .secret(secret)
         .map_err(|_| Code::Unavailable.because("The webhook's secret is not set yet."))?;
     let (settings, actor) = (&pack.settings, format!("webhook:{}", config.name));
@@ -38,8 +38,8 @@ pub async fn receive(
         let Some(notice) = reading::notice(&settings.webhooks.events, settings, &event) else {
             continue;
         };
-        let calls = match (notice.news, known_call(store, upstream, &notice).await?) {
-            (News::Disputed, _) => calls_of_subject(store, upstream, &notice).await?,
+        let calls = match (notice.status, known_call(store, upstream, &notice).await?) {
+            (ProviderStatus::Disputed, _) => calls_of_subject(store, upstream, &notice).await?,
             (_, Some(call)) => vec![call],
             // The event may have overtaken the reply that gives its id. That reply may also have been recorded just now.
             _ if awaits_its_id(store, upstream, &notice).await? => {
@@ -162,6 +162,8 @@ async fn apply(
 ) -> Result<bool, StoreError> {
     let (notice, actor) = (notice.clone(), actor.to_owned());
     store
-        .transact(Needs::call(id), move |book| book.hear(id, &notice, &actor))
+        .transact(ReadSet::call(id), move |set| {
+            set.apply_notice(id, &notice, &actor)
+        })
         .await
 }

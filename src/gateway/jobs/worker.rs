@@ -14,7 +14,7 @@ use crate::{
         time::Time,
     },
     gateway::Gateway,
-    policy::admit::Needs,
+    policy::admit::ReadSet,
     store::StoreError,
     system::clock,
 };
@@ -25,7 +25,7 @@ const AT_ONCE: usize = 128;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_DAMAGE: Duration = Duration::from_secs(300);
 /// Damaged calls that are set aside do not use up `AT_ONCE`, up to this many.
-const MOST_SET_ASIDE: usize = 1000;
+const MAX_SET_ASIDE: usize = 1000;
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 enum Progress {
@@ -50,7 +50,7 @@ pub async fn run(gateway: Arc<Gateway>) {
                     .values()
                     .filter(|taken| **taken == Some(state))
                     .count();
-            let limit = AT_ONCE + taken.len().min(AT_ONCE + MOST_SET_ASIDE);
+            let limit = AT_ONCE + taken.len().min(AT_ONCE + MAX_SET_ASIDE);
             let mut due = gateway
                 .store
                 .due(state, clock::now(), limit)
@@ -60,7 +60,7 @@ pub async fn run(gateway: Arc<Gateway>) {
             backlog |= due.len() > room;
             for id in due.into_iter().take(room) {
                 taken.insert(id, Some(state));
-                tokio::spawn(attend(gateway.clone(), id, report.clone()));
+                tokio::spawn(run_due(gateway.clone(), id, report.clone()));
             }
         }
         let mut first = None;
@@ -81,11 +81,11 @@ pub async fn run(gateway: Arc<Gateway>) {
     }
 }
 
-async fn attend(gateway: Arc<Gateway>, id: CallId, report: mpsc::Sender<Progress>) {
+async fn run_due(gateway: Arc<Gateway>, id: CallId, report: mpsc::Sender<Progress>) {
     let inner = gateway.clone();
     match gateway
         .tasks
-        .spawn(async move { inner.attend(id).await })
+        .spawn(async move { inner.run_due(id).await })
         .await
     {
         Ok(Ok(())) => {}
@@ -101,13 +101,13 @@ async fn attend(gateway: Arc<Gateway>, id: CallId, report: mpsc::Sender<Progress
 
 /// On a store with one server, whatever was executing when this one started has lost its sender.
 pub async fn recover(gateway: &Gateway) -> Result<(), StoreError> {
-    const MOST_UNDER_WAY: usize = 100_000;
+    const MAX_UNDER_WAY: usize = 100_000;
     if gateway.store.is_shared() {
         return Ok(());
     }
     for chunk in gateway
         .store
-        .due(State::Executing, Time(i64::MAX), MOST_UNDER_WAY)
+        .due(State::Executing, Time(i64::MAX), MAX_UNDER_WAY)
         .await?
         .chunks(AT_ONCE)
     {
@@ -116,7 +116,7 @@ pub async fn recover(gateway: &Gateway) -> Result<(), StoreError> {
             tracing::warn!(call = %id, "was being sent when the gateway stopped; its outcome is unknown");
             gateway
                 .store
-                .transact(Needs::call(id), move |book| book.abandon(id))
+                .transact(ReadSet::call(id), move |set| set.abandon(id))
         };
         for result in futures_util::future::join_all(chunk.iter().map(abandon)).await {
             result.or_else(|error| {
@@ -133,39 +133,34 @@ pub async fn recover(gateway: &Gateway) -> Result<(), StoreError> {
 
 /// Applies retention, and fills limits that are new, so that no call has to wait for that.
 pub async fn upkeep(gateway: Arc<Gateway>) {
-    let (mut next_sweep, mut filled_for) = (Time(0), String::new());
+    let (mut next_sweep, mut counted_for) = (Time(0), String::new());
     loop {
-        let (setup, now) = (gateway.setup(), clock::now());
+        let (live, now) = (gateway.live_config(), clock::now());
         let mut more = false;
-        if filled_for != setup.policy.hash {
-            let policy = setup.policy.clone();
-            let needs = Needs {
+        if counted_for != live.policy.hash {
+            let policy = live.policy.clone();
+            let read_set = ReadSet {
                 policy: Some(policy.clone()),
-                ..Needs::default()
+                ..ReadSet::default()
             };
             match gateway
                 .store
-                .transact(needs, move |book| {
+                .transact(read_set, move |set| {
                     policy
                         .limits
                         .iter()
-                        .all(|limit| book.unfilled_after(limit).is_none())
-                        && book.untagged_after(&policy).is_none()
+                        .all(|limit| set.uncounted_after(limit).is_none())
+                        && set.untagged_after(&policy).is_none()
                 })
                 .await
             {
-                Ok(true) => filled_for.clone_from(&setup.policy.hash),
+                Ok(true) => counted_for.clone_from(&live.policy.hash),
                 filled => more = filled.is_ok(),
             }
         }
-        gateway.store.tidy().await.ok();
+        gateway.store.checkpoint_wal().await.ok();
         if now >= next_sweep {
-            match timeout(
-                SWEEP_EVERY,
-                gateway.store.sweep(setup.config.retention, now),
-            )
-            .await
-            {
+            match timeout(SWEEP_EVERY, gateway.store.sweep(live.config.retention, now)).await {
                 Ok(Ok(true)) => more = true,
                 _ => next_sweep = now + SWEEP_EVERY,
             }
@@ -179,28 +174,28 @@ pub async fn reconcile(gateway: Arc<Gateway>) {
     use crate::{gateway::jobs::settlement::reconcile, policy::admit::Reconciled};
     loop {
         sleep(Duration::from_secs(1)).await;
-        let setup = gateway.setup();
-        for (upstream, every) in setup
+        let live = gateway.live_config();
+        for (upstream, every) in live
             .upstreams
             .values()
             .filter_map(|upstream| Some((upstream, upstream.config.reconcile?)))
         {
             let name = upstream.config.name.clone();
-            let claim = gateway.store.transact(Needs::default(), move |book| {
-                let is_due = book
-                    .registry
+            let claim = gateway.store.transact(ReadSet::default(), move |set| {
+                let is_due = set
+                    .global
                     .reconciled
                     .get(&name)
-                    .is_none_or(|last| last.at + every <= book.now);
+                    .is_none_or(|last| last.at + every <= set.now);
                 if is_due {
-                    book.registry.reconciled.insert(
+                    set.global.reconciled.insert(
                         name,
                         Reconciled {
-                            at: book.now,
+                            at: set.now,
                             findings: None,
                         },
                     );
-                    book.changes.registry = true;
+                    set.changes.global = true;
                 }
                 is_due
             });
@@ -211,7 +206,7 @@ pub async fn reconcile(gateway: Arc<Gateway>) {
                 &upstream.config.name,
                 clock::now() - reconcile::USUAL_PERIOD.max(every * 2),
             );
-            match reconcile::run(&gateway.store, &setup, upstream, since)
+            match reconcile::run(&gateway.store, &live, upstream, since)
                 .await
                 .map(|comparison| comparison.findings.len())
             {

@@ -12,7 +12,7 @@ use arc_swap::ArcSwap;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::{signal::unix::Signal, task::spawn_blocking};
 
-use super::Setup;
+use super::LiveConfig;
 use crate::{
     domain::{
         audit::{GATEWAY, Line},
@@ -95,7 +95,7 @@ impl Files {
 }
 
 pub struct Reloader {
-    pub setup: Arc<ArcSwap<Setup>>,
+    pub live: Arc<ArcSwap<LiveConfig>>,
     store: Store,
     fixed: Fixed,
     /// The files that were last acted on, whether or not they were good.
@@ -111,7 +111,7 @@ impl Reloader {
         store: Store,
     ) -> Result<Self, String> {
         let secrets = store.secrets().await.map_err(|error| error.to_string())?;
-        let setup = Setup::new(
+        let live = LiveConfig::new(
             config,
             Arc::new(policy),
             &secrets,
@@ -120,17 +120,16 @@ impl Reloader {
             clock::now(),
         )?;
         store
-            .save_policy(&setup.policy.hash, &setup.policy.bundle)
+            .save_policy(&live.policy.hash, &live.policy.bundle)
             .await
             .map_err(|error| error.to_string())?;
-        store.notify(setup.config.notify.clone());
-        setup
-            .problems()
+        store.notify(live.config.notify.clone());
+        live.problems()
             .iter()
             .for_each(|problem| tracing::warn!("{problem}"));
         Ok(Self {
-            fixed: setup.config.fixed.clone(),
-            setup: Arc::new(ArcSwap::from_pointee(setup)),
+            fixed: live.config.fixed.clone(),
+            live: Arc::new(ArcSwap::from_pointee(live)),
             store,
             tried: files,
             secrets,
@@ -147,9 +146,9 @@ impl Reloader {
                 continue;
             };
             // A save in several steps must not be caught halfway.
-            let settled = read.same(&seen);
+            let is_stable = read.same(&seen);
             seen = read;
-            if forced || (settled && !seen.same(&self.tried)) {
+            if forced || (is_stable && !seen.same(&self.tried)) {
                 self.reload(seen.clone()).await;
             }
             // A store that hangs must not hold up the files, through which tokens are withdrawn.
@@ -167,17 +166,17 @@ impl Reloader {
         let built = compiled
             .and_then(|compiled| compiled.map_err(|problems| problems.to_string()))
             .and_then(|(config, policy)| {
-                Setup::new(
+                LiveConfig::new(
                     config,
                     Arc::new(policy),
                     &self.secrets,
                     &self.store.vault().tagger,
-                    Some(&self.setup.load()),
+                    Some(&self.live.load()),
                     clock::now(),
                 )
             });
         // What was withdrawn stops working at once, whatever becomes of the rest.
-        let mut kept = Setup::clone(&self.setup.load());
+        let mut kept = LiveConfig::clone(&self.live.load());
         if let Ok(Ok(loose)) = files
             .config
             .as_ref()
@@ -193,19 +192,19 @@ impl Reloader {
                 .map(|tool| (&*tool.name, &*tool.action))
                 .collect();
             kept.config.directory = kept.config.directory.restricted_to(&loose, &tools);
-            self.setup.store(Arc::new(kept.clone()));
+            self.live.store(Arc::new(kept.clone()));
         }
         match built {
             // Its text is stored first, since records will name it.
-            Ok(setup) => match self
+            Ok(live) => match self
                 .store
-                .save_policy(&setup.policy.hash, &setup.policy.bundle)
+                .save_policy(&live.policy.hash, &live.policy.bundle)
                 .await
             {
                 Ok(()) => {
                     self.tried = files;
-                    self.forget_leavers(&kept, &setup).await;
-                    self.install(setup);
+                    self.forget_leavers(&kept, &live).await;
+                    self.install(live);
                 }
                 Err(error) => self.refuse(kept, error.to_string()),
             },
@@ -214,7 +213,7 @@ impl Reloader {
                 let details = vec![("error", Redactor::basic(&kept.secrets).clean(&error))];
                 self.refuse(kept, error);
                 if let Ok(slot) = self.store.record_slot().await {
-                    slot.fill(Line::new("policy.refused", clock::now(), GATEWAY).with(details))
+                    slot.write(Line::new("policy.refused", clock::now(), GATEWAY).with(details))
                         .await
                         .ok();
                 }
@@ -223,7 +222,7 @@ impl Reloader {
     }
 
     /// Or whoever is next given a leaver's name would share it with the leaver's passkeys.
-    async fn forget_leavers(&self, before: &Setup, now: &Setup) {
+    async fn forget_leavers(&self, before: &LiveConfig, now: &LiveConfig) {
         for name in before
             .config
             .directory
@@ -237,24 +236,23 @@ impl Reloader {
         }
     }
 
-    fn install(&self, setup: Setup) {
-        if setup.config.fixed != self.fixed {
+    fn install(&self, live: LiveConfig) {
+        if live.config.fixed != self.fixed {
             tracing::warn!(
                 "`listen`, `store`, `key_file`, `egress` and the paths under `tls` change only when the server is restarted"
             );
         }
-        setup
-            .problems()
+        live.problems()
             .iter()
             .for_each(|problem| tracing::warn!("{problem}"));
-        let policy = setup.policy.clone();
+        let policy = live.policy.clone();
         metrics::reload_failed(false);
-        self.store.notify(setup.config.notify.clone());
-        self.setup.store(Arc::new(setup));
+        self.store.notify(live.config.notify.clone());
+        self.live.store(Arc::new(live));
         tracing::info!(policy = policy.hash, "loaded the configuration and policy");
     }
 
-    fn refuse(&self, kept: Setup, error: String) {
+    fn refuse(&self, kept: LiveConfig, error: String) {
         let error = Redactor::basic(&kept.secrets).text(&error);
         if kept.error.as_ref() != Some(&error) {
             tracing::error!(
@@ -262,7 +260,7 @@ impl Reloader {
             );
         }
         metrics::reload_failed(true);
-        self.setup.store(Arc::new(Setup {
+        self.live.store(Arc::new(LiveConfig {
             error: Some(error),
             ..kept
         }));
@@ -279,11 +277,11 @@ impl Reloader {
                 .iter()
                 .map(|(name, value)| (name, value.expose_secret()))
         }
-        let old = self.setup.load_full();
+        let old = self.live.load_full();
         if plain(&old.config.with_outside_secrets(&secrets)).eq(plain(&old.values)) {
             return self.secrets = secrets;
         }
-        match Setup::new(
+        match LiveConfig::new(
             old.config.clone(),
             old.policy.clone(),
             &secrets,
@@ -291,19 +289,18 @@ impl Reloader {
             Some(&old),
             old.loaded_at,
         ) {
-            Ok(setup) => {
-                setup
-                    .problems()
+            Ok(live) => {
+                live.problems()
                     .iter()
                     .for_each(|problem| tracing::warn!("{problem}"));
-                self.setup.store(Arc::new(Setup {
+                self.live.store(Arc::new(LiveConfig {
                     error: old.error.clone(),
-                    ..setup
+                    ..live
                 }));
                 self.secrets = secrets;
                 tracing::info!("loaded the changed secrets");
             }
-            Err(error) => self.refuse(Setup::clone(&old), error),
+            Err(error) => self.refuse(LiveConfig::clone(&old), error),
         }
     }
 }

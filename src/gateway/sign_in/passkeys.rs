@@ -22,7 +22,7 @@ use crate::{
 };
 
 const CHALLENGE_LIFE: Duration = Duration::from_secs(300);
-const MOST_PASSKEYS: usize = 10;
+const MAX_PASSKEYS: usize = 10;
 /// Anyone may ask for a challenge to sign in with, and each is a write.
 static CHALLENGES: Semaphore = Semaphore::const_new(4);
 
@@ -134,15 +134,15 @@ pub async fn finish_enrolment(
     let holder = still(gateway, gateway.store.take_item("link", link).await?)
         .await?
         .ok_or_else(no_link)?;
-    let setup = gateway.setup();
+    let live = gateway.live_config();
     let details = json!({  "id": passkey.cred_id(), "public_key": passkey.get_public_key() });
     let record = Line::new("passkey.enrolled", clock::now(), &holder.person).with(vec![(
         "passkey",
-        Redactor::basic(&setup.secrets).clean(&details),
+        Redactor::basic(&live.secrets).clean(&details),
     )]);
     let mut all = passkeys(gateway, &holder).await?;
     all.insert(0, passkey);
-    all.truncate(MOST_PASSKEYS);
+    all.truncate(MAX_PASSKEYS);
     Ok(gateway
         .store
         .put_item("passkeys", &holder.key(), &all, Time::NEVER, Some(record))
@@ -229,7 +229,7 @@ pub async fn verify(
     let proof = json!({ "person": holder.person, "bound_to": purpose, "challenge": options["challenge"], "assertion": assertion });
     Ok((
         holder,
-        Redactor::basic(&gateway.setup().secrets).clean(&proof),
+        Redactor::basic(&gateway.live_config().secrets).clean(&proof),
     ))
 }
 

@@ -28,7 +28,7 @@ const USABLE_FOR: Duration = Duration::from_secs(3600);
 /// Made-up key ids cause at most one fetch in this time.
 const FETCH_PAUSE: Duration = Duration::from_secs(5);
 const CLOCK_LEEWAY: Duration = Duration::from_secs(30);
-const MOST_KEYS: usize = 64;
+const MAX_KEYS: usize = 64;
 
 pub struct UserVerifier {
     settings: Users,
@@ -188,7 +188,7 @@ impl UserVerifier {
             .keys
             .into_iter()
             .filter_map(usable)
-            .take(MOST_KEYS)
+            .take(MAX_KEYS)
             .collect())
     }
 }

@@ -41,12 +41,12 @@ impl Pool {
         }
     }
 
-    /// A connection that has been idle for less than `most`, or else a new one.
-    pub async fn take(&self, most: Duration) -> Result<Connection, String> {
+    /// A connection that has been idle for less than `max`, or else a new one.
+    pub async fn take(&self, max: Duration) -> Result<Connection, String> {
         let newest = || {
             self.idle
                 .lock()
-                .pop_back_if(|(_, since)| since.elapsed() < most)
+                .pop_back_if(|(_, since)| since.elapsed() < max)
         };
         while let Some((mut sender, _)) = newest() {
             if sender.ready().await.is_ok() {

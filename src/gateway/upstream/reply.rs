@@ -14,7 +14,7 @@ use crate::{
         wire::{Shape, Value, events::Events, headers::end_to_end, json, mcp::Message},
     },
     system::{
-        body::{self, BodyError, Held},
+        body::{self, BodyError, Buffered},
         net,
     },
 };
@@ -26,9 +26,9 @@ pub struct Reply {
     pub status: u16,
     headers: Vec<(String, String)>,
     encoding: Option<String>,
-    /// `None` if it was larger than `most`.
-    body: Option<Held>,
-    most: usize,
+    /// `None` if it was larger than `max`.
+    body: Option<Buffered>,
+    max: usize,
     /// With the access token that this request carried.
     secrets: Arc<Secrets>,
 }
@@ -37,7 +37,7 @@ impl Reply {
     pub(super) async fn read(
         response: http::Response<Incoming>,
         awaits: Option<u64>,
-        most: usize,
+        max: usize,
         secrets: Arc<Secrets>,
     ) -> Result<Self, String> {
         let (parts, incoming) = response.into_parts();
@@ -46,7 +46,7 @@ impl Reply {
         if let Some(id) =
             awaits.filter(|_| parts.headers.get("content-type").is_some_and(is_stream))
         {
-            let message = Box::pin(answer_in(incoming, id, most)).await?;
+            let message = Box::pin(answer_in(incoming, id, max)).await?;
             let session = parts
                 .headers
                 .get(crate::domain::wire::mcp::SESSION_HEADER)
@@ -61,7 +61,7 @@ impl Reply {
                 ..Self::of_message(message, secrets)
             });
         }
-        let body = match body::read(incoming, most, &LARGE_REPLIES).await {
+        let body = match body::read(incoming, max, &LARGE_REPLIES).await {
             Ok(body) => Some(body),
             Err(BodyError::TooLarge) => None,
             Err(BodyError::Broken(why)) => return Err(format!("the answer broke off: {why}")),
@@ -83,7 +83,7 @@ impl Reply {
             headers,
             encoding,
             body,
-            most,
+            max,
             secrets,
         };
         if let (Some(body), Some(_)) = (&mut reply.body, &reply.encoding) {
@@ -94,14 +94,14 @@ impl Reply {
     }
 
     /// A JSON-RPC message that did not come as a body of its own.
-    pub(super) fn of_message(message: Held, secrets: Arc<Secrets>) -> Self {
-        let most = message.bytes.len();
+    pub(super) fn of_message(message: Buffered, secrets: Arc<Secrets>) -> Self {
+        let max = message.bytes.len();
         Self {
             status: 200,
             headers: Vec::new(),
             encoding: None,
             body: Some(message),
-            most,
+            max,
             secrets,
         }
     }
@@ -132,7 +132,7 @@ impl Reply {
 
     /// Whether unpacking and redacting it could hold up other calls.
     pub fn is_large(&self) -> bool {
-        self.body.as_ref().is_some_and(Held::is_large)
+        self.body.as_ref().is_some_and(Buffered::is_large)
     }
 
     pub fn redact(self, rules: &redact::Rules) -> Redacted {
@@ -159,7 +159,7 @@ impl Reply {
     }
 
     pub(super) fn decoded(&self) -> Result<Bytes, String> {
-        let too_large = || format!("it is larger than {} bytes", self.most);
+        let too_large = || format!("it is larger than {} bytes", self.max);
         let body = &self.body.as_ref().ok_or_else(too_large)?.bytes;
         let decoder: Box<dyn Read> = match self.encoding.as_deref() {
             None | Some("identity") => return Ok(body.clone()),
@@ -170,10 +170,10 @@ impl Reply {
         };
         let mut plain = Vec::new();
         decoder
-            .take(self.most as u64 + 1)
+            .take(self.max as u64 + 1)
             .read_to_end(&mut plain)
             .map_err(|_| "its compression is broken")?;
-        if plain.len() > self.most {
+        if plain.len() > self.max {
             Err(too_large())
         } else {
             Ok(plain.into())
@@ -182,25 +182,25 @@ impl Reply {
 }
 
 /// Reads an event stream up to the answer. The events before it are dropped, so they need no redaction.
-async fn answer_in(mut stream: Incoming, id: u64, most: usize) -> Result<Held, String> {
-    let (mut events, mut length, mut held) = (Events::default(), 0, Held::default());
+async fn answer_in(mut stream: Incoming, id: u64, max: usize) -> Result<Buffered, String> {
+    let (mut events, mut length, mut buffered) = (Events::default(), 0, Buffered::default());
     while let Some(frame) = stream.frame().await {
         let frame =
             frame.map_err(|error| format!("the answer broke off: {}", net::describe(&error)))?;
         let chunk = frame.into_data().unwrap_or_default();
         length += chunk.len();
-        if length > most {
+        if length > max {
             return Err(format!(
-                "its event stream went past {most} bytes with no answer"
+                "its event stream went past {max} bytes with no answer"
             ));
         }
-        held.grow_to(length, &LARGE_REPLIES).await;
+        buffered.grow_to(length, &LARGE_REPLIES).await;
         let answers = |data: &Vec<u8>| {
             Message::read(data).is_some_and(|message| message.answers() == Some(id))
         };
         if let Some(data) = events.feed(&chunk).into_iter().find(answers) {
-            held.bytes = data.into();
-            return Ok(held);
+            buffered.bytes = data.into();
+            return Ok(buffered);
         }
     }
     Err("its event stream ended with no answer".into())

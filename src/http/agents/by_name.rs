@@ -1,6 +1,6 @@
 //! Builds the request for a tool that an agent called by name. That request is what is judged, held and sent.
 
-use super::{Visit, headers};
+use super::{AgentRequest, headers};
 use crate::{
     domain::{
         call::Refusal,
@@ -16,13 +16,13 @@ pub(super) const OWN_ARGUMENT: &str = "_tillkeeper";
 
 /// `passes` picks which of the agent's headers are meant for the upstream.
 pub(super) fn incoming(
-    visit: &Visit,
+    visit: &AgentRequest,
     name: &str,
     args: Option<Value>,
     passes: fn(&str) -> bool,
 ) -> Result<Incoming, Refusal> {
-    let setup = &visit.setup;
-    let tool = setup
+    let live = &visit.live;
+    let tool = live
         .policy
         .tools
         .get(name)
@@ -40,7 +40,7 @@ pub(super) fn incoming(
             &visit.parts.headers,
             &tool.upstream,
             &request.method,
-            &setup.config.directory,
+            &live.config.directory,
         )?;
         request.headers.extend(
             forwarded
@@ -49,11 +49,10 @@ pub(super) fn incoming(
         );
     }
     let segments = path::segments(request.path_and_query().0)?;
-    let candidates =
-        setup
-            .policy
-            .router
-            .find_below(&tool.upstream.name, &request.method, &segments);
+    let candidates = live
+        .policy
+        .router
+        .find_below(&tool.upstream.name, &request.method, &segments);
     let mut incoming = Incoming {
         named: Some(name.into()),
         ..visit.incoming(candidates.ok_or_else(Tool::unknown)?, request)?
@@ -63,7 +62,7 @@ pub(super) fn incoming(
         .into_iter()
         .filter(|(_, value)| !value.is_null() && value.as_text() != Some(""))
     {
-        let (slot, text, most) = match (name.as_str(), value.as_id()) {
+        let (slot, text, max) = match (name.as_str(), value.as_id()) {
             ("key", Some(text)) => (&mut incoming.key, text.into(), headers::NAME_BYTES),
             ("reference", Some(text)) => {
                 (&mut incoming.reference, text.into(), headers::NAME_BYTES)
@@ -71,7 +70,7 @@ pub(super) fn incoming(
             ("evidence", text) => (
                 &mut incoming.evidence,
                 text.map_or_else(|| value.to_string(), String::from),
-                setup.config.bounds.header_bytes,
+                live.config.bounds.header_bytes,
             ),
             _ => {
                 return Err(invalid(format!(
@@ -80,9 +79,9 @@ pub(super) fn incoming(
                 )));
             }
         };
-        if text.len() > most {
+        if text.len() > max {
             return Err(
-                WireError::TooLarge(format!("`_tillkeeper.{name}` exceeds {most} bytes")).into(),
+                WireError::TooLarge(format!("`_tillkeeper.{name}` exceeds {max} bytes")).into(),
             );
         }
         *slot = Some(text);

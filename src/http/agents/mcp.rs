@@ -9,7 +9,7 @@ use hyper::body::Incoming as Body;
 use serde_json::{Value as Json, json};
 
 use self::envelope::{Envelope, Fault, TASKS};
-use super::{Ended, Visit, by_name, own};
+use super::{AgentRequest, Ended, by_name, own};
 use crate::{
     domain::{
         call::{Code, Refusal},
@@ -25,16 +25,16 @@ const INSTRUCTIONS: &str = "Calls pass through a policy gateway. One that is hel
 /// Policy reloads, so a list goes stale.
 const LIST_TTL_MS: u64 = 3000;
 
-pub(super) async fn handle(visit: &Visit, body: Body, place: Place) -> Reply {
+pub(super) async fn handle(visit: &AgentRequest, body: Body, place: Place) -> Reply {
     let mut id = Value::Null;
     let served = async {
         envelope::check_transport(&visit.parts)?;
-        let (text, held) = visit.read_body(body).await?;
+        let (text, buffered) = visit.read_body(body).await?;
         let Some(mut envelope) = Envelope::read(&text, visit, &mut id)? else {
             return Ok(envelope::accepted());
         };
         let result = match (envelope.method.as_str(), envelope.modern) {
-            (mcp::CALL, _) => return call(visit, envelope, (place, held)).await,
+            (mcp::CALL, _) => return call(visit, envelope, (place, buffered)).await,
             ("initialize", false) => {
                 let asked = envelope.text("protocolVersion")?;
                 json!({
@@ -89,7 +89,7 @@ pub(super) async fn handle(visit: &Visit, body: Body, place: Place) -> Reply {
     }
 }
 
-fn tools(visit: &Visit) -> Vec<Json> {
+fn tools(visit: &AgentRequest) -> Vec<Json> {
     let own = json!({
         "type": "object",
         "description": "For the gateway. It is not sent to the provider.",
@@ -124,9 +124,9 @@ fn tools(visit: &Visit) -> Vec<Json> {
 }
 
 async fn call(
-    visit: &Visit,
+    visit: &AgentRequest,
     mut envelope: Envelope,
-    hold: impl Send + 'static,
+    guard: impl Send + 'static,
 ) -> Result<Reply, Fault> {
     let (args, name) = (envelope.params.remove("arguments"), envelope.text("name")?);
     let report = match name {
@@ -140,7 +140,7 @@ async fn call(
             };
             async {
                 visit
-                    .call(by_name::incoming(visit, name, args, passes)?, hold)
+                    .call(by_name::incoming(visit, name, args, passes)?, guard)
                     .await
             }
             .await
@@ -170,23 +170,23 @@ async fn call(
     })
 }
 
-async fn get_call(visit: &Visit, args: Value) -> Result<Report, Refusal> {
+async fn get_call(visit: &AgentRequest, args: Value) -> Result<Report, Refusal> {
     let id = args
         .get("id")
         .and_then(Value::as_text)
         .ok_or_else(|| common::invalid("`id` is required"))?;
     let seconds = args.get("wait").and_then(|wait| wait.as_id()?.parse().ok());
     let wait =
-        seconds.map(|seconds| Duration::from_secs(seconds).min(visit.setup.config.bounds.wait));
+        seconds.map(|seconds| Duration::from_secs(seconds).min(visit.live.config.bounds.wait));
     let call = visit
         .gateway
-        .settle(own::own_call(visit, id).await?, wait, Duration::ZERO)
+        .wait_for_call(own::own_call(visit, id).await?, wait, Duration::ZERO)
         .await;
     visit.gateway.report(&call).await
 }
 
 /// A task is a held call, under the same id.
-async fn task(visit: &Visit, envelope: &mut Envelope) -> Result<Reply, Fault> {
+async fn task(visit: &AgentRequest, envelope: &mut Envelope) -> Result<Reply, Fault> {
     if !envelope.takes_tasks {
         let data = Some(json!({ "requiredCapabilities": { "extensions": { TASKS: {} } } }));
         return Err(Fault {

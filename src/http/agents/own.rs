@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use hyper::body::Incoming as Body;
 use serde_json::json;
 
-use super::{Ended, Visit, by_name, headers, mcp};
+use super::{AgentRequest, Ended, by_name, headers, mcp};
 use crate::{
     domain::{
         call::{Call, Code, Refusal, State},
@@ -16,13 +16,13 @@ use crate::{
     http::common::{self, Query, Reply},
     policy::{
         Tool,
-        admit::{Needs, Said},
+        admit::{Actor, ReadSet},
     },
     store::CallFilter,
 };
 
 pub(super) async fn handle(
-    visit: &Visit,
+    visit: &AgentRequest,
     segments: &[String],
     body: Body,
     place: Place,
@@ -43,7 +43,7 @@ pub(super) async fn handle(
     asked.map_err(Ended::Inside)
 }
 
-fn tools(visit: &Visit) -> Reply {
+fn tools(visit: &AgentRequest) -> Reply {
     let describe = |tool: &Arc<Tool>| {
         let mount: String = tool
             .upstream
@@ -73,20 +73,25 @@ fn tools(visit: &Visit) -> Reply {
 }
 
 /// For agents with plain function calling.
-async fn invoke(visit: &Visit, name: &str, body: Body, place: Place) -> Result<Reply, Ended> {
+async fn invoke(
+    visit: &AgentRequest,
+    name: &str,
+    body: Body,
+    place: Place,
+) -> Result<Reply, Ended> {
     headers::check(&visit.parts.headers)?;
     Query::parse(visit.parts.uri.query(), &[])?;
-    let (text, held) = visit.read_body(body).await?;
+    let (text, buffered) = visit.read_body(body).await?;
     let args = (!text.is_empty())
-        .then(|| json::parse(&text, visit.setup.config.bounds.shape))
+        .then(|| json::parse(&text, visit.live.config.bounds.shape))
         .transpose()?;
     let report = visit
         .call(
             by_name::incoming(visit, name, args, |_| true)?,
-            (place, held),
+            (place, buffered),
         )
         .await?;
-    let mut reply = match report.answer() {
+    let mut reply = match report.provider_reply() {
         Ok(_) => call_reply(200, &report),
         Err(_) if report.state.is_waiting() || report.state == State::Executing => {
             let mut reply = call_reply(202, &report);
@@ -109,11 +114,11 @@ fn call_reply(status: u16, report: &Report) -> Reply {
     common::about_call(common::json_reply(status, report), report.id, report.state)
 }
 
-fn may_fetch(visit: &Visit, call: &Call) -> bool {
+fn may_fetch(visit: &AgentRequest, call: &Call) -> bool {
     call.inputs.agent == visit.agent.name && !call.is_plain_read()
 }
 
-async fn calls(visit: &Visit) -> Result<Reply, Refusal> {
+async fn calls(visit: &AgentRequest) -> Result<Reply, Refusal> {
     let query = Query::parse(visit.parts.uri.query(), &super::CALL_FILTERS)?;
     let filter = CallFilter {
         agent: Some(visit.agent.name.clone()),
@@ -127,7 +132,7 @@ async fn calls(visit: &Visit) -> Result<Reply, Refusal> {
     ))
 }
 
-pub(super) async fn own_call(visit: &Visit, id: &str) -> Result<Arc<Call>, Refusal> {
+pub(super) async fn own_call(visit: &AgentRequest, id: &str) -> Result<Arc<Call>, Refusal> {
     let id = common::call_id(id)?;
     let call = visit
         .gateway
@@ -142,26 +147,26 @@ pub(super) async fn own_call(visit: &Visit, id: &str) -> Result<Arc<Call>, Refus
         .ok_or_else(|| Refusal::no_such_call(id))
 }
 
-async fn call(visit: &Visit, id: &str) -> Result<Reply, Refusal> {
-    let wait = common::wait(&visit.parts.headers, &visit.setup.config.bounds);
+async fn call(visit: &AgentRequest, id: &str) -> Result<Reply, Refusal> {
+    let wait = common::wait(&visit.parts.headers, &visit.live.config.bounds);
     let call = visit
         .gateway
-        .settle(own_call(visit, id).await?, wait, Duration::ZERO)
+        .wait_for_call(own_call(visit, id).await?, wait, Duration::ZERO)
         .await;
     Ok(call_reply(200, &visit.gateway.report(&call).await?))
 }
 
-pub(super) async fn cancel(visit: &Visit, id: &str) -> Result<Arc<Call>, Refusal> {
+pub(super) async fn cancel(visit: &AgentRequest, id: &str) -> Result<Arc<Call>, Refusal> {
     let id = own_call(visit, id).await?.id;
-    let said = Said::new(
+    let by = Actor::new(
         &visit.agent.name,
         None,
         None,
-        Redactor::basic(&visit.setup.secrets),
+        Redactor::basic(&visit.live.secrets),
     );
     visit
         .gateway
         .store
-        .transact(Needs::call(id), move |book| book.cancel(id, &said))
+        .transact(ReadSet::call(id), move |set| set.cancel(id, &by))
         .await?
 }

@@ -7,32 +7,32 @@ use crate::{
     gateway::{
         Gateway,
         jobs::settlement::{self, Posted},
-        live_config::Setup,
+        live_config::LiveConfig,
     },
     http::common::{self, Reply},
 };
 
 pub(super) async fn handle(
     gateway: &Gateway,
-    setup: &Setup,
+    live: &LiveConfig,
     name: &str,
     request: http::Request<Body>,
 ) -> Reply {
     let served = async {
-        let upstream = setup
+        let upstream = live
             .upstreams
             .get(name)
             .filter(|upstream| upstream.config.webhook_secret.is_some());
         let upstream = upstream.ok_or_else(|| {
             Code::NotFound.because("No upstream of this name has a `webhook_secret`.")
         })?;
-        let ((parts, body), bounds) = (request.into_parts(), &setup.config.bounds);
-        let held = common::read_body(body, bounds.request_bytes, bounds).await?;
-        let body =
-            str::from_utf8(&held.bytes).map_err(|_| common::invalid("its body is not UTF-8"))?;
+        let ((parts, body), bounds) = (request.into_parts(), &live.config.bounds);
+        let buffered = common::read_body(body, bounds.request_bytes, bounds).await?;
+        let body = str::from_utf8(&buffered.bytes)
+            .map_err(|_| common::invalid("its body is not UTF-8"))?;
         settlement::receive(
             &gateway.store,
-            setup,
+            live,
             upstream,
             &Posted {
                 parts: &parts,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 
-use super::{Answer, Visit};
+use super::{ApiRequest, ApiResult};
 use crate::{
     gateway::Gateway,
     http::common::{self, Reply},
@@ -14,7 +14,7 @@ use crate::{
 pub(super) const FILTERS: [&str; 7] =
     ["call", "event", "since", "until", "order", "limit", "after"];
 
-pub(super) async fn records(visit: Visit) -> Answer {
+pub(super) async fn records(visit: ApiRequest) -> ApiResult {
     let query = visit.query(&FILTERS)?;
     let newest_first = match query.get::<String>("order")?.as_deref() {
         None | Some("asc") => false,
@@ -22,7 +22,7 @@ pub(super) async fn records(visit: Visit) -> Answer {
         Some(_) => return Err(common::invalid("`order` is `asc` or `desc`")),
     };
     let (records, next) = visit
-        .desk
+        .control
         .records(RecordFilter {
             newest_first,
             ..query.records()?
@@ -31,11 +31,11 @@ pub(super) async fn records(visit: Visit) -> Answer {
     Ok(common::list_reply(&records, next))
 }
 
-pub(super) async fn receipt(visit: Visit) -> Answer {
+pub(super) async fn receipt(visit: ApiRequest) -> ApiResult {
     Ok(common::json_reply(
         200,
         &visit
-            .desk
+            .control
             .receipt(visit.call_id()?, visit.query(&["since"])?.get("since")?)
             .await?,
     ))
@@ -48,7 +48,7 @@ pub(super) struct Checkpoint {
     size: u64,
 }
 
-pub(super) async fn checkpoint(visit: Visit) -> Answer {
+pub(super) async fn checkpoint(visit: ApiRequest) -> ApiResult {
     let (checkpoint, tree) = visit.gateway.store.checkpoint().await?;
     Ok(common::json_reply(
         200,

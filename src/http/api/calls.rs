@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Answer, Visit};
+use super::{ApiRequest, ApiResult};
 use crate::{
     domain::call::{Call, State},
-    gateway::{PersonView, Report, control::Decision},
+    gateway::{PersonView, Report, control::PersonDecision},
     http::common,
     store::CallFilter,
 };
@@ -26,7 +26,7 @@ pub(super) const FILTERS: [&str; 10] = [
     "after",
 ];
 
-pub(super) async fn approvals(visit: Visit) -> Answer {
+pub(super) async fn approvals(visit: ApiRequest) -> ApiResult {
     let filter = visit.query(&FILTERS[1..])?.calls()?;
     page(
         &visit,
@@ -39,12 +39,12 @@ pub(super) async fn approvals(visit: Visit) -> Answer {
     .await
 }
 
-pub(super) async fn list(visit: Visit) -> Answer {
+pub(super) async fn list(visit: ApiRequest) -> ApiResult {
     page(&visit, visit.query(&FILTERS)?.calls()?).await
 }
 
 /// Results may be large, so lists leave them out.
-async fn page(visit: &Visit, filter: CallFilter) -> Answer {
+async fn page(visit: &ApiRequest, filter: CallFilter) -> ApiResult {
     let (calls, next) = visit.calls(filter).await?;
     let requests = visit.gateway.store.requests(&calls).await?;
     let view = |call| {
@@ -52,7 +52,7 @@ async fn page(visit: &Visit, filter: CallFilter) -> Answer {
             call,
             Report::of(call, None),
             requests.get(&call.id),
-            &visit.setup,
+            &visit.live,
         )
     };
     Ok(common::list_reply(
@@ -61,16 +61,16 @@ async fn page(visit: &Visit, filter: CallFilter) -> Answer {
     ))
 }
 
-pub(super) async fn show(visit: Visit) -> Answer {
+pub(super) async fn show(visit: ApiRequest) -> ApiResult {
     reply(&visit, visit.call(visit.call_id()?).await?).await
 }
 
-async fn reply(visit: &Visit, call: Arc<Call>) -> Answer {
+async fn reply(visit: &ApiRequest, call: Arc<Call>) -> ApiResult {
     let gateway = &visit.gateway;
     let call = gateway
-        .settle(
+        .wait_for_call(
             call,
-            common::wait(&visit.parts.headers, &visit.setup.config.bounds),
+            common::wait(&visit.parts.headers, &visit.live.config.bounds),
             Duration::ZERO,
         )
         .await;
@@ -78,7 +78,7 @@ async fn reply(visit: &Visit, call: Arc<Call>) -> Answer {
         &call,
         gateway.report(&call).await?,
         gateway.store.request(&call).await?.as_ref(),
-        &visit.setup,
+        &visit.live,
     );
     Ok(common::about_call(
         common::json_reply(200, &view),
@@ -87,7 +87,7 @@ async fn reply(visit: &Visit, call: Arc<Call>) -> Answer {
     ))
 }
 
-async fn act(visit: &Visit, decision: Decision, comment: Option<String>) -> Answer {
+async fn act(visit: &ApiRequest, decision: PersonDecision, comment: Option<String>) -> ApiResult {
     reply(
         visit,
         visit
@@ -105,11 +105,11 @@ pub(super) struct Approval {
     comment: Option<String>,
 }
 
-pub(super) async fn approve(visit: Visit) -> Answer {
+pub(super) async fn approve(visit: ApiRequest) -> ApiResult {
     let Approval { digest, comment } = visit.json()?;
     act(
         &visit,
-        Decision::Approve {
+        PersonDecision::Approve {
             digest,
             passkey: None,
         },
@@ -127,9 +127,9 @@ pub(super) struct Rejection {
     comment: Option<String>,
 }
 
-pub(super) async fn reject(visit: Visit) -> Answer {
+pub(super) async fn reject(visit: ApiRequest) -> ApiResult {
     let Rejection { reason, comment } = visit.json()?;
-    act(&visit, Decision::Reject { reason }, comment).await
+    act(&visit, PersonDecision::Reject { reason }, comment).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -138,12 +138,22 @@ pub(super) struct Comment {
     pub comment: Option<String>,
 }
 
-pub(super) async fn cancel(visit: Visit) -> Answer {
-    act(&visit, Decision::Cancel, visit.json::<Comment>()?.comment).await
+pub(super) async fn cancel(visit: ApiRequest) -> ApiResult {
+    act(
+        &visit,
+        PersonDecision::Cancel,
+        visit.json::<Comment>()?.comment,
+    )
+    .await
 }
 
-pub(super) async fn renew(visit: Visit) -> Answer {
-    act(&visit, Decision::Renew, visit.json::<Comment>()?.comment).await
+pub(super) async fn renew(visit: ApiRequest) -> ApiResult {
+    act(
+        &visit,
+        PersonDecision::Renew,
+        visit.json::<Comment>()?.comment,
+    )
+    .await
 }
 
 #[derive(Deserialize, JsonSchema, PartialEq)]
@@ -160,11 +170,11 @@ pub(super) struct Resolution {
     comment: Option<String>,
 }
 
-pub(super) async fn resolve(visit: Visit) -> Answer {
+pub(super) async fn resolve(visit: ApiRequest) -> ApiResult {
     let Resolution { outcome, comment } = visit.json()?;
     act(
         &visit,
-        Decision::Resolve {
+        PersonDecision::Resolve {
             succeeded: outcome == Outcome::Succeeded,
         },
         comment,

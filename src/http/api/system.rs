@@ -6,7 +6,7 @@ use axum::{extract::State, response::IntoResponse};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Visit, calls::Comment};
+use super::{ApiRequest, ApiResult, calls::Comment};
 use crate::{
     domain::call::Code,
     gateway::{Gateway, control::settings},
@@ -27,7 +27,7 @@ pub(super) async fn health() -> Reply {
     common::json_reply(200, &Status { status: "ok" })
 }
 
-pub(super) async fn ready(State(gateway): State<Arc<Gateway>>) -> Answer {
+pub(super) async fn ready(State(gateway): State<Arc<Gateway>>) -> ApiResult {
     if gateway.tasks.is_closed() {
         return Err(Code::Unavailable.because("The gateway is stopping."));
     }
@@ -41,7 +41,7 @@ pub(super) async fn ready(State(gateway): State<Arc<Gateway>>) -> Answer {
 }
 
 pub(super) async fn metrics(State(gateway): State<Arc<Gateway>>) -> impl IntoResponse {
-    let standing = tokio::time::timeout(READY_TIMEOUT, gateway.store.standing())
+    let gauges = tokio::time::timeout(READY_TIMEOUT, gateway.store.gauges())
         .await
         .ok()
         .and_then(Result::ok);
@@ -50,13 +50,13 @@ pub(super) async fn metrics(State(gateway): State<Arc<Gateway>>) -> impl IntoRes
             http::header::CONTENT_TYPE,
             "application/openmetrics-text; version=1.0.0; charset=utf-8",
         )],
-        metrics::render(standing),
+        metrics::render(gauges),
     )
 }
 
-pub(super) async fn freezes(visit: Visit) -> Answer {
+pub(super) async fn freezes(visit: ApiRequest) -> ApiResult {
     Ok(common::list_reply(
-        &visit.desk.freezes().await?,
+        &visit.control.freezes().await?,
         None::<String>,
     ))
 }
@@ -71,7 +71,7 @@ pub(super) struct Scope {
     comment: Option<String>,
 }
 
-pub(super) async fn freeze(visit: Visit) -> Answer {
+pub(super) async fn freeze(visit: ApiRequest) -> ApiResult {
     let Scope {
         agent,
         upstream,
@@ -81,7 +81,7 @@ pub(super) async fn freeze(visit: Visit) -> Answer {
     Ok(common::json_reply(
         200,
         &visit
-            .desk
+            .control
             .freeze(
                 Freeze {
                     agent,
@@ -95,11 +95,11 @@ pub(super) async fn freeze(visit: Visit) -> Answer {
     ))
 }
 
-pub(super) async fn unfreeze(visit: Visit) -> Answer {
+pub(super) async fn unfreeze(visit: ApiRequest) -> ApiResult {
     Ok(common::json_reply(
         200,
         &visit
-            .desk
+            .control
             .unfreeze(
                 visit.id.clone(),
                 visit.json::<Comment>()?.comment.as_deref(),
@@ -108,30 +108,30 @@ pub(super) async fn unfreeze(visit: Visit) -> Answer {
     ))
 }
 
-pub(super) async fn insights(visit: Visit) -> Answer {
+pub(super) async fn insights(visit: ApiRequest) -> ApiResult {
     Ok(common::json_reply(
         200,
         &visit
-            .desk
+            .control
             .insights(visit.query(&["days"])?.period()?)
             .await?,
     ))
 }
 
-pub(super) async fn policy(visit: Visit) -> Reply {
-    common::json_reply(200, &settings::policy(&visit.setup))
+pub(super) async fn policy(visit: ApiRequest) -> Reply {
+    common::json_reply(200, &settings::policy(&visit.live))
 }
 
-pub(super) async fn upstreams(visit: Visit) -> Reply {
+pub(super) async fn upstreams(visit: ApiRequest) -> Reply {
     let reconciled = visit
         .gateway
         .store
-        .registry()
+        .global()
         .await
         .unwrap_or_default()
         .reconciled;
     common::list_reply(
-        &settings::upstreams(&visit.setup, &reconciled),
+        &settings::upstreams(&visit.live, &reconciled),
         None::<String>,
     )
 }
@@ -143,9 +143,9 @@ pub(super) struct Delivery {
     backlog: Backlog,
 }
 
-pub(super) async fn notifications(visit: Visit) -> Answer {
+pub(super) async fn notifications(visit: ApiRequest) -> ApiResult {
     let all = visit
-        .desk
+        .control
         .notifications()
         .await?
         .into_iter()

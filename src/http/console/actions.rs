@@ -6,10 +6,10 @@ use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 
 use super::{
-    Frame, Problem, Shown,
+    Frame, PageResult, Problem,
     format::{self, Row},
     page,
-    session::Visit,
+    session::SignedIn,
 };
 use crate::{
     domain::{
@@ -17,7 +17,7 @@ use crate::{
         money::Sums,
     },
     gateway::{
-        control::Decision,
+        control::PersonDecision,
         sign_in::passkeys::{self, Purpose},
     },
     http::common::{self, Reply},
@@ -26,27 +26,27 @@ use crate::{
 
 /// So that the page after an approval can usually show the provider's answer.
 const RESULT_WAIT: Duration = Duration::from_secs(2);
-const MOST_AT_ONCE: usize = 100;
+const MAX_AT_ONCE: usize = 100;
 
-fn purpose(visit: &Visit) -> Result<Purpose, Refusal> {
+fn purpose(visit: &SignedIn) -> Result<Purpose, Refusal> {
     Ok(Purpose::Approve {
         call: visit.call_id()?,
         digest: visit.request.field("digest").into(),
     })
 }
 
-pub(super) async fn challenge(visit: Visit) -> Result<Reply, Refusal> {
+pub(super) async fn challenge(visit: SignedIn) -> Result<Reply, Refusal> {
     Ok(common::json_reply(
         200,
         &passkeys::challenge(&visit.gateway, &visit.person.name, purpose(&visit)?).await?,
     ))
 }
 
-pub(super) async fn decide(visit: Visit) -> Shown {
+pub(super) async fn decide(visit: SignedIn) -> PageResult {
     let (id, form) = (visit.call_id()?, &visit.request);
     let decided = async {
         let decision = match (form.field("decision"), form.optional("credential")) {
-            ("approve", None) => Decision::Approve {
+            ("approve", None) => PersonDecision::Approve {
                 digest: form.field("digest").into(),
                 passkey: None,
             },
@@ -61,17 +61,17 @@ pub(super) async fn decide(visit: Visit) -> Shown {
                 if holder.person != visit.person.name {
                     return Err(Code::NotAuthorized.because("That is someone else's passkey."));
                 }
-                Decision::Approve {
+                PersonDecision::Approve {
                     digest: form.field("digest").into(),
                     passkey: Some(proof),
                 }
             }
-            ("reject", _) => Decision::Reject {
+            ("reject", _) => PersonDecision::Reject {
                 reason: form.optional("reason"),
             },
-            ("cancel", _) => Decision::Cancel,
-            ("renew", _) => Decision::Renew,
-            (outcome @ ("succeeded" | "failed"), _) => Decision::Resolve {
+            ("cancel", _) => PersonDecision::Cancel,
+            ("renew", _) => PersonDecision::Renew,
+            (outcome @ ("succeeded" | "failed"), _) => PersonDecision::Resolve {
                 succeeded: outcome == "succeeded",
             },
             _ => return Err(common::invalid("it names no decision")),
@@ -84,7 +84,7 @@ pub(super) async fn decide(visit: Visit) -> Shown {
         back: format!("/calls/{id}"),
         ..refusal.into()
     })?;
-    let call = visit.gateway.settle(call, None, RESULT_WAIT).await;
+    let call = visit.gateway.wait_for_call(call, None, RESULT_WAIT).await;
     Ok(Redirect::to(&format!("/calls/{}", call.id)).into_response())
 }
 
@@ -101,15 +101,15 @@ struct Review {
 }
 
 /// Shows the chosen calls with their total, and on a second post decides each by the digest that was shown.
-pub(super) async fn review(visit: Visit) -> Shown {
+pub(super) async fn review(visit: SignedIn) -> PageResult {
     let form = &visit.request;
     let chosen: std::collections::BTreeMap<_, _> = form
         .all("call")
         .filter_map(|pair| pair.split_once(' '))
         .collect();
-    if chosen.is_empty() || chosen.len() > MOST_AT_ONCE {
+    if chosen.is_empty() || chosen.len() > MAX_AT_ONCE {
         return Err(Code::InvalidRequest
-            .because(format!("Choose from 1 to {MOST_AT_ONCE} calls."))
+            .because(format!("Choose from 1 to {MAX_AT_ONCE} calls."))
             .into());
     }
     let (mut rows, mut total, mut unknown) = (Vec::new(), Sums::default(), false);
@@ -117,11 +117,11 @@ pub(super) async fn review(visit: Visit) -> Shown {
         let mut call = visit.call(common::call_id(id)?).await?;
         let shown = Row::new(&call, &visit);
         let decision = match form.field("decision") {
-            "approve" => Some(Decision::Approve {
+            "approve" => Some(PersonDecision::Approve {
                 digest: digest.into(),
                 passkey: None,
             }),
-            "reject" => Some(Decision::Reject {
+            "reject" => Some(PersonDecision::Reject {
                 reason: form.optional("reason"),
             }),
             _ => None,
@@ -160,7 +160,7 @@ pub(super) async fn review(visit: Visit) -> Shown {
     }))
 }
 
-pub(super) async fn freeze(visit: Visit) -> Shown {
+pub(super) async fn freeze(visit: SignedIn) -> PageResult {
     let (form, comment) = (&visit.request, visit.request.optional("comment"));
     let [agent, upstream, action] = ["agent", "upstream", "action"].map(|name| form.optional(name));
     match form.optional("lift") {

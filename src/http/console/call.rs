@@ -3,10 +3,10 @@
 use askama::Template;
 
 use super::{
-    Frame, Shown, download,
+    Frame, PageResult, download,
     format::{self, Row},
     page,
-    session::Visit,
+    session::SignedIn,
 };
 use crate::{
     domain::{
@@ -30,7 +30,7 @@ struct Page<'a> {
     others: Vec<Row>,
     has_passkey: bool,
     is_owner: bool,
-    visit: &'a Visit,
+    visit: &'a SignedIn,
 }
 
 impl Page<'_> {
@@ -94,13 +94,13 @@ impl Page<'_> {
     }
 }
 
-pub(super) async fn show(visit: Visit) -> Shown {
+pub(super) async fn show(visit: SignedIn) -> PageResult {
     let (call, gateway) = (visit.call(visit.call_id()?).await?, &visit.gateway);
     let view = PersonView::new(
         &call,
         gateway.report(&call).await?,
         gateway.store.request(&call).await?.as_ref(),
-        &visit.setup,
+        &visit.live,
     );
     // An approver needs the customer's whole history, so these few figures are shown even of calls that they could not open.
     let customer = call.inputs.customer.clone();
@@ -135,12 +135,12 @@ pub(super) async fn show(visit: Visit) -> Shown {
             .map(|call| Row::new(call, &visit))
             .collect(),
         has_passkey: passkeys::has_any(gateway, &visit.person.name).await?,
-        is_owner: call.is_owned_by(&visit.person.name, &visit.setup.config.directory),
+        is_owner: call.is_owned_by(&visit.person.name, &visit.live.config.directory),
         visit: &visit,
     }))
 }
 
-pub(super) async fn receipt(visit: Visit) -> Shown {
+pub(super) async fn receipt(visit: SignedIn) -> PageResult {
     let id = visit.call_id()?;
     Ok(download(
         "application/json",

@@ -5,10 +5,10 @@ use std::time::Duration;
 use askama::Template;
 
 use super::{
-    Frame, Shown,
+    Frame, PageResult,
     format::{self, grouped, span},
     page,
-    session::Visit,
+    session::SignedIn,
 };
 use crate::{
     gateway::control::insights::{AGES, Day, Insights, Rate},
@@ -51,14 +51,14 @@ struct Dashboard {
 /// Scales the values to the largest.
 fn relative(rows: impl Iterator<Item = (String, u64, String)>) -> Vec<(String, u64, String)> {
     let rows: Vec<_> = rows.collect();
-    let most = rows
+    let max = rows
         .iter()
         .map(|(_, value, _)| *value)
         .max()
         .unwrap_or(0)
         .max(1);
     rows.into_iter()
-        .map(|(label, value, text)| (label, (100 * value).div_ceil(most), text))
+        .map(|(label, value, text)| (label, (100 * value).div_ceil(max), text))
         .collect()
 }
 
@@ -69,7 +69,7 @@ fn columns(
     values: fn(&Day) -> Vec<u64>,
     unit: fn(u64) -> String,
 ) -> Columns {
-    let most = days
+    let max = days
         .iter()
         .map(|(_, day)| values(day).iter().sum())
         .max()
@@ -85,8 +85,8 @@ fn columns(
             );
             (
                 class,
-                100 - 100 * floor / most,
-                100 * floor / most - 100 * (floor - value) / most,
+                100 - 100 * floor / max,
+                100 * floor / max - 100 * (floor - value) / max,
             )
         };
         let parts = legend.iter().zip(values(day)).map(&mut part).collect();
@@ -94,13 +94,13 @@ fn columns(
     };
     Columns {
         title,
-        top: unit(most),
+        top: unit(max),
         legend,
         columns: days.iter().map(column).collect(),
     }
 }
 
-pub(super) async fn show(visit: Visit) -> Shown {
+pub(super) async fn show(visit: SignedIn) -> PageResult {
     let period = visit.request.query(&["days"])?.period()?;
     let (found, now, quiet) = (visit.insights(period).await?, clock::now(), Day::default());
     let count = period.as_secs() / DAY.as_secs();

@@ -1,6 +1,6 @@
 //! Amounts, times and calls, as people read them.
 
-use super::session::Visit;
+use super::session::SignedIn;
 use crate::{
     domain::{
         call::{Call, CallId, State},
@@ -111,11 +111,11 @@ pub(super) struct Row {
 }
 
 impl Row {
-    pub fn new(call: &Call, visit: &Visit) -> Self {
+    pub fn new(call: &Call, visit: &SignedIn) -> Self {
         let (inputs, now, person) = (&call.inputs, clock::now(), &visit.person);
         let shown = |text: &Option<String>| {
             text.as_ref()
-                .map(|text| one_line(&Redactor::basic(&visit.setup.secrets).text(text)))
+                .map(|text| one_line(&Redactor::basic(&visit.live.secrets).text(text)))
                 .unwrap_or_default()
         };
         let hold = call
@@ -130,7 +130,7 @@ impl Row {
                         &person.name,
                         &person.groups,
                         needed,
-                        &visit.setup.config.directory,
+                        &visit.live.config.directory,
                     )
                 })
         };

@@ -4,10 +4,10 @@ use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 
 use super::{
-    Frame, Shown, download,
+    Frame, PageResult, download,
     format::{self, Row},
     page,
-    session::Visit,
+    session::SignedIn,
 };
 use crate::{
     domain::{
@@ -34,7 +34,7 @@ struct Filters {
 }
 
 impl Filters {
-    fn new(visit: &Visit, known: &[&str]) -> Result<Self, Refusal> {
+    fn new(visit: &SignedIn, known: &[&str]) -> Result<Self, Refusal> {
         let pairs = visit
             .request
             .parts
@@ -58,7 +58,7 @@ impl Filters {
     }
 
     /// `find` is a subject, a customer or a reference: whichever has calls.
-    async fn calls(&self, visit: &Visit, state: Option<State>) -> Result<CallFilter, Refusal> {
+    async fn calls(&self, visit: &SignedIn, state: Option<State>) -> Result<CallFilter, Refusal> {
         let given = self.query.calls()?;
         let filter = CallFilter {
             state: state.or(given.state),
@@ -108,15 +108,15 @@ struct Calls<'a> {
     tools: Vec<&'a String>,
 }
 
-pub(super) async fn inbox(visit: Visit) -> Shown {
+pub(super) async fn inbox(visit: SignedIn) -> PageResult {
     list(&visit, Some(State::PendingApproval)).await
 }
 
-pub(super) async fn calls(visit: Visit) -> Shown {
+pub(super) async fn calls(visit: SignedIn) -> PageResult {
     list(&visit, None).await
 }
 
-async fn list(visit: &Visit, queue: Option<State>) -> Shown {
+async fn list(visit: &SignedIn, queue: Option<State>) -> PageResult {
     let mut filters = Filters::new(visit, &CALL_FIELDS)?;
     if let Ok(id) = filters.value("find").parse::<CallId>() {
         return Ok(Redirect::to(&format!("/calls/{id}")).into_response());
@@ -130,8 +130,8 @@ async fn list(visit: &Visit, queue: Option<State>) -> Shown {
         is_inbox: queue.is_some(),
         filters,
         rows: calls.iter().map(|call| Row::new(call, visit)).collect(),
-        agents: visit.setup.config.directory.agents.keys().collect(),
-        tools: visit.setup.policy.tools.keys().collect(),
+        agents: visit.live.config.directory.agents.keys().collect(),
+        tools: visit.live.policy.tools.keys().collect(),
     }))
 }
 
@@ -145,7 +145,7 @@ fn check_size(bytes: &[u8]) -> Result<(), Refusal> {
     }
 }
 
-pub(super) async fn calls_csv(visit: Visit) -> Shown {
+pub(super) async fn calls_csv(visit: SignedIn) -> PageResult {
     let broken = |_| Code::Unavailable.because("The file could not be written.");
     let mut filter = CallFilter {
         limit: DOWNLOAD_PAGE,
@@ -181,7 +181,7 @@ struct Audit {
     records: Vec<records::Shown>,
 }
 
-pub(super) async fn audit(visit: Visit) -> Shown {
+pub(super) async fn audit(visit: SignedIn) -> PageResult {
     let mut filters = Filters::new(&visit, &RECORD_FIELDS)?;
     let (records, next) = visit
         .records(RecordFilter {
@@ -197,7 +197,7 @@ pub(super) async fn audit(visit: Visit) -> Shown {
     }))
 }
 
-pub(super) async fn audit_lines(visit: Visit) -> Shown {
+pub(super) async fn audit_lines(visit: SignedIn) -> PageResult {
     let (mut filter, mut text) = (
         RecordFilter {
             limit: DOWNLOAD_PAGE,

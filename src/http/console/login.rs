@@ -4,8 +4,8 @@ use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 
 use super::{
-    Problem, Shown,
-    session::{Proof, Stranger, Visit, own_path},
+    PageResult, Problem,
+    session::{ConsoleRequest, Proof, SignedIn, own_path},
 };
 use crate::{
     domain::call::Refusal,
@@ -18,22 +18,22 @@ use crate::{
 #[template(path = "login.html")]
 struct Login<'a> {
     next: &'a str,
-    has_company: bool,
+    has_oidc: bool,
     enrolled: bool,
 }
 
-pub(super) async fn page(request: Stranger) -> Shown {
+pub(super) async fn page(request: ConsoleRequest) -> PageResult {
     let query = request.query(&["next", "enrolled"])?;
     let next: String = query.get("next")?.unwrap_or_default();
-    let has_company = request.gateway.setup().config.login.is_some();
+    let has_oidc = request.gateway.live_config().config.login.is_some();
     Ok(super::page(&Login {
         next: own_path(&next),
-        has_company,
+        has_oidc,
         enrolled: query.get::<String>("enrolled")?.is_some(),
     }))
 }
 
-pub(super) async fn submit(request: Stranger) -> Shown {
+pub(super) async fn submit(request: ConsoleRequest) -> PageResult {
     let proof = match request.optional("credential") {
         None => Proof::Token(token_digest(request.field("token"))),
         Some(assertion) => {
@@ -57,9 +57,9 @@ pub(super) async fn submit(request: Stranger) -> Shown {
     request.sign_in(proof, request.field("next")).await
 }
 
-pub(super) async fn challenge(request: Stranger) -> Result<Reply, Refusal> {
-    let (given, setup) = (request.field("name"), request.gateway.setup());
-    let name = setup
+pub(super) async fn challenge(request: ConsoleRequest) -> Result<Reply, Refusal> {
+    let (given, live) = (request.field("name"), request.gateway.live_config());
+    let name = live
         .config
         .directory
         .person_at(given)
@@ -70,7 +70,7 @@ pub(super) async fn challenge(request: Stranger) -> Result<Reply, Refusal> {
     ))
 }
 
-pub(super) async fn logout(visit: Visit) -> Shown {
+pub(super) async fn logout(visit: SignedIn) -> PageResult {
     visit.sign_out().await
 }
 
@@ -78,18 +78,18 @@ pub(super) async fn logout(visit: Visit) -> Shown {
 #[template(path = "enrol.html")]
 struct Enrol;
 
-pub(super) async fn enrol_page() -> Shown {
+pub(super) async fn enrol_page() -> PageResult {
     Ok(super::page(&Enrol))
 }
 
-pub(super) async fn enrol_challenge(request: Stranger) -> Result<Reply, Refusal> {
+pub(super) async fn enrol_challenge(request: ConsoleRequest) -> Result<Reply, Refusal> {
     Ok(common::json_reply(
         200,
         &passkeys::begin_enrolment(&request.gateway, request.field("link")).await?,
     ))
 }
 
-pub(super) async fn enrol(request: Stranger) -> Shown {
+pub(super) async fn enrol(request: ConsoleRequest) -> PageResult {
     passkeys::finish_enrolment(
         &request.gateway,
         request.field("challenge"),

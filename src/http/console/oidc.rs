@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Problem, Shown,
-    session::{Proof, Stranger},
+    PageResult, Problem,
+    session::{ConsoleRequest, Proof},
 };
 use crate::{
     domain::{
@@ -101,18 +101,16 @@ pub async fn reach_login(login: &Login) -> Result<(), String> {
     discover(Some(login)).await.map(drop)
 }
 
-fn callback(request: &Stranger) -> String {
+fn callback(request: &ConsoleRequest) -> String {
     format!("{}/login/callback", request.gateway.public_url())
 }
 
-pub(super) async fn begin(request: Stranger) -> Shown {
-    let (setup, next) = (
-        request.gateway.setup(),
+pub(super) async fn begin(request: ConsoleRequest) -> PageResult {
+    let (live, next) = (
+        request.gateway.live_config(),
         request.query(&["next"])?.get("next")?.unwrap_or_default(),
     );
-    let (login, _, provider) = discover(setup.config.login.as_ref())
-        .await
-        .map_err(failed)?;
+    let (login, _, provider) = discover(live.config.login.as_ref()).await.map_err(failed)?;
     let attempt = Attempt {
         state: random_name(),
         nonce: random_name(),
@@ -148,12 +146,12 @@ pub(super) async fn begin(request: Stranger) -> Shown {
     ))
 }
 
-pub(super) async fn finish(request: Stranger) -> Shown {
+pub(super) async fn finish(request: ConsoleRequest) -> PageResult {
     let (proof, next) = identify(&request).await.map_err(failed)?;
     request.sign_in(proof, &next).await
 }
 
-async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
+async fn identify(request: &ConsoleRequest) -> Result<(Proof, String), String> {
     let pairs = form::pairs(request.parts.uri.query().unwrap_or_default()).unwrap_or_default();
     let given = |name: &str| {
         pairs
@@ -182,8 +180,8 @@ async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
         )
     })?;
 
-    let setup = request.gateway.setup();
-    let (login, client, provider) = discover(setup.config.login.as_ref()).await?;
+    let live = request.gateway.live_config();
+    let (login, client, provider) = discover(live.config.login.as_ref()).await?;
     let fields = [
         ("grant_type", "authorization_code"),
         ("code", code),
@@ -195,7 +193,7 @@ async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
     if let Some(secret) = &login.client_secret {
         exchange = exchange.basic_auth(
             encode_query_value(&login.client_id),
-            Some(encode_query_value(setup.secret(secret)?)),
+            Some(encode_query_value(live.secret(secret)?)),
         );
     }
     let tokens = document(exchange).await?;
@@ -263,7 +261,7 @@ async fn identify(request: &Stranger) -> Result<(Proof, String), String> {
             .into_iter()
             .collect(),
     };
-    let entry = setup
+    let entry = live
         .config
         .directory
         .person_at(&email)

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use askama::Template;
 use serde_json::Value as Json;
 
-use super::{Frame, Shown, format, page, session::Visit};
+use super::{Frame, PageResult, format, page, session::SignedIn};
 use crate::{
     domain::{time::format_duration, wire::Value},
     gateway::control::settings,
     policy::{
         Policy,
         file::CallFile,
-        simulate::{Rehearsal, trace::Trace},
+        simulate::{Simulation, trace::Trace},
     },
     store::Backlog,
     system::clock,
@@ -22,7 +22,7 @@ use crate::{
 #[template(path = "policy.html")]
 struct Page<'a> {
     frame: Frame,
-    visit: &'a Visit,
+    visit: &'a SignedIn,
     policy: &'a Policy,
     /// Action, role and bound.
     authority: BTreeSet<(&'a String, &'a String, String)>,
@@ -32,8 +32,8 @@ struct Page<'a> {
     explained: Option<Result<Trace, String>>,
 }
 
-pub(super) async fn show(visit: Visit) -> Shown {
-    let (setup, policy) = (&visit.setup, &*visit.setup.policy);
+pub(super) async fn show(visit: SignedIn) -> PageResult {
+    let (live, policy) = (&visit.live, &*visit.live.policy);
     let authority = policy
         .tools
         .values()
@@ -70,7 +70,7 @@ pub(super) async fn show(visit: Visit) -> Shown {
             .filter(|tool| !tool.read)
             .map(|tool| &tool.action)
             .collect(),
-        upstreams: settings::upstreams(setup, &visit.gateway.store.registry().await?.reconciled)
+        upstreams: settings::upstreams(live, &visit.gateway.store.global().await?.reconciled)
             .into_iter()
             .map(describe)
             .collect(),
@@ -82,7 +82,7 @@ pub(super) async fn show(visit: Visit) -> Shown {
     }))
 }
 
-fn explain(visit: &Visit, tool: String) -> Result<Trace, String> {
+fn explain(visit: &SignedIn, tool: String) -> Result<Trace, String> {
     let object = |name: &str| -> Result<BTreeMap<String, Json>, String> {
         serde_json::from_str(&visit.request.optional(name).unwrap_or("{}".into()))
             .map_err(|error| format!("The {name} are not a JSON object: {error}."))
@@ -97,7 +97,7 @@ fn explain(visit: &Visit, tool: String) -> Result<Trace, String> {
     let user = Some(object("claims")?)
         .filter(|claims| !claims.is_empty())
         .map(|claims| serde_json::json!(claims));
-    let judged = Rehearsal::new(&visit.setup.config, visit.setup.policy.clone()).judge_made_up(
+    let judged = Simulation::new(&visit.live.config, visit.live.policy.clone()).judge_made_up(
         &call,
         &object("facts")?,
         user.as_ref(),

@@ -9,14 +9,14 @@ use axum::{
 use http::{HeaderValue, Method, header, request::Parts};
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, Shown};
+use super::{PageResult, Problem};
 use crate::{
     domain::{
         audit::Line,
         call::{CallId, Code, Refusal},
         wire::{form, path::encode_query_value},
     },
-    gateway::{Gateway, control::Desk, sign_in::passkeys::random_name},
+    gateway::{Gateway, control::Control, sign_in::passkeys::random_name},
     http::common::{self, Query},
     policy::config::{Config, Person},
     system::clock,
@@ -70,18 +70,18 @@ impl Proof {
 }
 
 /// Any request to the console. A post has come from one of its own pages.
-pub(super) struct Stranger {
+pub(super) struct ConsoleRequest {
     pub gateway: Arc<Gateway>,
     pub parts: Parts,
     fields: Vec<(String, String)>,
 }
 
-impl FromRequest<Arc<Gateway>> for Stranger {
+impl FromRequest<Arc<Gateway>> for ConsoleRequest {
     type Rejection = Response;
 
     async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Response> {
         let read = async {
-            let bounds = gateway.setup().config.bounds;
+            let bounds = gateway.live_config().config.bounds;
             common::check_header_size(&request, &bounds)?;
             let (parts, body) = request.into_parts();
             if parts.method == Method::POST && is_cross_site(&parts)? {
@@ -110,7 +110,7 @@ fn is_cross_site(parts: &Parts) -> Result<bool, Refusal> {
     })
 }
 
-impl Stranger {
+impl ConsoleRequest {
     pub fn all<'s>(&'s self, name: &'s str) -> impl Iterator<Item = &'s str> {
         self.fields
             .iter()
@@ -173,8 +173,8 @@ impl Stranger {
         response
     }
 
-    pub async fn sign_in(&self, proof: Proof, next: &str) -> Shown {
-        let (setup, now) = (self.gateway.setup(), clock::now());
+    pub async fn sign_in(&self, proof: Proof, next: &str) -> PageResult {
+        let (live, now) = (self.gateway.live_config(), clock::now());
         let (method, life, refusal) = match &proof {
             Proof::Token(_) => (
                 "token",
@@ -187,7 +187,7 @@ impl Stranger {
                 "This passkey's owner is not under `people`. Use the company's login.",
             ),
             Proof::Company { .. } => {
-                let life = setup
+                let life = live
                     .config
                     .login
                     .as_ref()
@@ -199,7 +199,7 @@ impl Stranger {
                 )
             }
         };
-        let Some(person) = proof.person(&setup.config) else {
+        let Some(person) = proof.person(&live.config) else {
             self.gateway.count_bad_token();
             return Err(Problem {
                 back: "/login".into(),
@@ -233,30 +233,30 @@ pub(super) fn own_path(next: &str) -> &str {
 }
 
 /// One request from someone who is signed in.
-pub(super) struct Visit {
-    desk: Desk,
-    pub request: Stranger,
+pub(super) struct SignedIn {
+    control: Control,
+    pub request: ConsoleRequest,
     /// What this session's forms must carry.
     pub csrf: String,
     id: String,
 }
 
-impl Deref for Visit {
-    type Target = Desk;
+impl Deref for SignedIn {
+    type Target = Control;
 
-    fn deref(&self) -> &Desk {
-        &self.desk
+    fn deref(&self) -> &Control {
+        &self.control
     }
 }
 
-impl FromRequest<Arc<Gateway>> for Visit {
+impl FromRequest<Arc<Gateway>> for SignedIn {
     type Rejection = Response;
 
     async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Response> {
         let problem = |refusal: Refusal| Problem::from(refusal).into_response();
-        let (mut request, setup) = (
-            Stranger::from_request(request, gateway).await?,
-            gateway.setup(),
+        let (mut request, live) = (
+            ConsoleRequest::from_request(request, gateway).await?,
+            gateway.live_config(),
         );
         let secret = request.cookie(COOKIE).unwrap_or_default();
         let proof: Option<Proof> = gateway
@@ -264,7 +264,7 @@ impl FromRequest<Arc<Gateway>> for Visit {
             .item("session", secret)
             .await
             .map_err(|error| problem(error.into()))?;
-        let mut person = proof.as_ref().and_then(|proof| proof.person(&setup.config));
+        let mut person = proof.as_ref().and_then(|proof| proof.person(&live.config));
         if let Some(Proof::Passkey(holder)) = &proof
             && gateway
                 .store
@@ -309,9 +309,9 @@ impl FromRequest<Arc<Gateway>> for Visit {
             .next()
             .unwrap_or_default();
         Ok(Self {
-            desk: Desk {
+            control: Control {
                 gateway: gateway.clone(),
-                setup,
+                live,
                 person,
             },
             request,
@@ -321,12 +321,12 @@ impl FromRequest<Arc<Gateway>> for Visit {
     }
 }
 
-impl Visit {
+impl SignedIn {
     pub fn call_id(&self) -> Result<CallId, Refusal> {
         common::call_id(&self.id)
     }
 
-    pub async fn sign_out(&self) -> Shown {
+    pub async fn sign_out(&self) -> PageResult {
         self.gateway
             .store
             .take_item::<Proof>("session", self.request.cookie(COOKIE).unwrap_or_default())

@@ -32,10 +32,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{gateway::Gateway, policy::config::Bounds};
 
-const MOST_CONNECTIONS: usize = 4096;
+const MAX_CONNECTIONS: usize = 4096;
 const BACKLOG: u32 = 4096;
 const STREAMS_PER_CONNECTION: u32 = 256;
-const MOST_HEADERS: usize = 100;
+const MAX_HEADERS: usize = 100;
 /// A connection with no request for this long is closed. That also ends a client that never reads its reply.
 const IDLE: Duration = Duration::from_secs(60);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
@@ -137,7 +137,7 @@ impl Listener {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            if open.0.lock().len() >= MOST_CONNECTIONS && !open.evict() {
+            if open.0.lock().len() >= MAX_CONNECTIONS && !open.evict() {
                 continue;
             }
             stream.set_nodelay(true).ok();
@@ -148,7 +148,7 @@ impl Listener {
                 self.tls.clone(),
                 answer.clone(),
                 stopping.clone(),
-                gateway.setup().config.bounds,
+                gateway.live_config().config.bounds,
             );
             connections.spawn(async move {
                 let served = async {
@@ -200,7 +200,7 @@ async fn serve_one<F, B>(
         .timer(TokioTimer::new())
         .header_read_timeout(bounds.read_timeout)
         .max_buf_size(header_room)
-        .max_headers(MOST_HEADERS);
+        .max_headers(MAX_HEADERS);
     builder
         .http2()
         .timer(TokioTimer::new())

@@ -2,24 +2,26 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Book, Needs, Said, Terms, limits::distinct_shares, working_set::Act};
+use super::{
+    Actor, ReadSet, SendTerms, WorkingSet, limits::distinct_shares, working_set::EventNote,
+};
 use crate::{
     domain::{
         audit::Details,
         call::{
-            Call, CallId, Code, Effect, Erased, Ground, Hold, Inputs, Judgement, Request,
-            Requirement, Sending, Standing, State, Tag, Tagger, Tags,
+            Call, CallId, Cause, Code, Effect, Erased, Hold, Inputs, Request, Requirement, Sending,
+            Standing, State, StoredVerdict, Tag, Tagger, Tags,
         },
         time::Time,
     },
-    policy::{Policy, Verdict},
+    policy::{Policy, RuleVerdict},
 };
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(3600);
 
 /// How a retry is recognised.
 #[derive(Clone, Copy)]
-pub struct Identity {
+pub struct RetryTags {
     /// Equal for identical requests.
     pub request: Tag,
     pub key: Option<Tag>,
@@ -30,15 +32,15 @@ pub struct Identity {
 pub struct Arrival {
     pub id: CallId,
     pub salt: [u8; 16],
-    pub identity: Identity,
+    pub retry_tags: RetryTags,
     pub inputs: Arc<Inputs>,
     pub request: Arc<Request>,
     pub upstream_key: Option<String>,
     pub policy: Arc<Policy>,
-    pub verdict: Verdict,
+    pub verdict: RuleVerdict,
     /// The store's version before the facts were read, if there are any.
     pub facts_version: Option<i64>,
-    pub terms: Terms,
+    pub terms: SendTerms,
     pub open_holds: u32,
     pub details: Details,
     pub renewal: Option<Renewal>,
@@ -47,7 +49,7 @@ pub struct Arrival {
 #[derive(Clone)]
 pub struct Renewal {
     pub of: CallId,
-    pub by: Said,
+    pub by: Actor,
 }
 
 pub enum Admission {
@@ -62,19 +64,19 @@ pub enum Admission {
     /// A write on the subject ended after the facts were read.
     Stale,
     /// A limit is still being filled from stored calls.
-    Filling,
+    Counting,
     TooManyHolds,
     NotRenewable,
 }
 
 /// What can be said before any fact is read.
 pub enum Precheck {
-    Settled(Admission),
+    Retry(Admission),
     Frozen,
     Proceed { version: i64 },
 }
 
-impl Identity {
+impl RetryTags {
     pub fn new(
         tagger: &Tagger,
         inputs: &Inputs,
@@ -109,11 +111,11 @@ impl Identity {
         ]
     }
 
-    pub fn needs(&self) -> Needs {
-        Needs {
+    pub fn read_set(&self) -> ReadSet {
+        ReadSet {
             key: self.key,
-            identity: Some(self.request),
-            ..Needs::default()
+            request: Some(self.request),
+            ..ReadSet::default()
         }
     }
 }
@@ -136,9 +138,14 @@ impl Tags {
         tagger.tag("reference", [reference])
     }
 
-    pub(super) fn new(tagger: &Tagger, identity: Tag, inputs: &Inputs, verdict: &Verdict) -> Self {
+    pub(super) fn new(
+        tagger: &Tagger,
+        request: Tag,
+        inputs: &Inputs,
+        verdict: &RuleVerdict,
+    ) -> Self {
         Self {
-            identity,
+            request,
             repeat: verdict.repeat.as_ref().map(|(_, tag)| *tag),
             subject: inputs
                 .subject
@@ -162,7 +169,7 @@ impl Tags {
 }
 
 impl Arrival {
-    pub fn needs(&self, tagger: &Tagger) -> Needs {
+    pub fn read_set(&self, tagger: &Tagger) -> ReadSet {
         let subject = self
             .inputs
             .subject
@@ -172,33 +179,33 @@ impl Arrival {
             .verdict
             .repeat
             .as_ref()
-            .filter(|(repeat, _)| repeat.ground.effect != Effect::Allow);
+            .filter(|(repeat, _)| repeat.cause.effect != Effect::Allow);
 
-        Needs {
+        ReadSet {
             calls: self.renewal.iter().map(|renewal| renewal.of).collect(),
-            key: self.identity.key,
-            identity: Some(self.identity.request),
+            key: self.retry_tags.key,
+            request: Some(self.retry_tags.request),
             repeat: repeat.map(|(repeat, tag)| (*tag, repeat.window)),
-            ..Needs::judging(&self.policy, &self.verdict, subject, self.facts_version)
+            ..ReadSet::judging(&self.policy, &self.verdict, subject, self.facts_version)
         }
     }
 }
 
 /// The verdict once repeats, limits and authority have had their say.
-struct Ruling {
-    grounds: Vec<Arc<Ground>>,
+struct FinalVerdict {
+    causes: Vec<Arc<Cause>>,
     code: Option<Code>,
     original: Option<CallId>,
     standings: Vec<Standing>,
 }
 
-impl Book {
-    pub fn precheck(&mut self, identity: Identity, inputs: &Inputs) -> Precheck {
-        match self.recognise(identity) {
-            Some(admission) => Precheck::Settled(admission),
-            None if self.registry.is_frozen(inputs) => Precheck::Frozen,
+impl WorkingSet {
+    pub fn precheck(&mut self, retry_tags: RetryTags, inputs: &Inputs) -> Precheck {
+        match self.recognise(retry_tags) {
+            Some(admission) => Precheck::Retry(admission),
+            None if self.global.is_frozen(inputs) => Precheck::Frozen,
             None => Precheck::Proceed {
-                version: self.registry.version,
+                version: self.global.version,
             },
         }
     }
@@ -212,18 +219,18 @@ impl Book {
         {
             return Admission::NotRenewable;
         }
-        if let Some(admission) = self.recognise(arrival.identity) {
+        if let Some(admission) = self.recognise(arrival.retry_tags) {
             return admission;
         }
         let tags = Tags::new(
             &self.tagger,
-            arrival.identity.request,
+            arrival.retry_tags.request,
             &arrival.inputs,
             &arrival.verdict,
         );
-        let ruling = if self.registry.is_frozen(&arrival.inputs) {
-            Ruling {
-                grounds: vec![Ground::frozen()],
+        let final_verdict = if self.global.is_frozen(&arrival.inputs) {
+            FinalVerdict {
+                causes: vec![Cause::frozen()],
                 code: Some(Code::Frozen),
                 original: None,
                 standings: Vec::new(),
@@ -232,20 +239,20 @@ impl Book {
             self.wait_for_subject(&arrival.inputs, tags.subject, arrival.facts_version)
         {
             return wait;
-        } else if !self.is_filled(&arrival.verdict.limits)
+        } else if !self.is_counted(&arrival.verdict.limits)
             || (arrival.verdict.repeat.is_some() && self.untagged_after(&arrival.policy).is_some())
         {
-            return Admission::Filling;
+            return Admission::Counting;
         } else {
             self.rule(&arrival.verdict, &arrival.inputs)
         };
-        let effect = ruling
-            .grounds
+        let effect = final_verdict
+            .causes
             .first()
-            .map_or(Effect::Deny, |ground| ground.effect);
+            .map_or(Effect::Deny, |cause| cause.effect);
         if effect == Effect::Hold
             && self
-                .registry
+                .global
                 .holds
                 .get(&arrival.inputs.agent)
                 .is_some_and(|holds| *holds >= arrival.open_holds)
@@ -253,20 +260,20 @@ impl Book {
             return Admission::TooManyHolds;
         }
         let id = arrival.id;
-        self.make(arrival, tags, effect, ruling);
+        self.make(arrival, tags, effect, final_verdict);
         self.call(id)
             .cloned()
-            .map_or(Admission::Filling, Admission::Made)
+            .map_or(Admission::Counting, Admission::Made)
     }
 
     /// The key, then the join.
-    fn recognise(&mut self, identity: Identity) -> Option<Admission> {
-        let keyed = identity
+    fn recognise(&mut self, retry_tags: RetryTags) -> Option<Admission> {
+        let keyed = retry_tags
             .key
             .and_then(|key| self.call(*self.keys.get(&key)?))
             .filter(|call| call.uses_up_key());
         if let Some(call) = keyed {
-            let same = call.tags.identity == identity.request;
+            let same = call.tags.request == retry_tags.request;
             return Some(if same {
                 Admission::Known(call.clone())
             } else {
@@ -276,11 +283,11 @@ impl Book {
         let joinable =
             |call: &&Arc<Call>| call.state.is_open() && (!call.inputs.read || call.hold.is_some());
         let open = self
-            .tagged(identity.request)
+            .tagged(retry_tags.request)
             .find(joinable)
-            .filter(|_| identity.joins)?
+            .filter(|_| retry_tags.joins)?
             .clone();
-        self.bind(identity.key, open.id);
+        self.bind(retry_tags.key, open.id);
         Some(Admission::Known(open))
     }
 
@@ -310,66 +317,66 @@ impl Book {
         others()
             .any(|call| {
                 call.sending
-                    .settled_version
+                    .landed_version
                     .is_some_and(|settled| settled > read_at)
             })
             .then_some(Admission::Stale)
     }
 
-    fn rule(&self, verdict: &Verdict, inputs: &Inputs) -> Ruling {
-        let mut ruling = Ruling {
-            grounds: verdict.grounds.clone(),
+    fn rule(&self, verdict: &RuleVerdict, inputs: &Inputs) -> FinalVerdict {
+        let mut final_verdict = FinalVerdict {
+            causes: verdict.causes.clone(),
             code: None,
             original: None,
             standings: Vec::new(),
         };
         if verdict.effect == Effect::Deny {
-            return Ruling {
+            return FinalVerdict {
                 code: Some(verdict.code),
-                ..ruling
+                ..final_verdict
             };
         }
-        if let Some((ground, original)) = self.repeated(verdict) {
-            ruling.original = original;
-            if ground.effect == Effect::Deny {
-                return Ruling {
-                    grounds: vec![ground],
+        if let Some((cause, original)) = self.repeated(verdict) {
+            final_verdict.original = original;
+            if cause.effect == Effect::Deny {
+                return FinalVerdict {
+                    causes: vec![cause],
                     code: Some(Code::Duplicate),
-                    ..ruling
+                    ..final_verdict
                 };
             }
-            ruling.grounds.push(ground);
+            final_verdict.causes.push(cause);
         }
         for (limit, share) in &verdict.limits {
-            let (standing, ground) = self.check_limit(limit, share, inputs.amount);
-            ruling.standings.push(standing);
-            ruling.grounds.extend(ground);
+            let (standing, cause) = self.check_limit(limit, share, inputs.amount);
+            final_verdict.standings.push(standing);
+            final_verdict.causes.extend(cause);
         }
-        let strongest = ruling.grounds.iter().map(|ground| ground.effect).max();
-        ruling
-            .grounds
-            .retain(|ground| Some(ground.effect) == strongest);
+        let strongest = final_verdict.causes.iter().map(|cause| cause.effect).max();
+        final_verdict
+            .causes
+            .retain(|cause| Some(cause.effect) == strongest);
         if strongest == Some(Effect::Deny) {
-            ruling.code = Some(Code::LimitExceeded);
-        } else if let Some(ground) =
-            beyond_authority(&requirements(&ruling.grounds, verdict), inputs)
+            final_verdict.code = Some(Code::LimitExceeded);
+        } else if let Some(cause) =
+            beyond_authority(&requirements(&final_verdict.causes, verdict), inputs)
         {
-            (ruling.grounds, ruling.code) = (vec![ground], Some(Code::Denied));
+            (final_verdict.causes, final_verdict.code) = (vec![cause], Some(Code::Denied));
         }
-        ruling
+        final_verdict
     }
 
-    fn repeated(&self, verdict: &Verdict) -> Option<(Arc<Ground>, Option<CallId>)> {
+    fn repeated(&self, verdict: &RuleVerdict) -> Option<(Arc<Cause>, Option<CallId>)> {
         let (repeat, tag) = verdict
             .repeat
             .as_ref()
-            .filter(|(repeat, _)| repeat.ground.effect != Effect::Allow)?;
+            .filter(|(repeat, _)| repeat.cause.effect != Effect::Allow)?;
         let is_recent = |ended: Time| ended + repeat.window > self.now;
         if self
             .forgotten_repeat
             .is_some_and(|(earlier, ended)| earlier == *tag && is_recent(ended))
         {
-            return Some((repeat.ground.clone(), None));
+            return Some((repeat.cause.clone(), None));
         }
         let counts =
             |call: &&Arc<Call>| call.may_be_repeated() && call.ended_at.is_none_or(is_recent);
@@ -384,43 +391,43 @@ impl Book {
             _ => "which is still waiting and has not been paid",
         };
         let own = repeat
-            .ground
+            .cause
             .reason
             .as_deref()
             .map(|reason| format!("{reason} "))
             .unwrap_or_default();
         let reason = Some(format!("{own}It repeats {}, {fate}.", original.id));
         Some((
-            Arc::new(Ground {
+            Arc::new(Cause {
                 reason,
-                ..(*repeat.ground).clone()
+                ..(*repeat.cause).clone()
             }),
             Some(original.id),
         ))
     }
 
-    fn make(&mut self, arrival: Arrival, tags: Tags, effect: Effect, ruling: Ruling) {
+    fn make(&mut self, arrival: Arrival, tags: Tags, effect: Effect, final_verdict: FinalVerdict) {
         let (id, verdict) = (arrival.id, &arrival.verdict);
         self.mark_missed(&arrival.policy);
-        self.registry.last_number += 1;
+        self.global.last_number += 1;
         let mut call = Call {
             id,
-            number: self.registry.last_number,
+            number: self.global.last_number,
             state: State::Denied,
             inputs: arrival.inputs.clone(),
             url: arrival.terms.url.clone(),
             request_sha256: arrival.request.sha256(),
             upstream_key: arrival.upstream_key,
             tags,
-            judgement: Judgement {
+            verdict: StoredVerdict {
                 effect,
                 policy: verdict.policy.clone(),
-                grounds: ruling.grounds,
+                causes: final_verdict.causes,
                 shadow: verdict.shadow.clone(),
-                limits: ruling.standings,
+                limits: final_verdict.standings,
                 answers: verdict.answers.clone(),
-                code: ruling.code,
-                original: ruling.original,
+                code: final_verdict.code,
+                original: final_verdict.original,
                 rejection: None,
             },
             hold: None,
@@ -448,7 +455,7 @@ impl Book {
             Effect::Hold => {
                 call.state = State::PendingApproval;
                 call.put_on_hold(
-                    requirements(&call.judgement.grounds, verdict),
+                    requirements(&call.verdict.causes, verdict),
                     arrival.salt,
                     self.now,
                 );
@@ -460,7 +467,7 @@ impl Book {
             }
         }
         if call.uses_up_key() && (!call.inputs.read || call.hold.is_some()) {
-            self.bind(arrival.identity.key, id);
+            self.bind(arrival.retry_tags.key, id);
         }
         self.changes.requests.push((id, arrival.request));
         let actor = arrival
@@ -469,7 +476,7 @@ impl Book {
             .map_or(&arrival.inputs.agent, |renewal| &renewal.by.actor);
         self.insert(
             call,
-            Act {
+            EventNote {
                 actor,
                 comment: None,
                 details: arrival.details,
@@ -498,10 +505,10 @@ impl Call {
         now: Time,
     ) {
         let expiry = self
-            .judgement
-            .grounds
+            .verdict
+            .causes
             .iter()
-            .filter_map(|ground| ground.expires)
+            .filter_map(|cause| cause.expires)
             .min()
             .unwrap_or(DEFAULT_EXPIRY);
         let hold = Hold {
@@ -517,10 +524,10 @@ impl Call {
     }
 }
 
-pub(super) fn requirements(grounds: &[Arc<Ground>], verdict: &Verdict) -> Vec<Requirement> {
-    grounds
+pub(super) fn requirements(causes: &[Arc<Cause>], verdict: &RuleVerdict) -> Vec<Requirement> {
+    causes
         .iter()
-        .filter_map(|ground| ground.requirement.as_ref())
+        .filter_map(|cause| cause.requirement.as_ref())
         .map(|requirement| verdict.narrow(requirement))
         .collect()
 }
@@ -529,7 +536,7 @@ pub(super) fn requirements(grounds: &[Arc<Ground>], verdict: &Verdict) -> Vec<Re
 pub(super) fn beyond_authority(
     requirements: &[Requirement],
     inputs: &Inputs,
-) -> Option<Arc<Ground>> {
+) -> Option<Arc<Cause>> {
     let impossible = requirements
         .iter()
         .find(|requirement| requirement.roles.is_empty())?;
@@ -540,7 +547,7 @@ pub(super) fn beyond_authority(
         "No role of `{}` has an authority row that covers the amount.",
         impossible.rule
     );
-    Some(Ground::denial(
+    Some(Cause::denial(
         "authority",
         format!("Nobody has the authority to approve {amount}."),
         Some(note),

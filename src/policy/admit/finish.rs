@@ -1,6 +1,6 @@
 //! Records how a send ended, and what time alone does to a call.
 
-use super::{Book, working_set::Act};
+use super::{WorkingSet, working_set::EventNote};
 use crate::{
     domain::{
         audit::Details,
@@ -14,7 +14,7 @@ const RECORDED_BODY_BYTES: usize = 64 << 10;
 
 /// A send ends in one of these, never in a bare error.
 #[derive(Clone, Debug)]
-pub enum Ending {
+pub enum SendResult {
     /// No byte of the request left.
     NotSent(String),
     Answered(Redacted, Outcome),
@@ -22,7 +22,7 @@ pub enum Ending {
     Unknown(String),
 }
 
-impl Ending {
+impl SendResult {
     /// A body longer than `body_bytes` is named by its hash.
     pub fn details(&self, body_bytes: usize) -> Details {
         match self {
@@ -53,22 +53,22 @@ impl Ending {
         }
     }
 
-    fn act(&self, call: &Call) -> Act<'static> {
+    fn act(&self, call: &Call) -> EventNote<'static> {
         let body_bytes = if call.is_plain_read() {
             0
         } else {
             RECORDED_BODY_BYTES
         };
-        Act {
+        EventNote {
             comment: Some(self.summary()),
-            ..Act::gateway(self.details(body_bytes))
+            ..EventNote::gateway(self.details(body_bytes))
         }
     }
 }
 
-impl Book {
+impl WorkingSet {
     /// Expires a call, or gives up on its send, if its time has come. Runs before any decision sees the call.
-    pub fn lapse(&mut self, id: CallId) {
+    pub fn apply_deadline(&mut self, id: CallId) {
         let Some(call) = self.call(id) else { return };
         let deadline = match (call.state, &call.hold) {
             (State::PendingApproval, Some(hold)) => Some(hold.expires_at),
@@ -78,7 +78,7 @@ impl Book {
         };
         match deadline.filter(|deadline| *deadline <= self.now) {
             Some(_) if call.state == State::Executing => self.abandon(id),
-            Some(_) => self.advance(id, State::Expired, Act::gateway(Vec::new()), |_| {}),
+            Some(_) => self.advance(id, State::Expired, EventNote::gateway(Vec::new()), |_| {}),
             None => {}
         }
     }
@@ -93,7 +93,7 @@ impl Book {
             self.finish(
                 id,
                 attempt,
-                Ending::Unknown(
+                SendResult::Unknown(
                     "the gateway stopped or stalled before it recorded an answer".into(),
                 ),
             );
@@ -101,50 +101,50 @@ impl Book {
     }
 
     /// Safe to repeat, since a commit that seemed to fail may have succeeded.
-    pub fn finish(&mut self, id: CallId, attempt: u64, ending: Ending) {
+    pub fn finish(&mut self, id: CallId, attempt: u64, result: SendResult) {
         let Some(call) = self.call(id).cloned() else {
             return;
         };
         let current = call.sending.attempt == attempt;
         // Unless a resend has started, this is the only send there was, and whatever it says is proof.
         let only_send = current && call.sending.resends == 0;
-        let told = match &ending {
-            Ending::Answered(_, outcome) if outcome.proof || only_send => outcome.state,
-            Ending::NotSent(_) if only_send => State::Failed,
-            Ending::Unknown(_) if call.inputs.read => State::Failed,
+        let told = match &result {
+            SendResult::Answered(_, outcome) if outcome.proof || only_send => outcome.state,
+            SendResult::NotSent(_) if only_send => State::Failed,
+            SendResult::Unknown(_) if call.inputs.read => State::Failed,
             _ => State::OutcomeUnknown,
         };
-        let did_not_run = match &ending {
-            Ending::Answered(reply, _) => {
+        let did_not_run = match &result {
+            SendResult::Answered(reply, _) => {
                 told == State::Failed && matches!(reply.status(), 401 | 429)
             }
-            Ending::NotSent(_) => true,
-            Ending::Unknown(_) => false,
+            SendResult::NotSent(_) => true,
+            SendResult::Unknown(_) => false,
         };
         let now = self.now;
         match (call.state, told) {
             (State::Executing, _) if !current => {}
             (State::Executing, _) if did_not_run && call.hold.is_some() => {
-                self.advance(id, State::Approved, ending.act(&call), |call| {
+                self.advance(id, State::Approved, result.act(&call), |call| {
                     call.sending.sent = Some(false);
                     call.back_off(now);
                 })
             }
             (State::Executing, _) | (State::OutcomeUnknown, State::Succeeded | State::Failed) => {
-                self.end(&call, told, ending)
+                self.end(&call, told, result)
             }
             (State::Failed, State::Succeeded) if call.sending.resolved => {
-                self.end(&call, told, ending);
+                self.end(&call, told, result);
                 self.raise_alarm(id);
             }
             (State::OutcomeUnknown, _) => {
                 self.edit(id, |call| {
-                    call.forbid_resend_if_told(&ending);
+                    call.forbid_resend_if_told(&result);
                     if current {
                         call.back_off(now);
                     }
                 });
-                self.note(id, "still_unknown", ending.act(&call));
+                self.note(id, "still_unknown", result.act(&call));
             }
             _ => {}
         }
@@ -155,41 +155,41 @@ impl Book {
         self.note(
             id,
             "alarm",
-            Act {
+            EventNote {
                 comment,
-                ..Act::gateway(Vec::new())
+                ..EventNote::gateway(Vec::new())
             },
         );
     }
 
-    fn end(&mut self, call: &Call, state: State, ending: Ending) {
+    fn end(&mut self, call: &Call, state: State, result: SendResult) {
         let (id, now) = (call.id, self.now);
-        self.advance(id, state, ending.act(call), |call| {
+        self.advance(id, state, result.act(call), |call| {
             call.sending.resolved = false;
-            match &ending {
-                Ending::Answered(reply, outcome) => {
+            match &result {
+                SendResult::Answered(reply, outcome) => {
                     (call.sending.sent, call.sending.status) = (Some(true), Some(reply.status()));
                     (call.settlement, call.provider_id) =
                         (outcome.settlement, outcome.provider_id.clone());
                 }
-                Ending::NotSent(_) => call.sending.sent = Some(false),
-                Ending::Unknown(_) => {}
+                SendResult::NotSent(_) => call.sending.sent = Some(false),
+                SendResult::Unknown(_) => {}
             }
             if state == State::OutcomeUnknown {
-                call.forbid_resend_if_told(&ending);
+                call.forbid_resend_if_told(&result);
                 call.sending.delays = 0;
                 call.back_off(now);
             }
         });
-        if let (Ending::Answered(reply, _), false) = (ending, call.is_plain_read()) {
+        if let (SendResult::Answered(reply, _), false) = (result, call.is_plain_read()) {
             self.changes.results.insert(id, reply);
         }
     }
 }
 
 impl Call {
-    fn forbid_resend_if_told(&mut self, ending: &Ending) {
-        if matches!(ending, Ending::Answered(_, outcome) if !outcome.resend) {
+    fn forbid_resend_if_told(&mut self, result: &SendResult) {
+        if matches!(result, SendResult::Answered(_, outcome) if !outcome.resend) {
             self.sending.resend_until = None;
         }
     }

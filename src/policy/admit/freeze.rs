@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Book, Said};
+use super::{Actor, WorkingSet};
 use crate::domain::{
     audit::Line,
-    call::{Code, Ground, Inputs, Refusal},
+    call::{Cause, Code, Inputs, Refusal},
     redact::{Redactor, Secrets},
     time::Time,
 };
 
-const MOST_FREEZES: usize = 100;
+const MAX_FREEZES: usize = 100;
 
 /// It covers the writes that fit all of `agent`, `upstream` and `action` that are given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
@@ -26,13 +26,13 @@ pub struct Freeze {
     pub created_at: Time,
 }
 
-impl Ground {
+impl Cause {
     pub fn frozen() -> Arc<Self> {
         Self::denial("freeze", "Writes are frozen by an administrator.", None)
     }
 }
 
-impl super::Registry {
+impl super::GlobalState {
     pub fn is_frozen(&self, inputs: &Inputs) -> bool {
         let fits = |wanted: &Option<String>, actual: &String| {
             wanted.as_ref().is_none_or(|wanted| wanted == actual)
@@ -46,9 +46,9 @@ impl super::Registry {
     }
 }
 
-impl Book {
+impl WorkingSet {
     /// Takes the scope from `wanted`. Asking twice for one scope makes one freeze.
-    pub fn freeze(&mut self, wanted: Freeze, said: &Said) -> Result<Freeze, Refusal> {
+    pub fn freeze(&mut self, wanted: Freeze, by: &Actor) -> Result<Freeze, Refusal> {
         let scope = |freeze: &Freeze| {
             [
                 ("agent", freeze.agent.clone()),
@@ -57,7 +57,7 @@ impl Book {
             ]
         };
         if let Some(standing) = self
-            .registry
+            .global
             .freezes
             .iter()
             .find(|freeze| scope(freeze) == scope(&wanted))
@@ -65,21 +65,21 @@ impl Book {
             return Ok(standing.clone());
         }
         let everything = scope(&wanted).iter().all(|(_, value)| value.is_none());
-        if self.registry.freezes.len() >= MOST_FREEZES && !everything {
+        if self.global.freezes.len() >= MAX_FREEZES && !everything {
             return Err(Code::TooLarge.because(format!(
-                "There are {MOST_FREEZES} freezes already. Lift some, or freeze everything."
+                "There are {MAX_FREEZES} freezes already. Lift some, or freeze everything."
             )));
         }
-        let mut act = said.act();
+        let mut act = by.act();
         let id = format!(
             "freeze_{}_{}",
-            self.registry.version + 1,
+            self.global.version + 1,
             self.changes.records.len()
         );
         let freeze = Freeze {
             id,
             comment: act.comment,
-            actor: said.actor.clone(),
+            actor: by.actor.clone(),
             created_at: self.now,
             ..wanted
         };
@@ -89,17 +89,17 @@ impl Book {
                 .clean(&std::collections::BTreeMap::from(scope(&freeze))),
         ));
         self.record(
-            Line::new("freeze.started", self.now, &said.actor)
+            Line::new("freeze.started", self.now, &by.actor)
                 .named(&freeze.id)
                 .with(act.details),
         );
-        self.registry.freezes.push(freeze.clone());
+        self.global.freezes.push(freeze.clone());
         Ok(freeze)
     }
 
-    pub fn unfreeze(&mut self, id: &str, said: &Said) -> Result<Freeze, Refusal> {
+    pub fn unfreeze(&mut self, id: &str, by: &Actor) -> Result<Freeze, Refusal> {
         let index = self
-            .registry
+            .global
             .freezes
             .iter()
             .position(|freeze| freeze.id == id);
@@ -107,10 +107,10 @@ impl Book {
             Code::NotFound.because("There is no such freeze. GET /v1/freezes lists them.")
         })?;
         self.record(
-            Line::new("freeze.ended", self.now, &said.actor)
+            Line::new("freeze.ended", self.now, &by.actor)
                 .named(id)
-                .with(said.act().details),
+                .with(by.act().details),
         );
-        Ok(self.registry.freezes.remove(index))
+        Ok(self.global.freezes.remove(index))
     }
 }

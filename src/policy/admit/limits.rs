@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Book;
+use super::WorkingSet;
 use crate::{
     domain::{
-        call::{Call, CallId, Ground, LimitUse, Standing, State, Tag},
+        call::{Call, CallId, Cause, LimitUse, Standing, State, Tag},
         money::Amount,
     },
     policy::{Limit, Policy},
@@ -18,7 +18,7 @@ fn counts_while_open(state: State, share: &LimitUse) -> bool {
     state.is_in_flight() || (state.is_waiting() && share.counts_waiting)
 }
 
-impl Book {
+impl WorkingSet {
     fn counter(&mut self, tag: Tag) -> &mut super::Counter {
         self.changes.counters.insert(tag);
         self.counters.entry(tag).or_default()
@@ -50,59 +50,59 @@ impl Book {
         limit: &Limit,
         share: &LimitUse,
         amount: Option<Amount>,
-    ) -> (Standing, Option<Arc<Ground>>) {
+    ) -> (Standing, Option<Arc<Cause>>) {
         let usage = self
             .counters
             .get(&share.counter)
             .map(|counter| counter.usage(self.now))
             .unwrap_or_default();
-        let exceeded = limit.count.is_some_and(|most| usage.count >= most)
+        let exceeded = limit.count.is_some_and(|max| usage.count >= max)
             || limit
                 .total
                 .as_ref()
                 .is_some_and(|budget| usage.exceeds_with(amount, budget));
         let standing = Standing {
-            name: limit.ground.name.clone(),
+            name: limit.cause.name.clone(),
             count: usage.count,
             total: usage.total,
             exceeded,
         };
-        (standing, exceeded.then(|| limit.ground.clone()))
+        (standing, exceeded.then(|| limit.cause.clone()))
     }
 
     /// The number of the last call that a limit has seen, unless it has seen them all.
-    pub fn unfilled_after(&self, limit: &Limit) -> Option<i64> {
-        self.registry
+    pub fn uncounted_after(&self, limit: &Limit) -> Option<i64> {
+        self.global
             .meters
             .get(&limit.meter)
             .copied()
             .unwrap_or(Some(0))
     }
 
-    pub(super) fn is_filled(&self, limits: &[(Arc<Limit>, LimitUse)]) -> bool {
+    pub(super) fn is_counted(&self, limits: &[(Arc<Limit>, LimitUse)]) -> bool {
         limits
             .iter()
-            .all(|(limit, _)| self.unfilled_after(limit).is_none())
+            .all(|(limit, _)| self.uncounted_after(limit).is_none())
     }
 
     /// For decisions in memory, with nothing stored to catch up on.
     pub fn empty_for(policy: &Policy) -> Self {
-        let mut book = Self::new(
+        let mut set = Self::new(
             crate::domain::time::Time(0),
             crate::domain::call::Tagger::new(&[0; 32]),
-            super::Registry::default(),
+            super::GlobalState::default(),
         );
         policy
             .limits
             .iter()
-            .for_each(|limit| book.fill(limit, Vec::new(), None));
-        book.retag(policy, &[], None);
-        book
+            .for_each(|limit| set.count_stored(limit, Vec::new(), None));
+        set.retag(policy, &[], None);
+        set
     }
 
     /// The number of the last call that has this policy's repeat tag, unless all have.
     pub fn untagged_after(&self, policy: &Policy) -> Option<i64> {
-        self.registry
+        self.global
             .repeat_meter
             .filter(|(meter, _)| *meter == policy.repeat_meter)
             .map_or(Some(0), |(_, seen)| seen)
@@ -121,12 +121,17 @@ impl Book {
                 });
             }
         }
-        self.registry.repeat_meter = Some((policy.repeat_meter, seen));
-        self.changes.registry = true;
+        self.global.repeat_meter = Some((policy.repeat_meter, seen));
+        self.changes.global = true;
     }
 
     /// Adds stored calls to a limit. `seen` is the last call that was looked at, or `None` if no more remain.
-    pub fn fill(&mut self, limit: &Limit, shares: Vec<(CallId, LimitUse)>, seen: Option<i64>) {
+    pub fn count_stored(
+        &mut self,
+        limit: &Limit,
+        shares: Vec<(CallId, LimitUse)>,
+        seen: Option<i64>,
+    ) {
         for (id, share) in shares {
             if self
                 .call(id)
@@ -135,14 +140,14 @@ impl Book {
                 self.edit(id, |call| call.uses.push(share));
             }
         }
-        self.registry.meters.insert(limit.meter, seen);
-        self.changes.registry = true;
+        self.global.meters.insert(limit.meter, seen);
+        self.changes.global = true;
     }
 
     /// A limit that `policy` lacks may be in force on another replica, or come back. It has missed the next call.
     pub(super) fn mark_missed(&mut self, policy: &Policy) {
-        let (last, mut behind) = (self.registry.last_number, 0);
-        self.registry.meters.retain(|meter, seen| {
+        let (last, mut behind) = (self.global.last_number, 0);
+        self.global.meters.retain(|meter, seen| {
             if policy.limits.iter().any(|limit| limit.meter == *meter) {
                 return true;
             }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Book;
+use super::WorkingSet;
 use crate::domain::{
     call::{CallId, Settlement, State},
     money::Amount,
@@ -11,7 +11,7 @@ use crate::domain::{
 
 /// A call as it stood at the event, with nothing that policy redacts and none of the internal trail.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Letter {
+pub struct Notification {
     pub event: String,
     /// When it is to be sent.
     pub time: Time,
@@ -32,8 +32,8 @@ pub struct Letter {
     pub expires_at: Option<Time>,
 }
 
-impl Book {
-    pub(super) fn write_letters(&mut self, id: CallId, event: &str) {
+impl WorkingSet {
+    pub(super) fn queue_notifications(&mut self, id: CallId, event: &str) {
         let Some(call) = self.call(id).filter(|_| !self.channels.is_empty()).cloned() else {
             return;
         };
@@ -52,7 +52,7 @@ impl Book {
             let shown = |name: &str, value: &Option<String>| {
                 inputs.redacted.get(name).or(value.as_ref()).cloned()
             };
-            let letter = || Letter {
+            let notification = || Notification {
                 event: event.into(),
                 time,
                 id,
@@ -70,9 +70,11 @@ impl Book {
                 answer: call.answer(),
                 expires_at,
             };
-            self.changes
-                .letters
-                .extend(channels.into_iter().map(|channel| (channel, letter())));
+            self.changes.notifications.extend(
+                channels
+                    .into_iter()
+                    .map(|channel| (channel, notification())),
+            );
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Book, working_set::Act};
+use super::{WorkingSet, working_set::EventNote};
 use crate::domain::{
     audit::Details,
     call::{Call, CallId, Code, Refusal, Settlement, Signature, Signers, State},
@@ -11,7 +11,7 @@ use crate::domain::{
 
 /// Who is acting, and what they wrote, already redacted.
 #[derive(Clone)]
-pub struct Said {
+pub struct Actor {
     pub actor: String,
     comment: Option<String>,
     reason: Option<String>,
@@ -21,7 +21,7 @@ pub struct Said {
     passkey: bool,
 }
 
-impl Said {
+impl Actor {
     pub fn new(
         actor: &str,
         comment: Option<&str>,
@@ -57,8 +57,8 @@ impl Said {
         }
     }
 
-    pub(super) fn act(&self) -> Act<'_> {
-        Act {
+    pub(super) fn act(&self) -> EventNote<'_> {
+        EventNote {
             actor: &self.actor,
             comment: self.comment.clone(),
             details: self.details.clone(),
@@ -68,17 +68,17 @@ impl Said {
 
 type Done = Result<Arc<Call>, Refusal>;
 
-impl Book {
+impl WorkingSet {
     fn existing(&self, id: CallId) -> Done {
         self.call(id)
             .cloned()
             .ok_or_else(|| Refusal::no_such_call(id))
     }
 
-    fn decidable(&self, id: CallId, said: &Said, signers: &dyn Signers) -> Done {
-        let person = &said.actor;
+    fn decidable(&self, id: CallId, by: &Actor, signers: &dyn Signers) -> Done {
+        let person = &by.actor;
         let call = self.existing(id)?;
-        if call.may_be_decided_by(person, &said.groups, signers) {
+        if call.may_be_decided_by(person, &by.groups, signers) {
             Ok(call)
         } else if call.is_owned_by(person, signers) {
             Err(Code::NotAuthorized
@@ -89,15 +89,15 @@ impl Book {
         }
     }
 
-    pub fn sign(&mut self, id: CallId, digest: &str, said: &Said, signers: &dyn Signers) -> Done {
-        let call = self.decidable(id, said, signers)?;
+    pub fn sign(&mut self, id: CallId, digest: &str, by: &Actor, signers: &dyn Signers) -> Done {
+        let call = self.decidable(id, by, signers)?;
         let hold = call.hold.as_ref().ok_or_else(|| not_pending(&call))?;
-        let is_theirs = |given: &Signature| given.person == said.actor;
+        let is_theirs = |given: &Signature| given.person == by.actor;
         let repeated = hold.digest == digest
             && hold
                 .signatures
                 .iter()
-                .any(|given| is_theirs(given) && given.passkey >= said.passkey);
+                .any(|given| is_theirs(given) && given.passkey >= by.passkey);
         if !repeated {
             if call.state != State::PendingApproval {
                 return Err(not_pending(&call));
@@ -110,29 +110,29 @@ impl Book {
             let mut open_to_them = hold
                 .requirements
                 .iter()
-                .filter(|needed| call.counts(&said.actor, &said.groups, needed, signers));
-            if !said.passkey && open_to_them.all(|needed| needed.passkey) {
+                .filter(|needed| call.counts(&by.actor, &by.groups, needed, signers));
+            if !by.passkey && open_to_them.all(|needed| needed.passkey) {
                 return Err(Code::NotAuthorized
                     .because("This call needs your passkey. Approve it in the console."));
             }
             let signature = Signature {
-                groups: said.groups.clone(),
-                login: said.login.clone(),
-                passkey: said.passkey,
-                person: said.actor.clone(),
+                groups: by.groups.clone(),
+                login: by.login.clone(),
+                passkey: by.passkey,
+                person: by.actor.clone(),
                 digest: digest.into(),
                 time: self.now,
-                comment: said.comment.clone(),
+                comment: by.comment.clone(),
             };
             self.edit(id, |call| {
                 if let Some(hold) = &mut call.hold {
                     hold.signatures.retain(|given| {
-                        !is_theirs(given) && (said.login.is_none() || given.login != said.login)
+                        !is_theirs(given) && (by.login.is_none() || given.login != by.login)
                     });
                     hold.signatures.push(signature);
                 }
             });
-            self.note(id, "signed", said.act());
+            self.note(id, "signed", by.act());
         }
         let (signed, now) = (self.existing(id)?, self.now);
         if signed.state == State::PendingApproval
@@ -144,8 +144,8 @@ impl Book {
             self.advance(
                 id,
                 State::Approved,
-                Act {
-                    actor: &said.actor,
+                EventNote {
+                    actor: &by.actor,
                     comment: None,
                     details: Vec::new(),
                 },
@@ -160,31 +160,31 @@ impl Book {
         self.existing(id)
     }
 
-    pub fn reject(&mut self, id: CallId, said: &Said, signers: &dyn Signers) -> Done {
-        let call = self.decidable(id, said, signers)?;
+    pub fn reject(&mut self, id: CallId, by: &Actor, signers: &dyn Signers) -> Done {
+        let call = self.decidable(id, by, signers)?;
         if call.state != State::PendingApproval {
             return Err(not_pending(&call));
         }
-        let reason = said
+        let reason = by
             .reason
             .clone()
             .unwrap_or_else(|| "A person declined it.".into());
-        self.advance(id, State::Rejected, said.act(), |call| {
-            call.judgement.rejection = Some(reason)
+        self.advance(id, State::Rejected, by.act(), |call| {
+            call.verdict.rejection = Some(reason)
         });
         self.existing(id)
     }
 
-    pub fn cancel(&mut self, id: CallId, said: &Said) -> Done {
+    pub fn cancel(&mut self, id: CallId, by: &Actor) -> Done {
         let call = self.existing(id)?;
         if !call.state.is_waiting() && call.state != State::Cancelled {
             return Err(not_pending(&call));
         }
-        self.advance(id, State::Cancelled, said.act(), |_| {});
+        self.advance(id, State::Cancelled, by.act(), |_| {});
         self.existing(id)
     }
 
-    pub fn resolve(&mut self, id: CallId, succeeded: bool, said: &Said) -> Done {
+    pub fn resolve(&mut self, id: CallId, succeeded: bool, by: &Actor) -> Done {
         let call = self.existing(id)?;
         if let Some(lease) = call.sending.lease_until.filter(|lease| *lease > self.now) {
             return Err(Code::InProgress.because(format!("A send of {id} may be under way until {lease}. Try again then, or freeze writes to stop resends.")));
@@ -202,7 +202,7 @@ impl Book {
             } else {
                 State::Failed
             },
-            said.act(),
+            by.act(),
             |call| {
                 // The stored reply is the one that left the outcome unknown.
                 (call.sending.resolved, call.sending.status) = (true, None);
@@ -219,7 +219,7 @@ impl Book {
     }
 
     /// After a restore nobody knows what the lost time did with an open write.
-    pub fn doubt(&mut self, id: CallId, said: &Said) {
+    pub fn mark_unknown_after_restore(&mut self, id: CallId, by: &Actor) {
         let Some(call) = self
             .call(id)
             .filter(|call| call.state.is_open() && !call.inputs.read)
@@ -238,7 +238,7 @@ impl Book {
         if call.state == State::OutcomeUnknown {
             self.edit(id, stop);
         } else {
-            self.advance(id, State::OutcomeUnknown, said.act(), stop);
+            self.advance(id, State::OutcomeUnknown, by.act(), stop);
         }
     }
 }

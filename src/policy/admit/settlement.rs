@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Book, working_set::Act};
+use super::{WorkingSet, working_set::EventNote};
 use crate::domain::{
-    call::{CallId, News, Notice, Settlement, State},
+    call::{CallId, Notice, ProviderStatus, Settlement, State},
     redact::{Redactor, Secrets},
     time::Time,
 };
@@ -16,9 +16,9 @@ pub struct Reconciled {
     pub findings: Option<usize>,
 }
 
-impl Book {
+impl WorkingSet {
     /// The caller has shown that the notice is about this call. `actor` says how it came. Returns whether anything changed.
-    pub fn hear(&mut self, id: CallId, notice: &Notice, actor: &str) -> bool {
+    pub fn apply_notice(&mut self, id: CallId, notice: &Notice, actor: &str) -> bool {
         let Some(before) = self.call(id).cloned() else {
             return false;
         };
@@ -27,13 +27,13 @@ impl Book {
                 "provider_id",
                 Redactor::basic(&Secrets::default()).clean(&notice.id),
             )];
-            Act {
+            EventNote {
                 actor,
                 comment: None,
                 details,
             }
         };
-        if notice.news == News::Disputed {
+        if notice.status == ProviderStatus::Disputed {
             if before.state == State::Succeeded && !before.disputed {
                 self.edit(id, |call| call.disputed = true);
                 self.note(id, "disputed", act());
@@ -47,7 +47,7 @@ impl Book {
                     call.sending.status,
                     call.sending.resolved,
                 ) = (Some(true), None, false);
-                let reversed = notice.news == News::Reversed;
+                let reversed = notice.status == ProviderStatus::Reversed;
                 // Set at once, so that nobody is told of a success that has already come undone.
                 call.settlement = Some(if reversed {
                     Settlement::Reversed
@@ -56,8 +56,8 @@ impl Book {
                 });
                 call.provider_id = Some(notice.id.clone());
             });
-            match notice.news {
-                News::Reversed => self.note(id, "reversed", act()),
+            match notice.status {
+                ProviderStatus::Reversed => self.note(id, "reversed", act()),
                 _ if before.state == State::Failed => self.raise_alarm(id),
                 _ => {}
             }
@@ -69,11 +69,13 @@ impl Book {
             .call(id)
             .filter(|call| call.state == State::Succeeded)
             .map(|call| call.settlement);
-        let next = match (notice.news, standing) {
-            (News::Confirmed, Some(None | Some(Settlement::Submitted))) => {
+        let next = match (notice.status, standing) {
+            (ProviderStatus::Confirmed, Some(None | Some(Settlement::Submitted))) => {
                 Some(Settlement::Confirmed)
             }
-            (News::Reversed, Some(standing)) if standing != Some(Settlement::Reversed) => {
+            (ProviderStatus::Reversed, Some(standing))
+                if standing != Some(Settlement::Reversed) =>
+            {
                 Some(Settlement::Reversed)
             }
             _ => None,

@@ -3,34 +3,34 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Admission, Book, Needs,
+    Admission, ReadSet, WorkingSet,
     arrive::{beyond_authority, requirements},
     limits::distinct_shares,
-    working_set::Act,
+    working_set::EventNote,
 };
 use crate::{
     domain::{
         audit::Details,
         call::{
-            Call, CallId, Change, Code, Effect, Ground, Hold, Inputs, Requirement, Signers, State,
+            Call, CallId, Cause, Change, Code, Effect, Hold, Inputs, Requirement, Signers, State,
             Tag, Tagger, Tags,
         },
         redact::{Redactor, Secrets},
         time::Time,
         wire::Value,
     },
-    policy::{Policy, Verdict},
+    policy::{Policy, RuleVerdict},
 };
 
 /// The third return to `pending_approval` expires the call instead.
-const MOST_RETURNS: u32 = 2;
+const MAX_RETURNS: u32 = 2;
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_START_DELAY: Duration = Duration::from_secs(30);
 const LONGEST_RESEND_DELAY: Duration = Duration::from_secs(300);
 
 /// The conditions of a send.
 #[derive(Clone, Default)]
-pub struct Terms {
+pub struct SendTerms {
     /// Random. A count would come round again after a start whose commit was rolled back.
     pub attempt: u64,
     pub url: String,
@@ -49,34 +49,34 @@ pub struct Recheck {
     pub salt: [u8; 16],
     pub today: Arc<Inputs>,
     pub policy: Arc<Policy>,
-    pub verdict: Verdict,
+    pub verdict: RuleVerdict,
     pub facts_version: Option<i64>,
-    pub terms: Terms,
+    pub terms: SendTerms,
     pub details: Details,
 }
 
 pub enum Start {
     /// Started, denied, returned or put off: nothing more to do now.
-    Settled,
+    Done,
     /// The facts or the limits were not current. Check again.
     Again,
 }
 
 impl Recheck {
-    pub fn needs(&self, tagger: &Tagger) -> Needs {
+    pub fn read_set(&self, tagger: &Tagger) -> ReadSet {
         let subject = self
             .today
             .subject
             .as_ref()
             .map(|text| Tags::subject(tagger, text));
-        Needs {
+        ReadSet {
             calls: vec![self.id],
-            ..Needs::judging(&self.policy, &self.verdict, subject, self.facts_version)
+            ..ReadSet::judging(&self.policy, &self.verdict, subject, self.facts_version)
         }
     }
 }
 
-impl Book {
+impl WorkingSet {
     /// The store's version, if the call is due and no freeze stands in its way.
     pub fn ready(&mut self, id: CallId) -> Option<(Arc<Call>, i64)> {
         let call = self.call(id)?.clone();
@@ -87,11 +87,11 @@ impl Book {
             }
             return None;
         }
-        if self.registry.is_frozen(&call.inputs) {
+        if self.global.is_frozen(&call.inputs) {
             self.look_again_soon(id);
             return None;
         }
-        Some((call, self.registry.version))
+        Some((call, self.global.version))
     }
 
     fn look_again_soon(&mut self, id: CallId) {
@@ -100,7 +100,7 @@ impl Book {
     }
 
     /// Leaves a call as it is, for the worker to try later.
-    pub fn put_off(&mut self, id: CallId) {
+    pub fn postpone(&mut self, id: CallId) {
         let now = self.now;
         if self.call(id).is_some_and(|call| {
             call.sending.retry_at.is_some()
@@ -119,42 +119,42 @@ impl Book {
                     .is_some_and(|hold| hold.digest == check.digest)
         };
         let Some(call) = self.call(check.id).filter(approved).cloned() else {
-            return Start::Settled;
+            return Start::Done;
         };
         let Some(hold) = &call.hold else {
-            return Start::Settled;
+            return Start::Done;
         };
         let tags = Tags::new(
             &self.tagger,
-            call.tags.identity,
+            call.tags.request,
             &check.today,
             &check.verdict,
         );
         match self.wait_for_subject(&check.today, tags.subject, check.facts_version) {
             Some(Admission::Stale) => return Start::Again,
-            None if !self.registry.is_frozen(&call.inputs)
-                && !self.registry.is_frozen(&check.today) => {}
+            None if !self.global.is_frozen(&call.inputs)
+                && !self.global.is_frozen(&check.today) => {}
             _ => {
                 self.look_again_soon(call.id);
-                return Start::Settled;
+                return Start::Done;
             }
         }
-        if !self.is_filled(&check.verdict.limits) {
+        if !self.is_counted(&check.verdict.limits) {
             return Start::Again;
         }
 
         let required = required_today(hold, &check.verdict);
-        if let Some((grounds, code)) = self.objection(&call, &check, &required) {
+        if let Some((causes, code)) = self.objection(&call, &check, &required) {
             self.advance(
                 call.id,
                 State::Denied,
-                Act::gateway(check.details),
+                EventNote::gateway(check.details),
                 |call| {
-                    (call.judgement.grounds, call.judgement.code) = (grounds, Some(code));
-                    call.judgement.policy = check.verdict.policy;
+                    (call.verdict.causes, call.verdict.code) = (causes, Some(code));
+                    call.verdict.policy = check.verdict.policy;
                 },
             );
-            return Start::Settled;
+            return Start::Done;
         }
         let mut changes = call.inputs.changes(&check.today);
         if call.url != check.terms.url {
@@ -185,7 +185,7 @@ impl Book {
             self.advance(
                 call.id,
                 State::Executing,
-                Act::gateway(check.details),
+                EventNote::gateway(check.details),
                 |call| {
                     call.adopt(&check.policy, &check.verdict, tags);
                     call.begin_first_send(&check.terms, now);
@@ -195,7 +195,7 @@ impl Book {
         } else {
             self.send_back(check, hold.returns, required, changes, tags);
         }
-        Start::Settled
+        Start::Done
     }
 
     /// What denies the call now, if anything.
@@ -204,10 +204,10 @@ impl Book {
         call: &Call,
         check: &Recheck,
         required: &[Requirement],
-    ) -> Option<(Vec<Arc<Ground>>, Code)> {
+    ) -> Option<(Vec<Arc<Cause>>, Code)> {
         if !call.approval_is_intact() {
             return Some((
-                vec![Ground::denial(
+                vec![Cause::denial(
                     "integrity",
                     "Its approval does not match the stored call.",
                     None,
@@ -216,20 +216,20 @@ impl Book {
             ));
         }
         if check.verdict.effect == Effect::Deny {
-            return Some((check.verdict.grounds.clone(), check.verdict.code));
+            return Some((check.verdict.causes.clone(), check.verdict.code));
         }
         let hard = check
             .verdict
             .limits
             .iter()
-            .filter(|(limit, _)| limit.ground.effect == Effect::Deny);
+            .filter(|(limit, _)| limit.cause.effect == Effect::Deny);
         let exceeded: Vec<_> = hard
             .filter_map(|(limit, share)| self.check_limit(limit, share, check.today.amount).1)
             .collect();
         if !exceeded.is_empty() {
             return Some((exceeded, Code::LimitExceeded));
         }
-        beyond_authority(required, &check.today).map(|ground| (vec![ground], Code::Denied))
+        beyond_authority(required, &check.today).map(|cause| (vec![cause], Code::Denied))
     }
 
     fn send_back(
@@ -252,7 +252,7 @@ impl Book {
             "changed",
             Redactor::basic(&Secrets::default()).clean(&changed),
         ));
-        let (now, expires) = (self.now, returns >= MOST_RETURNS);
+        let (now, expires) = (self.now, returns >= MAX_RETURNS);
         self.advance(
             id,
             if expires {
@@ -260,20 +260,20 @@ impl Book {
             } else {
                 State::PendingApproval
             },
-            Act::gateway(details),
+            EventNote::gateway(details),
             |call| {
                 if !expires {
                     call.adopt(&check.policy, &verdict, tags);
                     (call.inputs, call.url) = (check.today, check.terms.url);
                     let held_today: Vec<_> = verdict
-                        .grounds
+                        .causes
                         .into_iter()
-                        .filter(|ground| ground.effect == Effect::Hold)
+                        .filter(|cause| cause.effect == Effect::Hold)
                         .collect();
-                    call.judgement
-                        .grounds
-                        .retain(|old| held_today.iter().all(|ground| ground.name != old.name));
-                    call.judgement.grounds.extend(held_today);
+                    call.verdict
+                        .causes
+                        .retain(|old| held_today.iter().all(|cause| cause.name != old.name));
+                    call.verdict.causes.extend(held_today);
                     call.put_on_hold(required, check.salt, now);
                 }
                 if let Some(hold) = &mut call.hold {
@@ -284,7 +284,7 @@ impl Book {
     }
 
     /// Marks an unknown call as being sent again, if that is safe. `terms` are today's.
-    pub fn resend(&mut self, id: CallId, terms: &Terms) {
+    pub fn resend(&mut self, id: CallId, terms: &SendTerms) {
         let Some((call, _)) = self
             .ready(id)
             .filter(|(call, _)| call.state == State::OutcomeUnknown)
@@ -301,7 +301,7 @@ impl Book {
             || sending.resend_until.is_none_or(|until| now >= until)
             || !call.approval_is_intact()
         {
-            return self.put_off(id);
+            return self.postpone(id);
         }
         self.edit(id, |call| {
             call.begin_attempt(terms, now);
@@ -309,19 +309,19 @@ impl Book {
             // If this replica dies, another carries on from there.
             call.sending.retry_at = call.sending.lease_until;
         });
-        self.note(id, "resent", Act::gateway(Vec::new()));
+        self.note(id, "resent", EventNote::gateway(Vec::new()));
         self.changes.started = Some(id);
     }
 }
 
 /// What people were asked for, and what today's policy adds. A looser policy takes nothing away.
-pub fn required_today(hold: &Hold, verdict: &Verdict) -> Vec<Requirement> {
+pub fn required_today(hold: &Hold, verdict: &RuleVerdict) -> Vec<Requirement> {
     let mut required: Vec<_> = hold
         .requirements
         .iter()
         .map(|requirement| verdict.narrow(requirement))
         .collect();
-    for today in requirements(&verdict.grounds, verdict) {
+    for today in requirements(&verdict.causes, verdict) {
         let implies = |strict: &Requirement, loose: &Requirement| {
             strict.rule == loose.rule
                 && strict.quorum >= loose.quorum
@@ -353,23 +353,23 @@ impl Call {
     }
 
     /// Takes on today's limits and tags. Shares in limits that this policy lacks are kept, for replicas that have them.
-    fn adopt(&mut self, policy: &Policy, verdict: &Verdict, tags: Tags) {
+    fn adopt(&mut self, policy: &Policy, verdict: &RuleVerdict, tags: Tags) {
         self.uses
             .retain(|share| policy.limits.iter().all(|limit| limit.meter != share.meter));
         self.uses.extend(distinct_shares(&verdict.limits));
         self.tags = tags;
-        self.judgement.policy.clone_from(&verdict.policy);
-        self.judgement.answers = verdict.answers.clone();
+        self.verdict.policy.clone_from(&verdict.policy);
+        self.verdict.answers = verdict.answers.clone();
     }
 
-    pub(super) fn begin_first_send(&mut self, terms: &Terms, now: Time) {
+    pub(super) fn begin_first_send(&mut self, terms: &SendTerms, now: Time) {
         self.begin_attempt(terms, now);
         self.sending.credential = terms.credential;
         self.sending.first_at = Some(now);
         self.sending.resend_until = terms.resend_for.map(|safe| now + safe);
     }
 
-    fn begin_attempt(&mut self, terms: &Terms, now: Time) {
+    fn begin_attempt(&mut self, terms: &SendTerms, now: Time) {
         let sending = &mut self.sending;
         sending.attempt = terms.attempt;
         sending.sent = sending.sent.filter(|sent| *sent);

@@ -14,7 +14,7 @@ use crate::{
         redact::{Redactor, Secrets},
         time::Time,
     },
-    policy::{Lookup, Outcome, Policy, Tool, Verdict, config::Config, yaml::Source},
+    policy::{Lookup, Outcome, Policy, RuleVerdict, Tool, config::Config, yaml::Source},
 };
 
 const CONFIG: &str = "
@@ -182,7 +182,7 @@ impl Model {
 struct Real {
     config: Config,
     policy: Arc<Policy>,
-    book: Book,
+    set: WorkingSet,
     ids: Vec<CallId>,
 }
 
@@ -190,17 +190,17 @@ impl Real {
     fn new() -> Self {
         let config = Config::parse(&Source::new("config", CONFIG), Path::new("config")).unwrap();
         let policy = Arc::new(Policy::compile(&config, &[Source::new("policy", POLICY)]).unwrap());
-        let book = Book::empty_for(&policy);
+        let set = WorkingSet::empty_for(&policy);
         Self {
             config,
             policy,
-            book,
+            set,
             ids: Vec::new(),
         }
     }
 
-    fn judge(&self, order: i64, amount: i64) -> (Request, Inputs, Verdict) {
-        let (tool, now) = (&self.policy.tools["refund"], self.book.now);
+    fn judge(&self, order: i64, amount: i64) -> (Request, Inputs, RuleVerdict) {
+        let (tool, now) = (&self.policy.tools["refund"], self.set.now);
         let request = tool
             .build_request(
                 [
@@ -220,7 +220,7 @@ impl Real {
         )
         .unwrap();
         let inputs = tool.derive(inputs, now, |_| Lookup::NotFound).0;
-        let verdict = tool.decide(&inputs, now, &self.book.tagger);
+        let verdict = tool.decide(&inputs, now, &self.set.tagger);
         (request, inputs, verdict)
     }
 
@@ -230,7 +230,7 @@ impl Real {
         let arrival = Arrival {
             id: CallId::new(Time(self.ids.len() as i64), [0; 10]),
             salt: [0; 16],
-            identity: Identity::new(&self.book.tagger, &inputs, &request, key.as_deref(), false),
+            retry_tags: RetryTags::new(&self.set.tagger, &inputs, &request, key.as_deref(), false),
             inputs: Arc::new(inputs),
             request: Arc::new(request),
             upstream_key: None,
@@ -242,10 +242,10 @@ impl Real {
             details: Vec::new(),
             renewal: None,
         };
-        match self.book.arrive(arrival) {
+        match self.set.arrive(arrival) {
             Admission::Made(call) => {
                 self.ids.push(call.id);
-                Told::Made(call.state, call.judgement.code)
+                Told::Made(call.state, call.verdict.code)
             }
             Admission::Known(call) => Told::Known(self.ids.binary_search(&call.id).unwrap()),
             Admission::Conflict(_) => Told::Conflict,
@@ -257,7 +257,7 @@ impl Real {
     fn approve_and_start(&mut self, index: usize, entry: Entry, attempt: u64) {
         let id = self.ids[index];
         let digest = self
-            .book
+            .set
             .call(id)
             .unwrap()
             .hold
@@ -265,7 +265,7 @@ impl Real {
             .unwrap()
             .digest
             .clone();
-        self.book
+        self.set
             .sign(id, &digest, &lead(), &self.config.directory)
             .unwrap();
         let (_, today, verdict) = self.judge(entry.order, entry.amount);
@@ -281,20 +281,20 @@ impl Real {
             terms: terms(attempt),
             details: Vec::new(),
         };
-        self.book.start(check, &self.config.directory);
+        self.set.start(check, &self.config.directory);
     }
 }
 
-fn terms(attempt: u64) -> Terms {
-    Terms {
+fn terms(attempt: u64) -> SendTerms {
+    SendTerms {
         attempt,
         lease: Duration::from_secs(3600) * LEASE_HOURS as u32,
-        ..Terms::default()
+        ..SendTerms::default()
     }
 }
 
-fn lead() -> Said {
-    Said::new("lead", None, None, Redactor::basic(&Secrets::default()))
+fn lead() -> Actor {
+    Actor::new("lead", None, None, Redactor::basic(&Secrets::default()))
 }
 
 fn take(step: Step, model: &mut Model, real: &mut Real) {
@@ -323,7 +323,7 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
             let Some(index) = model.pick(back, |call| call.state == State::PendingApproval) else {
                 return;
             };
-            real.book
+            real.set
                 .reject(real.ids[index], &lead(), &real.config.directory)
                 .unwrap();
             model.set(index, State::Rejected);
@@ -341,14 +341,14 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
                 resend: false,
                 proof: false,
             };
-            real.book
-                .finish(real.ids[index], 1, Ending::Answered(reply, outcome));
+            real.set
+                .finish(real.ids[index], 1, SendResult::Answered(reply, outcome));
             model.set(index, state);
         }
         Step::Wait(hours) => {
             model.hour += hours;
-            real.book.now = Time(model.hour * HOUR);
-            real.ids.iter().for_each(|id| real.book.lapse(*id));
+            real.set.now = Time(model.hour * HOUR);
+            real.ids.iter().for_each(|id| real.set.apply_deadline(*id));
             for call in &mut model.calls {
                 call.state = match call.state {
                     State::PendingApproval if model.hour >= call.asked + 5 => State::Expired,
@@ -374,16 +374,16 @@ fn word_that_a_rolled_back_start_sent_nothing_leaves_another_replicas_send_alone
         &mut model,
         &mut real,
     );
-    let (id, stored) = (real.ids[0], real.book.call(real.ids[0]).unwrap().clone());
+    let (id, stored) = (real.ids[0], real.set.call(real.ids[0]).unwrap().clone());
     let [lost, sending] = [7, 8].map(|attempt| {
-        real.book.put(stored.clone());
+        real.set.put(stored.clone());
         real.approve_and_start(0, model.calls[0], attempt);
-        real.book.call(id).unwrap().sending.attempt
+        real.set.call(id).unwrap().sending.attempt
     });
     for (attempt, state) in [(lost, State::Executing), (sending, State::Approved)] {
-        real.book
-            .finish(id, attempt, Ending::NotSent(String::new()));
-        assert_eq!(real.book.call(id).unwrap().state, state);
+        real.set
+            .finish(id, attempt, SendResult::NotSent(String::new()));
+        assert_eq!(real.set.call(id).unwrap().state, state);
     }
 }
 
@@ -412,7 +412,7 @@ proptest! {
         let (mut model, mut real) = (Model::default(), Real::new());
         for step in steps {
             take(step, &mut model, &mut real);
-            let states: Vec<_> = real.ids.iter().map(|id| real.book.call(*id).unwrap().state).collect();
+            let states: Vec<_> = real.ids.iter().map(|id| real.set.call(*id).unwrap().state).collect();
             assert_eq!(states, model.calls.iter().map(|call| call.state).collect::<Vec<_>>());
         }
     }

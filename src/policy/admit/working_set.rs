@@ -16,7 +16,7 @@ use crate::{
         redact::{Redacted, Redactor, Secrets},
         time::Time,
     },
-    policy::{Policy, Verdict},
+    policy::{Policy, RuleVerdict},
 };
 
 /// A call keeps its first and latest events. The log has them all.
@@ -24,12 +24,12 @@ const HISTORY_EVENTS: usize = 64;
 
 /// What must be in the book before a decision runs.
 #[derive(Clone, Default)]
-pub struct Needs {
+pub struct ReadSet {
     pub calls: Vec<CallId>,
     /// The call that this idempotency key names.
     pub key: Option<Tag>,
     /// Open calls with this identity.
-    pub identity: Option<Tag>,
+    pub request: Option<Tag>,
     /// Calls with this repeat tag that are open, or ended within the window.
     pub repeat: Option<(Tag, Duration)>,
     /// Calls on this subject that are in flight, or were after `facts_version`.
@@ -42,7 +42,7 @@ pub struct Needs {
     pub as_stored: bool,
 }
 
-impl Needs {
+impl ReadSet {
     pub fn call(id: CallId) -> Self {
         Self {
             calls: vec![id],
@@ -52,7 +52,7 @@ impl Needs {
 
     pub(super) fn judging(
         policy: &Arc<Policy>,
-        verdict: &Verdict,
+        verdict: &RuleVerdict,
         subject: Option<Tag>,
         facts_version: Option<i64>,
     ) -> Self {
@@ -72,7 +72,7 @@ impl Needs {
 
 /// The small state that every transaction sees.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Registry {
+pub struct GlobalState {
     /// How many transactions have committed.
     pub version: i64,
     pub last_number: i64,
@@ -89,7 +89,7 @@ pub struct Registry {
 
 #[derive(Default)]
 pub struct Changes {
-    pub registry: bool,
+    pub global: bool,
     pub calls: BTreeSet<CallId>,
     /// Those of `calls` that the store must now find by other tags.
     pub retagged: BTreeSet<CallId>,
@@ -100,33 +100,33 @@ pub struct Changes {
     pub erased: Vec<CallId>,
     pub records: Vec<Record>,
     /// Each with its channel's id.
-    pub letters: Vec<(i64, super::Letter)>,
+    pub notifications: Vec<(i64, super::Notification)>,
     /// The call that the last decision marked as started.
     pub started: Option<CallId>,
 }
 
-pub struct Book {
+pub struct WorkingSet {
     pub now: Time,
     pub tagger: Tagger,
-    pub registry: Registry,
+    pub global: GlobalState,
     pub keys: HashMap<Tag, CallId>,
     pub counters: HashMap<Tag, Counter>,
     pub changes: Changes,
     pub channels: Arc<Vec<crate::policy::config::Channel>>,
-    /// In a replay: the one of [`Book::keep_only`]'s results that the next call may repeat.
+    /// In a replay: the one of [`WorkingSet::keep_only`]'s results that the next call may repeat.
     pub forgotten_repeat: Option<(Tag, Time)>,
     calls: BTreeMap<CallId, Arc<Call>>,
     by_tag: HashMap<Tag, BTreeSet<CallId>>,
 }
 
 /// Who did something to a call, and what they or the upstream said.
-pub(super) struct Act<'a> {
+pub(super) struct EventNote<'a> {
     pub actor: &'a str,
     pub comment: Option<String>,
     pub details: Details,
 }
 
-impl Act<'static> {
+impl EventNote<'static> {
     pub fn gateway(details: Details) -> Self {
         Self {
             actor: GATEWAY,
@@ -136,13 +136,13 @@ impl Act<'static> {
     }
 }
 
-impl Book {
-    pub fn new(now: Time, tagger: Tagger, registry: Registry) -> Self {
+impl WorkingSet {
+    pub fn new(now: Time, tagger: Tagger, global: GlobalState) -> Self {
         let (keys, counters, calls, by_tag) = Default::default();
         Self {
             now,
             tagger,
-            registry,
+            global,
             keys,
             counters,
             changes: Changes::default(),
@@ -168,20 +168,16 @@ impl Book {
     }
 
     fn index(&mut self, call: &Call) {
-        for tag in [
-            Some(call.tags.identity),
-            call.tags.repeat,
-            call.tags.subject,
-        ]
-        .into_iter()
-        .flatten()
+        for tag in [Some(call.tags.request), call.tags.repeat, call.tags.subject]
+            .into_iter()
+            .flatten()
         {
             self.by_tag.entry(tag).or_default().insert(call.id);
         }
     }
 
     /// For rehearsals, where nobody signs and nothing is sent: takes a call straight to a state.
-    pub fn suppose(&mut self, id: CallId, state: State) {
+    pub fn simulate_state(&mut self, id: CallId, state: State) {
         let now = self.now;
         self.edit(id, |call| {
             (call.state, call.ended_at) = (state, (!state.is_open()).then_some(now));
@@ -244,7 +240,7 @@ impl Book {
         self.calls.insert(id, call);
     }
 
-    pub(super) fn insert(&mut self, call: Call, act: Act<'_>) {
+    pub(super) fn insert(&mut self, call: Call, act: EventNote<'_>) {
         let id = call.id;
         call.uses.iter().for_each(|share| self.count(&call, share));
         self.count_hold(&call.inputs.agent, None, call.state);
@@ -259,7 +255,7 @@ impl Book {
             to == State::PendingApproval,
         );
         if was != is {
-            let holds = self.registry.holds.entry(agent.into()).or_default();
+            let holds = self.global.holds.entry(agent.into()).or_default();
             *holds = if is {
                 *holds + 1
             } else {
@@ -273,7 +269,7 @@ impl Book {
         &mut self,
         id: CallId,
         next: State,
-        act: Act<'_>,
+        act: EventNote<'_>,
         change: impl FnOnce(&mut Call),
     ) {
         if !self
@@ -282,10 +278,10 @@ impl Book {
         {
             return;
         }
-        let (now, version) = (self.now, self.registry.version + 1);
+        let (now, version) = (self.now, self.global.version + 1);
         self.edit(id, |call| {
             if call.state.is_in_flight() || next == State::Succeeded {
-                call.sending.settled_version = Some(version);
+                call.sending.landed_version = Some(version);
             }
             call.state = next;
             call.ended_at = (!next.is_open()).then_some(now);
@@ -300,11 +296,11 @@ impl Book {
         &mut self,
         id: CallId,
         event: &str,
-        Act {
+        EventNote {
             actor,
             comment,
             mut details,
-        }: Act<'_>,
+        }: EventNote<'_>,
     ) {
         let time = self.now;
         self.edit(id, |call| {
@@ -335,18 +331,18 @@ impl Book {
             step: Some(call.steps),
             rules: call.rules(),
             shadow: if call.steps == 1 {
-                call.judgement.shadow.clone()
+                call.verdict.shadow.clone()
             } else {
                 Vec::new()
             },
-            policy: Some(call.judgement.policy.clone()),
+            policy: Some(call.verdict.policy.clone()),
             digest: call.hold.as_ref().map(|hold| hold.digest.clone()),
-            code: call.judgement.code,
+            code: call.verdict.code,
             status: call.sending.status.filter(|_| moved),
             ..Line::new(format!("call.{event}"), time, actor).about(&call.inputs)
         };
         self.record(line.with(details));
-        self.write_letters(id, event);
+        self.queue_notifications(id, event);
     }
 
     /// Writes a call again from its sealed form, which mends plain columns that were edited.
@@ -375,16 +371,16 @@ impl Book {
 impl Call {
     fn erase_details(&mut self) {
         self.inputs = Arc::new(self.inputs.without_details());
-        self.judgement.rejection = None;
+        self.verdict.rejection = None;
         (self.tags.customer, self.tags.reference) = (None, None);
         self.history
             .iter_mut()
             .for_each(|event| event.comment = None);
         // An expression's error may quote a value.
-        self.judgement
-            .grounds
+        self.verdict
+            .causes
             .iter_mut()
-            .for_each(|ground| Arc::make_mut(ground).note = None);
+            .for_each(|cause| Arc::make_mut(cause).note = None);
         if let Some(hold) = &mut self.hold {
             hold.changes.clear();
             hold.signatures

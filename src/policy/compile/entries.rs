@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{Compiler, named, names::Stage};
 use crate::{
     domain::{
-        call::{Effect, Ground, Inputs, Requirement, Tag},
+        call::{Cause, Effect, Inputs, Requirement, Tag},
         money::{Money, Threshold},
         redact::Selector,
         time::{millis, parse_duration},
@@ -104,7 +104,7 @@ impl Compiler<'_> {
                 );
             }
             let (effect, approvers, expires) = (&file.effect, &file.approvers, &file.expires);
-            let ground = self.ground(
+            let cause = self.cause(
                 &file.name,
                 &Consequence {
                     effect,
@@ -115,10 +115,10 @@ impl Compiler<'_> {
                 },
             );
             let rule = Arc::new(Rule {
-                ground: Arc::new(Ground {
+                cause: Arc::new(Cause {
                     note: file.note.clone(),
                     labels: file.labels.clone(),
-                    ..ground
+                    ..cause
                 }),
                 when: self.optional_expr(&file.when),
                 threshold: self.threshold(right),
@@ -161,7 +161,7 @@ impl Compiler<'_> {
             );
         }
         let (effect, approvers, expires) = (&file.effect, &file.approvers, &file.expires);
-        let ground = self.ground(
+        let cause = self.cause(
             &file.name,
             &Consequence {
                 effect,
@@ -208,10 +208,10 @@ impl Compiler<'_> {
         let meter = Tag::of(&definition);
 
         let limit = Arc::new(Limit {
-            ground: Arc::new(Ground {
+            cause: Arc::new(Cause {
                 note: file.note.clone(),
                 labels: file.labels.clone(),
-                ..ground
+                ..cause
             }),
             targets: file.targets.items.iter().map(Target::new).collect(),
             total: self.threshold(&file.total),
@@ -229,9 +229,9 @@ impl Compiler<'_> {
 
     pub(super) fn repeats(&mut self, tools: &mut [Tool]) {
         let default = Arc::new(Repeat {
-            ground: Arc::new(Ground {
+            cause: Arc::new(Cause {
                 name: "repeat".into(),
-                ..Ground::default()
+                ..Cause::default()
             }),
             by: None,
             window: REPEAT_WINDOW,
@@ -249,7 +249,7 @@ impl Compiler<'_> {
             });
             let (approvers, expires) = (&file.approvers, &file.expires);
             let repeat = Arc::new(Repeat {
-                ground: Arc::new(self.ground(
+                cause: Arc::new(self.cause(
                     "repeat",
                     &Consequence {
                         effect,
@@ -351,7 +351,7 @@ impl Compiler<'_> {
         rivals.keys().max() == Some(&closeness)
     }
 
-    fn ground(&mut self, name: &str, file: &Consequence<'_>) -> Ground {
+    fn cause(&mut self, name: &str, file: &Consequence<'_>) -> Cause {
         match (
             file.effect.value == Effect::Hold,
             file.approvers.is_some(),
@@ -393,14 +393,14 @@ impl Compiler<'_> {
                 passkey: approvers.passkey,
             }
         });
-        Ground {
+        Cause {
             name: name.into(),
             effect: file.effect.value,
             reason: file.reason.clone(),
             answer: file.answer.as_ref().map(At::to_string),
             requirement,
             expires: duration(file.expires, &mut self.problems),
-            ..Ground::default()
+            ..Cause::default()
         }
     }
 

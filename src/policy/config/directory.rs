@@ -355,7 +355,7 @@ impl Directory {
 }
 
 impl Signers for Directory {
-    fn holds(&self, person: &str, groups: &[String], role: &str) -> bool {
+    fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool {
         let has = |person: &Person| person.roles.iter().any(|held| held == role);
         match self.people.get(person) {
             Some(person) if groups.is_empty() => has(person),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::file::IdempotencyFile;
 use crate::{
-    domain::call::News,
+    domain::call::ProviderStatus,
     policy::yaml::{At, List, Problem, Source, suggest},
 };
 
@@ -75,7 +75,7 @@ pub struct Webhooks {
     /// The list of events, if one request carries several.
     pub items: Option<String>,
     pub signature: Scheme,
-    pub events: Reading,
+    pub events: ObjectFields,
 }
 
 /// Dotted paths, each with the texts that it may hold.
@@ -111,7 +111,7 @@ pub enum Scheme {
 /// Where a provider's object says what. Of several paths, the first that is there counts.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Reading {
+pub struct ObjectFields {
     pub id: List,
     pub subject: Option<List>,
     /// In the provider's minor units.
@@ -120,14 +120,14 @@ pub struct Reading {
     pub key: Option<List>,
     pub created: Option<List>,
     /// The first that fits applies. With none, the object is of no interest.
-    pub says: Vec<Saying>,
+    pub says: Vec<StatusRule>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Saying {
+pub struct StatusRule {
     pub r#where: Conditions,
-    pub then: News,
+    pub then: ProviderStatus,
 }
 
 #[derive(Deserialize)]
@@ -137,7 +137,7 @@ pub struct Listing {
     pub path: String,
     pub items: String,
     pub paging: Paging,
-    pub each: Reading,
+    pub each: ObjectFields,
 }
 
 #[derive(Deserialize)]

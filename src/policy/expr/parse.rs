@@ -14,10 +14,10 @@ use crate::{
     policy::yaml::{At, Problem, suggest},
 };
 
-const MOST_BYTES: usize = 2048;
-const MOST_DEPTH: u16 = 32;
+const MAX_BYTES: usize = 2048;
+const MAX_DEPTH: u16 = 32;
 /// CEL has no budget. Lists are bounded, so this bounds the work.
-const MOST_NESTED_LOOPS: usize = 2;
+const MAX_NESTED_LOOPS: usize = 2;
 
 const FUNCTIONS: &str = "minor sum size contains startsWith endsWith matches int uint double string bool type dyn duration \
     timestamp getFullYear getMonth getDate getDayOfMonth getDayOfWeek getDayOfYear getHours getMinutes getSeconds \
@@ -35,14 +35,14 @@ const TYPES: [&str; 8] = [
 
 impl Expr {
     pub fn parse(source: &At<String>) -> Result<Self, Problem> {
-        if source.len() > MOST_BYTES {
+        if source.len() > MAX_BYTES {
             return Err(source
                 .problem("this expression is too long")
                 .help("move parts of it into the tool's `values`"));
         }
         let mut tree = ENV
             .parser()
-            .max_recursion_depth(MOST_DEPTH)
+            .max_recursion_depth(MAX_DEPTH)
             .parse(source)
             .map_err(|errors| {
                 let first = errors
@@ -139,7 +139,7 @@ impl Walk<'_> {
                 self.visit(&mut each.iter_range)?;
                 self.locals
                     .push([each.iter_var.clone(), each.accu_var.clone()]);
-                if self.locals.len() > MOST_NESTED_LOOPS {
+                if self.locals.len() > MAX_NESTED_LOOPS {
                     return Err(self
                         .source
                         .problem("loops nest more than two deep")

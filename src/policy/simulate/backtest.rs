@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Judged, Rehearsal, past::Past};
+use super::{SimulatedCall, Simulation, past::Past};
 use crate::{
     domain::{
         call::{Call, CallId, Code, Effect, Refusal, State},
@@ -66,7 +66,7 @@ pub struct Example {
 }
 
 pub struct Backtest<'c> {
-    rehearsal: Rehearsal<'c>,
+    simulation: Simulation<'c>,
     /// Earlier calls only fill the limits.
     from: Time,
     /// Holds that wait in the replay, by when they really ended.
@@ -76,9 +76,9 @@ pub struct Backtest<'c> {
 }
 
 impl<'c> Backtest<'c> {
-    pub fn new(rehearsal: Rehearsal<'c>, from: Time) -> Self {
+    pub fn new(simulation: Simulation<'c>, from: Time) -> Self {
         Self {
-            rehearsal,
+            simulation,
             from,
             endings: BTreeSet::new(),
             sweep_at: SWEEP_FROM,
@@ -90,12 +90,15 @@ impl<'c> Backtest<'c> {
     pub fn starts_at(&self) -> Time {
         self.from
             - self
-                .rehearsal
+                .simulation
                 .policy
                 .limits
                 .iter()
                 .map(|limit| limit.window)
-                .fold(self.rehearsal.policy.longest_repeat_window(), Duration::max)
+                .fold(
+                    self.simulation.policy.longest_repeat_window(),
+                    Duration::max,
+                )
     }
 
     /// Takes calls in their order of arrival.
@@ -105,12 +108,12 @@ impl<'c> Backtest<'c> {
             format!("cannot use a temporary file: {error}; check TMPDIR and its free space")
         })?;
         // No policy decides what a freeze refuses.
-        if stored.judgement.code == Some(Code::Frozen) {
+        if stored.verdict.code == Some(Code::Frozen) {
             return Ok(());
         }
         let reported = stored.inputs.created_at >= self.from;
         self.findings.calls += u64::from(reported);
-        match self.rehearsal.judge_stored(stored) {
+        match self.simulation.judge_stored(stored) {
             Ok(result) => {
                 if reported {
                     self.findings.compare(stored, &result);
@@ -145,19 +148,19 @@ impl<'c> Backtest<'c> {
                     .extend([(ended, replayed.id, stored.state.name())])
             }
             (State::PendingApproval, Some(_), None) if stored.state.is_waiting() => {}
-            _ => self.rehearsal.book.suppose(replayed.id, sent),
+            _ => self.simulation.set.simulate_state(replayed.id, sent),
         }
     }
 
     fn count_as_it_went(&mut self, stored: &Call) {
-        let Rehearsal { book, policy, .. } = &mut self.rehearsal;
-        book.put(Arc::new(Call {
+        let Simulation { set, policy, .. } = &mut self.simulation;
+        set.put(Arc::new(Call {
             uses: Vec::new(),
             ..stored.clone()
         }));
         for limit in &policy.limits {
-            let share = policy.share_of_stored(limit, &stored.inputs, &book.tagger);
-            book.fill(
+            let share = policy.share_of_stored(limit, &stored.inputs, &set.tagger);
+            set.count_stored(
                 limit,
                 share.map(|share| (stored.id, share)).into_iter().collect(),
                 None,
@@ -166,7 +169,7 @@ impl<'c> Backtest<'c> {
     }
 
     fn pass_time(&mut self, now: Time) {
-        let book = &mut self.rehearsal.book;
+        let set = &mut self.simulation.set;
         while let Some((ended, id, state)) = self
             .endings
             .first()
@@ -174,28 +177,28 @@ impl<'c> Backtest<'c> {
             .filter(|(ended, ..)| *ended <= now)
         {
             self.endings.pop_first();
-            book.now = ended;
-            book.suppose(id, state.parse().unwrap_or(State::Expired));
+            set.now = ended;
+            set.simulate_state(id, state.parse().unwrap_or(State::Expired));
         }
-        (book.now, book.changes) = (now, Default::default());
+        (set.now, set.changes) = (now, Default::default());
     }
 
     fn sweep(&mut self) -> rusqlite::Result<()> {
-        let Rehearsal { book, past, .. } = &mut self.rehearsal;
-        if book.calls().len() < self.sweep_at {
+        let Simulation { set, past, .. } = &mut self.simulation;
+        if set.calls().len() < self.sweep_at {
             return Ok(());
         }
-        let dropped = book.keep_only(self.endings.iter().map(|(_, id, _)| *id));
-        self.sweep_at = SWEEP_FROM.max(2 * book.calls().len());
+        let dropped = set.keep_only(self.endings.iter().map(|(_, id, _)| *id));
+        self.sweep_at = SWEEP_FROM.max(2 * set.calls().len());
         let file = past.take().map_or_else(Past::new, Ok)?;
         past.insert(file).add(dropped)
     }
 }
 
 impl Findings {
-    fn compare(&mut self, stored: &Call, result: &Result<Judged, Refusal>) {
+    fn compare(&mut self, stored: &Call, result: &Result<SimulatedCall, Refusal>) {
         let (was, amount) = (
-            stored.judgement.effect,
+            stored.verdict.effect,
             result
                 .as_ref()
                 .ok()
@@ -203,7 +206,7 @@ impl Findings {
                 .or(stored.inputs.amount),
         );
         let (now, by) = match result {
-            Ok(judged) => (judged.call.judgement.effect, judged.call.rules().join(", ")),
+            Ok(judged) => (judged.call.verdict.effect, judged.call.rules().join(", ")),
             Err(refusal) => (Effect::Deny, refusal.code.to_string()),
         };
         self.holds_before += u64::from(was == Effect::Hold);
@@ -253,13 +256,13 @@ impl Findings {
 }
 
 /// What the check before sending would do to a call that waits now.
-fn prospect(stored: &Call, result: &Result<Judged, Refusal>, by: &str) -> Option<String> {
+fn prospect(stored: &Call, result: &Result<SimulatedCall, Refusal>, by: &str) -> Option<String> {
     let hold = stored.hold.as_ref().filter(|_| stored.state.is_waiting())?;
     // Repeats are checked on arrival only.
-    let passes = |judged: &&Judged| {
+    let passes = |judged: &&SimulatedCall| {
         judged
             .call
-            .judgement
+            .verdict
             .code
             .is_none_or(|code| code == Code::Duplicate)
     };
@@ -280,7 +283,7 @@ fn prospect(stored: &Call, result: &Result<Judged, Refusal>, by: &str) -> Option
             change.what
         ))
     } else {
-        (judged.call.judgement.effect == Effect::Allow)
+        (judged.call.verdict.effect == Effect::Allow)
             .then(|| "would be allowed if it were new, but still needs its approval".into())
     }
 }

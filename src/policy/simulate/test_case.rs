@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value as Json;
 
-use super::{Judged, Rehearsal, Rehearsed};
+use super::{Simulated, SimulatedCall, Simulation};
 use crate::{
     domain::{
         call::{Code, Effect, Inputs, Refusal, State},
@@ -24,14 +24,14 @@ use crate::{
 
 const DEFAULT_AGO: Duration = Duration::from_secs(60);
 
-impl Rehearsal<'_> {
+impl Simulation<'_> {
     pub fn judge_made_up(
         &mut self,
         call: &CallFile,
         facts: &BTreeMap<String, Json>,
         user: Option<&Json>,
         now: Time,
-    ) -> Rehearsed {
+    ) -> Simulated {
         let (agents, tools) = (&self.config.directory.agents, &self.policy.tools);
         if !agents.contains_key(&call.agent) {
             return Err(format!(
@@ -86,7 +86,7 @@ impl Rehearsal<'_> {
     }
 
     /// Plays a test's earlier calls, oldest first, and then its own.
-    pub fn play(&mut self, test: &TestFile, now: Time) -> Rehearsed {
+    pub fn play(&mut self, test: &TestFile, now: Time) -> Simulated {
         let now = test.now.as_ref().map_or(Ok(now), |text| text.parse())?;
         let mut earlier = Vec::new();
         for (entry, number) in test.earlier.iter().zip(1..) {
@@ -114,13 +114,13 @@ impl Rehearsal<'_> {
                 entry.user.as_ref().or(test.user.as_ref()),
                 time,
             ) {
-                Ok(Ok(Judged { call, .. }))
+                Ok(Ok(SimulatedCall { call, .. }))
                     if call.state != State::Denied || state == State::Denied =>
                 {
-                    self.book.suppose(call.id, state);
+                    self.set.simulate_state(call.id, state);
                     continue;
                 }
-                Ok(Ok(Judged { call, .. })) => {
+                Ok(Ok(SimulatedCall { call, .. })) => {
                     format!("it would have been denied by {}", call.rules().join(", "))
                 }
                 Ok(Err(refusal)) => refusal.message,
@@ -132,7 +132,7 @@ impl Rehearsal<'_> {
     }
 }
 
-impl Judged {
+impl SimulatedCall {
     /// The rules that matched, and the limits that the call went above.
     pub fn reached(&self) -> Vec<String> {
         let scope = self
@@ -145,12 +145,12 @@ impl Judged {
             .filter(|rule| self.reached_rules && matches!(rule.test(&scope), Match::Yes));
         let limits = self
             .call
-            .judgement
+            .verdict
             .limits
             .iter()
             .filter(|standing| standing.exceeded);
         rules
-            .map(|rule| rule.ground.name.clone())
+            .map(|rule| rule.cause.name.clone())
             .chain(limits.map(|standing| standing.name.clone()))
             .collect()
     }
@@ -158,7 +158,7 @@ impl Judged {
     /// The error code that the agent would get.
     pub fn code(&self) -> Option<Code> {
         self.call
-            .judgement
+            .verdict
             .code
             .or(self.call.hold.as_ref().map(|_| Code::ApprovalRequired))
     }
@@ -166,7 +166,7 @@ impl Judged {
     /// The customer's text, if an allowed call then succeeds.
     pub fn answer(&self) -> Option<String> {
         crate::domain::call::Call {
-            state: self.call.judgement.effect.leads_to(),
+            state: self.call.verdict.effect.leads_to(),
             ..(*self.call).clone()
         }
         .answer()
@@ -174,7 +174,7 @@ impl Judged {
 }
 
 /// Each way in which the result is not what the test expects.
-pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec<String> {
+pub fn differences(expect: &ExpectFile, result: &Result<SimulatedCall, Refusal>) -> Vec<String> {
     fn sorted(mut names: Vec<String>) -> String {
         names.sort();
         format!("[{}]", names.join(", "))
@@ -211,7 +211,7 @@ pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec
         (
             "effect",
             expect.effect.map(|effect| effect.to_string()),
-            call.map_or(Effect::Deny, |call| call.judgement.effect)
+            call.map_or(Effect::Deny, |call| call.verdict.effect)
                 .to_string(),
         ),
         (
@@ -225,7 +225,7 @@ pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec
             or_none(
                 result
                     .as_ref()
-                    .map_or_else(|refusal| Some(refusal.code), Judged::code),
+                    .map_or_else(|refusal| Some(refusal.code), SimulatedCall::code),
             ),
         ),
         (
@@ -241,7 +241,7 @@ pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec
         (
             "answer",
             expect.answer.clone(),
-            or_none(judged.and_then(Judged::answer)),
+            or_none(judged.and_then(SimulatedCall::answer)),
         ),
     ];
     if checks.iter().all(|(_, wanted, _)| wanted.is_none()) {
@@ -254,11 +254,11 @@ pub fn differences(expect: &ExpectFile, result: &Result<Judged, Refusal>) -> Vec
     };
     let mut differences: Vec<_> = checks.into_iter().filter_map(differs).collect();
     if let Some(call) = call.filter(|_| !differences.is_empty()) {
-        differences.extend(call.judgement.grounds.iter().map(|ground| {
-            let why = ground.note.as_ref().or(ground.reason.as_ref());
+        differences.extend(call.verdict.causes.iter().map(|cause| {
+            let why = cause.note.as_ref().or(cause.reason.as_ref());
             format!(
                 "decided by `{}`{}",
-                ground.name,
+                cause.name,
                 why.map(|why| format!(": {why}")).unwrap_or_default()
             )
         }));

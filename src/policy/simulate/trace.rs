@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Judged;
+use super::SimulatedCall;
 use crate::{
     domain::{
         call::{Call, Code, Effect, Found, Requirement},
@@ -95,13 +95,13 @@ fn rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
         _ => {}
     }
     let mut matched = matches!(result, Match::Yes | Match::Failed(_));
-    if matched && rule.otherwise && !rule.shadow && !call.rules().contains(&rule.ground.name) {
+    if matched && rule.otherwise && !rule.shadow && !call.rules().contains(&rule.cause.name) {
         matched = false;
         why.push("but it is `otherwise`, and another rule decides".into());
     }
     Check {
-        name: rule.ground.name.clone(),
-        effect: rule.ground.effect,
+        name: rule.cause.name.clone(),
+        effect: rule.cause.effect,
         shadow: rule.shadow,
         matched,
         why: why.join("; "),
@@ -110,10 +110,10 @@ fn rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
 
 fn limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
     let standing = call
-        .judgement
+        .verdict
         .limits
         .iter()
-        .find(|standing| standing.name == limit.ground.name);
+        .find(|standing| standing.name == limit.cause.name);
     let why = match (standing, &limit.when) {
         (Some(used), _) => {
             let per = limit.per.iter().map(|expr| {
@@ -131,7 +131,7 @@ fn limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
                 .chain(
                     limit
                         .count
-                        .map(|most| format!("{} of {most} calls", used.count)),
+                        .map(|max| format!("{} of {max} calls", used.count)),
                 )
                 .collect();
             format!(
@@ -141,15 +141,15 @@ fn limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
                 per.collect::<String>()
             )
         }
-        (None, Some(when)) if when.holds(scope) == Ok(false) => {
+        (None, Some(when)) if when.is_true(scope) == Ok(false) => {
             with_values(when, "is false", scope)
         }
         (None, _) => "not checked".into(),
     };
     let matched = standing.is_some_and(|standing| standing.exceeded);
     Check {
-        name: limit.ground.name.clone(),
-        effect: limit.ground.effect,
+        name: limit.cause.name.clone(),
+        effect: limit.cause.effect,
         shadow: false,
         matched,
         why,
@@ -157,8 +157,8 @@ fn limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
 }
 
 impl Trace {
-    pub fn new(judged: &Judged) -> Self {
-        let Judged { tool, call, .. } = judged;
+    pub fn new(judged: &SimulatedCall) -> Self {
+        let SimulatedCall { tool, call, .. } = judged;
         let inputs = &call.inputs;
         let scope = tool.scope(inputs, inputs.created_at);
         let facts = inputs.readings.iter().map(|(name, reading)| FactTrace {
@@ -172,10 +172,10 @@ impl Trace {
             .iter()
             .filter(|_| judged.verdict.effect != Effect::Deny)
             .map(|row| match &row.up_to {
-                Some(most) => format!(
-                    "{} may approve up to [{most}]: {}enough",
+                Some(max) => format!(
+                    "{} may approve up to [{max}]: {}enough",
                     row.role,
-                    if most.covers(inputs.amount) {
+                    if max.covers(inputs.amount) {
                         ""
                     } else {
                         "not "
@@ -205,22 +205,22 @@ impl Trace {
                 .map(|one| limit(one, &scope, call))
                 .collect(),
             authority: authority
-                .filter(|_| call.judgement.effect != Effect::Allow)
+                .filter(|_| call.verdict.effect != Effect::Allow)
                 .collect(),
             requirements: call
                 .hold
                 .iter()
                 .flat_map(|hold| hold.requirements.clone())
                 .collect(),
-            effect: call.judgement.effect,
+            effect: call.verdict.effect,
             code: judged.code(),
             decided_by: call.rules(),
             reasons: call.reasons(),
             notes: call
-                .judgement
-                .grounds
+                .verdict
+                .causes
                 .iter()
-                .filter_map(|ground| Some((ground.name.clone(), ground.note.clone()?)))
+                .filter_map(|cause| Some((cause.name.clone(), cause.note.clone()?)))
                 .collect(),
             answer: judged.answer(),
         }

@@ -10,13 +10,13 @@ use lettre::{
 use super::{TIMEOUT, render};
 use crate::{
     domain::call::Call,
-    gateway::live_config::Setup,
-    policy::{admit::Letter, config::Person},
+    gateway::live_config::LiveConfig,
+    policy::{admit::Notification, config::Person},
     system::net,
 };
 
-pub(super) fn recipients(to: &[String], call: &Call, setup: &Setup) -> BTreeSet<String> {
-    let directory = &setup.config.directory;
+pub(super) fn recipients(to: &[String], call: &Call, live: &LiveConfig) -> BTreeSet<String> {
+    let directory = &live.config.directory;
     let is_meant = |person: &&Arc<Person>| {
         to.iter().any(|name| {
             person.roles.contains(name)
@@ -55,12 +55,12 @@ pub(super) async fn send(
     url: &str,
     from: &Mailbox,
     to: BTreeSet<String>,
-    letter: &Letter,
+    notification: &Notification,
     link: &str,
 ) -> Result<(), String> {
     let (transport, mut delivered, mut refusal) = (transport(url)?, false, None);
     if to.is_empty() {
-        tracing::warn!(call = %letter.id, "no mail was sent: nobody it is meant for has an `email` under `people`");
+        tracing::warn!(call = %notification.id, "no mail was sent: nobody it is meant for has an `email` under `people`");
     }
     for address in to
         .iter()
@@ -69,10 +69,10 @@ pub(super) async fn send(
         let message = Message::builder()
             .from(from.clone())
             .to(address)
-            .subject(render::headline(letter))
+            .subject(render::headline(notification))
             .header(ContentType::TEXT_PLAIN);
         let message = message
-            .body(format!("{}\n\n{link}\n", render::facts(letter)))
+            .body(format!("{}\n\n{link}\n", render::facts(notification)))
             .map_err(|error| error.to_string())?;
         match transport.send(message).await {
             Ok(_) => delivered = true,
@@ -82,7 +82,7 @@ pub(super) async fn send(
     }
     match refusal {
         Some(why) if !delivered => return Err(why),
-        Some(why) => tracing::warn!(call = %letter.id, "some of its mail was refused: {why}"),
+        Some(why) => tracing::warn!(call = %notification.id, "some of its mail was refused: {why}"),
         None => {}
     }
     Ok(())

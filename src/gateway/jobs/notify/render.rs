@@ -2,13 +2,13 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::{domain::wire::text::one_line, policy::admit::Letter};
+use crate::{domain::wire::text::one_line, policy::admit::Notification};
 
 /// Slack refuses a block of more than 3,000 characters.
 const VALUE_CHARS: usize = 300;
 
-pub(super) fn headline(letter: &Letter) -> String {
-    let news = match letter.event.as_str() {
+pub(super) fn headline(notification: &Notification) -> String {
+    let news = match notification.event.as_str() {
         "pending_approval" => "Waiting for approval".into(),
         "expiring" => "About to expire".into(),
         "outcome_unknown" => "Outcome unknown; ask the provider".into(),
@@ -17,32 +17,38 @@ pub(super) fn headline(letter: &Letter) -> String {
     };
     format!(
         "{news}: {}{}",
-        letter.action,
-        letter
+        notification.action,
+        notification
             .amount
             .map(|amount| format!(" of {amount}"))
             .unwrap_or_default()
     )
 }
 
-pub(super) fn facts(letter: &Letter) -> String {
+pub(super) fn facts(notification: &Notification) -> String {
     let lines = [
         (
             "Asked by",
-            Some(format!("{}, with {}", letter.agent, letter.tool)),
+            Some(format!(
+                "{}, with {}",
+                notification.agent, notification.tool
+            )),
         ),
         (
             "Why",
-            Some(letter.reasons.join(" ")).filter(|reasons| !reasons.is_empty()),
+            Some(notification.reasons.join(" ")).filter(|reasons| !reasons.is_empty()),
         ),
-        ("Customer", letter.customer.clone()),
-        ("Subject", letter.subject.clone()),
-        ("Reference (the agent's words)", letter.reference.clone()),
+        ("Customer", notification.customer.clone()),
+        ("Subject", notification.subject.clone()),
+        (
+            "Reference (the agent's words)",
+            notification.reference.clone(),
+        ),
         (
             "Expires",
-            letter
+            notification
                 .expires_at
-                .filter(|_| letter.state.is_waiting())
+                .filter(|_| notification.state.is_waiting())
                 .map(|time| time.to_string()),
         ),
     ];
@@ -62,7 +68,7 @@ pub(super) fn facts(letter: &Letter) -> String {
         .join("\n")
 }
 
-pub(super) fn slack(letter: &Letter, link: &str) -> Json {
+pub(super) fn slack(notification: &Notification, link: &str) -> Json {
     let escape = |text: &str| {
         text.replace('&', "&amp;")
             .replace('<', "&lt;")
@@ -70,11 +76,11 @@ pub(super) fn slack(letter: &Letter, link: &str) -> Json {
     };
     let plain = |text: String| json!({ "type": "plain_text", "text": text, "emoji": false });
     json!({
-        "text": headline(letter),
+        "text": headline(notification),
         "unfurl_links": false,
         "blocks": [
-            { "type": "section", "text": { "type": "mrkdwn", "text": format!("*<{}|{}>*", escape(link), headline(letter)), "verbatim": true } },
-            { "type": "section", "text": plain(escape(&facts(letter)).chars().take(3000).collect()) },
+            { "type": "section", "text": { "type": "mrkdwn", "text": format!("*<{}|{}>*", escape(link), headline(notification)), "verbatim": true } },
+            { "type": "section", "text": plain(escape(&facts(notification)).chars().take(3000).collect()) },
         ],
     })
 }

@@ -13,7 +13,7 @@ use crate::{
     policy::config::pack::{Listing, Paging, Settings},
 };
 
-const MOST_PAGES: usize = 2000;
+const MAX_PAGES: usize = 2000;
 
 /// By the provider's id.
 pub(super) async fn read(
@@ -33,7 +33,7 @@ pub(super) async fn read(
         .into_iter()
         .collect();
     let (mut notices, mut target) = (BTreeMap::new(), first.clone());
-    for number in 1..=MOST_PAGES {
+    for number in 1..=MAX_PAGES {
         let at = |why: &str| {
             let whose = account
                 .map(|account| format!(" in {account}"))
@@ -113,6 +113,6 @@ pub(super) async fn read(
         }
     }
     Err(format!(
-        "the list has more than {MOST_PAGES} pages; name a later `--since`"
+        "the list has more than {MAX_PAGES} pages; name a later `--since`"
     ))
 }

@@ -8,7 +8,7 @@ use crate::{
         wire::Value,
     },
     policy::{
-        config::pack::{Conditions, Reading, Settings},
+        config::pack::{Conditions, ObjectFields, Settings},
         yaml::List,
     },
 };
@@ -21,14 +21,18 @@ pub(super) fn text(object: &Value, path: &str) -> Option<String> {
     }
 }
 
-pub(super) fn holds(conditions: &Conditions, object: &Value) -> bool {
+pub(super) fn matches(conditions: &Conditions, object: &Value) -> bool {
     conditions
         .iter()
         .all(|(path, allowed)| text(object, path).is_some_and(|text| allowed.contains(&text)))
 }
 
 /// `None` if it has no id, or says nothing of interest.
-pub(super) fn notice(reading: &Reading, settings: &Settings, object: &Value) -> Option<Notice> {
+pub(super) fn notice(
+    reading: &ObjectFields,
+    settings: &Settings,
+    object: &Value,
+) -> Option<Notice> {
     let first = |paths: &List| paths.items.iter().find_map(|path| text(object, path));
     let optional = |paths: &Option<List>| paths.as_ref().and_then(first);
     let amount = || {
@@ -54,10 +58,10 @@ pub(super) fn notice(reading: &Reading, settings: &Settings, object: &Value) -> 
     };
     Some(Notice {
         id: first(&reading.id)?,
-        news: reading
+        status: reading
             .says
             .iter()
-            .find(|saying| holds(&saying.r#where, object))?
+            .find(|saying| matches(&saying.r#where, object))?
             .then,
         subject: optional(&reading.subject),
         amount: amount(),

@@ -11,13 +11,13 @@ use super::{apply, calls_of_subject, known_call, listing};
 use crate::{
     domain::{
         audit::Line,
-        call::{Call, CallId, News, Notice, State},
+        call::{Call, CallId, Notice, ProviderStatus, State},
         money::Amount,
         redact::Redactor,
         time::Time,
     },
-    gateway::{live_config::Setup, upstream::Upstream},
-    policy::admit::{Needs, Reconciled},
+    gateway::{live_config::LiveConfig, upstream::Upstream},
+    policy::admit::{ReadSet, Reconciled},
     store::{CallFilter, Store, StoreError},
     system::{clock, metrics},
 };
@@ -64,7 +64,7 @@ pub enum Kind {
 
 pub async fn run(
     store: &Store,
-    setup: &Setup,
+    live: &LiveConfig,
     upstream: &Upstream,
     since: Time,
 ) -> Result<Comparison, String> {
@@ -80,13 +80,12 @@ pub async fn run(
     let list = settings.refunds.as_ref().ok_or(cannot)?;
 
     let tools = || {
-        setup
-            .policy
+        live.policy
             .tools
             .values()
             .filter(|tool| tool.upstream.name == name)
     };
-    let agents = setup.config.directory.agents.values();
+    let agents = live.config.directory.agents.values();
     let named = agents
         .filter(|agent| tools().any(|tool| agent.may_call(&tool.name, &tool.action)))
         .flat_map(|agent| &agent.accounts);
@@ -138,24 +137,24 @@ pub async fn run(
         );
         let details = vec![(
             "findings",
-            Redactor::basic(&setup.secrets).clean(&comparison.findings[..shown]),
+            Redactor::basic(&live.secrets).clean(&comparison.findings[..shown]),
         )];
         metrics::reconciled(&name, Some(findings));
         let name = name.clone();
         store
-            .transact(Needs::default(), move |book| {
-                book.record(
+            .transact(ReadSet::default(), move |set| {
+                set.record(
                     Line {
                         count: Some(findings as u64),
-                        ..Line::new("reconcile.finished", book.now, ACTOR)
+                        ..Line::new("reconcile.finished", set.now, ACTOR)
                     }
                     .named(&name)
                     .with(details),
                 );
-                book.registry.reconciled.insert(
+                set.global.reconciled.insert(
                     name,
                     Reconciled {
-                        at: book.now,
+                        at: set.now,
                         findings: Some(findings),
                     },
                 );
@@ -208,7 +207,7 @@ impl Comparison {
         for refund in refunds.values() {
             if let Some(call) = known_call(store, upstream, refund).await? {
                 claimed.insert(call.id);
-                self.settle(store, &call, refund).await?;
+                self.apply_refund(store, &call, refund).await?;
                 continue;
             }
             let mut calls = calls_of_subject(store, upstream, refund).await?;
@@ -239,7 +238,7 @@ impl Comparison {
         for (id, fitting) in rivals {
             for (call, refund) in &fitting {
                 if fitting.len() == 1 && claimed.insert(id) {
-                    self.settle(store, call, refund).await?;
+                    self.apply_refund(store, call, refund).await?;
                 } else {
                     self.find(
                         Kind::Unclear,
@@ -253,7 +252,7 @@ impl Comparison {
         Ok(claimed)
     }
 
-    async fn settle(
+    async fn apply_refund(
         &mut self,
         store: &Store,
         call: &Call,
@@ -261,16 +260,16 @@ impl Comparison {
     ) -> Result<(), StoreError> {
         self.matched += 1;
         let told = call.settlement.map(|settlement| settlement.name());
-        let is_news = match refund.news {
+        let is_news = match refund.status {
             _ if call.provider_id.is_none() => true,
-            News::Confirmed => told == Some("submitted"),
-            news => news == News::Reversed && told != Some("reversed"),
+            ProviderStatus::Confirmed => told == Some("submitted"),
+            status => status == ProviderStatus::Reversed && told != Some("reversed"),
         };
         if is_news && apply(store, call.id, refund, ACTOR).await? && call.state != State::Succeeded
         {
             self.resolved.push(call.id);
         }
-        if refund.news == News::Reversed && call.state != State::Failed {
+        if refund.status == ProviderStatus::Reversed && call.state != State::Failed {
             self.find(
                 Kind::Reversed,
                 refund,
@@ -278,7 +277,10 @@ impl Comparison {
                 "It failed after the provider had accepted it.".into(),
             );
         }
-        if refund.news != News::Reversed && call.state == State::Failed && !call.sending.resolved {
+        if refund.status != ProviderStatus::Reversed
+            && call.state == State::Failed
+            && !call.sending.resolved
+        {
             self.find(
                 Kind::PaidButFailed,
                 refund,

@@ -164,7 +164,7 @@ pub(super) async fn events(
                 .await
             {
                 Exchange::Answered(reply) if reply.status == 200 => {
-                    reading::holds(expect, &reply.document().map_err(|_| later())?)
+                    reading::matches(expect, &reply.document().map_err(|_| later())?)
                 }
                 _ => return Err(later()),
             }

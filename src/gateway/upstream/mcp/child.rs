@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     domain::wire::mcp::{self, Message},
     gateway::upstream::{Credentials, Exchange, Outgoing, Reply, reply::LARGE_REPLIES},
-    system::body::Held,
+    system::body::Buffered,
 };
 
 /// All that it inherits. The master key and the store's URL are not for it.
@@ -37,7 +37,7 @@ impl Child {
     pub fn start(
         (words, folder): &(Vec<String>, PathBuf),
         secrets: &[(String, SecretString)],
-        most: usize,
+        max: usize,
     ) -> Result<Self, String> {
         let (program, arguments) = words.split_first().ok_or("the command is empty")?;
         let path = if program.contains('/') {
@@ -76,7 +76,7 @@ impl Child {
         let shared = pipe.clone();
         let reader = tokio::spawn(async move {
             let _process = process;
-            shared.listen(output, most).await;
+            shared.listen(output, max).await;
             shared.waiting.lock().take();
         });
         Ok(Self {
@@ -122,10 +122,10 @@ impl Child {
         let exchange = async move {
             write_line(&mut input, &request.body).await?;
             drop(input);
-            let (line, mut held) = (answer.await.ok()?, Held::default());
-            held.grow_to(line.len(), &LARGE_REPLIES).await;
-            held.bytes = line.into();
-            Some(Reply::of_message(held, credential.secrets.clone()))
+            let (line, mut buffered) = (answer.await.ok()?, Buffered::default());
+            buffered.grow_to(line.len(), &LARGE_REPLIES).await;
+            buffered.bytes = line.into();
+            Some(Reply::of_message(buffered, credential.secrets.clone()))
         };
         match timeout_at(end_by.into(), exchange).await {
             Ok(Some(reply)) => Exchange::Answered(reply),
@@ -147,13 +147,13 @@ async fn write_line(input: &mut Option<ChildStdin>, text: &str) -> Option<()> {
 }
 
 impl Pipe {
-    /// Returns when the output ends, or a line is longer than `most`.
-    async fn listen(&self, output: ChildStdout, most: usize) -> Option<()> {
+    /// Returns when the output ends, or a line is longer than `max`.
+    async fn listen(&self, output: ChildStdout, max: usize) -> Option<()> {
         let mut output = BufReader::new(output);
         loop {
             let mut line = Vec::new();
             (&mut output)
-                .take(most as u64 + 1)
+                .take(max as u64 + 1)
                 .read_until(b'\n', &mut line)
                 .await
                 .ok()?;

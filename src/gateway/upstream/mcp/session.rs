@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::{Exchange, Outgoing, Server, child::Child};
 use crate::domain::{call::Request, wire::mcp};
 
-const MOST_TOOL_PAGES: usize = 100;
+const MAX_TOOL_PAGES: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -57,7 +57,7 @@ impl Session {
             return Err("it speaks another revision".into());
         }
         let mut params = Some(json!({})).filter(|_| self.child.is_none());
-        for _ in 0..MOST_TOOL_PAGES {
+        for _ in 0..MAX_TOOL_PAGES {
             let Some(page) = params else { break };
             let (list, _) = self.result_of(server, "tools/list", page).await?;
             for tool in list["tools"].as_array().into_iter().flatten() {

@@ -11,7 +11,7 @@ use crate::{
     },
     gateway::Report,
     http::{
-        agents::{Visit, headers},
+        agents::{AgentRequest, headers},
         common::{self, Reply, single},
     },
     system::net,
@@ -100,7 +100,7 @@ pub fn check_transport(parts: &Parts) -> Result<(), Fault> {
 
 impl Envelope {
     /// `None` for a notification. `id` is set as soon as it is known, so that an error can carry it.
-    pub fn read(text: &str, visit: &Visit, id: &mut Value) -> Result<Option<Self>, Fault> {
+    pub fn read(text: &str, visit: &AgentRequest, id: &mut Value) -> Result<Option<Self>, Fault> {
         let invalid = |why: &str| {
             Fault::new(
                 400,
@@ -108,7 +108,7 @@ impl Envelope {
                 format!("{why} Nothing was sent."),
             )
         };
-        let shape = visit.setup.config.bounds.shape;
+        let shape = visit.live.config.bounds.shape;
         let parsed = json::parse(
             text,
             Shape {

@@ -12,7 +12,7 @@ use crate::{
         time::Time,
     },
     gateway::{Failure, Report},
-    http::agents::Visit,
+    http::agents::AgentRequest,
     policy::config::file::Protocol,
 };
 
@@ -73,7 +73,7 @@ pub fn failure(mut failure: Failure) -> ToolResult<'static> {
     }
 }
 
-pub fn of<'a>(report: &'a Report, visit: &Visit) -> ToolResult<'a> {
+pub fn of<'a>(report: &'a Report, visit: &AgentRequest) -> ToolResult<'a> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Parts<'a> {
@@ -82,7 +82,7 @@ pub fn of<'a>(report: &'a Report, visit: &Visit) -> ToolResult<'a> {
         #[serde(borrow)]
         structured_content: Option<&'a RawValue>,
     }
-    let reply = match report.answer() {
+    let reply = match report.provider_reply() {
         Ok(reply) => reply,
         Err(error) => return failure(*error),
     };
@@ -90,7 +90,7 @@ pub fn of<'a>(report: &'a Report, visit: &Visit) -> ToolResult<'a> {
         .unwrap_or("The reply is binary. Call this tool over HTTP to get it.");
     let body = body.trim_start_matches('\u{feff}');
     let over_mcp = visit
-        .setup
+        .live
         .policy
         .tools
         .get(&report.tool)
@@ -155,7 +155,7 @@ pub struct Task<'a> {
 }
 
 /// `failed` is for errors of the protocol, so a rejection is `completed`, with an error as its result.
-pub fn task<'a>(report: &'a Report, visit: &Visit) -> Task<'a> {
+pub fn task<'a>(report: &'a Report, visit: &AgentRequest) -> Task<'a> {
     let status = match report.state {
         State::Cancelled => "cancelled",
         state if state.is_open() => "working",
@@ -164,7 +164,7 @@ pub fn task<'a>(report: &'a Report, visit: &Visit) -> Task<'a> {
     Task {
         task_id: report.id,
         status,
-        status_message: report.answer().err().map(|failure| failure.message),
+        status_message: report.provider_reply().err().map(|failure| failure.message),
         created_at: report.created_at,
         last_updated_at: report.updated_at,
         ttl_ms: None,
