@@ -139,10 +139,7 @@ impl Context {
     }
 
     async fn store(&self, opening: Opening) -> Done<Store> {
-        let config = self.load()?;
-        let store = Store::open(&config.fixed, opening).await?;
-        store.notify(config.notify);
-        Ok(store)
+        Ok(Store::open(&self.load()?, opening).await?)
     }
 }
 

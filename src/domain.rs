@@ -4,6 +4,8 @@ pub mod audit;
 pub mod call;
 pub mod json_schemas;
 pub mod money;
+mod now;
 pub mod redact;
+pub mod seal;
 pub mod time;
 pub mod wire;

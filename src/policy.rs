@@ -8,6 +8,9 @@ mod decide;
 mod derive;
 mod expr;
 pub mod file;
+mod judge;
+mod outcome;
+mod permit;
 mod route;
 mod schema;
 pub mod simulate;
@@ -23,10 +26,13 @@ use std::{
 };
 
 pub use decide::{Limit, Match, Rule, RuleVerdict};
-pub use derive::{Derivation, FactRead, Locator, Lookup, Stop};
+pub use derive::{AtHand, Derivation, FactRead, FactReader, Locator, Lookup, Stop};
 pub use expr::{Expr, Scope};
+pub use judge::{Caller, Judged, ParsedCall, Unjudged, judge};
+pub use outcome::Outcome;
+pub use permit::ReadPermit;
 pub use route::Route;
-pub use tool::{Outcome, Tool};
+pub use tool::Tool;
 
 use self::{
     config::Config,

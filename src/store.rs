@@ -1,52 +1,65 @@
-//! The store: it locks, loads and writes, and decides nothing. SQLite, or PostgreSQL for replicas.
+//! The store: it locks, loads and writes, and decides nothing. It is SQLite, or PostgreSQL for replicas.
+//!
+//! A decision is a function over a [`WorkingSet`], written in `policy::admit`. The store runs it under its lock, and
+//! returns once the changes are on disk.
 
 mod calls;
+mod clearance;
 mod database;
+mod error;
 mod flush;
+mod head;
 mod items;
+mod job;
 mod keys;
 mod load;
 mod log;
+mod migrations;
 mod move_to_postgres;
 mod open;
 mod outbox;
-mod passkeys;
 mod postgres;
+mod retention;
 mod sql;
 mod sqlite;
+mod tables;
+mod transaction;
 mod upkeep;
 pub mod vault;
 mod watch;
 mod writer;
 
 use std::{
+    fs::File,
+    path::PathBuf,
     sync::{Arc, atomic::AtomicBool},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot};
 
 pub use calls::{CallFilter, Visibility};
-
+pub use clearance::{Clearance, Uncleared};
+pub use error::{OpenError, Outage, StoreError};
+pub use items::ItemKind;
+pub use keys::SealedSecrets;
 pub use log::{RecordFilter, StoredRecord};
 pub use open::Opening;
 pub use outbox::{Backlog, Claimed};
-pub use passkeys::Holder;
+pub use upkeep::Health;
 
 use self::{
     database::Database,
-    flush::Entry,
+    job::{Answer, Job},
+    sql::{Param, Row, Statement},
+    transaction::{Entry, Transaction},
     vault::Vault,
     watch::Watchers,
-    writer::{Job, Transaction},
 };
 use crate::{
-    domain::{
-        audit::Record,
-        call::{Call, CallId},
-    },
-    policy::admit::{ReadSet, WorkingSet},
+    domain::audit::Record,
+    policy::admit::{ReadSet, Surroundings, WorkingSet},
 };
 
 /// How long a caller waits for room in the writer's queue.
@@ -54,63 +67,26 @@ const QUEUE_WAIT: Duration = Duration::from_secs(5);
 /// A record with more details than this is written at once rather than queued.
 const QUEUED_RECORD_BYTES: usize = 16 << 10;
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum StoreError {
-    /// Nothing was changed.
-    #[error("the store is unavailable: {0}")]
-    Unavailable(String),
-    #[error("the store failed while committing, so the change may or may not stand: {0}")]
-    Uncertain(String),
-    #[error("{0} in the store was altered or is damaged")]
-    Damaged(String),
-    /// The store cannot be used as it is set up.
-    #[error("{0}")]
-    Refused(String),
-}
-
+/// A handle on the store. All clones share one writer.
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
     jobs: mpsc::Sender<Job>,
-    late: mpsc::Sender<Entry>,
+    /// Records that nobody waits for, which the writer adds to its next commit.
+    queued_records: mpsc::Sender<Entry>,
 }
 
+/// What the handles and the writer have in common.
 struct Shared {
     database: Database,
     vault: ArcSwap<Vault>,
-    key_file: std::path::PathBuf,
+    key_file: PathBuf,
     watchers: Watchers,
-    channels: ArcSwap<Vec<crate::policy::config::Channel>>,
+    surroundings: ArcSwap<Surroundings>,
     /// A transaction has failed, and no change has been committed since.
     write_failed: AtomicBool,
-    /// Held for as long as a server has a SQLite file.
-    server_lock: Option<std::fs::File>,
-}
-
-/// Proof that a call is on disk as started. Only [`Store::clear`] makes one, and a send consumes it.
-#[derive(Debug)]
-pub struct Clearance {
-    call: Arc<Call>,
-    granted: Instant,
-}
-
-impl Clearance {
-    /// The first byte must leave within this, which lies well inside the lease.
-    pub const VALID_FOR: Duration = Duration::from_secs(5);
-
-    pub fn call(&self) -> &Arc<Call> {
-        &self.call
-    }
-
-    pub fn deadline(&self) -> Instant {
-        self.granted + Self::VALID_FOR
-    }
-}
-
-/// A start whose commit failed. If it did commit, nothing will ever be sent for this attempt.
-pub struct Uncleared {
-    pub error: StoreError,
-    pub attempt: Option<(CallId, u64)>,
+    /// Locked for as long as a server has a SQLite file.
+    server_lock: Option<File>,
 }
 
 /// A place in the queue for a read's record, taken before the read is sent.
@@ -123,9 +99,10 @@ impl RecordSlot<'_> {
     pub async fn write(self, record: Record) -> Result<(), StoreError> {
         let entry = Entry::new(record, &self.store.vault());
         if entry.bytes() > QUEUED_RECORD_BYTES {
-            return Box::pin(self.store.write(ReadSet::default(), |transaction| {
-                transaction.entries.push(entry)
-            }))
+            return Box::pin(
+                self.store
+                    .write(|transaction| transaction.entries.push(entry)),
+            )
             .await;
         }
         self.permit.send(entry);
@@ -138,9 +115,9 @@ impl Store {
         self.shared.vault.load_full()
     }
 
-    /// From now on, changes to calls leave letters for these.
-    pub fn notify(&self, channels: Arc<Vec<crate::policy::config::Channel>>) {
-        self.shared.channels.store(channels);
+    /// Gives every later decision these channels and secrets.
+    pub fn set_surroundings(&self, surroundings: Surroundings) {
+        self.shared.surroundings.store(Arc::new(surroundings));
     }
 
     /// Whether other processes may be serving from this store.
@@ -154,134 +131,103 @@ impl Store {
         read_set: ReadSet,
         decide: impl FnOnce(&mut WorkingSet) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.write(read_set, |transaction| decide(&mut transaction.set))
-            .await
+        let run = |transaction: &mut Transaction| decide(&mut transaction.set);
+        self.submit(read_set, None, run).await.committed()
     }
 
-    /// The same, for a decision that may start a send.
-    pub async fn clear<T: Send + 'static>(
-        &self,
-        read_set: ReadSet,
-        decide: impl FnOnce(&mut WorkingSet) -> T + Send + 'static,
-    ) -> Result<(T, Option<Clearance>), Uncleared> {
-        let run = |transaction: &mut Transaction| {
-            let set = &mut transaction.set;
-            set.changes.started = None;
-            let value = decide(set);
-            let call = set
-                .changes
-                .started
-                .take()
-                .and_then(|id| set.call(id).cloned());
-            (
-                value,
-                call.map(|call| Clearance {
-                    call,
-                    granted: transaction.began,
-                }),
-            )
-        };
-        match self.submit(read_set, run).await {
-            (Some(done), Ok(())) => Ok(done),
-            (done, result) => {
-                let error = result.err().unwrap_or_else(stopped);
-                let started = done
-                    .and_then(|(_, clearance)| clearance)
-                    .filter(|_| matches!(error, StoreError::Uncertain(_)));
-                Err(Uncleared {
-                    error,
-                    attempt: started.map(|Clearance { call, .. }| (call.id, call.sending.attempt)),
-                })
-            }
-        }
-    }
-
+    /// Adds a record to the log, and returns once it is on disk.
     pub async fn record(&self, record: Record) -> Result<(), StoreError> {
         self.transact(ReadSet::default(), |set| set.record(record))
             .await
     }
 
-    /// For records that may be written a little late. When the queue is full, callers slow down.
+    /// Adds a record to the log with the next commit, and does not wait for that.
+    pub async fn record_soon(&self, record: Record) -> Result<(), StoreError> {
+        self.record_slot().await?.write(record).await
+    }
+
+    /// Reserves a place for a record that may be written a little late. When the queue is full, callers slow down.
     pub async fn record_slot(&self) -> Result<RecordSlot<'_>, StoreError> {
-        let permit = match self.late.try_reserve() {
-            Ok(permit) => permit,
-            Err(_) => tokio::time::timeout(QUEUE_WAIT, self.late.reserve())
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .ok_or_else(overloaded)?,
-        };
-        Ok(RecordSlot {
-            store: self,
-            permit,
-        })
+        if let Ok(permit) = self.queued_records.try_reserve() {
+            return Ok(RecordSlot {
+                store: self,
+                permit,
+            });
+        }
+        match tokio::time::timeout(QUEUE_WAIT, self.queued_records.reserve()).await {
+            Ok(Ok(permit)) => Ok(RecordSlot {
+                store: self,
+                permit,
+            }),
+            _ => Err(Outage::QueueFull.into()),
+        }
     }
 
     /// Writes the records that are queued.
     pub async fn drain(&self) -> Result<(), StoreError> {
+        let queued = self.queued_records.max_capacity() - self.queued_records.capacity();
         // One write more than they need, since the first may join a batch that has already taken its records.
-        for _ in
-            0..=(self.late.max_capacity() - self.late.capacity()).div_ceil(writer::BATCH_RECORDS)
-        {
-            self.write(ReadSet::default(), |_| {}).await?;
+        for _ in 0..=queued.div_ceil(writer::BATCH_RECORDS) {
+            self.write(|_| {}).await?;
         }
         Ok(())
     }
 
+    /// Runs one of the store's own changes under the lock. It reads no calls.
     async fn write<T: Send + 'static>(
         &self,
-        read_set: ReadSet,
         run: impl FnOnce(&mut Transaction) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (value, result) = self.submit(read_set, run).await;
-        result.and_then(|()| value.ok_or_else(stopped))
+        self.submit(ReadSet::default(), None, run).await.committed()
     }
 
     /// Runs a change that returns rows, under the store's lock.
     async fn change_returning(
         &self,
         sql: &'static str,
-        params: Vec<sql::Param>,
-    ) -> Result<Vec<sql::Row>, StoreError> {
-        let (reply, replied) = oneshot::channel();
-        let job = Job::new(
-            ReadSet::default(),
-            |transaction| transaction.returned.pop_front(),
-            reply,
-        )
-        .asking(sql, params);
-        self.jobs
-            .send_timeout(job, QUEUE_WAIT)
-            .await
-            .map_err(|_| overloaded())?;
-        let (rows, result) = replied.await.map_err(|_| stopped())?;
-        result.and_then(|()| rows.flatten().ok_or_else(stopped))
+        params: Vec<Param>,
+    ) -> Result<Vec<Row>, StoreError> {
+        let query = Some(Statement::new(sql, params));
+        let answer = self
+            .submit(ReadSet::default(), query, |transaction| {
+                transaction.returned.pop_front()
+            })
+            .await;
+        answer.committed()?.ok_or_else(StoreError::writer_stopped)
     }
 
-    /// What the decision returned, if it ran, and whether it was committed.
+    /// Runs a query on the last committed state, without the lock.
+    async fn read(&self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>, StoreError> {
+        self.shared.database.read(sql, params).await
+    }
+
+    /// The same, for a query that gives one row or none.
+    async fn read_one(&self, sql: &str, params: Vec<Param>) -> Result<Option<Row>, StoreError> {
+        Ok(self.read(sql, params).await?.pop())
+    }
+
+    /// The result of a `count(*)`.
+    async fn count(&self, sql: &str, params: Vec<Param>) -> Result<i64, StoreError> {
+        match self.read_one(sql, params).await? {
+            Some(row) => row.get(0),
+            None => Err(StoreError::Damaged("a count".into())),
+        }
+    }
+
     async fn submit<T: Send + 'static>(
         &self,
         read_set: ReadSet,
+        query: Option<Statement>,
         run: impl FnOnce(&mut Transaction) -> T + Send + 'static,
-    ) -> (Option<T>, Result<(), StoreError>) {
+    ) -> Answer<T> {
         let (reply, replied) = oneshot::channel();
-        if self
-            .jobs
-            .send_timeout(Job::new(read_set, run, reply), QUEUE_WAIT)
-            .await
-            .is_err()
-        {
-            return (None, Err(overloaded()));
+        let job = Job::new(read_set, query, run, reply);
+        if self.jobs.send_timeout(job, QUEUE_WAIT).await.is_err() {
+            return Answer::failed(Outage::QueueFull.into());
         }
         // The writer bounds each batch, so this wait is bounded too.
-        replied.await.unwrap_or_else(|_| (None, Err(stopped())))
+        replied
+            .await
+            .unwrap_or_else(|_| Answer::failed(StoreError::writer_stopped()))
     }
-}
-
-fn overloaded() -> StoreError {
-    StoreError::Unavailable("its queue is full".into())
-}
-
-fn stopped() -> StoreError {
-    StoreError::Uncertain("its writer stopped".into())
 }

@@ -124,7 +124,7 @@ fn each_form_is_read_as_browsers_do_or_refused() {
 
 #[test]
 fn every_published_test_card_is_redacted() {
-    let (table, secrets) = (text("test-cards.tsv"), redact::Secrets::default());
+    let (table, secrets) = (text("test-cards.tsv"), redact::Secrets::none());
     let cards: Vec<_> = table
         .lines()
         .skip(1)

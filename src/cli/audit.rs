@@ -22,6 +22,7 @@ use crate::{
         time::Time,
         wire::{Shape, json},
     },
+    gateway::maintenance::{self, Exported},
     store::Opening,
 };
 
@@ -123,17 +124,14 @@ pub async fn run(context: &Context, command: Command) -> Done {
             let store = open().await?;
             let report = verify::export(&export, &read_keys(&store.vault().verifier_keys())?, None)
                 .map_err(|why| format!("{why}; nothing was pruned"))?;
-            let (root, earlier) = (
-                Hash::from_base64(&report.root).ok_or("the export has no root")?,
-                store.pruned().await?,
-            );
-            let pruned = store
-                .prune(
-                    (report.size, root),
-                    report.last_absent,
-                    before.map_or(Time(i64::MAX), |time| Time(time.0 - 1)),
-                )
-                .await?;
+            let exported = Exported {
+                size: report.size,
+                root: Hash::from_base64(&report.root).ok_or("the export has no root")?,
+                last_without_details: report.last_absent,
+            };
+            let earlier = store.log_marks().await?.pruned;
+            let cutoff = before.map_or(Time(i64::MAX), |time| Time(time.0 - 1));
+            let pruned = maintenance::prune(&store, exported, cutoff).await?;
             let text = format!(
                 "Pruned {}; {} of this export stay, being newer or behind an open call. Keep the export: it is now the only copy.",
                 count(pruned - earlier, "record"),

@@ -108,7 +108,7 @@ pub async fn run(options: Options) -> Done {
     } else {
         Duration::ZERO
     });
-    Store::open(&config.fixed, Opening::Create)
+    Store::open(&config, Opening::Create)
         .await?
         .set_secret("shop-key".into(), Some(shop::KEY.into()))
         .await?;

@@ -10,11 +10,12 @@ use super::{
     output::{count, table},
 };
 use crate::{
+    domain::time::Time,
     gateway::live_config::LiveConfig,
     http::server::certificate,
     policy::{Policy, config::Config},
-    store::{Opening, RecordFilter, Store, vault::MasterKey},
-    system::{clock, net},
+    store::{Health, Opening, RecordFilter, Store, vault::MasterKey},
+    system::net,
 };
 
 /// Leases have a margin of a few seconds.
@@ -124,15 +125,19 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     } else {
         Ok(())
     };
-    let store = Store::open(&fixed, Opening::Existing).await;
+    let store = Store::open(&config, Opening::Existing).await;
     checks.add(
         "master key",
-        MasterKey::load(&fixed.key_file).and_then(|key| private.map(|()| key)),
+        MasterKey::load(&fixed.key_file)
+            .map_err(|error| error.to_string())
+            .and_then(|key| private.map(|()| key)),
         |key| format!("its fingerprint is {}", key.fingerprint()),
     );
     let store = checks.add("store", store, |_| "it opens with this key".into())?;
-    let (unsafe_settings, ahead) =
-        checks.add("writing", store.health().await, |_| "a commit works".into())?;
+    let Health {
+        unsafe_settings,
+        clock_ahead_ms: ahead,
+    } = checks.add("writing", store.health().await, |_| "a commit works".into())?;
     let lossy = format!(
         "a crash could lose a commit, and so pay twice; turn on {}",
         unsafe_settings.join(", ")
@@ -164,7 +169,7 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
             serde_json::from_str::<crate::domain::audit::Line>(record.line.as_ref()?).ok()
         })
         .map(|line| line.time);
-    let skew = match written.filter(|time| time.0 > clock::now().0 + CLOCK_SLACK_MS) {
+    let skew = match written.filter(|time| time.0 > Time::now().0 + CLOCK_SLACK_MS) {
         _ if ahead.abs() > CLOCK_SLACK_MS => Err(format!(
             "it differs from the database's by {} s; run NTP on both",
             ahead.abs() / 1000
@@ -177,7 +182,7 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     checks.add("clock", skew, |()| "it agrees with the store".into());
 
     let stored = checks.add("vault", store.secrets().await, |stored| {
-        format!("it holds {}", count(stored.len(), "secret"))
+        format!("it holds {}", count(stored.count(), "secret"))
     })?;
     let live = LiveConfig::new(
         config,
@@ -185,13 +190,13 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
         &stored,
         &store.vault().tagger,
         None,
-        clock::now(),
+        Time::now(),
     );
     let live = live
         .map_err(|why| checks.add("upstreams", Err::<(), _>(why), |()| String::new()))
         .ok()?;
     for name in live.config.secrets() {
-        checks.add(&format!("secret {name}"), live.secret(name), |_| {
+        checks.add(&format!("secret {name}"), live.check_secret(name), |()| {
             "it is set".into()
         });
     }

@@ -9,6 +9,7 @@ use zeroize::Zeroizing;
 
 use super::{Context, Done, output};
 use crate::{
+    domain::audit::AuditEvent,
     policy::{
         config::{SECRET_BYTES, new_token, secret_text, token_digest},
         yaml::{is_name, suggest},
@@ -78,7 +79,7 @@ fn read_value(name: &str) -> Done<SecretString> {
 pub async fn secret(context: &Context, command: Secret) -> Done {
     let config = context.load()?;
     let (store, wanted) = (
-        Store::open(&config.fixed, Opening::Create).await?,
+        Store::open(&config, Opening::Create).await?,
         config.secrets(),
     );
     match command {
@@ -148,16 +149,17 @@ pub async fn secret(context: &Context, command: Secret) -> Done {
 }
 
 pub async fn key(context: &Context, Key::Rotate { finish, signing }: Key) -> Done {
-    let fixed = context.load()?.fixed;
+    let config = context.load()?;
+    let fixed = &config.fixed;
     let (store, master) = (
-        Store::open(&fixed, Opening::Existing).await?,
+        Store::open(&config, Opening::Existing).await?,
         MasterKey::load(&fixed.key_file)?,
     );
     let known = store.master_keys().await?;
     match (finish, signing, known.len() > 1) {
         (_, true, true) => Err("a master key rotation is under way; end it first, with `key rotate --finish`".into()),
         (_, true, false) => {
-            store.replace_keyring(master, "key.signing_rotated", Keyring::replace_signing_key).await?;
+            store.replace_keyring(master, AuditEvent::SigningKeyRotated, Keyring::replace_signing_key).await?;
             let key = store.vault().signer.verifier().to_string();
             context.show(&json!({ "verifier_key": key }), format!("Checkpoints are now signed by this key. Give it to your auditors:\n{key}"))
         }
@@ -166,7 +168,7 @@ pub async fn key(context: &Context, Key::Rotate { finish, signing }: Key) -> Don
             Err("this is not the newest master key; use the one that `key rotate` made, or run `key rotate` again".into())
         }
         (true, _, true) => {
-            store.replace_keyring(master, "key.rotated", Keyring::add_data_key).await?;
+            store.replace_keyring(master, AuditEvent::KeyRotated, Keyring::add_data_key).await?;
             output::print("Now only the new master key opens the store. Backups made before the rotation still need the old one.")
         }
         (false, false, _) => {

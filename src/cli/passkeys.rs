@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{Context, Done, output};
 use crate::{
     domain::audit::OPERATOR,
+    gateway::sign_in::holders,
     policy::yaml::{is_name, suggest},
     store::Opening,
 };
@@ -44,7 +45,7 @@ pub async fn run(context: &Context, command: Command) -> Done {
     };
     let store = context.store(Opening::Existing).await?;
     if !enrols {
-        store.remove_passkeys(&person, OPERATOR).await?;
+        holders::remove_passkeys(&store, &person, OPERATOR).await?;
         return output::print(&format!("No passkey or link of {person}'s works any more."));
     }
     let scheme = if config.fixed.tls.is_some() {
@@ -56,7 +57,7 @@ pub async fn run(context: &Context, command: Command) -> Done {
         "{scheme}://localhost:{}",
         config.fixed.control.port()
     ));
-    let (secret, expires_at) = store.invite(&person, OPERATOR).await?;
+    let (secret, expires_at) = holders::invite(&store, &person, OPERATOR).await?;
     // Browsers do not send a fragment, so no proxy logs the secret.
     let url = format!("{site}/enrol#{secret}");
     let told =

@@ -24,7 +24,6 @@ use crate::{
         simulate::{Simulation, test_case},
         yaml::Problems,
     },
-    system::clock,
 };
 
 #[derive(clap::Args)]
@@ -150,7 +149,7 @@ fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) 
     let (mut text, mut results, mut failed) = (String::new(), Vec::new(), 0);
     for test in &policy.tests {
         let problems = Simulation::new(config, policy.clone())
-            .play(test, clock::now())
+            .play(test, Time::now())
             .map_or_else(
                 |why| vec![why],
                 |result| {

@@ -14,7 +14,6 @@ use crate::{
     },
     policy::{Policy, yaml::suggest},
     store::Opening,
-    system::clock,
 };
 
 #[derive(clap::Args)]
@@ -47,10 +46,11 @@ pub async fn run(
         &store.secrets().await?,
         &store.vault().tagger,
         None,
-        clock::now(),
+        Time::now(),
     )?;
 
-    let since = since.unwrap_or(clock::now() - reconcile::USUAL_PERIOD);
+    store.set_surroundings(live.surroundings());
+    let since = since.unwrap_or(Time::now() - reconcile::USUAL_PERIOD);
     let found = reconcile::run(
         &store,
         &live,

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Context, Done, output};
 use crate::{
+    gateway::maintenance::{self, Restored},
     http::server::{Role, Server},
     policy::config::StoreAddress,
     store::Opening,
@@ -28,8 +29,8 @@ pub async fn run(context: &Context, role: Role) -> Done {
 
 pub async fn migrate(context: &Context, from: Option<std::path::PathBuf>) -> Done {
     if let Some(from) = from {
-        let (rows, again) = crate::store::Store::move_in(&context.load()?.fixed, &from).await?;
-        if again {
+        let moved = crate::store::Store::move_in(&context.load()?.fixed, &from).await?;
+        if moved.was_moved_before {
             output::remark(
                 "note: this file was moved before and may be out of date, so it is treated as a restore.",
             );
@@ -37,7 +38,7 @@ pub async fn migrate(context: &Context, from: Option<std::path::PathBuf>) -> Don
         }
         return output::print(&format!(
             "Moved {}. {} will not serve again.",
-            output::count(rows, "row"),
+            output::count(moved.rows, "row"),
             from.display()
         ));
     }
@@ -66,7 +67,8 @@ pub async fn backup(context: &Context, file: &Path) -> Done {
 }
 
 pub async fn restored(context: &Context) -> Done {
-    let (freeze, unknown) = context.store(Opening::Alone).await?.restored().await?;
+    let store = context.store(Opening::Alone).await?;
+    let Restored { freeze, unknown } = maintenance::restored(&store).await?;
     let text = format!(
         "Writes are frozen, the log has a new origin, and {} now unknown.\n\
          Repeat each `passkey remove`, `secret set` and `key rotate` made since the backup, which has undone them.\n\

@@ -1,5 +1,6 @@
 //! The audit log: records, the Merkle tree over them, signed checkpoints, and the offline verifier.
 
+mod event;
 pub mod merkle;
 pub mod note;
 pub mod verify;
@@ -14,6 +15,8 @@ use crate::domain::{
     redact::Clean,
     time::Time,
 };
+
+pub use event::AuditEvent;
 
 pub const VERSION: u32 = 1;
 
@@ -86,10 +89,10 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn new(event: impl Into<String>, time: Time, actor: &str) -> Self {
+    pub fn new(event: AuditEvent, time: Time, actor: &str) -> Self {
         Self {
             version: VERSION,
-            event: event.into(),
+            event: event.name(),
             time,
             actor: actor.into(),
             ..Self::default()

@@ -1,5 +1,6 @@
 //! A call, and everything that is known about it. Pure: time and randomness are passed in.
 
+mod event;
 mod hold;
 mod id;
 mod inputs;
@@ -13,24 +14,29 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+pub use event::CallEvent;
 pub use hold::{Hold, Requirement, Signature, Signers};
 pub use id::CallId;
 pub use inputs::{Change, Found, Inputs, Reading};
 pub use notice::{Notice, ProviderStatus};
 pub use refusal::{Code, Refusal};
 pub use request::Request;
-pub use state::{Effect, Settlement, State};
+pub use state::{Effect, IllegalMove, Settlement, State};
 pub use tag::{Tag, Tagger, sha256};
 
 use crate::domain::{money::Sums, time::Time};
 
-/// The store seals this whole, so its plain columns are only an index and decide nothing.
+/// One request of an agent that policy has judged, and all that has happened to it since.
+///
+/// The store seals this whole, so its plain columns are only an index and decide nothing. The serialised names of these
+/// fields, and of every type in them, are on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
     pub id: CallId,
     /// Its place in the order of arrival.
     pub number: i64,
-    pub state: State,
+    /// Private, so that it changes only through [`Call::move_to`].
+    state: State,
     pub inputs: Arc<Inputs>,
     /// The upstream's base URL when the call was judged.
     pub url: String,
@@ -85,7 +91,7 @@ pub struct Tags {
     pub reference: Option<Tag>,
 }
 
-/// What policy said of the call, and why.
+/// The final verdict as the call keeps it: what policy said, and why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredVerdict {
     /// The effect on arrival.
@@ -175,6 +181,7 @@ pub struct LimitUse {
     pub window_ms: i64,
 }
 
+/// How far the sending of a call has got.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sending {
     /// Names the latest clearance, so that a late answer can be told from the current one.
@@ -216,12 +223,14 @@ pub struct Sending {
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Event {
     pub time: Time,
-    pub event: String,
+    #[schemars(with = "String")]
+    pub event: CallEvent,
     pub actor: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
 }
 
+/// How much of an ended call retention has erased. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Erased {
@@ -230,7 +239,79 @@ pub enum Erased {
     Details,
 }
 
+/// What is known of a call when it arrives.
+pub struct CallStart {
+    pub id: CallId,
+    pub number: i64,
+    pub inputs: Arc<Inputs>,
+    pub url: String,
+    pub request_sha256: String,
+    pub upstream_key: Option<String>,
+    pub tags: Tags,
+    pub verdict: StoredVerdict,
+}
+
 impl Call {
+    /// A call in the first state that its verdict gives it.
+    pub fn new(start: CallStart) -> Self {
+        let state = match start.verdict.effect {
+            Effect::Allow => State::Executing,
+            Effect::Hold => State::PendingApproval,
+            Effect::Deny => State::Denied,
+        };
+        Self {
+            id: start.id,
+            number: start.number,
+            state,
+            inputs: start.inputs,
+            url: start.url,
+            request_sha256: start.request_sha256,
+            upstream_key: start.upstream_key,
+            tags: start.tags,
+            verdict: start.verdict,
+            hold: None,
+            sending: Sending {
+                sent: Some(false),
+                ..Sending::default()
+            },
+            uses: Vec::new(),
+            settlement: None,
+            provider_id: None,
+            disputed: false,
+            history: Vec::new(),
+            steps: 0,
+            ended_at: None,
+            renews: None,
+            renewed_as: None,
+            erased: Erased::Nothing,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Changes the state, if the table of moves allows it.
+    pub fn move_to(&mut self, next: State) -> Result<(), IllegalMove> {
+        if !self.state.may_become(next) {
+            return Err(IllegalMove {
+                call: self.id,
+                from: self.state,
+                to: next,
+            });
+        }
+        self.state = next;
+        Ok(())
+    }
+
+    /// Whether a new call like this one would be a repeat of it.
+    pub fn may_be_repeated(&self) -> bool {
+        // A refund that came back must be possible to make again.
+        let stands =
+            self.state == State::Succeeded && self.settlement != Some(Settlement::Reversed);
+        self.state.is_open() || stands || self.state == State::Rejected
+    }
+
     /// A call that was neither held nor sent, or was answered 429, leaves its key free for a retry.
     pub fn uses_up_key(&self) -> bool {
         let never_ran = self.sending.sent == Some(false) || self.sending.status == Some(429);
@@ -259,13 +340,18 @@ impl Call {
 
     /// The customer's text for where the call stands now.
     pub fn answer(&self) -> Option<String> {
+        self.answer_in(self.state)
+    }
+
+    /// The customer's text if the call were in `state`.
+    pub fn answer_in(&self, state: State) -> Option<String> {
         let template = answer(
             &self.verdict.causes,
             &self.verdict.answers,
-            self.state,
+            state,
             self.settlement,
-        );
-        template.map(|template| self.inputs.render_answer(template, self.id))
+        )?;
+        Some(self.inputs.render_answer(template, self.id))
     }
 
     /// When the worker next has something to do.

@@ -1,20 +1,21 @@
 //! Removes secrets and personal data, and leaves every other byte as it was.
 
 mod cards;
+mod reply;
 mod selector;
 mod text;
 mod walk;
 
 use std::ops::Range;
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
 
+pub use reply::{PrivateReply, Redacted};
 pub use selector::Selector;
 pub use text::{Detector, Secrets};
 
-use crate::domain::wire::{Shape, Value, json};
+use crate::domain::wire::json;
 
 pub const MARK: &str = "[REDACTED]";
 
@@ -53,23 +54,17 @@ pub struct Redactor<'a> {
     pub secrets: &'a Secrets,
 }
 
-/// An upstream's reply that is safe to show and to store. Only a [`Redactor`] makes one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Redacted {
-    status: u16,
-    headers: Vec<(String, String)>,
-    /// Why the body is not passed on.
-    withheld: Option<String>,
-    #[serde(skip)]
-    body: Bytes,
-}
-
 /// JSON that is safe to put in a record. Only a [`Redactor`] makes it.
 #[derive(Clone, Debug)]
 pub struct Clean(String);
 
 impl Clean {
-    /// On one line.
+    /// Text that is written in the program has nothing to redact.
+    pub fn literal(text: &'static str) -> Self {
+        Self(json::write(text))
+    }
+
+    /// The JSON, on one line.
     pub fn json(&self) -> &str {
         &self.0
     }
@@ -77,10 +72,31 @@ impl Clean {
 
 impl Serialize for Clean {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(&self.0)
-            .unwrap_or(RawValue::NULL)
-            .serialize(serializer)
+        let raw: &RawValue = serde_json::from_str(&self.0).map_err(serde::ser::Error::custom)?;
+        raw.serialize(serializer)
     }
+}
+
+/// Why a reply's body is not passed on. The text is shown to the agent, and stored with the reply.
+#[derive(Debug, thiserror::Error)]
+pub enum Withheld {
+    #[error("it is larger than {0} bytes")]
+    TooLarge(usize),
+    #[error("it is in an encoding that was not asked for")]
+    UnknownEncoding,
+    #[error("its compression is broken")]
+    BrokenCompression,
+    #[error("its JSON is broken or nests too deeply")]
+    BrokenJson,
+    #[error("it is not JSON, so its fields cannot be redacted")]
+    NotJson,
+    #[error("it is binary")]
+    Binary,
+}
+
+/// Hides card numbers and tokens in text that is shown where the gateway's secrets are not at hand.
+pub fn mask_cards(text: &str) -> String {
+    Redactor::basic(&Secrets::none()).text(text)
 }
 
 /// Replaces a range of the text. `quotes` is how many JSON strings deep the mark's own quotes lie.
@@ -98,46 +114,6 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    /// `body` is the decoded body, or why there is none.
-    pub fn reply(
-        self,
-        status: u16,
-        headers: Vec<(String, String)>,
-        body: Result<Bytes, String>,
-    ) -> Redacted {
-        const CHECKSUMS: [&str; 5] = [
-            "etag",
-            "content-md5",
-            "digest",
-            "content-digest",
-            "repr-digest",
-        ];
-        let content_type = headers
-            .iter()
-            .find(|(name, _)| name == "content-type")
-            .map(|(_, value)| value.to_lowercase());
-        let (body, changed, withheld) =
-            match body.and_then(|body| Ok((self.body(&body, content_type.as_deref())?, body))) {
-                Ok((Some(redacted), _)) => (Bytes::from(redacted), true, None),
-                Ok((None, body)) => (body, false, None),
-                Err(why) => (Bytes::new(), true, Some(why)),
-            };
-        let headers = headers
-            .into_iter()
-            .filter(|(name, _)| !(changed && CHECKSUMS.contains(&name.as_str())))
-            .map(|(name, value)| {
-                let value = self.changed_field(&name, &value).unwrap_or(value);
-                (name, value)
-            })
-            .collect();
-        Redacted {
-            status,
-            headers,
-            withheld,
-            body,
-        }
-    }
-
     pub fn text(self, text: &str) -> String {
         self.changed_text(text).unwrap_or_else(|| text.to_owned())
     }
@@ -146,10 +122,15 @@ impl<'a> Redactor<'a> {
     pub fn clean<T: Serialize + ?Sized>(self, value: &T) -> Clean {
         let text = json::write(value);
         let is_json = |text: &String| serde_json::from_str::<&RawValue>(text).is_ok();
-        let redacted = walk::fields(self, &text).ok().and_then(|edits| {
-            apply(&text, &edits).map_or(Some(text), |changed| Some(changed).filter(is_json))
-        });
-        Clean(redacted.unwrap_or_else(|| "null".into()))
+        let Ok(edits) = walk::fields(self, &text) else {
+            return Clean("null".into());
+        };
+        match apply(&text, &edits) {
+            None => Clean(text),
+            Some(changed) if is_json(&changed) => Clean(changed),
+            // What cannot be redacted safely is left out.
+            Some(_) => Clean("null".into()),
+        }
     }
 
     /// A named piece of text, such as a header, if anything in it must go.
@@ -166,31 +147,34 @@ impl<'a> Redactor<'a> {
     }
 
     /// The new body if anything changed, or why it cannot be passed on.
-    fn body(self, body: &[u8], content_type: Option<&str>) -> Result<Option<String>, String> {
+    fn body(self, body: &[u8], content_type: Option<&str>) -> Result<Option<String>, Withheld> {
         if body.is_empty() {
             return Ok(None);
         }
         let content_type = content_type.unwrap_or("text/plain");
         let media = content_type.split(';').next().unwrap_or_default().trim();
         // A NUL means UTF-16 or worse, in which a search for digits finds nothing.
-        let text = str::from_utf8(body)
-            .ok()
-            .filter(|_| memchr::memchr(0, body).is_none());
+        let has_nul = memchr::memchr(0, body).is_some();
+        let text = if has_nul {
+            None
+        } else {
+            str::from_utf8(body).ok()
+        };
         if let Some(Ok(redacted)) = text.map(|text| self.json(text)) {
             return Ok(redacted);
         }
         if media.ends_with("json") {
-            return Err("its JSON is broken or nests too deeply".into());
+            return Err(Withheld::BrokenJson);
         }
         if !self.rules.fields.is_empty() || !self.rules.keep.is_empty() {
-            return Err("it is not JSON, so its fields cannot be redacted".into());
+            return Err(Withheld::NotJson);
         }
         let textual = media.starts_with("text/")
             || ["xml", "urlencoded"].iter().any(|end| media.ends_with(end));
         match text {
             Some(text) if textual || self.rules.binary => Ok(self.changed_text(text)),
             None if self.rules.binary && !self.secrets.occur_in(body) => Ok(None),
-            _ => Err("it is binary".into()),
+            _ => Err(Withheld::Binary),
         }
     }
 
@@ -219,102 +203,6 @@ fn apply(text: &str, edits: &[Edit]) -> Option<String> {
     }
     output.push_str(&text[copied..]);
     Some(output)
-}
-
-impl Redacted {
-    pub fn status(&self) -> u16 {
-        self.status
-    }
-
-    pub fn headers(&self) -> &[(String, String)] {
-        &self.headers
-    }
-
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers
-            .iter()
-            .find(|(key, _)| key == name)
-            .map(|(_, value)| value.as_str())
-    }
-
-    pub fn body(&self) -> &Bytes {
-        &self.body
-    }
-
-    pub fn withheld(&self) -> Option<&str> {
-        self.withheld.as_deref()
-    }
-
-    /// The body as a document: its JSON, or else its text.
-    pub fn document(&self) -> Value {
-        let text = str::from_utf8(&self.body)
-            .unwrap_or_default()
-            .trim_start_matches('\u{feff}');
-        if text.is_empty() {
-            return Value::Null;
-        }
-        json::parse(text, Shape::TRUSTED).unwrap_or_else(|_| text.into())
-    }
-
-    /// What a record keeps: the body if it is at most `body_bytes` long, and else its hash.
-    pub fn summary(&self, body_bytes: usize) -> Clean {
-        use sha2::Digest;
-        #[derive(Serialize)]
-        struct Summary<'a> {
-            status: u16,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            location: Option<&'a str>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            withheld: Option<&'a str>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            body: Option<Box<RawValue>>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            body_sha256: Option<String>,
-        }
-        let whole = self.body.len() <= body_bytes;
-        let summary = Summary {
-            status: self.status,
-            location: self.header("location"),
-            withheld: self.withheld(),
-            body: whole.then(|| self.on_one_line()),
-            body_sha256: (!whole).then(|| hex::encode(sha2::Sha256::digest(&self.body))),
-        };
-        Clean(json::write(&summary))
-    }
-
-    /// JSON has line breaks only between its tokens.
-    fn on_one_line(&self) -> Box<RawValue> {
-        let flat = self
-            .body
-            .iter()
-            .map(|byte| {
-                if matches!(byte, b'\r' | b'\n') {
-                    b' '
-                } else {
-                    *byte
-                }
-            })
-            .collect();
-        let json = String::from_utf8(flat)
-            .ok()
-            .and_then(|text| RawValue::from_string(text).ok());
-        json.or_else(|| serde_json::value::to_raw_value(&self.document()).ok())
-            .unwrap_or_default()
-    }
-
-    /// One line of JSON, then the body.
-    pub fn to_stored(&self) -> Vec<u8> {
-        [json::write(self).as_bytes(), b"\n", &self.body].concat()
-    }
-
-    pub fn from_stored(stored: Vec<u8>) -> Option<Self> {
-        let end = memchr::memchr(b'\n', &stored)?;
-        let head: Self = serde_json::from_slice(&stored[..end]).ok()?;
-        Some(Self {
-            body: Bytes::from(stored).slice(end + 1..),
-            ..head
-        })
-    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,12 @@ pub mod insights;
 pub mod records;
 pub mod settings;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use crate::store::{Backlog, CallFilter, RecordFilter};
+
+use super::{PersonView, Report};
+use crate::policy::admit::Reconciled;
 
 use crate::{
     domain::{
@@ -19,15 +24,17 @@ use crate::{
         config::Person,
         yaml::suggest,
     },
-    store::{Backlog, CallFilter, Visibility},
+    store::Visibility,
 };
 
+/// One request from a known person, under one version of the files. Only signing in makes one.
 pub struct Control {
-    pub gateway: Arc<Gateway>,
+    gateway: Arc<Gateway>,
     pub live: Arc<LiveConfig>,
     pub person: Arc<Person>,
 }
 
+/// What a person does to a call.
 pub enum PersonDecision {
     Approve {
         digest: String,
@@ -44,6 +51,80 @@ pub enum PersonDecision {
 }
 
 impl Control {
+    pub(super) fn new(gateway: Arc<Gateway>, live: Arc<LiveConfig>, person: Arc<Person>) -> Self {
+        Self {
+            gateway,
+            live,
+            person,
+        }
+    }
+
+    /// The call once it has ended or `wait` has passed. One that is about to be answered gets `timeout` in any case.
+    pub async fn wait_for(
+        &self,
+        call: Arc<Call>,
+        wait: Option<Duration>,
+        timeout: Duration,
+    ) -> Arc<Call> {
+        self.gateway.wait_for_call(call, wait, timeout).await
+    }
+
+    /// A call with its request and result.
+    pub async fn view<'c>(&self, call: &'c Call) -> Result<PersonView<'c>, Refusal> {
+        let report = self.gateway.report(call).await?;
+        let request = self.gateway.store.request(call).await?;
+        Ok(PersonView::new(call, report, request.as_ref(), &self.live))
+    }
+
+    /// Calls with their requests. Results may be large, so a list leaves them out.
+    pub async fn views<'c>(&self, calls: &'c [Arc<Call>]) -> Result<Vec<PersonView<'c>>, Refusal> {
+        let requests = self.gateway.store.requests(calls).await?;
+        let view = |call: &'c Arc<Call>| {
+            PersonView::new(
+                call,
+                Report::of(call, None),
+                requests.get(&call.id),
+                &self.live,
+            )
+        };
+        Ok(calls.iter().map(view).collect())
+    }
+
+    /// The latest calls for this call's customer. An approver needs that whole history, so it has calls that they could
+    /// not open.
+    pub async fn customer_history(
+        &self,
+        call: &Call,
+        limit: usize,
+    ) -> Result<Vec<Arc<Call>>, Refusal> {
+        if call.inputs.customer.is_none() {
+            return Ok(Vec::new());
+        }
+        let filter = CallFilter {
+            customer: call.inputs.customer.clone(),
+            limit,
+            ..CallFilter::default()
+        };
+        let (calls, _) = self.gateway.store.calls(&filter).await?;
+        Ok(calls)
+    }
+
+    /// How many calls have an unknown outcome.
+    pub async fn unknown_outcomes(&self) -> Result<i64, Refusal> {
+        Ok(self.gateway.store.gauges().await?.unknown)
+    }
+
+    /// Each upstream's last `reconcile`.
+    pub async fn reconciled(&self) -> Result<BTreeMap<String, Reconciled>, Refusal> {
+        Ok(self.gateway.store.global().await?.reconciled)
+    }
+
+    /// A signed checkpoint of the log, and how many records it covers.
+    pub async fn checkpoint(&self) -> Result<(String, u64), Refusal> {
+        let (note, tree) = self.gateway.store.checkpoint().await?;
+        Ok((note, tree.size()))
+    }
+
     pub fn may_decide(&self, call: &Call) -> bool {
         call.may_be_decided_by(
             &self.person.name,
@@ -135,27 +216,39 @@ impl Control {
         } else {
             None
         };
-        let by = self.by(comment, reason, live.redactor_for(&tool));
-        let renewal = matches!(decision, PersonDecision::Renew).then(|| by.clone());
-        let call = store.transact(ReadSet::call(id), move |set| match decision {
-            PersonDecision::Approve { digest, passkey } => set.sign(
-                id,
-                &digest,
-                &passkey.into_iter().fold(by, Actor::by_passkey),
-                &live.config.directory,
-            ),
-            PersonDecision::Reject { .. } => set.reject(id, &by, &live.config.directory),
-            PersonDecision::Cancel => set.cancel(id, &by),
-            PersonDecision::Resolve { succeeded } => set.resolve(id, succeeded, &by),
-            // Through the writer, so that a call whose time has just run out counts as expired.
-            PersonDecision::Renew => set
-                .call(id)
-                .cloned()
-                .ok_or_else(|| Refusal::no_such_call(id)),
-        });
-        match (call.await??, renewal) {
-            (old, Some(by)) => self.call(self.gateway.renew(&old, by).await?).await,
-            (call, None) => Ok(call),
+        let mut by = self.by(comment, reason, live.redactor_for(&tool));
+        let read_set = ReadSet::call(id);
+        match decision {
+            PersonDecision::Approve { digest, passkey } => {
+                if let Some(proof) = passkey {
+                    by.add_passkey(proof);
+                }
+                store
+                    .transact(read_set, move |set| set.sign(id, &digest, &by, &*live))
+                    .await?
+            }
+            PersonDecision::Reject { .. } => {
+                store
+                    .transact(read_set, move |set| set.reject(id, &by, &*live))
+                    .await?
+            }
+            PersonDecision::Cancel => {
+                store
+                    .transact(read_set, move |set| set.cancel(id, &by))
+                    .await?
+            }
+            PersonDecision::Resolve { succeeded } => {
+                store
+                    .transact(read_set, move |set| set.resolve(id, succeeded, &by))
+                    .await?
+            }
+            PersonDecision::Renew => {
+                // Through the writer, so that a call whose time has just run out counts as expired.
+                let old = store
+                    .transact(read_set, move |set| set.existing(id))
+                    .await??;
+                self.call(self.gateway.renew(&old, by).await?).await
+            }
         }
     }
 

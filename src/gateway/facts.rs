@@ -5,43 +5,32 @@ pub mod sql;
 use futures_util::future::join_all;
 
 use crate::{
-    domain::{
-        call::{Inputs, Request},
-        time::Time,
-    },
+    domain::call::Inputs,
     gateway::{live_config::LiveConfig, upstream::Exchange},
-    policy::{Derivation, FactRead, Locator, Lookup, Stop, Tool},
+    policy::{Derivation, FactRead, FactReader, Locator, Lookup, ReadPermit, Stop, Tool},
 };
 
-/// Works out all that policy reads about a call. Facts that do not need one another are read side by side.
-pub async fn derive(
-    live: &LiveConfig,
-    tool: &Tool,
-    inputs: Inputs,
-    now: Time,
-) -> (Inputs, Result<(), Stop>) {
-    let mut derivation = Derivation::new(tool, inputs, now);
-    let result = async {
-        loop {
-            let reads = derivation.advance()?;
-            if reads.is_empty() {
-                return Ok(());
-            }
-            let lookups = join_all(
-                reads
-                    .iter()
-                    .map(|read| Box::pin(look_up(live, tool, &derivation.inputs, read))),
-            )
-            .await;
-            reads
-                .iter()
-                .zip(lookups)
-                .try_for_each(|(read, lookup)| derivation.supply(read, lookup))?;
+/// Reads one tool's facts from their sources. Those that do not need one another are read side by side.
+pub(super) struct LiveFacts<'a> {
+    pub live: &'a LiveConfig,
+    pub tool: &'a Tool,
+}
+
+impl FactReader for LiveFacts<'_> {
+    async fn read(
+        &mut self,
+        reads: &[FactRead],
+        derivation: &mut Derivation<'_>,
+    ) -> Result<(), Stop> {
+        let lookups = reads
+            .iter()
+            .map(|read| Box::pin(look_up(self.live, self.tool, &derivation.inputs, read)));
+        let lookups = join_all(lookups).await;
+        for (read, lookup) in reads.iter().zip(lookups) {
+            derivation.supply(read, lookup)?;
         }
-    };
-    let (result, mut inputs) = (result.await, derivation.inputs);
-    tool.redact_names(&mut inputs, live.redactor(tool));
-    (inputs, result)
+        Ok(())
+    }
 }
 
 #[tracing::instrument(target = "traces", name = "fact", skip_all, fields(name = read.fact.name))]
@@ -88,17 +77,12 @@ async fn over_http(
                 .filter_map(|name| Some((name.to_owned(), inputs.headers.get(name)?.clone()))),
         );
     }
-    let request = Request {
-        method: "GET".into(),
-        target: target.into(),
-        headers,
-        body: String::new(),
-    };
+    let permit = ReadPermit::get(target.into(), headers);
     match live
         .upstreams
         .get(upstream)
         .ok_or("its upstream is gone")?
-        .read(&request)
+        .read(&permit)
         .await
     {
         Exchange::Answered(reply) => match reply.status {

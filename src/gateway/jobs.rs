@@ -1,5 +1,36 @@
 //! Work that no request waits for. Any number of replicas may run it: each change is checked under the store's lock.
 
+mod due_calls;
 pub mod notify;
+mod retention;
 pub mod settlement;
-pub mod worker;
+pub(super) mod trouble;
+mod upkeep;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::task::JoinSet;
+
+pub(super) use due_calls::recover;
+
+use super::Gateway;
+
+const COUNT_BAD_TOKENS_EVERY: Duration = Duration::from_secs(1);
+
+/// Starts the jobs. Without `is_worker`, only those that every process needs. None of them ever returns.
+pub(super) fn spawn(gateway: &Arc<Gateway>, is_worker: bool, tasks: &mut JoinSet<()>) {
+    tasks.spawn(record_bad_tokens(gateway.clone()));
+    if is_worker {
+        tasks.spawn(due_calls::run(gateway.clone()));
+        tasks.spawn(upkeep::run(gateway.clone()));
+        tasks.spawn(notify::run(gateway.clone()));
+        tasks.spawn(settlement::schedule::run(gateway.clone()));
+    }
+}
+
+async fn record_bad_tokens(gateway: Arc<Gateway>) {
+    loop {
+        tokio::time::sleep(COUNT_BAD_TOKENS_EVERY).await;
+        gateway.record_bad_tokens().await;
+    }
+}

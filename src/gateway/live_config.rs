@@ -3,134 +3,166 @@
 mod pace;
 pub mod reload;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use secrecy::{ExposeSecret, SecretString};
 
 pub use pace::Place;
 
 use self::pace::Pace;
+use super::{facts::sql::Database, sign_in::user_token::UserVerifier, upstream::Upstream};
 use crate::{
     domain::{
-        call::{Refusal, Tagger},
+        call::{Refusal, Signers, Tag, Tagger},
         redact::{Redactor, Secrets},
         time::Time,
     },
-    gateway::{
-        facts::sql::Database,
-        sign_in::user_token::UserVerifier,
-        upstream::{Upstream, add_secret_forms},
-    },
-    policy::{
-        Policy, Tool,
-        config::{Agent, Config},
-    },
+    policy::{Policy, Tool, admit::Surroundings, config::Config},
+    store::{SealedSecrets, StoreError},
 };
+
+type SecretValues = BTreeMap<String, SecretString>;
+
+/// Why files that compile still cannot be put in force.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("{0}")]
+    Client(String),
+}
 
 #[derive(Clone)]
 pub struct LiveConfig {
     pub config: Config,
     pub policy: Arc<Policy>,
     pub upstreams: BTreeMap<String, Arc<Upstream>>,
+    /// Each database for facts, or why it cannot be used.
     pub databases: BTreeMap<String, Result<Arc<Database>, String>>,
     pub users: Option<Arc<UserVerifier>>,
+    /// Every secret, in a form that can be searched for and not read.
     pub secrets: Arc<Secrets>,
-    /// The values of the secrets that sign or check something.
-    pub values: Arc<BTreeMap<String, SecretString>>,
-    pace: BTreeMap<String, Arc<Pace>>,
     pub loaded_at: Time,
     /// Why the files on disk are not the ones in force.
     pub error: Option<String>,
+    /// The secrets of webhooks, notifications and the login. A provider's credential is only in its upstream.
+    own_secrets: Arc<SecretValues>,
+    /// Every secret that has a value.
+    secret_names: BTreeSet<String>,
+    /// Changes when any secret does.
+    secrets_fingerprint: Tag,
+    pace: BTreeMap<String, Arc<Pace>>,
 }
 
 impl LiveConfig {
-    /// Keeps from `before` what has not changed and holds state: rates, and the users' keys.
+    /// Hands each secret to the code that uses it. From `before` it keeps what has not changed and holds state: rates,
+    /// local MCP servers, and the users' keys.
     pub fn new(
         config: Config,
         policy: Arc<Policy>,
-        stored: &BTreeMap<String, SecretString>,
+        stored: &SealedSecrets,
         tagger: &Tagger,
         before: Option<&Self>,
         now: Time,
-    ) -> Result<Self, String> {
-        let values = &config.with_outside_secrets(stored);
-        let mut secrets = Secrets::default();
-        values
-            .values()
-            .for_each(|value| add_secret_forms(&mut secrets, value.expose_secret()));
-        let secrets = Arc::new(secrets);
+    ) -> Result<Self, LoadError> {
+        let mut values = config.with_outside_secrets(&stored.unseal_all()?);
+        let secrets = Arc::new(Secrets::new(
+            values.values().map(ExposeSecret::expose_secret),
+        ));
 
         let mut upstreams = BTreeMap::new();
-        for (name, upstream) in &config.upstreams {
+        for (name, settings) in &config.upstreams {
+            let running = before
+                .and_then(|before| before.upstreams.get(name))
+                .map(Arc::as_ref);
             let upstream = Upstream::new(
-                upstream.clone(),
+                settings.clone(),
                 &config,
-                values,
+                &values,
                 secrets.clone(),
                 tagger,
-                before
-                    .and_then(|before| before.upstreams.get(name))
-                    .map(|before| &**before),
-            )?;
-            upstreams.insert(name.clone(), Arc::new(upstream));
+                running,
+            );
+            upstreams.insert(name.clone(), Arc::new(upstream.map_err(LoadError::Client)?));
         }
-        let database = |secret: &String| {
-            let url = values
-                .get(secret)
-                .ok_or_else(|| config.lacks_secret(secret))?;
-            Database::new(url.expose_secret(), &config.folder)
-                .map(Arc::new)
-                .map_err(|why| format!("the secret `{secret}`: {why}"))
-        };
+        let mut databases = BTreeMap::new();
+        for (name, secret) in &config.databases {
+            databases.insert(name.clone(), open_database(&config, secret, &values));
+        }
         let users = match (
             &config.users,
             before.and_then(|before| before.users.as_ref()),
         ) {
+            (None, _) => None,
             (Some(settings), Some(verifier)) if verifier.is_for(settings) => Some(verifier.clone()),
-            (settings, _) => settings
-                .as_ref()
-                .map(UserVerifier::new)
-                .transpose()?
-                .map(Arc::new),
+            (Some(settings), _) => Some(Arc::new(
+                UserVerifier::new(settings).map_err(LoadError::Client)?,
+            )),
         };
-        let pace = |agent: &Agent| {
-            let kept = before
-                .and_then(|before| before.pace.get(&agent.name))
-                .filter(|pace| pace.quota == agent.rate)
-                .cloned();
-            kept.unwrap_or_else(|| Arc::new(Pace::new(agent.rate)))
-        };
+        let mut pace = BTreeMap::new();
+        for (name, agent) in &config.directory.agents {
+            let own = match before.and_then(|before| before.pace.get(name)) {
+                Some(kept) if kept.quota == agent.rate => kept.clone(),
+                _ => Arc::new(Pace::new(agent.rate)),
+            };
+            pace.insert(name.clone(), own);
+        }
+
+        let secret_names = values.keys().cloned().collect();
+        let secrets_fingerprint = fingerprint(&values, tagger);
+        let own = own_secret_names(&config);
+        values.retain(|name, _| own.contains(name));
         Ok(Self {
-            databases: config
-                .databases
-                .iter()
-                .map(|(name, secret)| (name.clone(), database(secret)))
-                .collect(),
-            pace: config
-                .directory
-                .agents
-                .iter()
-                .map(|(name, agent)| (name.clone(), pace(agent)))
-                .collect(),
             config,
             policy,
             upstreams,
+            databases,
             users,
             secrets,
-            values: Arc::new(values.clone()),
             loaded_at: now,
             error: None,
+            own_secrets: Arc::new(values),
+            secret_names,
+            secrets_fingerprint,
+            pace,
         })
     }
 
+    /// Whether these, with the files and variables under `secrets` as they are now, are the secrets in force.
+    fn has_secrets(&self, stored: &SealedSecrets, tagger: &Tagger) -> Result<bool, StoreError> {
+        let values = self.config.with_outside_secrets(&stored.unseal_all()?);
+        Ok(fingerprint(&values, tagger) == self.secrets_fingerprint)
+    }
+
+    /// What the store's decisions need of this version.
+    pub fn surroundings(&self) -> Surroundings {
+        Surroundings {
+            channels: self.config.notify.clone(),
+            secrets: self.secrets.clone(),
+        }
+    }
+
     /// Every configured agent has one.
-    pub fn pace(&self, agent: &str) -> Result<&Arc<Pace>, Refusal> {
+    pub(super) fn pace(&self, agent: &str) -> Result<&Arc<Pace>, Refusal> {
         self.pace.get(agent).ok_or_else(Tool::unknown)
     }
 
+    /// The secret of a webhook, a notification or the login. It never gives a provider's credential.
     pub fn secret(&self, name: &str) -> Result<&str, String> {
-        let value = self.values.get(name).map(ExposeSecret::expose_secret);
+        let value = self.own_secrets.get(name).map(ExposeSecret::expose_secret);
         value.ok_or_else(|| self.config.lacks_secret(name))
+    }
+
+    /// Whether any kind of secret has a value, and if not how to give it one.
+    pub fn check_secret(&self, name: &str) -> Result<(), String> {
+        if self.secret_names.contains(name) {
+            Ok(())
+        } else {
+            Err(self.config.lacks_secret(name))
+        }
     }
 
     pub fn redactor<'a>(&'a self, tool: &'a Tool) -> Redactor<'a> {
@@ -142,32 +174,76 @@ impl LiveConfig {
 
     /// For a stored call, whose tool may be gone.
     pub fn redactor_for(&self, tool: &str) -> Redactor<'_> {
-        self.policy.tools.get(tool).map_or_else(
-            || Redactor::basic(&self.secrets),
-            |tool| self.redactor(tool),
-        )
+        match self.policy.tools.get(tool) {
+            Some(tool) => self.redactor(tool),
+            None => Redactor::basic(&self.secrets),
+        }
     }
 
     /// Secrets that are missing or unusable, for which calls get `unavailable`, and policy's warnings.
     pub fn problems(&self) -> Vec<String> {
-        let upstreams = self.upstreams.iter().filter_map(|(name, upstream)| {
-            Some(format!("upstream `{name}`: {}", upstream.problem()?))
-        });
-        let databases = self.databases.iter().filter_map(|(name, database)| {
-            Some(format!("database `{name}`: {}", database.as_ref().err()?))
-        });
-        let mut problems: Vec<_> = upstreams.chain(databases).collect();
-        for missing in self
-            .config
-            .secrets()
-            .into_iter()
-            .filter_map(|name| self.secret(name).err())
-        {
-            if !problems.iter().any(|told| told.ends_with(&missing)) {
+        let mut problems = Vec::new();
+        for (name, upstream) in &self.upstreams {
+            if let Some(problem) = upstream.problem() {
+                problems.push(format!("upstream `{name}`: {problem}"));
+            }
+        }
+        for (name, database) in &self.databases {
+            if let Err(problem) = database {
+                problems.push(format!("database `{name}`: {problem}"));
+            }
+        }
+        for name in self.config.secrets() {
+            if let Err(missing) = self.check_secret(name)
+                && !problems.iter().any(|told| told.ends_with(&missing))
+            {
                 problems.push(missing);
             }
         }
         problems.extend(self.policy.warnings(&self.config));
         problems
     }
+}
+
+impl Signers for LiveConfig {
+    fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool {
+        self.config.directory.has_role(person, groups, role)
+    }
+
+    fn owns(&self, person: &str, agent: &str) -> bool {
+        self.config.directory.owns(person, agent)
+    }
+}
+
+fn open_database(
+    config: &Config,
+    secret: &str,
+    values: &SecretValues,
+) -> Result<Arc<Database>, String> {
+    let url = values
+        .get(secret)
+        .ok_or_else(|| config.lacks_secret(secret))?;
+    match Database::new(url.expose_secret(), &config.folder) {
+        Ok(database) => Ok(Arc::new(database)),
+        Err(why) => Err(format!("the secret `{secret}`: {why}")),
+    }
+}
+
+fn own_secret_names(config: &Config) -> BTreeSet<&String> {
+    let webhooks = config
+        .upstreams
+        .values()
+        .flat_map(|upstream| &upstream.webhook_secret);
+    let channels = config.notify.iter().flat_map(|channel| &channel.secret);
+    let login = config.login.iter().flat_map(|login| &login.client_secret);
+    webhooks.chain(channels).chain(login).collect()
+}
+
+fn fingerprint(values: &SecretValues, tagger: &Tagger) -> Tag {
+    tagger.tag(
+        "secrets",
+        values
+            .iter()
+            .flat_map(|(name, value)| [name.as_str(), value.expose_secret()]),
+    )
 }

@@ -151,7 +151,7 @@ impl Report {
             original: call.verdict.original,
             renews: call.renews,
             renewed_as: call.renewed_as,
-            ..Self::new(call.id, call.state, &call.inputs)
+            ..Self::new(call.id, call.state(), &call.inputs)
         }
     }
 

@@ -3,80 +3,68 @@
 use std::sync::Arc;
 
 use super::{
-    Gateway, Handled,
-    parsed_call::{ParsedCall, details},
+    Gateway,
+    live_config::LiveConfig,
+    new_call::{NewCall, details},
+    refusals,
+    run::Handled,
 };
 use crate::{
     domain::{
-        call::{Call, CallId, Cause, Code, Inputs, Refusal, Request, State},
+        call::{Call, CallId, Cause, Code, Refusal, Request, State},
+        time::Time,
         wire::path,
     },
-    gateway::{facts, live_config::LiveConfig},
     policy::{
-        RuleVerdict, Stop, Tool,
-        admit::{Actor, ReadSet, Recheck, Renewal, Start},
+        Caller, Judged, ParsedCall, RuleVerdict, Unjudged,
+        admit::{Actor, Next, NotStarted, ReadSet, Recheck, Renewal, SendTerms},
     },
     store::StoreError,
-    system::{clock, faults},
+    system::faults,
 };
 
-/// How often the facts are read again before an approved call is put off.
+/// How often the facts are read again before an approved call is postponed.
 const MAX_CHECKS: usize = 8;
 
-/// Reads a stored request as today's policy would, or says why it no longer can.
-fn reread(
-    live: &Arc<LiveConfig>,
-    call: &Call,
-    request: Option<Request>,
-) -> Result<ParsedCall, Arc<Cause>> {
-    let stored = &call.inputs;
-    let altered = || {
-        Cause::denial(
-            "integrity",
-            "Its stored request is missing or was altered.",
-            None,
-        )
-    };
-    let request = request
-        .filter(|request| request.sha256() == call.request_sha256)
-        .ok_or_else(altered)?;
-    let agent = live.config.directory.agents.get(&stored.agent);
-    let agent =
-        agent.ok_or_else(|| Cause::denial("agent-gone", "The agent has been removed.", None))?;
-    let gone = |note| {
-        Cause::denial(
-            "tool-gone",
-            "The agent no longer has a tool that takes this request.",
-            note,
-        )
-    };
-    let segments = path::segments(request.path_and_query().0).map_err(|_| altered())?;
-    let candidates = live
-        .policy
-        .router
-        .find_below(&stored.upstream, &request.method, &segments)
-        .unwrap_or_default();
-    let (tool, inputs) = Tool::identify(
-        candidates,
-        agent,
-        &request,
-        live.config.bounds.shape,
-        clock::now(),
-    )
-    .map_err(|refusal| gone(Some(refusal.message)))?;
-    if (&tool.name, tool.read) != (&stored.tool, stored.read) {
-        return Err(gone(None));
-    }
-    let inputs = Inputs {
-        user: stored.user.clone(),
-        reference: stored.reference.clone(),
-        evidence: stored.evidence.clone(),
-        ..inputs
-    };
-    Ok(ParsedCall::new(live.clone(), agent, tool, request, inputs))
+/// How one try at sending a stored call went.
+enum Resumed {
+    /// It was sent, or the store has put it where it belongs.
+    Done,
+    CheckAgain,
+    /// A fact, its tool or its upstream is missing just now.
+    Later,
 }
 
 impl Gateway {
+    /// Does whatever is due for a call: expires it, starts it, or sends it again.
+    pub(super) async fn run_due(&self, id: CallId) -> Result<(), StoreError> {
+        for _ in 0..MAX_CHECKS {
+            let ready = self
+                .store
+                .transact(ReadSet::call(id), move |set| set.ready(id))
+                .await?;
+            let Some((call, version)) = ready else {
+                return Ok(());
+            };
+            let live = self.live_config();
+            let request = self.stored_request(&call).await?;
+            let resumed = if call.state() == State::Approved {
+                self.start_approved(&live, &call, request, version).await?
+            } else {
+                self.resend(&live, &call, request).await?
+            };
+            match resumed {
+                Resumed::Done => return Ok(()),
+                Resumed::CheckAgain => {}
+                Resumed::Later => break,
+            }
+        }
+        self.store
+            .transact(ReadSet::call(id), move |set| set.postpone(id))
+            .await
+    }
+
+    /// A damaged request counts as a missing one, which denies the call.
     async fn stored_request(&self, call: &Call) -> Result<Option<Request>, StoreError> {
         match self.store.request(call).await {
             Err(error @ StoreError::Damaged(_)) => {
@@ -87,110 +75,55 @@ impl Gateway {
         }
     }
 
-    /// Does whatever is due for a call: expires it, starts it, or sends it again.
-    pub async fn run_due(&self, id: CallId) -> Result<(), StoreError> {
-        for _ in 0..MAX_CHECKS {
-            let Some((call, version)) = self
-                .store
-                .transact(ReadSet::call(id), move |set| set.ready(id))
-                .await?
-            else {
-                return Ok(());
-            };
-            let (live, request) = (self.live_config(), self.stored_request(&call).await?);
-            let start = match call.state {
-                State::Approved => self.start(live, &call, request, version).await?,
-                _ => self.resend(&live, &call, request).await?,
-            };
-            match start {
-                Some(Start::Done) => return Ok(()),
-                Some(Start::Again) => {}
-                None => break,
-            }
-        }
-        self.store
-            .transact(ReadSet::call(id), move |set| set.postpone(id))
-            .await
-    }
-
-    /// Reads the facts and applies today's policy, then sends. `None` if that cannot be done now.
-    async fn start(
+    /// Judges an approved call by today's facts and policy, and sends it if it passes. `version` is the store's, from
+    /// before any fact was read.
+    async fn start_approved(
         &self,
-        live: Arc<LiveConfig>,
+        live: &LiveConfig,
         call: &Call,
         request: Option<Request>,
         version: i64,
-    ) -> Result<Option<Start>, StoreError> {
-        let (vault, now) = (self.store.vault(), clock::now());
-        let asked = reread(&live, call, request);
-        let (today, verdict) = match &asked {
-            Err(cause) => (
-                call.inputs.without_details(),
-                RuleVerdict::denial(cause.clone(), Code::Denied, None, &live.policy.hash),
-            ),
-            Ok(ParsedCall {
-                tool,
-                inputs,
-                barred,
-                ..
-            }) => {
-                // The owner at arrival stays banned, and the call keeps its age.
-                let inputs = Inputs {
-                    created_at: call.inputs.created_at,
-                    owner: call.inputs.owner.clone(),
-                    ..inputs.clone()
-                };
-                let (today, derived) = match barred {
-                    Some(stop) => (inputs, Err(stop.clone())),
-                    None => facts::derive(&live, tool, inputs, now).await,
-                };
-                let verdict = match derived {
-                    Ok(()) => tool.decide(&today, now, &vault.tagger),
-                    Err(Stop::Denied(cause)) => tool.refuse(cause, Code::Denied),
-                    Err(Stop::Invalid(why)) => tool.refuse(
-                        Cause::denial("amount", format!("It is no longer valid: {why}."), None),
-                        Code::Denied,
-                    ),
-                    Err(Stop::Unavailable { .. }) => return Ok(None),
-                };
-                (today, verdict)
+    ) -> Result<Resumed, StoreError> {
+        let mut parsed = parse_again(live, call, request);
+        let judged = match &mut parsed {
+            Ok(parsed) => {
+                parsed.keep_arrival_of(&call.inputs);
+                match self.judge(live, parsed).await {
+                    Ok(judged) => judged,
+                    Err(Unjudged::FactUnavailable { .. }) => return Ok(Resumed::Later),
+                    Err(Unjudged::Invalid { why, inputs }) => {
+                        let cause =
+                            Cause::denial("amount", format!("It is no longer valid: {why}."), None);
+                        Judged::denial(*inputs, parsed.tool().refuse(cause, Code::Denied))
+                    }
+                }
+            }
+            Err(cause) => {
+                let verdict =
+                    RuleVerdict::denial(cause.clone(), Code::Denied, None, &live.policy.hash);
+                Judged::denial(call.inputs.without_details(), verdict)
             }
         };
         faults::step("approved.judged");
-        let asked = asked.ok();
-        let terms = asked
-            .as_ref()
-            .and_then(|asked| Some(asked.upstream().ok()?.terms(&asked.request.method, &today)));
-        let check = Recheck {
-            id: call.id,
-            digest: call
-                .hold
-                .as_ref()
-                .map(|hold| hold.digest.clone())
-                .unwrap_or_default(),
-            salt: rand::random(),
-            policy: live.policy.clone(),
-            facts_version: asked
-                .as_ref()
-                .is_some_and(|asked| asked.tool.has_facts())
-                .then_some(version),
-            terms: terms.unwrap_or_default(),
-            details: details(live.redactor_for(&today.tool), &today, &verdict),
-            today: Arc::new(today),
-            verdict,
-        };
+
+        let parsed = parsed.ok();
+        let check = recheck(live, call, parsed.as_ref(), judged, version);
         // Roles are those of this moment, not of when the facts began to be read.
-        let latest = self.live_config();
-        let (start, clearance) = self
-            .clear(check.read_set(&vault.tagger), move |set| {
-                set.start(check, &latest.config.directory)
-            })
-            .await?;
-        if let Some((clearance, asked)) = clearance.zip(asked) {
-            self.send(&live, &asked.tool, clearance, &asked.request)
-                .await;
+        let signers = self.live_config();
+        match (
+            self.clear(self.store.start_approved(check, signers))
+                .await?,
+            parsed,
+        ) {
+            (Next::Send(clearance), Some(parsed)) => {
+                self.send_and_record(live, parsed.tool(), clearance, parsed.request())
+                    .await;
+                Ok(Resumed::Done)
+            }
+            (Next::Stop(NotStarted::CheckAgain), _) => Ok(Resumed::CheckAgain),
+            // A call that could not be parsed was denied, so it has no clearance.
+            (Next::Stop(NotStarted::Done), _) | (Next::Send(_), None) => Ok(Resumed::Done),
         }
-        Ok(Some(start))
     }
 
     async fn resend(
@@ -198,37 +131,24 @@ impl Gateway {
         live: &LiveConfig,
         call: &Call,
         request: Option<Request>,
-    ) -> Result<Option<Start>, StoreError> {
-        let (id, inputs) = (call.id, &call.inputs);
-        let (Some(request), Some(tool), Some(upstream)) = (
-            request,
-            live.policy.tools.get(&inputs.tool),
-            live.upstreams.get(&inputs.upstream),
-        ) else {
-            return Ok(None);
+    ) -> Result<Resumed, StoreError> {
+        let tool = live.policy.tools.get(&call.inputs.tool);
+        let upstream = live.upstreams.get(&call.inputs.upstream);
+        let (Some(request), Some(tool), Some(upstream)) = (request, tool, upstream) else {
+            return Ok(Resumed::Later);
         };
-        let terms = upstream.terms(&request.method, inputs);
-        if let ((), Some(clearance)) = self
-            .clear(ReadSet::call(id), move |set| set.resend(id, &terms))
-            .await?
-        {
-            self.send(live, tool, clearance, &request).await;
+        let terms = upstream.terms(&request.method, &call.inputs);
+        if let Next::Send(clearance) = self.clear(self.store.start_resend(call.id, terms)).await? {
+            self.send_and_record(live, tool, clearance, &request).await;
         }
-        Ok(Some(Start::Done))
+        Ok(Resumed::Done)
     }
 
     /// Makes a new call from an expired one, judged afresh. Returns its id.
-    pub async fn renew(self: &Arc<Self>, old: &Call, by: Actor) -> Result<CallId, Refusal> {
-        if old.state != State::Expired || old.renewed_as.is_some() {
-            return super::conclude(crate::policy::admit::Admission::NotRenewable).map(|_| old.id);
+    pub(super) async fn renew(self: &Arc<Self>, old: &Call, by: Actor) -> Result<CallId, Refusal> {
+        if !old.is_renewable() {
+            return Err(refusals::not_renewable());
         }
-        let cannot = |cause: Arc<Cause>| {
-            Code::WrongState.because(format!(
-                "{} cannot be renewed. {}",
-                old.id,
-                cause.reason.as_deref().unwrap_or_default()
-            ))
-        };
         // It would be denied, and a call is renewed only once.
         if self.store.global().await?.is_frozen(&old.inputs) {
             return Err(Code::WrongState.because(format!(
@@ -236,28 +156,119 @@ impl Gateway {
                 old.id
             )));
         }
-        let asked =
-            reread(&self.live_config(), old, self.stored_request(old).await?).map_err(cannot)?;
-        let (gateway, asked) = (
-            self.clone(),
-            ParsedCall {
-                renewal: Some(Renewal { of: old.id, by }),
-                ..asked
-            },
-        );
-        let handled = self
-            .tasks
-            .spawn(async move { gateway.handle(&asked).await })
-            .await;
-        match handled.map_err(|_| StoreError::Uncertain("the renewal failed midway".into()))?? {
-            Handled::Stands { call, known: true } => Err(Code::Duplicate
-                .because(format!(
-                    "The agent has already asked again, as {}.",
-                    call.id
-                ))
-                .naming(call.id)),
-            Handled::Stands { call, .. } => Ok(call.id),
+        let live = self.live_config();
+        let parsed = parse_again(&live, old, self.stored_request(old).await?).map_err(|cause| {
+            let reason = cause.reason.as_deref().unwrap_or_default();
+            Code::WrongState.because(format!("{} cannot be renewed. {reason}", old.id))
+        })?;
+
+        let call = NewCall::renewing(live, parsed, Renewal { of: old.id, by });
+        let gateway = self.clone();
+        let task = self.tasks.spawn(async move { gateway.run(&call).await });
+        let failed_midway = |_| {
+            Code::Unavailable
+                .because("The renewal failed midway. Look at the call before you try again.")
+        };
+        match task.await.map_err(failed_midway)?? {
+            Handled::Known(call) => {
+                let message = format!("The agent has already asked again, as {}.", call.id);
+                Err(Code::Duplicate.because(message).naming(call.id))
+            }
+            Handled::Made(call) => Ok(call.id),
             Handled::Done(report) => Ok(report.id),
         }
+    }
+}
+
+/// Reads a stored request as today's policy would, or says why it no longer can.
+fn parse_again(
+    live: &LiveConfig,
+    call: &Call,
+    request: Option<Request>,
+) -> Result<ParsedCall, Arc<Cause>> {
+    let altered = || {
+        Cause::denial(
+            "integrity",
+            "Its stored request is missing or was altered.",
+            None,
+        )
+    };
+    let tool_gone = |note| {
+        Cause::denial(
+            "tool-gone",
+            "The agent no longer has a tool that takes this request.",
+            note,
+        )
+    };
+    let stored = &call.inputs;
+    let request = request
+        .filter(|request| request.sha256() == call.request_sha256)
+        .ok_or_else(altered)?;
+    let Some(agent) = live.config.directory.agents.get(&stored.agent) else {
+        return Err(Cause::denial(
+            "agent-gone",
+            "The agent has been removed.",
+            None,
+        ));
+    };
+
+    let segments = path::segments(request.path_and_query().0).map_err(|_| altered())?;
+    let candidates = live
+        .policy
+        .router
+        .find_below(&stored.upstream, &request.method, &segments);
+    let caller = Caller {
+        agent,
+        user: stored.user.clone(),
+        reference: stored.reference.clone(),
+        evidence: stored.evidence.clone(),
+    };
+    let parsed = ParsedCall::new(
+        candidates.unwrap_or_default(),
+        request,
+        caller,
+        live.config.bounds.shape,
+        &live.secrets,
+        Time::now(),
+    );
+    let parsed = parsed.map_err(|refusal| tool_gone(Some(refusal.message)))?;
+    if parsed.tool().name != stored.tool || parsed.tool().read != stored.read {
+        return Err(tool_gone(None));
+    }
+    Ok(parsed)
+}
+
+/// `parsed` is `None` for a call that today's files cannot read, which is denied.
+fn recheck(
+    live: &LiveConfig,
+    call: &Call,
+    parsed: Option<&ParsedCall>,
+    judged: Judged,
+    version: i64,
+) -> Recheck {
+    let mut terms = SendTerms::default();
+    let mut facts_version = None;
+    if let Some(parsed) = parsed {
+        if let Some(upstream) = live.upstreams.get(&parsed.tool().upstream.name) {
+            terms = upstream.terms(&parsed.request().method, &judged.inputs);
+        }
+        if parsed.tool().has_facts() {
+            facts_version = Some(version);
+        }
+    }
+    Recheck {
+        id: call.id,
+        digest: call
+            .hold
+            .as_ref()
+            .map(|hold| hold.digest.clone())
+            .unwrap_or_default(),
+        salt: rand::random(),
+        policy: live.policy.clone(),
+        facts_version,
+        terms,
+        details: details(live.redactor_for(&judged.inputs.tool), &judged),
+        today: Arc::new(judged.inputs),
+        verdict: judged.verdict,
     }
 }

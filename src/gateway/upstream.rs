@@ -1,4 +1,6 @@
-//! The only code that holds a provider's credential or sends to it.
+//! The only code that keeps a provider's credential, attaches it, or sends to a provider.
+//!
+//! A write needs a [`Clearance`] and a read a [`ReadPermit`]. `credential.rs` makes the headers, and `web.rs` attaches them.
 
 mod credential;
 mod mcp;
@@ -14,7 +16,6 @@ use std::{
 
 use secrecy::SecretString;
 
-pub use credential::add_secret_forms;
 pub use reply::Reply;
 
 use self::{
@@ -27,6 +28,7 @@ use crate::{
         redact::Secrets,
     },
     policy::{
+        ReadPermit,
         admit::SendTerms,
         config::{KeyPlace, UpstreamConfig, file::Protocol},
     },
@@ -193,8 +195,9 @@ impl Upstream {
         exchange
     }
 
-    /// Sends a request that changes nothing: a fact, or a read that policy allowed.
-    pub async fn read(&self, request: &Request) -> Exchange {
+    /// Sends a request that changes nothing, and tries once more if its connection had been closed.
+    pub async fn read(&self, permit: &ReadPermit) -> Exchange {
+        let request = permit.request();
         match &self.link {
             Link::Web(web) => web.read(self.outgoing(request)).await,
             Link::Mcp(server) => Box::pin(server.read(self.outgoing(request))).await,

@@ -15,44 +15,21 @@ use hyper::body::Incoming as Body;
 use crate::{
     domain::{
         call::{Refusal, Request},
-        redact::Redactor,
         wire::path,
     },
-    gateway::{
-        Failure, Gateway, Incoming, Report,
-        live_config::{LiveConfig, Place},
-    },
+    gateway::{AgentAccess, Gateway, Incoming, Report, Stopped, live_config::Place},
     http::common::{self, Reply},
-    policy::{
-        Tool,
-        config::{Agent, Pack},
-    },
+    policy::{Tool, config::Pack},
     system::body::Buffered,
 };
 
 pub const CALL_FILTERS: [&str; 5] = ["state", "tool", "reference", "limit", "after"];
 const OWN_PREFIX: &str = "_tillkeeper";
 
-/// One request from a known agent.
+/// One HTTP request from a known agent.
 struct AgentRequest {
-    gateway: Arc<Gateway>,
-    live: Arc<LiveConfig>,
-    agent: Arc<Agent>,
+    access: AgentAccess,
     parts: Parts,
-}
-
-/// Why a request ended early.
-enum Ended {
-    /// The door refused it, and has yet to record that.
-    AtDoor(Refusal),
-    /// The gateway refused it, or it asked about a call that exists.
-    Inside(Refusal),
-}
-
-impl<E: Into<Refusal>> From<E> for Ended {
-    fn from(refusal: E) -> Self {
-        Self::AtDoor(refusal.into())
-    }
 }
 
 pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Reply {
@@ -73,23 +50,17 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
     {
         return Box::pin(webhook::handle(&gateway, &live, name, request)).await;
     }
-    let agent = match headers::agent(request.headers(), &live.config.directory) {
-        Ok(agent) => agent.clone(),
-        Err(refusal) => {
-            gateway.count_bad_token();
-            return common::error_reply(&sized.err().unwrap_or(refusal).into(), pack);
-        }
+    let access = match gateway.sign_in_agent(live.clone(), headers::agent_tokens(request.headers()))
+    {
+        Ok(access) => access,
+        Err(refusal) => return common::error_reply(&sized.err().unwrap_or(refusal).into(), pack),
     };
+
     let (parts, body) = request.into_parts();
-    let visit = AgentRequest {
-        gateway,
-        live: live.clone(),
-        agent,
-        parts,
-    };
+    let visit = AgentRequest { access, parts };
     let served = async {
         sized?;
-        let place = live.pace(&visit.agent.name)?.enter().await?;
+        let place = visit.access.enter().await?;
         // Rare branches are boxed, here and further on: a future is copied whole at each move.
         match segments.as_deref().map_err(Clone::clone)? {
             [first, rest @ ..] if first == OWN_PREFIX => {
@@ -100,37 +71,26 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
     };
     match served.await {
         Ok(reply) => reply,
-        Err(ended) => common::error_reply(&Box::pin(visit.failure(ended)).await, pack),
+        Err(stopped) => common::error_reply(&Box::pin(visit.access.explain(stopped)).await, pack),
     }
 }
 
 impl AgentRequest {
-    async fn failure(&self, ended: Ended) -> Failure {
-        if let Ended::AtDoor(refusal) = &ended {
-            self.gateway
-                .record_refusal(&self.agent.name, None, refusal)
-                .await;
-        }
-        let (Ended::AtDoor(refusal) | Ended::Inside(refusal)) = ended;
-        // The message may quote the request.
-        Failure {
-            message: Redactor::basic(&self.live.secrets).text(&refusal.message),
-            ..refusal.into()
-        }
-    }
-
-    fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
-        self.live
-            .policy
-            .tools
-            .values()
-            .filter(|tool| self.agent.may_call(&tool.name, &tool.action))
-    }
-
-    async fn forward(&self, segments: &[String], body: Body, place: Place) -> Result<Reply, Ended> {
+    async fn forward(
+        &self,
+        segments: &[String],
+        body: Body,
+        place: Place,
+    ) -> Result<Reply, Stopped> {
         let (method, uri) = (self.parts.method.as_str(), &self.parts.uri);
         headers::check(&self.parts.headers)?;
-        let Some(candidates) = self.live.policy.router.find(&self.agent, method, segments) else {
+        let Some(candidates) =
+            self.access
+                .live()
+                .policy
+                .router
+                .find(self.access.agent(), method, segments)
+        else {
             return self
                 .access_token(segments)
                 .ok_or_else(|| Tool::unknown().into());
@@ -149,7 +109,7 @@ impl AgentRequest {
             &self.parts.headers,
             upstream,
             method,
-            &self.live.config.directory,
+            &self.access.live().config.directory,
         )?;
         let (body, buffered) = self.read_body(body).await?;
         let request = Request {
@@ -159,7 +119,8 @@ impl AgentRequest {
             body,
         };
         let report = self
-            .call(self.incoming(candidates, request)?, (place, buffered))
+            .access
+            .call(self.incoming(candidates, request)?, place, buffered)
             .await?;
         Ok(plain_reply(&report, upstream.pack.as_ref()))
     }
@@ -173,15 +134,21 @@ impl AgentRequest {
                 .and_then(|pack| path::segments(pack.settings.token_path.as_ref()?).ok());
             path.is_some_and(|path| segments == [&upstream.mount[..], &path].concat())
         };
-        self.live
+        self.access
+            .live()
             .config
             .upstreams
             .values()
             .find(|upstream| self.parts.method == "POST" && is_token_route(upstream))?;
         let credential = common::single(&self.parts.headers, "authorization").ok()??;
-        let token = headers::tokens(credential)
-            .into_iter()
-            .find(|token| self.live.config.directory.agent_with(token).is_some())?;
+        let token = headers::tokens(credential).into_iter().find(|token| {
+            self.access
+                .live()
+                .config
+                .directory
+                .agent_with(token)
+                .is_some()
+        })?;
         let granted = serde_json::json!({ "access_token": token, "token_type": "Bearer", "expires_in": 3600, "scope": "" });
         let mut reply = common::json_reply(200, &granted);
         common::set_header(&mut reply, "cache-control", "no-store");
@@ -189,7 +156,7 @@ impl AgentRequest {
     }
 
     async fn read_body(&self, body: Body) -> Result<(String, Buffered), Refusal> {
-        let bounds = &self.live.config.bounds;
+        let bounds = &self.access.live().config.bounds;
         let mut buffered = common::read_body(body, bounds.request_bytes, bounds).await?;
         let text = String::from_utf8(std::mem::take(&mut buffered.bytes).into())
             .map_err(|_| common::invalid("its body is not UTF-8"))?;
@@ -199,16 +166,15 @@ impl AgentRequest {
     fn incoming(&self, candidates: &[Arc<Tool>], request: Request) -> Result<Incoming, Refusal> {
         let headers = &self.parts.headers;
         Ok(Incoming {
-            agent: self.agent.clone(),
             key: headers::key(headers, candidates.first().map(|tool| &*tool.upstream))?,
             user_token: common::single(headers, "tillkeeper-user")?
                 .map(|token| token.trim_start_matches("Bearer ").into()),
             reference: headers::bounded(headers, "tillkeeper-reference")?,
             evidence: common::single(headers, "tillkeeper-evidence")?.map(String::from),
-            wait: common::wait(headers, &self.live.config.bounds),
+            wait: common::wait(headers, &self.access.live().config.bounds),
             candidates: candidates.to_vec(),
             span: crate::system::telemetry::call_span(
-                &self.agent.name,
+                &self.access.agent().name,
                 headers
                     .get("traceparent")
                     .and_then(|value| value.to_str().ok()),
@@ -216,13 +182,6 @@ impl AgentRequest {
             named: None,
             request,
         })
-    }
-
-    async fn call(&self, incoming: Incoming, guard: impl Send + 'static) -> Result<Report, Ended> {
-        self.gateway
-            .call(self.live.clone(), incoming, guard)
-            .await
-            .map_err(Ended::Inside)
     }
 }
 

@@ -3,6 +3,7 @@
 mod audit;
 mod calls;
 mod openapi;
+mod operation;
 mod routes;
 mod system;
 
@@ -27,7 +28,6 @@ use crate::{
     domain::call::{CallId, Code, Refusal},
     gateway::{Gateway, control::Control},
     http::common::{self, Query, Reply},
-    policy::config::token_digest,
 };
 
 const BODY_BYTES: usize = 16 << 10;
@@ -108,13 +108,7 @@ impl FromRequest<Arc<Gateway>> for ApiRequest {
         let token = credential
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim());
-        let Some(person) = token
-            .and_then(|token| live.config.directory.person_with(&token_digest(token)))
-            .cloned()
-        else {
-            gateway.count_bad_token();
-            return Err(Code::Unauthenticated.because("The token is missing, unknown or removed. A person's is needed here, as `Authorization: Bearer TOKEN`; an agent's does not work."));
-        };
+        let control = gateway.sign_in_person(live, token)?;
         let params = RawPathParams::from_request_parts(&mut parts, gateway)
             .await
             .ok();
@@ -124,15 +118,11 @@ impl FromRequest<Arc<Gateway>> for ApiRequest {
             .map(|(_, value)| value.to_owned())
             .next()
             .unwrap_or_default();
-        let body = common::read_body(body, BODY_BYTES, &live.config.bounds)
+        let body = common::read_body(body, BODY_BYTES, &control.live.config.bounds)
             .await?
             .bytes;
         Ok(Self {
-            control: Control {
-                gateway: gateway.clone(),
-                live,
-                person,
-            },
+            control,
             parts,
             id,
             body,

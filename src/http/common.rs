@@ -15,12 +15,14 @@ use crate::{
         call::{CallId, Code, Refusal, State},
         wire::{WireError, form, json, quote},
     },
-    gateway::Failure,
+    gateway::{
+        Failure,
+        control::{CallFilter, RecordFilter},
+    },
     policy::{
         config::{Bounds, Pack},
         yaml::suggest,
     },
-    store::{CallFilter, RecordFilter},
     system::body::{self, BodyError, Buffered},
 };
 

@@ -110,7 +110,7 @@ impl SignedIn {
     async fn frame(&self, section: &'static str) -> Result<Frame, Refusal> {
         let (person, mut warnings) = (&self.person, Vec::new());
         if person.reads_everything() {
-            let unknown = self.gateway.store.gauges().await?.unknown;
+            let unknown = self.unknown_outcomes().await?;
             let have = if unknown == 1 {
                 "call has"
             } else {

@@ -16,16 +16,8 @@ use tower::ServiceExt;
 
 pub use listener::Listener;
 
-use crate::{
-    gateway::{
-        Gateway,
-        jobs::worker,
-        live_config::reload::{Files, Reloader},
-    },
-    http::{agents, api},
-    policy::{config::StoreAddress, yaml::Problems},
-    store::{Opening, Store},
-};
+use super::{agents, api};
+use crate::gateway::{Gateway, StartError, Startup};
 
 /// Beyond the slowest upstream's timeout, how long sends get to be recorded when the server stops.
 const STOP_MARGIN: Duration = Duration::from_secs(10);
@@ -41,14 +33,14 @@ pub enum Role {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("{}", .0.render())]
-    Files(Problems),
+pub enum ServerError {
+    #[error(transparent)]
+    Start(#[from] StartError),
     #[error("{0}")]
     Other(String),
 }
 
-impl From<String> for StartError {
+impl From<String> for ServerError {
     fn from(message: String) -> Self {
         Self::Other(message)
     }
@@ -65,7 +57,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(config_path: &Path, role: Role) -> Result<Self, StartError> {
+    pub async fn start(config_path: &Path, role: Role) -> Result<Self, ServerError> {
         let listen_for =
             |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
         let (hangup, stop_signals) = (
@@ -75,15 +67,8 @@ impl Server {
                 listen_for(SignalKind::interrupt())?,
             ],
         );
-        let (files, config, policy) = Files::load(config_path).map_err(StartError::Files)?;
-        let fixed = config.fixed.clone();
-        crate::system::net::use_egress(fixed.egress.as_ref());
-        if role != Role::Everything && matches!(fixed.store, StoreAddress::Sqlite(_)) {
-            return Err("SQLite takes one process, so run plain `tillkeeper serve`; a separate worker needs PostgreSQL".to_owned().into());
-        }
-        let store = Store::open(&fixed, Opening::Server)
-            .await
-            .map_err(|error| error.to_string())?;
+        let startup = Startup::open(config_path, role != Role::Everything).await?;
+        let fixed = startup.fixed().clone();
         let certificate = fixed
             .tls
             .as_ref()
@@ -111,7 +96,6 @@ impl Server {
             bind(control, "listen.control")?,
         );
 
-        let reloader = Reloader::new(files, config, policy, store.clone()).await?;
         let own_url = control
             .as_ref()
             .filter(|_| agents.is_some())
@@ -120,30 +104,21 @@ impl Server {
         let own_url = own_url
             .replace("//127.0.0.1:", "//localhost:")
             .replace("//0.0.0.0:", "//localhost:");
-        let gateway = Gateway::new(store, reloader.live.clone(), own_url);
-        worker::recover(&gateway)
-            .await
-            .map_err(|error| error.to_string())?;
+        let mut background = JoinSet::new();
+        let gateway = startup
+            .start(own_url, role != Role::NoWorker, hangup, &mut background)
+            .await?;
         let mut server = Self {
             agents_url: agents.as_ref().map(Listener::url),
             control_url: control.as_ref().map(Listener::url),
             gateway: gateway.clone(),
-            background: JoinSet::new(),
+            background,
             connections: TaskTracker::new(),
             stopping: CancellationToken::new(),
             stop_signals,
         };
-        server.background.spawn(reloader.run(hangup));
+
         certificate.map(|certificate| server.background.spawn(certificate.follow()));
-        server.background.spawn(count_bad_tokens(gateway.clone()));
-        if role != Role::NoWorker {
-            server.background.spawn(worker::run(gateway.clone()));
-            server.background.spawn(worker::upkeep(gateway.clone()));
-            server
-                .background
-                .spawn(crate::gateway::jobs::notify::run(gateway.clone()));
-            server.background.spawn(worker::reconcile(gateway.clone()));
-        }
         if let Some(listener) = control {
             let service = api::service(routes, gateway.clone());
             let answer = move |request: http::Request<Incoming>| service.clone().oneshot(request);
@@ -185,7 +160,7 @@ impl Server {
 
     pub async fn stop(mut self) {
         let (gateway, live) = (&self.gateway, self.gateway.live_config());
-        gateway.tasks.close();
+        gateway.begin_stopping();
         tracing::info!("stopping, after the calls that are under way");
         self.background.shutdown().await;
         self.stopping.cancel();
@@ -198,23 +173,15 @@ impl Server {
             .max()
             .unwrap_or_default();
         let finish = async {
-            gateway.tasks.wait().await;
+            gateway.calls_ended().await;
             timeout(REPLY_GRACE, self.connections.wait()).await.ok();
-            gateway.tasks.wait().await;
-            gateway.record_bad_tokens().await;
-            gateway.store.drain().await
+            gateway.calls_ended().await;
+            gateway.flush_records().await
         };
-        if !matches!(timeout(slowest + STOP_MARGIN, finish).await, Ok(Ok(()))) {
+        if !matches!(timeout(slowest + STOP_MARGIN, finish).await, Ok(true)) {
             tracing::warn!(
                 "stopped before everything was recorded; sends that were under way will show as unknown"
             );
         }
-    }
-}
-
-async fn count_bad_tokens(gateway: Arc<Gateway>) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        gateway.record_bad_tokens().await;
     }
 }

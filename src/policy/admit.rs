@@ -1,27 +1,42 @@
 //! Every decision that depends on other calls: keys, joins, freezes, repeats, limits and signatures.
-//! Pure: a [`WorkingSet`] is a snapshot going in and a list of changes coming out. The store runs this under
-//! its lock, and `policy test` and `backtest` run it in memory.
+//!
+//! It is pure. A [`WorkingSet`] is a snapshot going in and a list of changes coming out. The store runs it under its
+//! lock, and simulations run it in memory.
 
 mod arrive;
+mod catch_up;
+mod changes;
 mod counter;
+mod erase;
+mod final_verdict;
 mod finish;
 mod freeze;
+mod global_state;
+mod in_memory;
 mod limits;
 mod outbox;
 mod people;
+mod read_set;
+mod retry;
+mod sending;
 mod settlement;
 mod start;
+mod tags;
 mod working_set;
 
-pub use arrive::{Admission, Arrival, Precheck, Renewal, RetryTags};
+pub use arrive::{Admission, Arrival, Renewal};
+pub use catch_up::{Backlog, BacklogPage, CatchUp};
 pub use counter::Counter;
 pub use finish::SendResult;
 pub use freeze::Freeze;
+pub use global_state::{GlobalState, Reconciled};
 pub use outbox::Notification;
 pub use people::Actor;
-pub use settlement::Reconciled;
-pub use start::{Recheck, SendTerms, Start, required_today};
-pub use working_set::{GlobalState, ReadSet, WorkingSet};
+pub use read_set::ReadSet;
+pub use retry::{Precheck, RetryTags};
+pub use sending::{Next, SendTerms, Started};
+pub use start::{NotStarted, Recheck, required_today};
+pub use working_set::{Changes, Defect, Surroundings, WorkingSet};
 
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Expr, Policy, Scope, Tool, derive::failed_expression};
+use futures_util::FutureExt;
+
+use super::{AtHand, Expr, FactRead, Policy, Scope, Tool, derive::failed_expression};
 use crate::{
     domain::{
         call::{Cause, Code, Effect, Found, Inputs, LimitUse, Requirement, Shadow, Tag, Tagger},
@@ -52,7 +54,7 @@ pub enum Match {
     Failed(String),
 }
 
-/// What policy alone can say. Repeats and limits may still make it stricter.
+/// What policy alone can say. This comes first. Repeats and limits may still make it stricter.
 #[derive(Clone)]
 pub struct RuleVerdict {
     pub effect: Effect,
@@ -80,6 +82,16 @@ impl RuleVerdict {
             authorized: None,
             answers: tool.map(|tool| tool.answers.clone()).unwrap_or_default(),
             policy: policy.into(),
+        }
+    }
+
+    /// The entry of `repeats` that applies and the call's tag under it, unless it allows repeats.
+    pub fn repeat_to_check(&self) -> Option<(&Repeat, Tag)> {
+        let (repeat, tag) = self.repeat.as_ref()?;
+        if repeat.cause.effect == Effect::Allow {
+            None
+        } else {
+            Some((repeat, *tag))
         }
     }
 
@@ -166,7 +178,7 @@ impl Tool {
         RuleVerdict::denial(cause, code, Some(self), &self.policy_hash)
     }
 
-    pub fn decide(&self, inputs: &Inputs, now: Time, tagger: &Tagger) -> RuleVerdict {
+    pub(super) fn decide(&self, inputs: &Inputs, now: Time, tagger: &Tagger) -> RuleVerdict {
         let scope = self.scope(inputs, now);
         let matched: Vec<Matched<'_>> = (self.rules.iter())
             .filter_map(|rule| match rule.test(&scope) {
@@ -344,10 +356,12 @@ impl Limit {
 impl Tool {
     /// The tool may have gained a `customer` or a value since the call arrived.
     fn derive_stored(&self, stored: &Inputs) -> Option<Inputs> {
-        let (inputs, result) = self.derive(stored.as_asked(), stored.created_at, |read| {
-            stored.recall(&read.fact.name)
-        });
-        result.ok().map(|()| inputs)
+        let mut facts = AtHand(|read: &FactRead| stored.recall(&read.fact.name));
+        let (inputs, result) = self
+            .derive(stored.as_asked(), stored.created_at, &mut facts)
+            .now_or_never()?;
+        result.ok()?;
+        Some(inputs)
     }
 }
 

@@ -116,56 +116,68 @@ impl Tool {
     }
 
     /// Finds the sub-account that the call names, which the agent must be allowed.
-    pub fn name_account(
+    pub(super) fn name_account(
         &self,
         inputs: &mut Inputs,
         allowed: &[String],
         now: Time,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), Arc<Cause>> {
         let Some(expr) = &self.account else {
             return Ok(());
         };
         inputs.account = expr
             .id(&self.scope(inputs, now))
-            .map_err(|error| Stop::Denied(failed_expression("account", error)))?;
-        match inputs
-            .account
-            .as_ref()
-            .filter(|account| !allowed.contains(account))
-        {
-            Some(account) => Err(Stop::Denied(Cause::denial(
-                "account",
-                format!("This agent may not act for the account {}.", quote(account)),
-                None,
-            ))),
-            None => Ok(()),
+            .map_err(|error| failed_expression("account", error))?;
+        match &inputs.account {
+            Some(account) if !allowed.contains(account) => {
+                let reason = format!("This agent may not act for the account {}.", quote(account));
+                Err(Cause::denial("account", reason, None))
+            }
+            _ => Ok(()),
         }
     }
 
-    /// Runs a whole derivation on facts that are at hand.
-    pub fn derive(
+    /// Works out all that the rules read about a call. If that stops early, the inputs are as far as it got.
+    pub(super) async fn derive(
         &self,
         inputs: Inputs,
         now: Time,
-        mut look_up: impl FnMut(&FactRead) -> Lookup,
+        facts: &mut impl FactReader,
     ) -> (Inputs, Result<(), Stop>) {
         let mut derivation = Derivation::new(self, inputs, now);
-        let mut run = || loop {
-            let reads = derivation.advance()?;
-            if reads.is_empty() {
-                return Ok(());
-            }
-            reads
-                .iter()
-                .try_for_each(|read| derivation.supply(read, look_up(read)))?;
-        };
-        let result = run();
+        let result = derivation.run(facts).await;
         (derivation.inputs, result)
     }
 }
 
+/// Where a derivation gets its facts: from upstreams and databases, or from a test or a stored call.
+pub trait FactReader {
+    /// Looks these facts up, and hands each to [`Derivation::supply`]. None of them needs another.
+    fn read(
+        &mut self,
+        reads: &[FactRead],
+        derivation: &mut Derivation<'_>,
+    ) -> impl Future<Output = Result<(), Stop>>;
+}
+
+/// Facts that a function gives without waiting. A derivation on these is ready the first time it is polled.
+pub struct AtHand<F>(pub F);
+
+impl<F: FnMut(&FactRead) -> Lookup> FactReader for AtHand<F> {
+    async fn read(
+        &mut self,
+        reads: &[FactRead],
+        derivation: &mut Derivation<'_>,
+    ) -> Result<(), Stop> {
+        for read in reads {
+            derivation.supply(read, self.0(read))?;
+        }
+        Ok(())
+    }
+}
+
 impl<'t> Derivation<'t> {
-    pub fn new(tool: &'t Tool, inputs: Inputs, now: Time) -> Self {
+    fn new(tool: &'t Tool, inputs: Inputs, now: Time) -> Self {
         Self {
             tool,
             inputs,
@@ -174,8 +186,18 @@ impl<'t> Derivation<'t> {
         }
     }
 
+    async fn run(&mut self, facts: &mut impl FactReader) -> Result<(), Stop> {
+        loop {
+            let reads = self.advance()?;
+            if reads.is_empty() {
+                return Ok(());
+            }
+            facts.read(&reads, self).await?;
+        }
+    }
+
     /// Does all that can be done, and returns the facts that can now be read side by side. None means finished.
-    pub fn advance(&mut self) -> Result<Vec<FactRead>, Stop> {
+    fn advance(&mut self) -> Result<Vec<FactRead>, Stop> {
         let mut reads = Vec::new();
         for (index, step) in self.tool.steps.iter().enumerate() {
             if self.done[index] || !step.after.iter().all(|earlier| self.done[*earlier]) {

@@ -1,4 +1,4 @@
-//! Runs calls through the same `derive`, `decide` and `admit` as live traffic, in memory, sending nothing.
+//! Runs calls through the same `judge` and `admit` as live traffic, in memory, sending nothing.
 
 pub mod backtest;
 mod past;
@@ -8,17 +8,19 @@ pub mod trace;
 
 use std::sync::Arc;
 
-use crate::{
-    domain::{
-        call::{Call, CallId, Code, Found, Inputs, Refusal},
-        redact::{Redactor, Secrets},
-        wire::{Map, Value, path},
-    },
-    policy::{
-        FactRead, Lookup, Policy, RuleVerdict, Stop, Tool,
-        admit::{Admission, Arrival, RetryTags, SendTerms, WorkingSet},
-        config::Config,
-    },
+use futures_util::FutureExt;
+
+use super::{
+    AtHand, Caller, FactRead, Judged, Lookup, ParsedCall, Policy, RuleVerdict, Tool,
+    admit::{Admission, Arrival, Next, RetryTags, SendTerms, WorkingSet},
+    config::{Agent, Config},
+    judge,
+};
+use crate::domain::{
+    call::{Call, CallId, Code, Found, Inputs, Refusal, Tag},
+    redact::Secrets,
+    time::Time,
+    wire::{Map, Value, path},
 };
 
 pub struct Simulation<'c> {
@@ -44,7 +46,7 @@ impl<'c> Simulation<'c> {
     pub fn new(config: &'c Config, policy: Arc<Policy>) -> Self {
         Self {
             config,
-            set: WorkingSet::empty_for(&policy),
+            set: WorkingSet::in_memory(&policy),
             policy,
             past: None,
             made: 0,
@@ -52,12 +54,13 @@ impl<'c> Simulation<'c> {
     }
 
     /// `asked` has what an agent gives. `look_up` fails where it cannot know a fact.
-    fn judge(
+    fn run(
         &mut self,
         asked: &Inputs,
         mut look_up: impl FnMut(&FactRead) -> Result<Lookup, String>,
     ) -> Simulated {
-        let (now, policy) = (asked.created_at, self.policy.clone());
+        let now = asked.created_at;
+        let policy = self.policy.clone();
         let agent = self
             .config
             .directory
@@ -68,99 +71,114 @@ impl<'c> Simulation<'c> {
             .tools
             .get(&asked.tool)
             .ok_or_else(|| format!("the policy has no tool `{}`", asked.tool))?;
-        let read = || {
-            let mut request = named.build_request(without_nulls(asked.args.as_map()))?;
-            request.headers.extend(
-                asked
-                    .headers
-                    .clone()
-                    .into_iter()
-                    .filter(|(name, _)| name != "content-type"),
-            );
-            let segments = path::segments(request.path_and_query().0)?;
-            let candidates = policy
-                .router
-                .find_below(&named.upstream.name, &request.method, &segments)
-                .unwrap_or_default();
-            Tool::identify(candidates, agent, &request, self.config.bounds.shape, now)
-                .map(|found| (found, request))
-        };
-        let ((tool, inputs), request) = match read() {
-            Ok(read) => read,
+        let secrets = Secrets::none();
+        let call = match self.parse(asked, named, agent, &secrets) {
+            Ok(call) => call,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let (mut inputs, mut unknown) = (
-            Inputs {
-                user: asked.user.clone(),
-                reference: asked.reference.clone(),
-                ..inputs
-            },
-            None,
-        );
-        let (mut inputs, derived) = match tool.name_account(&mut inputs, &agent.accounts, now) {
-            Err(stop) => (inputs, Err(stop)),
-            Ok(()) => tool.derive(inputs, now, |read| {
-                look_up(read)
-                    .unwrap_or_else(|why| Lookup::Failed(unknown.get_or_insert(why).clone()))
-            }),
-        };
-        unknown.map_or(Ok(()), Err)?;
-        tool.redact_names(
-            &mut inputs,
-            Redactor {
-                rules: &tool.redaction,
-                secrets: &Secrets::default(),
-            },
-        );
-        let (reached_rules, verdict) = match derived {
-            Ok(()) => (true, tool.decide(&inputs, now, &self.set.tagger)),
-            Err(Stop::Denied(cause)) => (false, tool.refuse(cause, Code::Denied)),
-            Err(stop) => return Ok(Err(stop.into())),
-        };
 
-        if let (Some(past), Some((_, tag))) = (&self.past, &verdict.repeat) {
+        let mut unknown_fact = None;
+        let mut facts = AtHand(|read: &FactRead| match look_up(read) {
+            Ok(lookup) => lookup,
+            Err(why) => Lookup::Failed(unknown_fact.get_or_insert(why).clone()),
+        });
+        let judged = judge(&call, &mut facts, &secrets, self.set.tagger(), now).now_or_never();
+        if let Some(why) = unknown_fact {
+            return Err(why);
+        }
+        match judged.ok_or("a fact was not at hand")? {
+            Ok(judged) => self.admit(&call, judged, now),
+            Err(unjudged) => Ok(Err(unjudged.into())),
+        }
+    }
+
+    /// Builds the request that these arguments stand for, and reads it as the gateway would.
+    fn parse(
+        &self,
+        asked: &Inputs,
+        named: &Tool,
+        agent: &Agent,
+        secrets: &Secrets,
+    ) -> Result<ParsedCall, Refusal> {
+        let mut request = named.build_request(without_nulls(asked.args.as_map()))?;
+        let headers = asked.headers.clone().into_iter();
+        request
+            .headers
+            .extend(headers.filter(|(name, _)| name != "content-type"));
+        let segments = path::segments(request.path_and_query().0)?;
+        let candidates =
+            self.policy
+                .router
+                .find_below(&named.upstream.name, &request.method, &segments);
+        let caller = Caller {
+            agent,
+            user: asked.user.clone(),
+            reference: asked.reference.clone(),
+            evidence: None,
+        };
+        ParsedCall::new(
+            candidates.unwrap_or_default(),
+            request,
+            caller,
+            self.config.bounds.shape,
+            secrets,
+            asked.created_at,
+        )
+    }
+
+    fn admit(&mut self, parsed: &ParsedCall, judged: Judged, now: Time) -> Simulated {
+        if let (Some(past), Some((_, tag))) = (&self.past, &judged.verdict.repeat) {
             let ended = past
                 .find(*tag)
                 .map_err(|error| format!("a temporary file failed: {error}"))?;
-            self.set.forgotten_repeat = ended.map(|ended| (*tag, ended));
+            self.set.recall_repeat(*tag, ended);
         }
         self.made += 1;
         let mut serial = [0; 10];
         serial[2..].copy_from_slice(&self.made.to_be_bytes());
         let id = CallId::new(now, serial);
-        (self.set.now, self.set.changes) = (now, Default::default());
-        let arrival = Arrival {
+
+        self.set.now = now;
+        let next = self.set.arrive(Arrival {
             id,
             salt: [0; 16],
             // Each is a call of its own, never a retry.
             retry_tags: RetryTags {
-                request: crate::domain::call::Tag(id.uuid().into_bytes()),
+                request: Tag(id.uuid().into_bytes()),
                 key: None,
                 joins: false,
             },
-            inputs: Arc::new(inputs),
-            request: Arc::new(request),
+            inputs: Arc::new(judged.inputs),
+            request: parsed.request().clone(),
             upstream_key: None,
-            policy,
-            verdict: verdict.clone(),
+            policy: self.policy.clone(),
+            verdict: judged.verdict.clone(),
             facts_version: None,
             terms: SendTerms::default(),
             open_holds: u32::MAX,
             details: Vec::new(),
             renewal: None,
-        };
-        Ok(match self.set.arrive(arrival) {
-            Admission::Made(call) => Ok(SimulatedCall {
-                tool,
-                verdict,
-                reached_rules,
-                call,
-            }),
-            _ => {
-                Err(Code::InProgress
-                    .because("An earlier call on the same subject is still in flight."))
+        });
+        // Nothing is stored, and a long replay must not keep them.
+        self.set
+            .take_changes()
+            .map_err(|defect| defect.to_string())?;
+
+        let call = match next {
+            Next::Send(started) => started.into_call(),
+            Next::Stop(Admission::Made(call)) => call,
+            Next::Stop(_) => {
+                return Ok(Err(Code::InProgress.because(
+                    "An earlier call on the same subject is still in flight.",
+                )));
             }
-        })
+        };
+        Ok(Ok(SimulatedCall {
+            tool: parsed.tool().clone(),
+            verdict: judged.verdict,
+            reached_rules: judged.reached_rules,
+            call,
+        }))
     }
 
     /// A stored call, on the facts that were read for it.
@@ -169,7 +187,7 @@ impl<'c> Simulation<'c> {
             return Err("its details were erased".into());
         }
         let inputs = &stored.inputs;
-        self.judge(inputs, |FactRead { fact, locator, .. }| {
+        self.run(inputs, |FactRead { fact, locator, .. }| {
             let reading = inputs
                 .readings
                 .get(&fact.name)

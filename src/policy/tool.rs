@@ -11,18 +11,19 @@ use super::{
     derive::{Step, Work},
     expr::Functions,
     file::Body,
+    outcome::OutcomeRule,
     route::Route,
     schema::{Schema, publish},
 };
 use crate::{
     domain::{
-        call::{Code, Inputs, Refusal, Request, Settlement, State},
+        call::{Code, Inputs, Refusal, Request},
         money::Units,
-        redact::{self, Redacted, Redactor},
+        redact::{self, Redactor},
         time::Time,
         wire::{Shape, Value, WireError},
     },
-    policy::config::{Agent, UpstreamConfig, file::Protocol},
+    policy::config::{Agent, UpstreamConfig},
 };
 
 pub struct Tool {
@@ -55,26 +56,6 @@ pub struct Tool {
     pub(super) policy_hash: String,
 }
 
-pub(super) struct OutcomeRule {
-    pub when: Arc<Expr>,
-    pub state: Option<State>,
-    pub settlement: Option<Settlement>,
-    pub resend: bool,
-    pub proof: bool,
-}
-
-/// What a reply says about a call.
-#[derive(Clone, Debug)]
-pub struct Outcome {
-    pub provider_id: Option<String>,
-    pub state: State,
-    pub settlement: Option<Settlement>,
-    /// Whether an unknown call may be sent again.
-    pub resend: bool,
-    /// Whether this also settles a call that was sent before. A resend may be refused because the first one paid.
-    pub proof: bool,
-}
-
 impl Tool {
     pub fn scope<'a>(&'a self, inputs: &'a Inputs, now: Time) -> Scope<'a> {
         Scope {
@@ -99,7 +80,7 @@ impl Tool {
     }
 
     /// Reads a request as the one tool on its route whose `match` holds.
-    pub fn identify(
+    pub(super) fn identify(
         candidates: &[Arc<Self>],
         agent: &Agent,
         request: &Request,
@@ -168,7 +149,7 @@ impl Tool {
     }
 
     /// Notes what notifications and answers show in place of a subject, customer or reference that policy redacts.
-    pub fn redact_names(&self, inputs: &mut Inputs, redactor: Redactor<'_>) {
+    pub(super) fn redact_names(&self, inputs: &mut Inputs, redactor: Redactor<'_>) {
         let names = [
             ("subject", &inputs.subject),
             ("customer", &inputs.customer),
@@ -207,108 +188,5 @@ impl Tool {
                 .after
                 .iter()
                 .any(|earlier| self.copies_redacted_field(&self.steps[*earlier]))
-    }
-
-    pub fn reads_outcome(&self) -> bool {
-        !self.outcomes.is_empty() || self.provider_id.is_some()
-    }
-
-    /// Whether the rules could find, in the body of a reply with this status, that it means the opposite.
-    fn body_decides(&self, status: u16) -> bool {
-        let mut states = self.outcomes.iter().filter_map(|rule| rule.state);
-        match status {
-            // These say by themselves that there is no body, or that nothing ran.
-            204 | 401 | 429 => false,
-            200..300 => states.any(|state| state != State::Succeeded),
-            _ => states.any(|state| state == State::Succeeded),
-        }
-    }
-
-    pub fn outcome(&self, inputs: &Inputs, reply: &Redacted, now: Time) -> Outcome {
-        let status = reply.status();
-        let accepted = (200..300).contains(&status);
-        let unclear = if self.read {
-            State::Failed
-        } else {
-            State::OutcomeUnknown
-        };
-        let state = match status {
-            _ if accepted => State::Succeeded,
-            408 | 409 => unclear,
-            // MCP has one sign for a refusal and for a failure after the money has moved.
-            422 if self.upstream.protocol == Protocol::Mcp && inputs.amount.is_some() => unclear,
-            400..500 => State::Failed,
-            _ => unclear,
-        };
-        let mut outcome = Outcome {
-            provider_id: None,
-            state,
-            settlement: None,
-            resend: true,
-            proof: accepted,
-        };
-        if self.reads_outcome() {
-            let headers = reply
-                .headers()
-                .iter()
-                .map(|(name, value)| (name, value.as_str().into()))
-                .collect();
-            let body = reply.document();
-            // Null for every field would make a body that says "Error" in some other form look like one that does not.
-            let body_is_unreadable = body.as_map().is_none() && self.body_decides(status);
-            let document = [
-                ("status", i64::from(status).into()),
-                ("headers", headers),
-                ("body", body),
-            ];
-            let document: Value = document.into_iter().collect();
-            let scope = Scope {
-                reply: Some(&document),
-                body_is_unreadable,
-                ..self.scope(inputs, now)
-            };
-            // The rules would read a withheld body as empty, and might miss what it reports.
-            let blind = |rule: &OutcomeRule| {
-                let matters = |other: State| other != state && (accepted || other != State::Failed);
-                reply.withheld().is_some()
-                    && !matches!(status, 401 | 429)
-                    && rule.state.is_some_and(matters)
-            };
-            match self
-                .outcomes
-                .iter()
-                .map(|rule| (rule, rule.when.is_true(&scope)))
-                .find(|(rule, held)| *held != Ok(false) || blind(rule))
-            {
-                Some((rule, Ok(true))) => {
-                    let state = rule.state.map_or(state, |state| {
-                        if state == State::OutcomeUnknown {
-                            unclear
-                        } else {
-                            state
-                        }
-                    });
-                    let proof = accepted || rule.proof || state == State::Succeeded;
-                    outcome = Outcome {
-                        provider_id: None,
-                        state,
-                        settlement: rule.settlement,
-                        resend: rule.resend,
-                        proof,
-                    };
-                }
-                Some(_) => outcome.state = unclear,
-                None => {}
-            }
-            outcome.provider_id = self
-                .provider_id
-                .as_ref()
-                .filter(|_| accepted)
-                .and_then(|expr| expr.id(&scope).ok()?);
-        }
-        if outcome.state == State::Succeeded && inputs.amount.is_some() {
-            outcome.settlement.get_or_insert(Settlement::Submitted);
-        }
-        outcome
     }
 }

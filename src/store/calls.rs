@@ -1,17 +1,23 @@
 //! Reads calls, without the writer's lock.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Store, StoreError, load,
-    sql::{Param, marks, params},
+    sql::{Param, Row, marks, one_of, params, where_all},
 };
-use crate::domain::{
-    call::{Call, CallId, Request, State, Tags},
-    redact::Redacted,
-    time::Time,
+use crate::{
+    domain::{
+        call::{Call, CallId, Request, State, Tag, Tagger, Tags},
+        redact::Redacted,
+        seal::{Purpose, Sealed},
+        time::Time,
+    },
+    policy::admit::GlobalState,
+    system::metrics::StoreGauges,
 };
 
+/// Which calls a list has, and in what order.
 #[derive(Clone, Default)]
 pub struct CallFilter {
     pub state: Option<State>,
@@ -37,23 +43,59 @@ pub struct Visibility {
     pub agents: Vec<String>,
 }
 
+impl CallFilter {
+    /// A query for one row more than the limit, which shows whether there is another page.
+    fn to_sql(&self, tagger: &Tagger) -> (String, Vec<Param>) {
+        let (order, beyond) = if self.oldest_first {
+            ("ASC", "number > ?")
+        } else {
+            ("DESC", "number < ?")
+        };
+        let tag = |text: &Option<String>, of: fn(&Tagger, &str) -> Tag| {
+            Some(Param::from(of(tagger, text.as_ref()?).index()))
+        };
+        let conditions = [
+            ("state = ?", self.state.map(|state| state.name().into())),
+            ("agent = ?", self.agent.as_deref().map(Param::from)),
+            ("tool = ?", self.tool.as_deref().map(Param::from)),
+            ("subject_tag = ?", tag(&self.subject, Tags::subject)),
+            ("customer_tag = ?", tag(&self.customer, Tags::customer)),
+            ("reference_tag = ?", tag(&self.reference, Tags::reference)),
+            ("created_at >= ?", self.since.map(Param::from)),
+            ("created_at < ?", self.until.map(Param::from)),
+            (beyond, self.after.map(Param::from)),
+        ];
+        let (mut sql, mut params) = where_all("SELECT id, sealed, number FROM calls", conditions);
+        if let Some(Visibility { roles, agents }) = &self.visibility {
+            sql += &format!(
+                " AND (agent IN ({}){})",
+                marks(agents.len() + 1),
+                " OR roles LIKE ?".repeat(roles.len())
+            );
+            // `IN ()` is not SQL, and no agent has an empty name.
+            params.push("".into());
+            params.extend(agents.iter().map(|agent| Param::from(agent.as_str())));
+            params.extend(roles.iter().map(|role| Param::from(format!("%,{role},%"))));
+        }
+        params.push((self.limit as i64 + 1).into());
+        (format!("{sql} ORDER BY number {order} LIMIT ?"), params)
+    }
+}
+
 impl Store {
     pub async fn call(&self, id: CallId) -> Result<Option<Arc<Call>>, StoreError> {
-        let row = self
-            .shared
-            .database
-            .read("SELECT id, sealed FROM calls WHERE id = ?", params![id])
+        let Some(row) = self
+            .read_one("SELECT id, sealed FROM calls WHERE id = ?", params![id])
             .await?
-            .pop();
-        match row.map(|row| (load::call(&row, &self.vault()), row)) {
-            // It may be sealed under a key that this process has not read yet.
-            Some((Err(_), row)) => self
-                .check()
-                .await
-                .and_then(|()| load::call(&row, &self.vault()))
-                .map(Some),
-            found => found.map(|(call, _)| call).transpose(),
+        else {
+            return Ok(None);
+        };
+        if let Ok(call) = load::call(&row, &self.vault()) {
+            return Ok(Some(call));
         }
+        // It may be sealed under a key that this process has not read yet.
+        self.check().await?;
+        load::call(&row, &self.vault()).map(Some)
     }
 
     /// A page of calls, and where the next one starts. One damaged row must not hide the rest of the queue.
@@ -61,16 +103,20 @@ impl Store {
         &self,
         filter: &CallFilter,
     ) -> Result<(Vec<Arc<Call>>, Option<i64>), StoreError> {
-        let (calls, next) = self.page(filter).await?;
-        let readable = calls
-            .into_iter()
-            .filter_map(|call| call.inspect_err(|error| tracing::error!("{error}")).ok());
-        Ok((
-            readable
-                .filter(|call| filter.state.is_none_or(|state| call.state == state))
-                .collect(),
-            next,
-        ))
+        let (rows, next) = self.page(filter).await?;
+        let vault = self.vault();
+        let mut calls = Vec::new();
+        for row in &rows {
+            match load::call(row, &vault) {
+                Ok(call) if filter.state.is_none_or(|state| call.state() == state) => {
+                    calls.push(call)
+                }
+                // Its plain column was edited.
+                Ok(_) => {}
+                Err(error) => tracing::error!("{error}"),
+            }
+        }
+        Ok((calls, next))
     }
 
     /// The same for a report, which must not leave a call out.
@@ -78,81 +124,22 @@ impl Store {
         &self,
         filter: &CallFilter,
     ) -> Result<(Vec<Arc<Call>>, Option<i64>), StoreError> {
-        let (calls, next) = self.page(filter).await?;
-        Ok((calls.into_iter().collect::<Result<_, _>>()?, next))
+        let (rows, next) = self.page(filter).await?;
+        let vault = self.vault();
+        let calls = rows.iter().map(|row| load::call(row, &vault));
+        Ok((calls.collect::<Result<_, _>>()?, next))
     }
 
-    async fn page(
-        &self,
-        filter: &CallFilter,
-    ) -> Result<(Vec<Result<Arc<Call>, StoreError>>, Option<i64>), StoreError> {
-        let vault = self.vault();
-        let tagger = &vault.tagger;
-        let (order, beyond) = if filter.oldest_first {
-            ("ASC", "number > ?")
-        } else {
-            ("DESC", "number < ?")
-        };
-        let conditions: [(&str, Option<Param>); 9] = [
-            ("state = ?", filter.state.map(|state| state.name().into())),
-            ("agent = ?", filter.agent.as_deref().map(Param::from)),
-            ("tool = ?", filter.tool.as_deref().map(Param::from)),
-            (
-                "subject_tag = ?",
-                filter
-                    .subject
-                    .as_ref()
-                    .map(|text| Tags::subject(tagger, text).index().into()),
-            ),
-            (
-                "customer_tag = ?",
-                filter
-                    .customer
-                    .as_ref()
-                    .map(|text| Tags::customer(tagger, text).index().into()),
-            ),
-            (
-                "reference_tag = ?",
-                filter
-                    .reference
-                    .as_ref()
-                    .map(|text| Tags::reference(tagger, text).index().into()),
-            ),
-            ("created_at >= ?", filter.since.map(Param::from)),
-            ("created_at < ?", filter.until.map(Param::from)),
-            (beyond, filter.after.map(Param::from)),
-        ];
-        let (mut sql, mut params) = where_all("SELECT id, sealed, number FROM calls", conditions);
-        if let Some(Visibility { roles, agents }) = &filter.visibility {
-            sql += &format!(
-                " AND (agent IN ({}){})",
-                marks(agents.len() + 1),
-                " OR roles LIKE ?".repeat(roles.len())
-            );
-            params.extend(
-                [""].into_iter()
-                    .chain(agents.iter().map(String::as_str))
-                    .map(Param::from),
-            );
-            params.extend(roles.iter().map(|role| Param::from(format!("%,{role},%"))));
-        }
-        params.push((filter.limit as i64 + 1).into());
-        let (mut rows, cut) = self
-            .shared
-            .database
-            .page(&format!("{sql} ORDER BY number {order} LIMIT ?"), params)
-            .await?;
-        let more = cut || rows.len() > filter.limit;
+    async fn page(&self, filter: &CallFilter) -> Result<(Vec<Row>, Option<i64>), StoreError> {
+        let (sql, params) = filter.to_sql(&self.vault().tagger);
+        let (mut rows, was_cut) = self.shared.database.page(&sql, params).await?;
+        let has_more = was_cut || rows.len() > filter.limit;
         rows.truncate(filter.limit);
-        let next = rows
-            .last()
-            .filter(|_| more)
-            .map(|row| row.get(2))
-            .transpose()?;
-        Ok((
-            rows.iter().map(|row| load::call(row, &vault)).collect(),
-            next,
-        ))
+        let next = match rows.last() {
+            Some(last) if has_more => Some(last.get(2)?),
+            _ => None,
+        };
+        Ok((rows, next))
     }
 
     /// The call that an upstream knows by this id, or, if its outcome is in doubt, by this idempotency key.
@@ -164,17 +151,15 @@ impl Store {
         let vault = self.vault();
         let tag = Tags::provider(&vault.tagger, upstream, name).index();
         let rows = self
-            .shared
-            .database
             .read(
                 "SELECT id, sealed FROM calls WHERE provider_tag = ? LIMIT 8",
                 params![tag],
             )
             .await?;
-        let calls = rows
+        let calls: Vec<_> = rows
             .iter()
             .map(|row| load::call(row, &vault))
-            .collect::<Result<Vec<_>, _>>()?;
+            .collect::<Result<_, _>>()?;
         let is_named = |call: &Call| {
             call.provider_id.as_deref().or(call.upstream_key.as_deref()) == Some(name)
         };
@@ -183,74 +168,73 @@ impl Store {
             .find(|call| call.inputs.upstream == upstream && is_named(call)))
     }
 
-    /// `None` once it has been erased.
+    /// The bytes that a call sends. `None` once they have been erased.
     pub async fn request(&self, call: &Call) -> Result<Option<Request>, StoreError> {
-        let sealed = self.sealed_part("requests", call).await?;
-        sealed
-            .map(|sealed| load::unseal(&self.vault(), "request", &call.id.to_string(), &sealed))
-            .transpose()
+        let Some(sealed) = self.sealed_part("requests", call).await? else {
+            return Ok(None);
+        };
+        self.vault()
+            .open_json(Purpose::Request, &call.id.to_string(), &sealed)
+            .map(Some)
     }
 
-    /// Those of a page that can be read.
+    /// The requests of a page of calls. One that is damaged is left out, so that it does not hide the rest.
     pub async fn requests(
         &self,
         calls: &[Arc<Call>],
-    ) -> Result<std::collections::BTreeMap<CallId, Request>, StoreError> {
-        let Some((marks, numbers)) = super::sql::one_of(calls.iter().map(|call| call.number))
-        else {
-            return Ok(Default::default());
+    ) -> Result<BTreeMap<CallId, Request>, StoreError> {
+        let mut requests = BTreeMap::new();
+        let Some((marks, numbers)) = one_of(calls.iter().map(|call| call.number)) else {
+            return Ok(requests);
         };
-        let rows = self
-            .shared
-            .database
+        let vault = self.vault();
+        for row in self
             .read(
                 &format!("SELECT number, sealed FROM requests WHERE number IN ({marks})"),
                 numbers,
             )
-            .await?;
-        let open = |row: &super::sql::Row| {
-            let number: i64 = row.get(0).ok()?;
-            let id = calls.iter().find(|call| call.number == number)?.id;
-            Some((
-                id,
-                load::unseal(
-                    &self.vault(),
-                    "request",
-                    &id.to_string(),
-                    &row.get::<Vec<u8>>(1).ok()?,
-                )
-                .ok()?,
-            ))
-        };
-        Ok(rows.iter().filter_map(open).collect())
+            .await?
+        {
+            let number: i64 = row.get(0)?;
+            let Some(call) = calls.iter().find(|call| call.number == number) else {
+                continue;
+            };
+            match row
+                .sealed(1)
+                .and_then(|sealed| vault.open_json(Purpose::Request, &call.id.to_string(), &sealed))
+            {
+                Ok(request) => {
+                    requests.insert(call.id, request);
+                }
+                Err(error) => tracing::error!("{error}"),
+            }
+        }
+        Ok(requests)
     }
 
+    /// The reply that a call got, if one is stored and still stands.
     pub async fn result(&self, call: &Call) -> Result<Option<Redacted>, StoreError> {
         if call.sending.status.is_none() {
             return Ok(None);
         }
-        let open = |sealed: Vec<u8>| {
-            let plain = self.vault().open("result", &call.id.to_string(), &sealed);
-            plain
-                .and_then(Redacted::from_stored)
-                .ok_or_else(|| StoreError::Damaged(format!("the result of {}", call.id)))
+        let Some(sealed) = self.sealed_part("results", call).await? else {
+            return Ok(None);
         };
-        self.sealed_part("results", call)
-            .await?
-            .map(open)
-            .transpose()
+        let stored = self
+            .vault()
+            .open(Purpose::Result, &call.id.to_string(), &sealed);
+        match stored.and_then(Redacted::from_stored) {
+            Some(reply) => Ok(Some(reply)),
+            None => Err(StoreError::Damaged(format!("the result of {}", call.id))),
+        }
     }
 
-    async fn sealed_part(&self, table: &str, call: &Call) -> Result<Option<Vec<u8>>, StoreError> {
-        let rows = self
-            .shared
-            .database
-            .read(
-                &format!("SELECT sealed FROM {table} WHERE number = ?"),
-                params![call.number],
-            )
-            .await?;
-        rows.first().map(|row| row.get(0)).transpose()
+    async fn sealed_part(&self, table: &str, call: &Call) -> Result<Option<Sealed>, StoreError> {
+        let sql = format!("SELECT sealed FROM {table} WHERE number = ?");
+        self.read_one(&sql, params![call.number])
+            .await?
+            .map(|row| row.sealed(0))
+            .transpose()
     }
 
     /// Calls in `state` that the worker must look at by `time`, most overdue first.
@@ -265,53 +249,30 @@ impl Store {
             .await
     }
 
+    /// An id that was edited into nonsense names no call, and is left out.
     pub(super) async fn ids(
         &self,
         sql: &str,
         params: Vec<Param>,
     ) -> Result<Vec<CallId>, StoreError> {
-        let rows = self.shared.database.read(sql, params).await?;
+        let rows = self.read(sql, params).await?;
         Ok(rows
             .iter()
             .filter_map(|row| row.get::<String>(0).ok()?.parse().ok())
             .collect())
     }
 
-    pub async fn gauges(&self) -> Result<crate::system::metrics::StoreGauges, StoreError> {
+    pub async fn gauges(&self) -> Result<StoreGauges, StoreError> {
         let global = self.global().await?;
         let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = 'outcome_unknown' LIMIT 100000) unknown_calls";
-        let unknown = self
-            .shared
-            .database
-            .read(sql, Vec::new())
-            .await?
-            .first()
-            .map_or(Ok(0), |row| row.get(0))?;
-        let waiting = global.holds.values().map(|holds| i64::from(*holds)).sum();
-        Ok(crate::system::metrics::StoreGauges {
-            waiting,
-            unknown,
+        Ok(StoreGauges {
+            waiting: global.holds.values().map(|holds| i64::from(*holds)).sum(),
+            unknown: self.count(sql, Vec::new()).await?,
             freezes: global.freezes.len() as i64,
         })
     }
 
-    pub async fn global(&self) -> Result<crate::policy::admit::GlobalState, StoreError> {
+    pub async fn global(&self) -> Result<GlobalState, StoreError> {
         Ok(self.head().await?.global)
     }
-}
-
-/// Adds each condition that has a value.
-pub(super) fn where_all<'c>(
-    select: &str,
-    conditions: impl IntoIterator<Item = (&'c str, Option<Param>)>,
-) -> (String, Vec<Param>) {
-    let (mut sql, mut params) = (format!("{select} WHERE 1 = 1"), Vec::new());
-    for (condition, value) in conditions
-        .into_iter()
-        .filter_map(|(condition, value)| Some((condition, value?)))
-    {
-        sql.extend([" AND ", condition]);
-        params.push(value);
-    }
-    (sql, params)
 }

@@ -14,9 +14,9 @@ use sqlx::{
 };
 
 use super::{
-    StoreError,
+    OpenError, Outage, StoreError,
     postgres::{self, numbered},
-    sql::{Found, Insert, Lookup, PAGE_BYTES, Param, Row, within},
+    sql::{Found, Insert, Lookup, PAGE_BYTES, Param, Row, Statement, within},
     sqlite::{BUSY_TIMEOUT, Sqlite},
 };
 use crate::system::faults;
@@ -66,8 +66,9 @@ macro_rules! fetch {
 /// Rows whose second column is sealed, up to `PAGE_BYTES` of it, and whether that cut them short.
 macro_rules! page {
     ($executor:expr, $sql:expr, $params:expr, $row:path) => {{
-        let (mut stream, mut rows, mut bytes) =
-            (bound!($sql, $params).fetch($executor), Vec::new(), 0);
+        let mut stream = bound!($sql, $params).fetch($executor);
+        let mut rows = Vec::new();
+        let mut bytes = 0;
         while bytes < PAGE_BYTES
             && let Some(row) = futures_util::TryStreamExt::try_next(&mut stream).await?
         {
@@ -104,12 +105,7 @@ impl Database {
 
     pub fn postgres(url: &str) -> Result<Self, StoreError> {
         let options = PgConnectOptions::from_str(url)
-            .map_err(|_| {
-                StoreError::Refused(
-                    "the store's URL is malformed; write `postgres://USER:PASSWORD@HOST/DATABASE`"
-                        .into(),
-                )
-            })?
+            .map_err(|_| OpenError::MalformedUrl)?
             .application_name("tillkeeper")
             // A replica that stalls while it holds the lock is cut off, so that the others go on.
             .options([
@@ -129,10 +125,8 @@ impl Database {
                 Self::Sqlite(path, _) => Sqlite::open(path).await.map(Connection::Sqlite),
                 Self::Postgres(options, _) => {
                     let mut connection = Connection::Postgres(options.connect().await?);
-                    connection
-                        .script(postgres::SETTINGS)
-                        .await
-                        .map(|()| connection)
+                    connection.script(postgres::SETTINGS).await?;
+                    Ok(connection)
                 }
             }
         };
@@ -190,6 +184,18 @@ impl Connection {
         }
     }
 
+    /// Runs statements that define tables. They are written for PostgreSQL, and SQLite gets its own names for the types.
+    pub async fn define(&mut self, sql: &str) -> Result<(), StoreError> {
+        if self.is_postgres() {
+            return self.script(sql).await;
+        }
+        let sql = sql
+            .replace("BIGINT", "INTEGER")
+            .replace("BYTEA", "BLOB")
+            .replace("/* keyed */", "WITHOUT ROWID");
+        self.script(&sql).await
+    }
+
     pub async fn run(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>, StoreError> {
         match self {
             Self::Sqlite(connection) => Ok(connection.rows(sql, params, usize::MAX).await?.0),
@@ -218,16 +224,19 @@ impl Connection {
         lookups: Vec<Lookup>,
         max: usize,
     ) -> Result<Vec<Found>, StoreError> {
+        if lookups.is_empty() {
+            return Ok(Vec::new());
+        }
         match self {
-            _ if lookups.is_empty() => Ok(Vec::new()),
             Self::Sqlite(connection) => connection.look_up(lookups, max).await,
             Self::Postgres(connection) => postgres::look_up(connection, lookups, max).await,
         }
     }
 
-    pub async fn change(&mut self, sql: &str, params: Vec<Param>) -> Result<(), StoreError> {
+    pub async fn change(&mut self, statement: Statement) -> Result<(), StoreError> {
         may_write()?;
-        self.run(sql, params).await.map(drop)
+        self.run(&statement.sql, statement.params).await?;
+        Ok(())
     }
 
     pub async fn insert(&mut self, mut inserts: Vec<Insert>) -> Result<(), StoreError> {
@@ -241,8 +250,8 @@ impl Connection {
 }
 
 fn may_write() -> Result<(), StoreError> {
-    match faults::step("store.write") {
-        true => Err(StoreError::Unavailable("a test failed this write".into())),
-        false => Ok(()),
+    if faults::step("store.write") {
+        return Err(Outage::Injected.into());
     }
+    Ok(())
 }

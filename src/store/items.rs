@@ -3,111 +3,123 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Store, StoreError, load,
-    sql::{Row, params},
+    Store, StoreError,
+    sql::{OnConflict, Row, Statement, params},
+    tables::ItemRow,
 };
-use crate::{
-    domain::{audit::Record, time::Time, wire::json},
-    policy::admit::ReadSet,
-    system::clock,
-};
+use crate::domain::{audit::Record, seal::Purpose, time::Time, wire::json};
+
+#[derive(Clone, Copy)]
+pub enum ItemKind {
+    Session,
+    Passkeys,
+    /// Which of a person's sets of passkeys is the one that counts.
+    Generation,
+    /// An invitation to enrol a passkey.
+    Link,
+    Enrolment,
+    Challenge,
+}
+
+impl ItemKind {
+    /// These names are on disk, inside each item's tag.
+    fn stored_name(self) -> &'static str {
+        match self {
+            Self::Session => "session",
+            Self::Passkeys => "passkeys",
+            Self::Generation => "generation",
+            Self::Link => "link",
+            Self::Enrolment => "enrolment",
+            Self::Challenge => "challenge",
+        }
+    }
+}
 
 impl Store {
-    fn item_tag(&self, kind: &str, name: &str) -> Vec<u8> {
-        self.vault().tagger.tag("item", [kind, name]).0.into()
-    }
-
-    /// The expiry is sealed too, so an edit of the column extends nothing.
-    fn open_item<T: DeserializeOwned>(
-        &self,
-        tag: &[u8],
-        rows: &[Row],
-    ) -> Result<Option<T>, StoreError> {
-        let open = |row: &Row| {
-            load::unseal::<(Time, T)>(
-                &self.vault(),
-                "item",
-                &hex::encode(tag),
-                &row.get::<Vec<u8>>(0)?,
-            )
-        };
-        Ok(rows
-            .first()
-            .map(open)
-            .transpose()?
-            .filter(|(until, _)| *until > clock::now())
-            .map(|(_, item)| item))
-    }
-
+    /// Keeps an item until a time, in place of any of that kind and name. `record` is committed with it.
     pub async fn put_item(
         &self,
-        kind: &str,
+        kind: ItemKind,
         name: &str,
         item: &impl Serialize,
         until: Time,
         record: Option<Record>,
     ) -> Result<(), StoreError> {
-        let (tag, plain) = (self.item_tag(kind, name), json::write(&(until, item)));
-        self.write(ReadSet::default(), move |transaction| {
-            let sql = "INSERT INTO items VALUES (?, ?, ?) ON CONFLICT (tag) DO UPDATE SET expires_at = excluded.expires_at, sealed = excluded.sealed";
-            let sealed = transaction.vault.seal("item", &hex::encode(&tag), plain.as_bytes());
-            transaction.statements.push((sql, params![tag, until, sealed]));
-            transaction.set.changes.records.extend(record);
+        let tag = self.item_tag(kind, name);
+        // The expiry is sealed too, so an edit of the column extends nothing.
+        let plain = json::write(&(until, item));
+        self.write(move |transaction| {
+            let sealed =
+                transaction
+                    .vault
+                    .seal(Purpose::Item, &hex::encode(&tag), plain.as_bytes());
+            let row = ItemRow {
+                tag,
+                expires_at: until,
+                sealed,
+            };
+            transaction
+                .statements
+                .push(Statement::insert(row, OnConflict::UPDATE));
+            if let Some(record) = record {
+                transaction.set.record(record);
+            }
         })
         .await
     }
 
+    /// `None` if there is none, or it has expired.
     pub async fn item<T: DeserializeOwned>(
         &self,
-        kind: &str,
+        kind: ItemKind,
         name: &str,
     ) -> Result<Option<T>, StoreError> {
         let tag = self.item_tag(kind, name);
-        self.open_item(
-            &tag,
-            &self
-                .shared
-                .database
-                .read(
-                    "SELECT sealed FROM items WHERE tag = ?",
-                    params![tag.clone()],
-                )
-                .await?,
-        )
+        let row = self
+            .read_one(
+                "SELECT sealed FROM items WHERE tag = ?",
+                params![tag.clone()],
+            )
+            .await?;
+        self.open_item(&tag, row)
     }
 
-    /// Only one caller, on any replica, gets it.
+    /// Removes an item and returns it. Only one caller, on any replica, gets it.
     pub async fn take_item<T: DeserializeOwned>(
         &self,
-        kind: &str,
+        kind: ItemKind,
         name: &str,
     ) -> Result<Option<T>, StoreError> {
         let tag = self.item_tag(kind, name);
-        self.open_item(
-            &tag,
-            &self
-                .change_returning(
-                    "DELETE FROM items WHERE tag = ? RETURNING sealed",
-                    params![tag.clone()],
-                )
-                .await?,
-        )
+        let sql = "DELETE FROM items WHERE tag = ? RETURNING sealed";
+        let row = self
+            .change_returning(sql, params![tag.clone()])
+            .await?
+            .pop();
+        self.open_item(&tag, row)
     }
 
-    pub(super) async fn sweep_items(&self, now: Time) -> Result<(), StoreError> {
-        if !self
-            .shared
-            .database
-            .read(
-                "SELECT 1 FROM items WHERE expires_at < ? LIMIT 1",
-                params![now],
-            )
-            .await?
-            .is_empty()
-        {
-            self.change_returning("DELETE FROM items WHERE expires_at < ?", params![now])
-                .await?;
-        }
-        Ok(())
+    fn item_tag(&self, kind: ItemKind, name: &str) -> Vec<u8> {
+        self.vault()
+            .tagger
+            .tag("item", [kind.stored_name(), name])
+            .0
+            .into()
+    }
+
+    fn open_item<T: DeserializeOwned>(
+        &self,
+        tag: &[u8],
+        row: Option<Row>,
+    ) -> Result<Option<T>, StoreError> {
+        let Some(row) = row else { return Ok(None) };
+        let (until, item): (Time, T) =
+            self.vault()
+                .open_json(Purpose::Item, &hex::encode(tag), &row.sealed(0)?)?;
+        Ok(if until > Time::now() {
+            Some(item)
+        } else {
+            None
+        })
     }
 }

@@ -1,24 +1,23 @@
 //! Reads the audit log, and builds proofs from it.
 
-use std::{ops::Range, sync::atomic::Ordering};
+use std::ops::Range;
 
 use super::{
     Store, StoreError,
-    calls::where_all,
     flush::TILE_HEIGHT,
-    sql::{Param, params},
-    writer::Head,
+    head::Head,
+    sql::{OnConflict, Param, Row, Statement, params, where_all},
+    tables::PolicyRow,
+    vault::Vault,
 };
-use crate::{
-    domain::{
-        audit::{
-            self, Consistency, Line, ProvenRecord, Receipt,
-            merkle::{self, Frontier, Hash},
-        },
-        call::CallId,
-        time::Time,
+use crate::domain::{
+    audit::{
+        self, AuditEvent, Consistency, Line, ProvenRecord, Receipt,
+        merkle::{self, Frontier, Hash},
     },
-    policy::admit::ReadSet,
+    call::CallId,
+    seal::{Purpose, Sealed},
+    time::Time,
 };
 
 const RECEIPT_RECORDS: usize = 10_000;
@@ -52,60 +51,37 @@ fn hash(bytes: Vec<u8>) -> Result<Hash, StoreError> {
         .map_err(|_| StoreError::Damaged("a hash".into()))
 }
 
+fn stored_record(row: &Row, vault: &Vault) -> Result<StoredRecord, StoreError> {
+    let index = row.get::<i64>(0)?.unsigned_abs();
+    let line: Option<String> = row.get(2)?;
+    let details = match row.get::<Option<Vec<u8>>>(3)? {
+        Some(sealed) => {
+            let details = line
+                .as_ref()
+                .and_then(|line| open_details(line, &Sealed(sealed), vault));
+            Some(details.ok_or_else(|| StoreError::Damaged(format!("record {index}")))?)
+        }
+        None => None,
+    };
+    Ok(StoredRecord {
+        index,
+        hash: hash(row.get(1)?)?,
+        line,
+        details,
+    })
+}
+
+fn open_details(line: &str, sealed: &Sealed, vault: &Vault) -> Option<String> {
+    // They are sealed under their hash, which is the line's last field.
+    let hash = line.strip_suffix("\"}")?.rsplit('"').next()?;
+    String::from_utf8(vault.open(Purpose::Details, hash, sealed)?.into_bytes()).ok()
+}
+
 impl Store {
     pub(super) async fn head(&self) -> Result<Head, StoreError> {
-        let rows = self
-            .shared
-            .database
-            .read("SELECT sealed FROM head", Vec::new())
-            .await?;
-        Head::open(
-            &rows
-                .first()
-                .ok_or_else(|| StoreError::Damaged("the head".into()))?
-                .get::<Vec<u8>>(0)?,
-            &self.vault(),
-        )
-    }
-
-    /// Whether a transaction can run. It also picks up a rotated keyring.
-    pub async fn check(&self) -> Result<(), StoreError> {
-        self.transact(ReadSet::default(), |_| {}).await
-    }
-
-    /// The settings under which a commit could be lost, and how far the store's clock is ahead of ours.
-    pub async fn health(&self) -> Result<(Vec<String>, i64), StoreError> {
-        let mut connection = self.shared.database.connect().await?;
-        let sql = match connection.is_postgres() {
-            true => {
-                "SELECT name::text FROM pg_settings WHERE name IN ('fsync', 'full_page_writes', 'synchronous_commit') AND setting = 'off'"
-            }
-            false => {
-                "SELECT 'synchronous' FROM pragma_synchronous WHERE synchronous < 2 \
-                UNION SELECT 'journal_mode' FROM pragma_journal_mode WHERE journal_mode <> 'wal'"
-            }
-        };
-        let unsafe_settings = connection
-            .run(sql, Vec::new())
-            .await?
-            .iter()
-            .map(|row| row.get(0))
-            .collect::<Result<_, _>>()?;
-        // A write, so that a read-only or full store shows.
-        let ahead = self.transact(ReadSet::default(), |set| {
-            set.changes.global = true;
-            set.now.0 - crate::system::clock::now().0
-        });
-        Ok((unsafe_settings, ahead.await?))
-    }
-
-    /// Whether a change can be committed. A full disk still lets a transaction read, so after a failure this writes.
-    pub async fn probe(&self) -> Result<(), StoreError> {
-        let doubtful = self.shared.write_failed.load(Ordering::Relaxed);
-        self.transact(ReadSet::default(), move |set| {
-            set.changes.global |= doubtful
-        })
-        .await
+        let row = self.read_one("SELECT sealed FROM head", Vec::new()).await?;
+        let row = row.ok_or_else(|| StoreError::Damaged("the head".into()))?;
+        Head::open(&row.sealed(0)?, &self.vault())
     }
 
     /// A signed note over all that is committed, and the tree that it signs.
@@ -145,42 +121,13 @@ impl Store {
             "AND line IS NOT NULL"
         };
         let rows = self
-            .shared
-            .database
             .read(
                 &format!("{sql} {kept} ORDER BY position {order} LIMIT ?"),
                 params,
             )
             .await?;
         let vault = self.vault();
-        let read = |row: &super::sql::Row| {
-            let (index, line) = (
-                row.get::<i64>(0)?.unsigned_abs(),
-                row.get::<Option<String>>(2)?,
-            );
-            let sealed = if filter.with_details {
-                row.get::<Option<Vec<u8>>>(3)?
-            } else {
-                None
-            };
-            let open = |sealed: Vec<u8>| {
-                // The hash of the details is the line's last field.
-                let named = line.as_deref()?.strip_suffix("\"}")?.rsplit('"').next()?;
-                String::from_utf8(vault.open("details", named, &sealed)?).ok()
-            };
-            let details = sealed
-                .map(|sealed| {
-                    open(sealed).ok_or_else(|| StoreError::Damaged(format!("record {index}")))
-                })
-                .transpose()?;
-            Ok(StoredRecord {
-                index,
-                hash: hash(row.get(1)?)?,
-                line,
-                details,
-            })
-        };
-        rows.iter().map(read).collect()
+        rows.iter().map(|row| stored_record(row, &vault)).collect()
     }
 
     /// `None` if the log has no record of the call, or has pruned its first.
@@ -204,9 +151,10 @@ impl Store {
             ..
         } in self.records(&filter).await?
         {
-            let Some(line) = line.filter(|_| index < tree.size()) else {
+            let Some(line) = line else { break };
+            if index >= tree.size() {
                 break;
-            };
+            }
             let proof = self
                 .proof(merkle::inclusion_path(index, tree.size()))
                 .await?;
@@ -231,27 +179,41 @@ impl Store {
         let first = records
             .first()
             .and_then(|first| serde_json::from_str::<Line>(&first.line).ok());
+        if first.is_none_or(|first| first.step != Some(1)) {
+            return Ok(None);
+        }
         let consistency = match since {
-            Some(since) => Some(Consistency {
-                since,
-                proof: self
+            Some(since) => {
+                let proof = self
                     .proof(merkle::consistency_path(since, tree.size()))
-                    .await?,
-            }),
+                    .await?;
+                Some(Consistency { since, proof })
+            }
             None => None,
         };
-        Ok(first
-            .filter(|first| first.step == Some(1))
-            .map(|_| Receipt {
-                version: audit::VERSION,
-                call,
-                checkpoint,
-                records,
-                consistency,
-            }))
+        Ok(Some(Receipt {
+            version: audit::VERSION,
+            call,
+            checkpoint,
+            records,
+            consistency,
+        }))
     }
 
-    pub(super) async fn proof(&self, path: Vec<Range<u64>>) -> Result<Vec<Hash>, StoreError> {
+    /// Whether the log, as it is now, began with a tree of this size and root.
+    pub async fn extends(&self, size: u64, root: Hash) -> Result<bool, StoreError> {
+        let tree = self.head().await?.log.tree;
+        let proof = self
+            .proof(merkle::consistency_path(size, tree.size()))
+            .await?;
+        Ok(merkle::is_consistent(
+            (size, root),
+            (tree.size(), tree.root()),
+            &proof,
+        ))
+    }
+
+    async fn proof(&self, path: Vec<Range<u64>>) -> Result<Vec<Hash>, StoreError> {
         let mut proof = Vec::new();
         for range in path {
             let mut subtrees = Vec::new();
@@ -265,7 +227,8 @@ impl Store {
 
     /// The root of a perfect subtree, from the stored level below it.
     async fn subtree(&self, level: u32, position: u64) -> Result<Hash, StoreError> {
-        let (stored, height) = (level - level % TILE_HEIGHT, level % TILE_HEIGHT);
+        let height = level % TILE_HEIGHT;
+        let stored = level - height;
         let from = if stored == 0 {
             "records WHERE 0 = ?"
         } else {
@@ -275,8 +238,6 @@ impl Store {
             format!("SELECT hash FROM {from} AND position >= ? AND position < ? ORDER BY position");
         let mut tile = Frontier::default();
         for row in self
-            .shared
-            .database
             .read(
                 &sql,
                 params![
@@ -298,15 +259,22 @@ impl Store {
 
     /// Keeps a policy's text, so that an export can hold every policy that a record names.
     pub async fn save_policy(&self, hash: &str, bundle: &str) -> Result<(), StoreError> {
-        let (row, hash) = (params![hash, bundle], hash.to_owned());
-        self.write(ReadSet::default(), |transaction| {
-            transaction.statements.push((
-                "INSERT INTO policies VALUES (?, ?) ON CONFLICT (hash) DO NOTHING",
-                row,
-            ));
+        let row = PolicyRow {
+            hash: hash.into(),
+            bundle: bundle.into(),
+        };
+        let hash = hash.to_owned();
+        self.write(|transaction| {
+            transaction
+                .statements
+                .push(Statement::insert(row, OnConflict::KeepOld));
             let line = Line {
                 policy: Some(hash),
-                ..Line::new("policy.loaded", transaction.set.now, audit::GATEWAY)
+                ..Line::new(
+                    AuditEvent::PolicyLoaded,
+                    transaction.set.now,
+                    audit::GATEWAY,
+                )
             };
             transaction.set.record(line.with(Vec::new()));
         })
@@ -315,8 +283,6 @@ impl Store {
 
     pub async fn policy(&self, hash: &str) -> Result<Option<String>, StoreError> {
         let rows = self
-            .shared
-            .database
             .read("SELECT bundle FROM policies WHERE hash = ?", params![hash])
             .await?;
         rows.first().map(|row| row.get(0)).transpose()
@@ -325,8 +291,6 @@ impl Store {
     /// The hash and text of the next stored policy, in order of hash.
     pub async fn policy_after(&self, hash: &str) -> Result<Option<(String, String)>, StoreError> {
         let rows = self
-            .shared
-            .database
             .read(
                 "SELECT hash, bundle FROM policies WHERE hash > ? ORDER BY hash LIMIT 1",
                 params![hash],

@@ -3,110 +3,107 @@
 use std::path::Path;
 
 use super::{
-    Opening, Store, StoreError,
-    database::Database,
-    keys, open,
-    sql::{Insert, Param, Row},
+    OpenError, Opening, Store, StoreError,
+    database::{Connection, Database},
+    keys, migrations, open,
+    sql::{Insert, Kind, OnConflict, Param, Row, Table, marks},
+    tables,
+    vault::MasterKey,
 };
-use crate::{
-    policy::config::{Fixed, StoreAddress},
-    store::vault::MasterKey,
-};
+use crate::policy::config::{Fixed, StoreAddress};
 
-const PAGE: usize = 256;
+const ROWS_AT_ONCE: usize = 256;
 
-/// Each table's key, which comes first, and its columns: integer, text or bytes.
-const TABLES: [(&str, &str, &str); 13] = [
-    ("head", "id", "iiib"),
-    ("keyrings", "master", "tib"),
-    ("secrets", "name", "tib"),
-    ("policies", "hash", "tt"),
-    ("calls", "number", "itttittiiiiiiiiiiib"),
-    ("requests", "number", "ib"),
-    ("results", "number", "ib"),
-    ("idempotency_keys", "tag", "bi"),
-    ("counters", "tag", "bib"),
-    ("records", "position", "ibitttb"),
-    ("nodes", "level, position", "iib"),
-    ("outbox", "id", "tiiiitb"),
-    ("items", "tag", "bib"),
-];
-
-fn cells(row: &Row, kinds: &str) -> Result<Vec<Param>, StoreError> {
-    let cell = |(column, kind)| match kind {
-        'i' => row.get(column).map(Param::Int),
-        't' => row.get(column).map(Param::Text),
-        _ => row.get(column).map(Param::Bytes),
-    };
-    kinds.chars().enumerate().map(cell).collect()
+pub struct Moved {
+    pub rows: usize,
+    /// This file had been moved before, so it may be out of date.
+    pub was_moved_before: bool,
 }
 
 impl Store {
-    /// Returns how many rows were moved, and whether this file had been moved before.
     /// If it fails, PostgreSQL stays empty and it can be run again.
-    pub async fn move_in(fixed: &Fixed, file: &Path) -> Result<(usize, bool), StoreError> {
-        let refuse = |why: String| Err(StoreError::Refused(why));
+    pub async fn move_in(fixed: &Fixed, file: &Path) -> Result<Moved, StoreError> {
         let StoreAddress::Postgres(url) = &fixed.store else {
-            return refuse(
-                "name the PostgreSQL store first, under `store` or in DATABASE_URL".into(),
-            );
+            return Err(OpenError::NotPostgres.into());
         };
         if !file.is_file() {
-            return refuse(format!(
-                "{} is not a file; name the SQLite store",
-                file.display()
-            ));
+            return Err(OpenError::NotAFile(file.into()).into());
         }
-        let _no_server = open::prepare_file(file, Opening::Server)?;
-        let (mut from, mut to) = (
-            Database::sqlite(file).connect().await?,
-            Database::postgres(url)?.connect().await?,
-        );
-        let format: i64 = from
-            .begin("SELECT format FROM head")
-            .await?
-            .first()
-            .map_or(Ok(0), |row| row.get(0))?;
-        open::check_format(format.saturating_abs())?;
-        keys::open_vault(
-            &mut from,
-            &MasterKey::load(&fixed.key_file).map_err(StoreError::Refused)?,
-        )
-        .await?;
+        let _no_server = open::lock_file(file, Opening::Server)?;
+        let mut from = Database::sqlite(file).connect().await?;
+        let mut to = Database::postgres(url)?.connect().await?;
+
+        let head = from.begin("SELECT format FROM head").await?.pop();
+        let format: i64 = head
+            .ok_or_else(|| StoreError::Damaged("the head".into()))?
+            .get(0)?;
+        migrations::check_writable(&mut from, format.saturating_abs()).await?;
+        let master = MasterKey::load(&fixed.key_file).map_err(OpenError::from)?;
+        keys::open_vault(&mut from, &master).await?;
         if !open::begin_creating(&mut to).await? {
-            return refuse(
-                "the PostgreSQL database holds a store already; name an empty one".into(),
-            );
+            return Err(OpenError::NotEmpty.into());
         }
-        let mut moved = 0;
-        for (table, key, kinds) in TABLES {
-            let mut last: Vec<Param> = Vec::new();
-            loop {
-                let beyond = if last.is_empty() {
-                    String::new()
-                } else {
-                    format!("WHERE ({key}) > ({})", super::sql::marks(last.len()))
-                };
-                let rows = from
-                    .run(
-                        &format!("SELECT * FROM {table} {beyond} ORDER BY {key} LIMIT {PAGE}"),
-                        last,
-                    )
-                    .await?;
-                let rows = rows
-                    .iter()
-                    .map(|row| cells(row, kinds))
-                    .collect::<Result<Vec<_>, _>>()?;
-                let Some(end) = rows.last() else { break };
-                (last, moved) = (end[..key.split(',').count()].to_vec(), moved + rows.len());
-                to.insert(vec![Insert::new(table, rows)]).await?;
-            }
+
+        let mut rows = 0;
+        for table in tables::ALL {
+            rows += copy(table, &mut from, &mut to).await?;
         }
         // Two live copies would each send the approved calls, so the old one is closed first.
         from.script("UPDATE head SET format = -abs(format); COMMIT")
             .await?;
         to.script("UPDATE head SET format = abs(format); COMMIT")
-            .await
-            .map(|()| (moved, format < 0))
+            .await?;
+        Ok(Moved {
+            rows,
+            was_moved_before: format < 0,
+        })
     }
+}
+
+/// Copies a table in the order of its key, whose columns come first. Returns how many rows it had.
+async fn copy(
+    table: &'static Table,
+    from: &mut Connection,
+    to: &mut Connection,
+) -> Result<usize, StoreError> {
+    let select = format!("SELECT {} FROM {}", table.column_names(), table.name);
+    let key = table.key.join(", ");
+    let mut last_key: Vec<Param> = Vec::new();
+    let mut copied = 0;
+    loop {
+        let beyond = if last_key.is_empty() {
+            String::new()
+        } else {
+            format!("WHERE ({key}) > ({})", marks(last_key.len()))
+        };
+        let sql = format!("{select} {beyond} ORDER BY {key} LIMIT {ROWS_AT_ONCE}");
+        let found = from.run(&sql, last_key).await?;
+        let rows: Vec<_> = found
+            .iter()
+            .map(|row| cells(row, table))
+            .collect::<Result<_, _>>()?;
+        let Some(last) = rows.last() else {
+            return Ok(copied);
+        };
+        last_key = last[..table.key.len()].to_vec();
+        copied += rows.len();
+        to.insert(vec![Insert {
+            table,
+            on_conflict: OnConflict::Fail,
+            rows,
+        }])
+        .await?;
+    }
+}
+
+fn cells(row: &Row, table: &Table) -> Result<Vec<Param>, StoreError> {
+    let mut cells = Vec::new();
+    for (index, column) in table.columns.iter().enumerate() {
+        cells.push(match column.kind {
+            Kind::Int => Param::Int(row.get(index)?),
+            Kind::Text => Param::Text(row.get(index)?),
+            Kind::Bytes => Param::Bytes(row.get(index)?),
+        });
+    }
+    Ok(cells)
 }

@@ -1,26 +1,38 @@
 //! Opens a store, creating it if it is new.
 
-use std::{fs::File, io::ErrorKind, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    path::Path,
+    sync::Arc,
+};
 
 use arc_swap::ArcSwap;
 
 use super::{
-    Shared, Store, StoreError,
+    OpenError, Shared, Store, StoreError,
     database::{Connection, Database},
+    head::Head,
     keys,
-    sql::params,
-    writer::{self, Head},
+    migrations::{self, FORMAT},
+    sql::{OnConflict, Statement},
+    tables::KeyringRow,
+    vault::{Keyring, MasterKey, Vault},
+    watch::Watchers,
+    writer,
 };
 use crate::{
-    policy::config::{Fixed, StoreAddress},
-    store::vault::{Keyring, MasterKey, Vault},
+    policy::{
+        admit::Surroundings,
+        config::{Config, StoreAddress},
+    },
     system::files,
 };
 
-pub(super) const FORMAT: i64 = 1;
 /// Any number that other users of the database do not take.
-const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(1953066092)";
+const CREATION_LOCK: &str = "SELECT pg_advisory_xact_lock(1953066092)";
 
+/// Who is opening the store, which decides what they may do to it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Opening {
     /// Creates the store if need be. A SQLite file takes one server only.
@@ -33,57 +45,37 @@ pub enum Opening {
     Alone,
 }
 
-pub(super) fn check_format(format: i64) -> Result<(), StoreError> {
-    if format == FORMAT {
-        return Ok(());
+impl Opening {
+    fn may_create(self) -> bool {
+        !matches!(self, Self::Existing | Self::Alone)
     }
-    if format < 0 {
-        return Err(StoreError::Refused(
-            "this store was moved to PostgreSQL; name that one under `store`".into(),
-        ));
-    }
-    Err(StoreError::Refused(format!(
-        "the store has format {format}, which is newer than this tillkeeper knows ({FORMAT}); run the newer release"
-    )))
 }
 
 impl Store {
-    pub async fn open(fixed: &Fixed, opening: Opening) -> Result<Self, StoreError> {
-        let absent = || {
-            StoreError::Refused(
-                "the store does not exist yet; `tillkeeper serve` or `tillkeeper migrate` creates it".into(),
-            )
-        };
+    pub async fn open(config: &Config, opening: Opening) -> Result<Self, StoreError> {
+        let fixed = &config.fixed;
         if let StoreAddress::Sqlite(path) = &fixed.store
             && !path.exists()
         {
-            if matches!(opening, Opening::Existing | Opening::Alone) {
-                return Err(absent());
+            if !opening.may_create() {
+                return Err(OpenError::Absent.into());
             }
             // Only here is it certain that no sealed data waits for a key that has gone missing.
-            if !MasterKey::is_from_environment() && !fixed.key_file.exists() {
-                MasterKey::generate()
-                    .save(&fixed.key_file)
-                    .map_err(|error| unwritable(&fixed.key_file, &error))?;
-                tracing::warn!(
-                    "made a new master key in {}; keep a copy of it somewhere safe",
-                    fixed.key_file.display()
-                );
-            }
+            ensure_master_key(&fixed.key_file)?;
         }
-        let master = MasterKey::load(&fixed.key_file).map_err(StoreError::Refused)?;
+        let master = MasterKey::load(&fixed.key_file).map_err(OpenError::from)?;
         let (database, server_lock) = match &fixed.store {
             StoreAddress::Sqlite(path) => (Database::sqlite(path), prepare_file(path, opening)?),
             StoreAddress::Postgres(url) => (Database::postgres(url)?, None),
         };
-        let mut connection = database.connect().await.map_err(|error| {
-            StoreError::Refused(format!(
-                "{error}; check `store` or DATABASE_URL, and that the database is running"
-            ))
-        })?;
+
+        let mut connection = database
+            .connect()
+            .await
+            .map_err(|error| OpenError::Unreachable(Box::new(error)))?;
         if !exists(&mut connection).await? {
-            if matches!(opening, Opening::Existing | Opening::Alone) {
-                return Err(absent());
+            if !opening.may_create() {
+                return Err(OpenError::Absent.into());
             }
             create(&mut connection, &master).await?;
         }
@@ -91,57 +83,75 @@ impl Store {
             .run("SELECT format FROM head", Vec::new())
             .await?
         {
-            check_format(row.get(0)?)?;
+            migrations::check_writable(&mut connection, row.get(0)?).await?;
         }
         let vault = keys::open_vault(&mut connection, &master).await?;
+
+        let surroundings = Surroundings {
+            channels: config.notify.clone(),
+            secrets: Arc::new(keys::secrets_to_redact(&mut connection, &vault).await?),
+        };
         let shared = Shared {
             database,
             vault: ArcSwap::from_pointee(vault),
             key_file: fixed.key_file.clone(),
-            watchers: super::Watchers::default(),
+            watchers: Watchers::default(),
+            surroundings: ArcSwap::from_pointee(surroundings),
             write_failed: false.into(),
-            channels: ArcSwap::default(),
             server_lock,
         };
         Ok(writer::spawn(Arc::new(shared), connection))
     }
 }
 
-fn unwritable(path: &Path, error: &std::io::Error) -> StoreError {
-    StoreError::Refused(format!(
-        "cannot write {}: {error}; check the folder and its permissions",
-        path.display()
-    ))
+fn ensure_master_key(file: &Path) -> Result<(), OpenError> {
+    if !MasterKey::is_from_environment() && !file.exists() {
+        MasterKey::generate()
+            .save(file)
+            .map_err(|error| unwritable(file, &error))?;
+        tracing::warn!(
+            "made a new master key in {}; keep a copy of it somewhere safe",
+            file.display()
+        );
+    }
+    Ok(())
 }
 
-pub(super) fn prepare_file(path: &Path, opening: Opening) -> Result<Option<File>, StoreError> {
-    match files::create_private(path) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists || !path.exists() => {
-            return Err(unwritable(path, &error));
-        }
-        _ if !matches!(opening, Opening::Server | Opening::Alone) => return Ok(None),
-        _ => {}
+fn unwritable(path: &Path, error: &io::Error) -> OpenError {
+    OpenError::Unwritable {
+        path: path.into(),
+        why: error.to_string(),
     }
+}
+
+/// Makes a SQLite file that only its owner can read, if there is none. Returns the server's lock if `opening` needs it.
+fn prepare_file(path: &Path, opening: Opening) -> Result<Option<File>, OpenError> {
+    if let Err(error) = files::create_private(path)
+        && (error.kind() != ErrorKind::AlreadyExists || !path.exists())
+    {
+        return Err(unwritable(path, &error));
+    }
+    match opening {
+        Opening::Server | Opening::Alone => lock_file(path, opening).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Keeps every server off a SQLite file until the result is dropped.
+pub(super) fn lock_file(path: &Path, opening: Opening) -> Result<File, OpenError> {
     let lock_path = path
         .canonicalize()
         .unwrap_or_else(|_| path.into())
         .with_added_extension("lock");
     let lock = File::create(&lock_path).map_err(|error| unwritable(&lock_path, &error))?;
-    lock.try_lock().map_err(|_| {
-        let otherwise = if opening == Opening::Server {
-            ", or use PostgreSQL to run several"
-        } else {
-            " first"
-        };
-        StoreError::Refused(format!(
-            "another server is using {}; stop it{otherwise}",
-            path.display()
-        ))
-    })?;
-    Ok(Some(lock))
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(_) if opening == Opening::Server => Err(OpenError::SecondServer(path.into())),
+        Err(_) => Err(OpenError::InUse(path.into())),
+    }
 }
 
-async fn exists(connection: &mut Connection) -> Result<bool, StoreError> {
+pub(super) async fn exists(connection: &mut Connection) -> Result<bool, StoreError> {
     let sql = if connection.is_postgres() {
         "SELECT 1 FROM pg_tables WHERE tablename = 'keyrings' AND schemaname = ANY (current_schemas(false))"
     } else {
@@ -150,43 +160,37 @@ async fn exists(connection: &mut Connection) -> Result<bool, StoreError> {
     Ok(!connection.run(sql, Vec::new()).await?.is_empty())
 }
 
-/// Begins a transaction, and makes the tables unless they exist. Once, however many replicas start together.
+/// Begins a transaction, and makes the tables unless they exist. Returns whether it made them, which happens once
+/// however many replicas start together.
 pub(super) async fn begin_creating(connection: &mut Connection) -> Result<bool, StoreError> {
-    let mut schema = include_str!("schema.sql").to_owned();
     connection
         .begin(if connection.is_postgres() {
-            MIGRATION_LOCK
+            CREATION_LOCK
         } else {
             "SELECT 1"
         })
         .await?;
-    if !connection.is_postgres() {
-        schema = schema
-            .replace("BIGINT", "INTEGER")
-            .replace("BYTEA", "BLOB")
-            .replace("/* keyed */", "WITHOUT ROWID");
-    }
     if exists(connection).await? {
         return Ok(false);
     }
-    connection.script(&schema).await.map(|()| true)
+    connection.define(include_str!("schema.sql")).await?;
+    Ok(true)
 }
 
 async fn create(connection: &mut Connection, master: &MasterKey) -> Result<(), StoreError> {
     if begin_creating(connection).await? {
         let vault = Vault::new(Keyring::generate());
+        let keyring = KeyringRow {
+            master: master.fingerprint(),
+            ordinal: 1,
+            sealed: master.wrap(&vault.keyring),
+        };
+        let head = Head::new(&vault).to_row(FORMAT, vault.keyring.version, &vault);
         connection
-            .run(
-                "INSERT INTO keyrings VALUES (?, 1, ?)",
-                params![master.fingerprint(), master.wrap(&vault.keyring)],
-            )
+            .change(Statement::insert(keyring, OnConflict::Fail))
             .await?;
-        let head = Head::new(&vault).seal(&vault);
         connection
-            .run(
-                "INSERT INTO head VALUES (1, ?, ?, ?)",
-                params![FORMAT, vault.keyring.version, head],
-            )
+            .change(Statement::insert(head, OnConflict::Fail))
             .await?;
     }
     connection.script("COMMIT").await

@@ -1,8 +1,6 @@
 //! The writer's connection to PostgreSQL. Every replica waits while one holds the lock, so all of a batch's
 //! lookups are one statement, and so are all of its rows. Each column travels as an array.
 
-use std::fmt::Write;
-
 use sqlx::{Arguments, AssertSqlSafe, PgConnection, Row as _, postgres::PgArguments};
 
 use super::{
@@ -26,7 +24,8 @@ pub(super) async fn look_up(
     lookups: Vec<Lookup>,
     max: usize,
 ) -> Result<Vec<Found>, StoreError> {
-    let (mut arguments, mut parts) = (PgArguments::default(), Vec::new());
+    let mut arguments = PgArguments::default();
+    let mut parts = Vec::new();
     for (index, Lookup { sql, values }) in lookups.iter().enumerate() {
         let columns: String = (1..=values.first().map_or(0, Vec::len))
             .map(|column| format!("c{column}, "))
@@ -62,28 +61,28 @@ pub(super) async fn insert(
     connection: &mut PgConnection,
     inserts: Vec<Insert>,
 ) -> Result<(), StoreError> {
-    let (mut arguments, mut parts, mut bytes) = (PgArguments::default(), Vec::new(), 0);
+    let mut arguments = PgArguments::default();
+    let mut parts = Vec::new();
+    let mut bytes = 0;
     for Insert {
-        into,
-        conflict,
+        table,
+        on_conflict,
         rows,
     } in &inserts
     {
         let mut rest = &rows[..];
         while !rest.is_empty() {
-            let fills = |row: &Vec<Param>| {
-                bytes += row.iter().map(Param::bytes).sum::<usize>();
-                bytes >= STATEMENT_BYTES
-            };
-            let (now, later) = rest.split_at(
-                rest.iter()
-                    .position(fills)
-                    .map_or(rest.len(), |last| last + 1),
-            );
-            let from = unnest(now, &mut arguments)?;
+            let mut taken = 0;
+            while taken < rest.len() && bytes < STATEMENT_BYTES {
+                bytes += rest[taken].iter().map(Param::bytes).sum::<usize>();
+                taken += 1;
+            }
+            let (now, later) = rest.split_at(taken);
+            let source = format!("SELECT * FROM {}", unnest(now, &mut arguments)?);
             parts.push(format!(
-                "i{} AS (INSERT INTO {into} SELECT * FROM {from} {conflict})",
-                parts.len()
+                "i{} AS ({})",
+                parts.len(),
+                table.insert_sql(&source, *on_conflict)
             ));
             if bytes >= STATEMENT_BYTES {
                 run_together(
@@ -137,7 +136,7 @@ fn unnest(rows: &[Vec<Param>], arguments: &mut PgArguments) -> Result<String, St
             Param::Text(_) => array!(Param::Text),
             Param::Bytes(_) => array!(Param::Bytes),
         }
-        .map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        .map_err(|error| StoreError::Rejected(error.to_string()))?;
         marks.push(format!("${}", arguments.len()));
     }
     Ok(format!("unnest({})", marks.join(",")))
@@ -147,8 +146,8 @@ fn unnest(rows: &[Vec<Param>], arguments: &mut PgArguments) -> Result<String, St
 pub(super) fn numbered(sql: &str, prefix: &str) -> String {
     let mut pieces = sql.split('?');
     let mut text = pieces.next().unwrap_or_default().to_owned();
-    for (piece, number) in pieces.zip(1..) {
-        write!(text, "{prefix}{number}{piece}").ok();
+    for (piece, number) in pieces.zip(1_u32..) {
+        text.extend([prefix, &number.to_string(), piece]);
     }
     text
 }

@@ -5,12 +5,13 @@ use std::{borrow::Cow, time::Duration};
 use rusqlite::types::{FromSql, Value};
 use sqlx::{Row as _, postgres::PgRow, sqlite::SqliteRow};
 
-use super::StoreError;
-use crate::domain::{call::CallId, time::Time};
+use super::{Outage, StoreError};
+use crate::domain::{call::CallId, seal::Sealed, time::Time};
 
 /// A page of sealed rows ends once it has this many bytes.
 pub(super) const PAGE_BYTES: usize = 4 << 20;
 
+/// A value bound to a statement. A null has a type too, since PostgreSQL needs one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Param {
     Int(Option<i64>),
@@ -18,17 +19,70 @@ pub enum Param {
     Bytes(Option<Vec<u8>>),
 }
 
+/// A row from either of the pools, or from the writer's own connection to SQLite.
 pub enum Row {
     Sqlite(SqliteRow),
     Postgres(PgRow),
     Direct(Vec<Value>),
 }
 
+/// A table's name, key and columns. `tables.rs` has one for each.
+pub struct Table {
+    pub name: &'static str,
+    pub key: &'static [&'static str],
+    pub columns: &'static [Column],
+}
+
+pub struct Column {
+    pub name: &'static str,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Int,
+    Text,
+    Bytes,
+}
+
+/// A type that a column can hold.
+pub trait Cell: Into<Param> {
+    const KIND: Kind;
+}
+
+/// One row of a table, with a field for each column.
+pub trait TableRow {
+    const TABLE: &'static Table;
+
+    /// In the order of the table's columns.
+    fn into_params(self) -> Vec<Param>;
+}
+
+/// What an insert does where a row has the same key.
+#[derive(Clone, Copy)]
+pub enum OnConflict {
+    Fail,
+    KeepOld,
+    /// Sets every column but the key and these.
+    UpdateExcept(&'static [&'static str]),
+}
+
+impl OnConflict {
+    pub const UPDATE: Self = Self::UpdateExcept(&[]);
+}
+
 /// Rows for one table. No two may have the same key.
 pub struct Insert {
-    pub into: &'static str,
-    pub conflict: Cow<'static, str>,
+    pub table: &'static Table,
+    pub on_conflict: OnConflict,
     pub rows: Vec<Vec<Param>>,
+}
+
+/// One statement, with its values.
+#[derive(Clone)]
+pub struct Statement {
+    pub sql: Cow<'static, str>,
+    pub params: Vec<Param>,
 }
 
 /// A query to run once for each list of values. It gives two columns: text, then bytes.
@@ -49,32 +103,96 @@ macro_rules! params {
 }
 pub(super) use params;
 
-impl Insert {
-    pub fn new(into: &'static str, rows: impl IntoIterator<Item = Vec<Param>>) -> Self {
-        Self {
-            into,
-            conflict: "".into(),
-            rows: rows.into_iter().collect(),
-        }
+impl Table {
+    /// As `a, b, c`.
+    pub fn column_names(&self) -> String {
+        let names: Vec<_> = self.columns.iter().map(|column| column.name).collect();
+        names.join(", ")
     }
 
-    pub fn or(self, conflict: impl Into<Cow<'static, str>>) -> Self {
+    /// An `INSERT` of the rows that `source` gives, such as `VALUES (?, ?)`.
+    pub fn insert_sql(&self, source: &str, on_conflict: OnConflict) -> String {
+        let mut sql = format!(
+            "INSERT INTO {} ({}) {source}",
+            self.name,
+            self.column_names()
+        );
+        let action = match on_conflict {
+            OnConflict::Fail => return sql,
+            OnConflict::KeepOld => "NOTHING".to_owned(),
+            OnConflict::UpdateExcept(kept) => {
+                let names = self.columns.iter().map(|column| column.name);
+                let updated = names.filter(|name| !self.key.contains(name) && !kept.contains(name));
+                let assignments: Vec<_> = updated
+                    .map(|name| [name, " = excluded.", name].concat())
+                    .collect();
+                format!("UPDATE SET {}", assignments.join(", "))
+            }
+        };
+        sql.extend([" ON CONFLICT (", &self.key.join(", "), ") DO ", &action]);
+        sql
+    }
+
+    /// An `INSERT` of one row of bound values.
+    pub fn insert_one_sql(&self, on_conflict: OnConflict) -> String {
+        self.insert_sql(
+            &format!("VALUES ({})", marks(self.columns.len())),
+            on_conflict,
+        )
+    }
+}
+
+impl Insert {
+    pub fn new<R: TableRow>(rows: impl IntoIterator<Item = R>, on_conflict: OnConflict) -> Self {
         Self {
-            conflict: conflict.into(),
-            ..self
+            table: R::TABLE,
+            on_conflict,
+            rows: rows.into_iter().map(R::into_params).collect(),
         }
     }
 }
 
+impl Statement {
+    pub fn new(sql: impl Into<Cow<'static, str>>, params: Vec<Param>) -> Self {
+        Self {
+            sql: sql.into(),
+            params,
+        }
+    }
+
+    pub fn insert<R: TableRow>(row: R, on_conflict: OnConflict) -> Self {
+        Self::new(R::TABLE.insert_one_sql(on_conflict), row.into_params())
+    }
+}
+
+/// Bounds a wait for the database.
 pub async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
-    tokio::time::timeout(limit, work)
-        .await
-        .unwrap_or_else(|_| Err(StoreError::Unavailable("it did not answer in time".into())))
+    match tokio::time::timeout(limit, work).await {
+        Ok(result) => result,
+        Err(_) => Err(Outage::Timeout.into()),
+    }
 }
 
+/// Adds to a `SELECT` each condition that has a value.
+pub fn where_all<'c>(
+    select: &str,
+    conditions: impl IntoIterator<Item = (&'c str, Option<Param>)>,
+) -> (String, Vec<Param>) {
+    let mut sql = format!("{select} WHERE 1 = 1");
+    let mut params = Vec::new();
+    for (condition, value) in conditions {
+        if let Some(value) = value {
+            sql.extend([" AND ", condition]);
+            params.push(value);
+        }
+    }
+    (sql, params)
+}
+
+/// As many `?` as `count`, between commas.
 pub fn marks(count: usize) -> String {
     vec!["?"; count].join(",")
 }
@@ -87,6 +205,10 @@ pub fn one_of<T: Into<Param>>(values: impl IntoIterator<Item = T>) -> Option<(St
 }
 
 impl Row {
+    pub fn sealed(&self, column: usize) -> Result<Sealed, StoreError> {
+        self.get(column).map(Sealed)
+    }
+
     pub fn get<T>(&self, column: usize) -> Result<T, StoreError>
     where
         T: FromSql,
@@ -128,6 +250,14 @@ macro_rules! param_from {
                 Self::$variant(value.map($convert))
             }
         }
+
+        impl Cell for $type {
+            const KIND: Kind = Kind::$variant;
+        }
+
+        impl Cell for Option<$type> {
+            const KIND: Kind = Kind::$variant;
+        }
     )*};
 }
 
@@ -139,16 +269,5 @@ param_from! {
     &str => Text(String::from),
     CallId => Text(String::from),
     Vec<u8> => Bytes(Vec::from),
-}
-
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Unavailable(error.to_string())
-    }
-}
-
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Unavailable(error.to_string())
-    }
+    Sealed => Bytes(|sealed| sealed.0),
 }

@@ -10,8 +10,8 @@ use rusqlite::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    StoreError,
-    sql::{Found, Insert, Lookup, Param, Row, marks},
+    Outage, StoreError,
+    sql::{Found, Insert, Lookup, Param, Row},
 };
 
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -46,9 +46,10 @@ impl Sqlite {
         thread::Builder::new()
             .name("sqlite".into())
             .spawn(serve)
-            .map_err(|error| StoreError::Unavailable(error.to_string()))?;
+            .map_err(|error| Outage::Connection(error.to_string()))?;
         let sqlite = Self(sender);
-        sqlite.script(PRAGMAS).await.map(|()| sqlite)
+        sqlite.script(PRAGMAS).await?;
+        Ok(sqlite)
     }
 
     async fn with<T: Send + 'static>(
@@ -56,13 +57,12 @@ impl Sqlite {
         work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (reply, replied) = oneshot::channel();
-        self.0
-            .send(Box::new(|connection| drop(reply.send(work(connection)))))
-            .await
-            .ok();
-        Ok(replied
-            .await
-            .map_err(|_| StoreError::Unavailable("its thread stopped".into()))??)
+        let job: Work = Box::new(|connection| {
+            // The caller may have timed out, and then nobody wants the result.
+            reply.send(work(connection)).ok();
+        });
+        self.0.send(job).await.map_err(|_| Outage::WriterStopped)?;
+        Ok(replied.await.map_err(|_| Outage::WriterStopped)??)
     }
 
     pub async fn script(&self, sql: &str) -> Result<(), StoreError> {
@@ -92,15 +92,14 @@ impl Sqlite {
     ) -> Result<(Vec<Row>, bool), StoreError> {
         let sql = sql.to_owned();
         self.with(move |connection| {
-            let (mut statement, mut rows, mut bytes) =
-                (connection.prepare_cached(&sql)?, Vec::new(), 0);
+            let mut statement = connection.prepare_cached(&sql)?;
+            let mut rows = Vec::new();
+            let mut bytes = 0;
             for row in statement.query_map(params_from_iter(&params), cells)? {
                 let row = row?;
-                bytes += if let Some(Value::Blob(sealed)) = row.get(1) {
-                    sealed.len()
-                } else {
-                    0
-                };
+                if let Some(Value::Blob(sealed)) = row.get(1) {
+                    bytes += sealed.len();
+                }
                 rows.push(Row::Direct(row));
                 if bytes >= max_bytes {
                     return Ok((rows, true));
@@ -141,14 +140,13 @@ impl Sqlite {
     pub async fn insert(&self, inserts: Vec<Insert>) -> Result<(), StoreError> {
         let insert = |connection: &rusqlite::Connection| {
             for Insert {
-                into,
-                conflict,
+                table,
+                on_conflict,
                 rows,
             } in &inserts
             {
-                let marks = marks(rows.first().map_or(0, Vec::len));
-                let mut statement = connection
-                    .prepare_cached(&format!("INSERT INTO {into} VALUES ({marks}) {conflict}"))?;
+                let mut statement =
+                    connection.prepare_cached(&table.insert_one_sql(*on_conflict))?;
                 for row in rows {
                     statement.execute(params_from_iter(row))?;
                 }

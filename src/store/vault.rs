@@ -1,15 +1,16 @@
-//! Keys, and sealing with AES-256-GCM. The master key wraps a keyring, whose keys do the work.
+//! The keys. The master key wraps a keyring, whose keys seal, tag and sign.
 
-use std::{env, fs, io, path::Path};
-
-use aes_gcm::{
-    Aes256Gcm, KeyInit,
-    aead::{Aead, AeadInOut, Payload},
+use super::StoreError;
+use crate::domain::seal::{Purpose, Sealed, SealingKey, Unsealed};
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
 };
+
 use base64::{Engine, engine::general_purpose::STANDARD};
-use hmac::{Hmac, Mac};
-use serde::{Deserialize, Serialize};
-use sha2::Sha256;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
 use zeroize::{Zeroize, Zeroizing};
 
 use crate::{
@@ -22,12 +23,17 @@ use crate::{
 };
 
 const KEY_VARIABLE: &str = "TILLKEEPER_MASTER_KEY";
-const FORMAT: u8 = 1;
-const SALT_BYTES: usize = 28;
-const HEAD_BYTES: usize = 3 + SALT_BYTES;
-const NONCE_BYTES: usize = 12;
-const TAG_BYTES: usize = 16;
 
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum MasterKeyError {
+    #[error("cannot read the master key {}: {why}; put the key file there, or set {KEY_VARIABLE}", path.display())]
+    Unreadable { path: PathBuf, why: String },
+    /// Names the file or the variable.
+    #[error("{0} is not a master key; it must hold 32 bytes in base64")]
+    Malformed(String),
+}
+
+/// The one key that is kept outside the store. Nothing opens without it.
 #[derive(Clone)]
 pub struct MasterKey(Zeroizing<[u8; 32]>);
 
@@ -40,30 +46,26 @@ impl MasterKey {
         env::var_os(KEY_VARIABLE).is_some_and(|value| !value.is_empty())
     }
 
-    pub fn load(file: &Path) -> Result<Self, String> {
-        let (origin, text) = if Self::is_from_environment() {
-            (
-                KEY_VARIABLE.to_owned(),
-                env::var(KEY_VARIABLE).unwrap_or_default(),
-            )
-        } else {
-            let text = fs::read_to_string(file).map_err(|error| {
-                format!(
-                    "cannot read the master key {}: {error}; put the key file there, or set {KEY_VARIABLE}",
-                    file.display()
-                )
-            })?;
-            (file.display().to_string(), text)
-        };
+    pub fn load(file: &Path) -> Result<Self, MasterKeyError> {
+        if Self::is_from_environment() {
+            let key = env::var(KEY_VARIABLE).ok().and_then(Self::parse);
+            return key.ok_or_else(|| MasterKeyError::Malformed(KEY_VARIABLE.into()));
+        }
+        let text = fs::read_to_string(file).map_err(|error| MasterKeyError::Unreadable {
+            path: file.into(),
+            why: error.to_string(),
+        })?;
+        Self::parse(text).ok_or_else(|| MasterKeyError::Malformed(file.display().to_string()))
+    }
+
+    fn parse(text: String) -> Option<Self> {
         let text = Zeroizing::new(text);
         let bytes = Zeroizing::new(
             STANDARD
                 .decode(text.trim_start_matches('\u{feff}').trim())
-                .unwrap_or_default(),
+                .ok()?,
         );
-        let key = <[u8; 32]>::try_from(bytes.as_slice());
-        key.map(|key| Self(Zeroizing::new(key)))
-            .map_err(|_| format!("{origin} is not a master key; it must hold 32 bytes in base64"))
+        Some(Self(Zeroizing::new(bytes.as_slice().try_into().ok()?)))
     }
 
     pub fn to_base64(&self) -> Zeroizing<String> {
@@ -79,23 +81,18 @@ impl MasterKey {
         hex::encode(&sha256(["tillkeeper master key", &self.to_base64()])[..8])
     }
 
-    pub fn wrap(&self, keyring: &Keyring) -> Vec<u8> {
-        SealingKey::new(&self.0).seal(
-            0,
-            "keyring",
-            "",
-            Zeroizing::new(json::write(keyring)).as_bytes(),
-        )
+    pub fn wrap(&self, keyring: &Keyring) -> Sealed {
+        let plain = Zeroizing::new(json::write(keyring));
+        SealingKey::new(&self.0, 0).seal(rand::random(), Purpose::Keyring, "", plain.as_bytes())
     }
 
-    pub fn unwrap_keyring(&self, wrapped: &[u8]) -> Option<Keyring> {
-        serde_json::from_slice(&Zeroizing::new(
-            SealingKey::new(&self.0).open("keyring", "", wrapped)?,
-        ))
-        .ok()
+    pub fn unwrap_keyring(&self, wrapped: &Sealed) -> Option<Keyring> {
+        let plain = SealingKey::new(&self.0, 0).open(Purpose::Keyring, "", wrapped)?;
+        serde_json::from_slice(&Zeroizing::new(plain.into_bytes())).ok()
     }
 }
 
+/// The store's own keys, as they are kept under the master key.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Keyring {
     /// Rises with each change, so that a running server knows to read it again.
@@ -146,6 +143,7 @@ impl Drop for Keyring {
     }
 }
 
+/// A keyring that is ready for use.
 pub struct Vault {
     pub keyring: Keyring,
     pub tagger: Tagger,
@@ -158,7 +156,12 @@ impl Vault {
         Self {
             tagger: Tagger::new(&keyring.lookup_key),
             signer: Signer::new(&keyring.log_name, &keyring.signing_seed),
-            data_keys: keyring.data_keys.iter().map(SealingKey::new).collect(),
+            data_keys: keyring
+                .data_keys
+                .iter()
+                .zip(0..)
+                .map(|(key, generation)| SealingKey::new(key, generation))
+                .collect(),
             keyring,
         }
     }
@@ -172,72 +175,30 @@ impl Vault {
     }
 
     /// `purpose` and `row` are authenticated, so sealed bytes cannot be moved to another place.
-    pub fn seal(&self, purpose: &str, row: &str, plain: &[u8]) -> Vec<u8> {
-        let newest = self.data_keys.len() - 1;
-        self.data_keys[newest].seal(newest as u16, purpose, row, plain)
+    pub fn seal(&self, purpose: Purpose, row: &str, plain: &[u8]) -> Sealed {
+        let newest = &self.data_keys[self.data_keys.len() - 1];
+        newest.seal(rand::random(), purpose, row, plain)
     }
 
-    pub fn open(&self, purpose: &str, row: &str, sealed: &[u8]) -> Option<Vec<u8>> {
-        let generation = u16::from_be_bytes(*sealed.get(1..)?.first_chunk()?);
+    pub fn open(&self, purpose: Purpose, row: &str, sealed: &Sealed) -> Option<Unsealed> {
         self.data_keys
-            .get(usize::from(generation))?
+            .get(usize::from(sealed.generation()?))?
             .open(purpose, row, sealed)
     }
-}
 
-/// Each message gets a key of its own, derived from a random salt. With one key and random nonces,
-/// GCM is safe for only 2^32 messages, which a busy gateway would reach.
-struct SealingKey(Hmac<Sha256>);
-
-impl SealingKey {
-    fn new(key: &[u8; 32]) -> Self {
-        #[expect(clippy::expect_used, reason = "HMAC takes a key of any length")]
-        Self(Hmac::new_from_slice(key).expect("an HMAC key"))
+    pub fn seal_json(&self, purpose: Purpose, row: &str, value: &impl Serialize) -> Sealed {
+        self.seal(purpose, row, &json::bytes(value))
     }
 
-    fn cipher(&self, head: &[u8]) -> Aes256Gcm {
-        Aes256Gcm::new(&self.0.clone().chain_update(head).finalize().into_bytes())
-    }
-
-    /// Format, generation, salt, then the ciphertext and its tag.
-    fn seal(&self, generation: u16, purpose: &str, row: &str, plain: &[u8]) -> Vec<u8> {
-        let mut sealed = Vec::with_capacity(HEAD_BYTES + plain.len() + TAG_BYTES);
-        for part in [
-            &[FORMAT],
-            &generation.to_be_bytes()[..],
-            &rand::random::<[u8; SALT_BYTES]>(),
-            plain,
-        ] {
-            sealed.extend_from_slice(part);
-        }
-        let (head, body) = sealed.split_at_mut(HEAD_BYTES);
-        #[expect(
-            clippy::expect_used,
-            reason = "it fails only beyond 64 GiB, and every body is bounded"
-        )]
-        let tag = (self.cipher(head))
-            .encrypt_inout_detached(
-                &[0; NONCE_BYTES].into(),
-                [purpose, " ", row].concat().as_bytes(),
-                body.into(),
-            )
-            .expect("a bounded message");
-        sealed.extend_from_slice(&tag);
-        sealed
-    }
-
-    fn open(&self, purpose: &str, row: &str, sealed: &[u8]) -> Option<Vec<u8>> {
-        let (head, body) = sealed.split_at_checked(HEAD_BYTES)?;
-        let associated = format!("{purpose} {row}");
-        self.cipher(head)
-            .decrypt(
-                &[0; NONCE_BYTES].into(),
-                Payload {
-                    msg: body,
-                    aad: associated.as_bytes(),
-                },
-            )
-            .ok()
+    pub fn open_json<T: DeserializeOwned>(
+        &self,
+        purpose: Purpose,
+        row: &str,
+        sealed: &Sealed,
+    ) -> Result<T, StoreError> {
+        let damaged = || StoreError::Damaged(format!("the {} {row}", purpose.stored_name()));
+        let plain = self.open(purpose, row, sealed).ok_or_else(damaged)?;
+        serde_json::from_slice(&plain.into_bytes()).map_err(|_| damaged())
     }
 }
 
@@ -248,16 +209,26 @@ mod tests {
     #[test]
     fn sealed_bytes_open_only_unchanged_and_in_their_place() {
         let vault = Vault::new(Keyring::generate());
-        let sealed = vault.seal("request", "a", b"refund");
-        assert_eq!(vault.open("request", "a", &sealed).unwrap(), b"refund");
-        assert_ne!(sealed, vault.seal("request", "a", b"refund"));
-        assert!(vault.open("request", "b", &sealed).is_none());
-        assert!(vault.open("result", "a", &sealed).is_none());
-        for at in 0..sealed.len() {
+        let sealed = vault.seal(Purpose::Request, "a", b"refund");
+        assert_eq!(
+            vault
+                .open(Purpose::Request, "a", &sealed)
+                .unwrap()
+                .into_bytes(),
+            b"refund"
+        );
+        assert_ne!(sealed, vault.seal(Purpose::Request, "a", b"refund"));
+        assert!(vault.open(Purpose::Request, "b", &sealed).is_none());
+        assert!(vault.open(Purpose::Result, "a", &sealed).is_none());
+        for at in 0..sealed.0.len() {
             let mut changed = sealed.clone();
-            changed[at] ^= 1;
-            assert!(vault.open("request", "a", &changed).is_none());
-            assert!(vault.open("request", "a", &sealed[..at]).is_none());
+            changed.0[at] ^= 1;
+            assert!(vault.open(Purpose::Request, "a", &changed).is_none());
+            assert!(
+                vault
+                    .open(Purpose::Request, "a", &Sealed(sealed.0[..at].into()))
+                    .is_none()
+            );
         }
     }
 
@@ -268,11 +239,11 @@ mod tests {
         keyring.add_data_key();
         let new = Vault::new(keyring);
         assert!(
-            new.open("call", "a", &old.seal("call", "a", b"x"))
+            new.open(Purpose::Call, "a", &old.seal(Purpose::Call, "a", b"x"))
                 .is_some()
         );
         assert!(
-            old.open("call", "a", &new.seal("call", "a", b"x"))
+            old.open(Purpose::Call, "a", &new.seal(Purpose::Call, "a", b"x"))
                 .is_none()
         );
     }

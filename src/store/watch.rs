@@ -27,10 +27,10 @@ impl Watchers {
     pub fn notify<'c>(&self, changed: impl Iterator<Item = &'c Arc<Call>>, now: Time) {
         let calls = self.calls.lock();
         for call in changed {
-            calls
-                .get(&call.id)
-                .inspect(|watcher| watcher.send_replace(()));
-            if call.state == State::Approved && call.due_at().is_some_and(|due| due <= now) {
+            if let Some(watcher) = calls.get(&call.id) {
+                watcher.send_replace(());
+            }
+            if call.state() == State::Approved && call.due_at().is_some_and(|due| due <= now) {
                 self.work.notify_one();
             }
         }

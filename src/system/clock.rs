@@ -1,28 +1,31 @@
-//! The one place that reads the wall clock.
+//! The one place that reads the wall clock. Other layers read it through `Time::now`.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use crate::{
-    domain::time::{Time, millis},
-    system::faults,
+use std::{
+    sync::atomic::{AtomicI64, Ordering},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-static BEHIND_MS: std::sync::atomic::AtomicI64 = std::sync::atomic::AtomicI64::new(0);
+use super::faults;
 
-/// Only the demo does this, so that its history is made by real calls.
-pub fn turn_back(by: std::time::Duration) {
-    BEHIND_MS.store(millis(by), std::sync::atomic::Ordering::Relaxed);
+static BEHIND_MS: AtomicI64 = AtomicI64::new(0);
+
+/// Makes the clock run behind. Only the demo does this, so that its history is made by real calls.
+pub fn turn_back(by: Duration) {
+    BEHIND_MS.store(milliseconds(by), Ordering::Relaxed);
 }
 
+/// Milliseconds since the epoch.
 #[expect(clippy::disallowed_methods, reason = "this is the clock")]
-pub fn now() -> Time {
-    faults::test_time().unwrap_or_else(|| {
-        Time(
-            millis(
-                SystemTime::now()
-                    .duration_since(UNIX_EPOCH)
-                    .unwrap_or_default(),
-            ) - BEHIND_MS.load(std::sync::atomic::Ordering::Relaxed),
-        )
-    })
+pub fn now_ms() -> i64 {
+    if let Some(set_by_test) = faults::test_time_ms() {
+        return set_by_test;
+    }
+    let since_epoch = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or(Duration::ZERO);
+    milliseconds(since_epoch) - BEHIND_MS.load(Ordering::Relaxed)
+}
+
+fn milliseconds(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }

@@ -16,20 +16,15 @@ mod hooks {
         },
     };
 
-    use crate::domain::time::Time;
-
     static CLOCK_FILE: LazyLock<Option<String>> =
         LazyLock::new(|| env::var("TILLKEEPER_TEST_CLOCK").ok());
     static FAULT_FILE: LazyLock<Option<String>> =
         LazyLock::new(|| env::var("TILLKEEPER_TEST_FAULT").ok());
     static STEPS: AtomicU64 = AtomicU64::new(0);
 
-    pub fn test_time() -> Option<Time> {
-        fs::read_to_string(CLOCK_FILE.as_ref()?)
-            .ok()?
-            .parse()
-            .ok()
-            .map(Time)
+    /// The time that a test has set, in milliseconds since the epoch.
+    pub fn test_time_ms() -> Option<i64> {
+        fs::read_to_string(CLOCK_FILE.as_ref()?).ok()?.parse().ok()
     }
 
     /// Marks a step between a call's arrival and its last record. While the fault file reads
@@ -59,7 +54,7 @@ mod hooks {
 
 #[cfg(not(debug_assertions))]
 mod none {
-    pub fn test_time() -> Option<crate::domain::time::Time> {
+    pub fn test_time_ms() -> Option<i64> {
         None
     }
 

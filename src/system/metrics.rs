@@ -12,8 +12,6 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::domain::time::Time;
-
 type Label<T> = [(&'static str, T); 1];
 
 #[derive(Default)]
@@ -75,8 +73,8 @@ pub fn notified(delivered: bool) {
         .inc();
 }
 
-pub fn certificate_expires(at: Time) {
-    METRICS.certificate_expiry.set(at.0 / 1000);
+pub fn certificate_expires(at_ms: i64) {
+    METRICS.certificate_expiry.set(at_ms / 1000);
 }
 
 /// Read from the store, and so the same on every replica.

@@ -119,7 +119,7 @@ pub fn redact(text: &str) {
             named,
         ]
     });
-    let mut secrets = Secrets::default();
+    let mut secrets = Secrets::none();
     secrets.add(SECRET);
     for rules in RULES.iter() {
         let redactor = Redactor {

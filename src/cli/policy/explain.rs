@@ -25,7 +25,6 @@ use crate::{
         yaml::suggest,
     },
     store::{Opening, Store},
-    system::clock,
 };
 
 type Object = BTreeMap<String, Json>;
@@ -74,7 +73,7 @@ pub async fn run(
 ) -> Done {
     let (mut simulation, now) = (
         Simulation::new(config, policy.clone()),
-        options.now.unwrap_or_else(clock::now),
+        options.now.unwrap_or_else(Time::now),
     );
     let rehearsed = match (options.call, &options.test, options.tool) {
         (Some(id), ..) => stored(config, policy, proposed, id).await?,
@@ -123,7 +122,7 @@ pub async fn run(
         )
     })? {
         Ok(judged) => {
-            let (trace, secrets) = (Trace::new(&judged), Secrets::default());
+            let (trace, secrets) = (Trace::new(&judged), Secrets::none());
             let redactor = Redactor::basic(&secrets);
             context.show(&redactor.clean(&trace), redactor.text(&describe(&trace)))
         }
@@ -143,7 +142,7 @@ async fn stored(
     proposed: bool,
     id: CallId,
 ) -> Done<Simulated> {
-    let store = Store::open(&config.fixed, Opening::Existing).await?;
+    let store = Store::open(config, Opening::Existing).await?;
     let call = store.call(id).await?.ok_or_else(|| {
         format!("the store has no {id}; a read that was not held leaves only a record")
     })?;
@@ -162,18 +161,18 @@ async fn stored(
     let same = !proposed && call.verdict.policy == policy.hash;
     output::remark(&format!(
         "{id} got `{}` on arrival, and is now {}.",
-        call.verdict.effect, call.state
+        call.verdict.effect,
+        call.state()
     ));
     if !same {
         output::remark("Limits and repeats count as empty here; `policy backtest` replays them.");
     }
     let mut rehearsed = Simulation::new(config, policy).judge_stored(&call);
     // Limits and repeats depended on other calls, so the stored judgement speaks for them.
-    if let (Ok(Ok(judged)), true) = (&mut rehearsed, same) {
-        judged.call = Arc::new(Call {
-            inputs: judged.call.inputs.clone(),
-            ..(*call).clone()
-        });
+    if same && let Ok(Ok(judged)) = &mut rehearsed {
+        let mut stored = Call::clone(&call);
+        stored.inputs = judged.call.inputs.clone();
+        judged.call = Arc::new(stored);
     }
     Ok(rehearsed)
 }

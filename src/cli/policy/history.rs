@@ -28,7 +28,7 @@ pub async fn backtest(
     policy: Arc<Policy>,
     period: Period,
 ) -> Done {
-    let store = Store::open(&config.fixed, Opening::Existing).await?;
+    let store = Store::open(config, Opening::Existing).await?;
     let mut backtest = Backtest::new(
         Simulation::new(config, policy),
         period.since.unwrap_or_default(),
@@ -163,7 +163,7 @@ pub async fn shadow(
     policy: &Policy,
     Period { since, until }: Period,
 ) -> Done {
-    let store = Store::open(&config.fixed, Opening::Existing).await?;
+    let store = Store::open(config, Opening::Existing).await?;
     let (mut report, mut filter) = (
         ShadowReport::default(),
         RecordFilter {

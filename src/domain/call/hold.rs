@@ -9,6 +9,8 @@ use crate::domain::{time::Time, wire::json};
 
 /// However near its expiry a call is approved, it has this long to start.
 const START_GRACE: Duration = Duration::from_secs(300);
+/// How long people have to decide, where no rule says.
+const DEFAULT_EXPIRY: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hold {
@@ -64,6 +66,34 @@ impl Hold {
 }
 
 impl Call {
+    /// Starts a wait for signatures, under a new digest.
+    pub fn put_on_hold(&mut self, requirements: Vec<Requirement>, salt: [u8; 16], now: Time) {
+        let shortest = self
+            .verdict
+            .causes
+            .iter()
+            .filter_map(|cause| cause.expires)
+            .min();
+        let mut hold = Hold {
+            salt: hex::encode(salt),
+            expires_at: now + shortest.unwrap_or(DEFAULT_EXPIRY),
+            requirements,
+            ..Hold::default()
+        };
+        hold.digest = self.digest(&hold);
+        self.hold = Some(hold);
+    }
+
+    /// Whether the call is still what was signed, if it was held: its digest covers it, and someone signed that digest.
+    pub fn approval_is_intact(&self) -> bool {
+        let Some(hold) = &self.hold else { return true };
+        hold.digest == self.digest(hold)
+            && hold
+                .signatures
+                .iter()
+                .any(|signature| signature.digest == hold.digest)
+    }
+
     /// Covers all that an approver was shown and that decides what is sent.
     pub fn digest(&self, hold: &Hold) -> String {
         let inputs = &self.inputs;

@@ -82,6 +82,13 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    pub fn no_such_call(id: CallId) -> Self {
+        Self {
+            sent: None,
+            ..Code::NotFound.because(format!("There is no call {id} that you may see."))
+        }
+    }
+
     pub fn naming(self, original: CallId) -> Self {
         Self {
             original: Some(original),

@@ -21,6 +21,15 @@ pub enum State {
 
 use State::*;
 
+/// A change of state that the table does not have. It is always a bug in the gateway.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("{call} is {from}, and cannot become {to}")]
+pub struct IllegalMove {
+    pub call: super::CallId,
+    pub from: State,
+    pub to: State,
+}
+
 impl State {
     pub const ALL: [Self; 10] = [
         Denied,

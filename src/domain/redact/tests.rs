@@ -1,3 +1,5 @@
+use bytes::Bytes;
+
 use super::*;
 
 fn selectors(texts: &[&str]) -> Vec<Selector> {
@@ -5,7 +7,7 @@ fn selectors(texts: &[&str]) -> Vec<Selector> {
 }
 
 fn reply(rules: &Rules, content_type: &str, body: &[u8]) -> Result<String, String> {
-    let mut secrets = Secrets::default();
+    let mut secrets = Secrets::none();
     secrets.add("sk_live/abc");
     let headers = vec![("content-type".into(), content_type.into())];
     let reply = Redactor {
@@ -40,7 +42,7 @@ fn only_the_named_bytes_change() {
 
 #[test]
 fn cards_are_found_and_lookalikes_are_not() {
-    let text = |text| Redactor::basic(&Secrets::default()).text(text);
+    let text = |text| Redactor::basic(&Secrets::none()).text(text);
     for card in [
         "2223003122003222",
         "6205500000000000004",

@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::LazyLock};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use regex::Regex;
 use serde::Deserialize;
 use zeroize::Zeroizing;
@@ -10,10 +11,34 @@ use super::{Redactor, cards};
 use crate::domain::wire::path::encode_query_value;
 
 /// The gateway's own secrets, in each form that an upstream might echo. The shortest is first.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Secrets(Vec<Zeroizing<String>>);
 
 impl Secrets {
+    /// These values, in each form in which they travel.
+    pub fn new<'v>(values: impl IntoIterator<Item = &'v str>) -> Self {
+        /// A shorter part of `id:secret` would match ordinary words.
+        const SHORTEST_PART: usize = 8;
+        let mut secrets = Self(Vec::new());
+        for value in values {
+            secrets.add(value);
+            let Some((id, secret)) = value.split_once(':') else {
+                continue;
+            };
+            secrets.add(&STANDARD.encode(value));
+            let hidden = if secret.is_empty() { id } else { secret };
+            if hidden.len() >= SHORTEST_PART {
+                secrets.add(hidden);
+            }
+        }
+        secrets
+    }
+
+    /// For simulations, which have no secrets and store nothing. `tests/layers.rs` keeps it out of live code.
+    pub fn none() -> Self {
+        Self(Vec::new())
+    }
+
     pub fn add(&mut self, secret: &str) {
         for form in [secret.to_owned(), encode_query_value(secret)] {
             if !form.is_empty() && !self.0.iter().any(|known| **known == form) {

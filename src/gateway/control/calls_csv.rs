@@ -2,12 +2,7 @@
 
 use std::io::Write;
 
-use crate::domain::{
-    call::Call,
-    money::Amount,
-    redact::{Redactor, Secrets},
-    wire::text::one_line,
-};
+use crate::domain::{call::Call, money::Amount, redact::mask_cards, wire::text::one_line};
 
 pub fn start<W: Write>(mut output: W) -> csv::Result<csv::Writer<W>> {
     // Without this mark Excel reads UTF-8 as Latin-1.
@@ -33,7 +28,7 @@ const COLUMNS: [Column; 19] = [
         Some(call.inputs.created_at.to_string())
     }),
     ("ended_at", |call| Some(call.ended_at?.to_string())),
-    ("state", |call| Some(call.state.to_string())),
+    ("state", |call| Some(call.state().to_string())),
     ("settlement", |call| Some(call.settlement?.name().into())),
     ("amount", |call| {
         Some(
@@ -84,7 +79,7 @@ const COLUMNS: [Column; 19] = [
 ];
 
 fn without_cards(text: &Option<String>) -> Option<String> {
-    Some(Redactor::basic(&Secrets::default()).text(text.as_ref()?))
+    Some(mask_cards(text.as_ref()?))
 }
 
 /// A spreadsheet runs a cell that starts like a formula, even inside quotes.

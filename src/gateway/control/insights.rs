@@ -15,7 +15,6 @@ use crate::{
     gateway::live_config::LiveConfig,
     policy::simulate::backtest::Tally,
     store::CallFilter,
-    system::clock,
 };
 
 const MAX_CALLS: usize = 20_000;
@@ -134,7 +133,7 @@ type Decided = BTreeMap<(String, Currency), Vec<(i64, bool, bool)>>;
 impl Control {
     /// Over the calls that this person may see. A read that was not held is no call.
     pub async fn insights(&self, period: Duration) -> Result<Insights, Refusal> {
-        let now = clock::now();
+        let now = Time::now();
         let (mut found, mut decided) = (
             Insights {
                 since: now - period,
@@ -214,7 +213,7 @@ impl Insights {
             Effect::Hold => &mut day.held,
             Effect::Deny => &mut day.denied,
         } += 1;
-        if call.state == State::Succeeded {
+        if call.state() == State::Succeeded {
             day.succeeded += 1;
             self.succeeded.add(amount);
             let took = call
@@ -248,7 +247,7 @@ impl Insights {
         if verdict.code == Some(Code::Duplicate) {
             self.duplicates_blocked.add(amount);
         }
-        if call.state == State::Denied {
+        if call.state() == State::Denied {
             labelled("gate")
                 .into_iter()
                 .for_each(|gate| self.blocks_by_gate.entry(gate).or_default().add(amount));
@@ -264,7 +263,7 @@ impl Insights {
         let Some(hold) = &call.hold else { return };
         let Some(decided_at) = hold
             .approved_at
-            .or(call.ended_at.filter(|_| call.state == State::Rejected))
+            .or(call.ended_at.filter(|_| call.state() == State::Rejected))
         else {
             return;
         };
@@ -281,7 +280,7 @@ impl Insights {
         .for_each(|(_, tally)| tally.add(amount));
         for tier in labelled("tier")
             .into_iter()
-            .filter(|_| call.state != State::Denied)
+            .filter(|_| call.state() != State::Denied)
         {
             self.decision_ms_by_tier
                 .entry(tier)

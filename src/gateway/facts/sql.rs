@@ -27,7 +27,7 @@ const SQLITE_STEPS: i32 = 10_000;
 
 pub enum Database {
     /// Opened afresh for each query. A connection that was kept would go on reading a file that has been replaced.
-    Sqlite(SqliteConnectOptions, Semaphore),
+    Sqlite(Box<SqliteConnectOptions>, Semaphore),
     Postgres(PgPool),
 }
 
@@ -62,7 +62,7 @@ impl Database {
                     .read_only(true)
                     .pragma("query_only", "ON");
                 let options = options.busy_timeout(TIMEOUT).disable_statement_logging();
-                Self::Sqlite(options, Semaphore::new(CONNECTIONS as usize))
+                Self::Sqlite(Box::new(options), Semaphore::new(CONNECTIONS as usize))
             }
             StoreAddress::Postgres(url) => {
                 let options = PgConnectOptions::from_str(&url)

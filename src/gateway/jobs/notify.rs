@@ -11,12 +11,17 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio::task::JoinSet;
 
+use super::trouble::Trouble;
 use crate::{
-    domain::{call::State, redact::Redactor},
+    domain::{
+        call::{CallEvent, State},
+        redact::Redactor,
+        time::Time,
+    },
     gateway::{Gateway, live_config::LiveConfig},
     policy::config::{Channel, Destination},
-    store::Claimed,
-    system::{clock, metrics, net},
+    store::{Claimed, StoreError},
+    system::{metrics, net},
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -28,64 +33,77 @@ const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 const MAX_BATCHES: usize = 64;
 
 pub async fn run(gateway: Arc<Gateway>) {
-    let (mut under_way, mut busy) = (JoinSet::new(), BTreeSet::new());
+    let mut trouble = Trouble::new("working on the outbox");
+    let mut under_way = JoinSet::new();
+    let mut busy = BTreeSet::new();
     loop {
         let live = gateway.live_config();
-        for (index, channel) in live
-            .config
-            .notify
-            .iter()
-            .enumerate()
-            .filter(|(_, channel)| busy.insert(channel.id))
-        {
-            let (gateway, live, id) = (gateway.clone(), live.clone(), channel.id);
-            under_way.spawn(async move {
-                // In a task of its own, so that even a panic frees the channel.
-                tokio::spawn(
-                    async move { drain(&gateway, &live, &live.config.notify[index]).await },
-                )
-                .await
-                .ok();
-                id
-            });
+        for (index, channel) in live.config.notify.iter().enumerate() {
+            if !busy.insert(channel.id) {
+                continue;
+            }
+            let id = channel.id;
+            // In a task of its own, so that even a panic frees the channel.
+            let task = tokio::spawn(drain(gateway.clone(), live.clone(), index));
+            under_way.spawn(async move { (id, task.await) });
         }
         tokio::time::sleep(POLL).await;
-        while let Some(Ok(id)) = under_way.try_join_next() {
+        while let Some(Ok((id, drained))) = under_way.try_join_next() {
             busy.remove(&id);
+            if let Some(Err(error)) = trouble.check(drained) {
+                trouble.note(error);
+            }
         }
     }
 }
 
-async fn drain(gateway: &Gateway, live: &LiveConfig, channel: &Channel) -> Option<()> {
+/// Delivers what is due on the channel at this index of `notify`.
+async fn drain(
+    gateway: Arc<Gateway>,
+    live: Arc<LiveConfig>,
+    index: usize,
+) -> Result<(), StoreError> {
+    let channel = &live.config.notify[index];
     for _ in 0..MAX_BATCHES {
-        let now = clock::now();
-        let notifications = gateway
+        let now = Time::now();
+        let claimed = gateway
             .store
             .claim_notifications(channel.id, now, now + LEASE, AT_ONCE)
-            .await
-            .ok()?;
-        notifications.first()?;
-        let attempt = async |claimed: Claimed| {
-            let sent =
-                tokio::time::timeout(TIMEOUT, deliver(gateway, live, channel, &claimed)).await;
-            let problem = sent
-                .unwrap_or(Err("no answer in time".into()))
-                .err()
-                .map(|why| Redactor::basic(&live.secrets).text(&why));
-            problem.iter().for_each(|why| {
-                tracing::warn!(tries = claimed.tries, "{} failed: {why}", channel.name())
-            });
-            metrics::notified(problem.is_none());
-            let retry_at = clock::now()
-                + (FIRST_DELAY * (1 << claimed.tries.saturating_sub(1).min(16))).min(LONGEST_DELAY);
-            gateway
-                .store
-                .record_delivery(claimed.id, problem.map(|why| (retry_at, why)))
-                .await
-        };
-        join_all(notifications.into_iter().map(attempt)).await;
+            .await?;
+        if claimed.is_empty() {
+            break;
+        }
+        let attempts = claimed
+            .into_iter()
+            .map(|one| attempt(&gateway, &live, channel, one));
+        for recorded in join_all(attempts).await {
+            recorded?;
+        }
     }
-    Some(())
+    Ok(())
+}
+
+/// Tries once, and records how it went.
+async fn attempt(
+    gateway: &Gateway,
+    live: &LiveConfig,
+    channel: &Channel,
+    claimed: Claimed,
+) -> Result<(), StoreError> {
+    let delivered = tokio::time::timeout(TIMEOUT, deliver(gateway, live, channel, &claimed)).await;
+    let delivered = delivered.unwrap_or(Err("no answer in time".into()));
+    metrics::notified(delivered.is_ok());
+    let Err(why) = delivered else {
+        return gateway.store.record_delivery(claimed.id, None).await;
+    };
+    let why = Redactor::basic(&live.secrets).text(&why);
+    tracing::warn!(tries = claimed.tries, "{} failed: {why}", channel.name());
+    let delay = FIRST_DELAY * (1 << claimed.tries.saturating_sub(1).min(16));
+    let retry_at = Time::now() + delay.min(LONGEST_DELAY);
+    gateway
+        .store
+        .record_delivery(claimed.id, Some((retry_at, why)))
+        .await
 }
 
 async fn deliver(
@@ -101,9 +119,9 @@ async fn deliver(
         .await
         .map_err(|error| error.to_string())?
         .ok_or("its call is gone")?;
-    let still_waits = call.state == State::PendingApproval
+    let still_waits = call.state() == State::PendingApproval
         && call.hold.as_ref().map(|hold| hold.expires_at) == notification.expires_at;
-    if notification.event == "expiring" && !still_waits {
+    if notification.event == CallEvent::Expiring && !still_waits {
         return Ok(());
     }
     let link = format!("{}/calls/{}", gateway.public_url(), notification.id);
@@ -123,7 +141,7 @@ async fn deliver(
     let request = match &channel.destination {
         Destination::Webhook(url) => {
             let body = json!({ "type": format!("call.{}", notification.event), "timestamp": notification.time, "data": notification, "url": link }).to_string();
-            let time = clock::now().0 / 1000;
+            let time = Time::now().0 / 1000;
             let signature = hmac::sign(
                 &signing_key(secret)?,
                 format!("{}.{time}.{body}", claimed.id).as_bytes(),

@@ -3,6 +3,7 @@
 mod listing;
 mod reading;
 pub mod reconcile;
+pub(super) mod schedule;
 mod signature;
 
 use std::sync::Arc;
@@ -11,7 +12,7 @@ pub use signature::Posted;
 
 use crate::{
     domain::call::{Call, CallId, Code, Notice, ProviderStatus, Refusal, State},
-    gateway::{live_config::LiveConfig, upstream::Upstream},
+    gateway::{Gateway, live_config::LiveConfig, upstream::Upstream},
     policy::admit::ReadSet,
     store::{CallFilter, Store, StoreError},
 };
@@ -19,8 +20,26 @@ use crate::{
 /// How many of a subject's calls are looked at, newest first.
 const CALLS_OF_SUBJECT: usize = 200;
 
-/// Checks a provider's post, and applies its events. One about nothing of ours is accepted, and changes nothing.
-pub async fn receive(
+impl Gateway {
+    /// Checks a provider's post, and applies its events. One about nothing of ours is accepted, and changes nothing.
+    pub async fn receive_webhook(
+        &self,
+        live: &LiveConfig,
+        upstream: &Upstream,
+        posted: &Posted<'_>,
+    ) -> Result<(), Refusal> {
+        let received = receive(&self.store, live, upstream, posted).await;
+        if received
+            .as_ref()
+            .is_err_and(|refusal| refusal.code == Code::Unauthenticated)
+        {
+            self.count_bad_token();
+        }
+        received
+    }
+}
+
+async fn receive(
     store: &Store,
     live: &LiveConfig,
     upstream: &Upstream,
@@ -34,7 +53,7 @@ pub async fn receive(
         .secret(secret)
         .map_err(|_| Code::Unavailable.because("The webhook's secret is not set yet."))?;
     let (settings, actor) = (&pack.settings, format!("webhook:{}", config.name));
-    for event in signature::events(&settings.webhooks, secret, upstream, posted).await? {
+    for event in signature::events(pack, secret, upstream, posted).await? {
         let Some(notice) = reading::notice(&settings.webhooks.events, settings, &event) else {
             continue;
         };
@@ -87,7 +106,7 @@ async fn unnamed_call(
         return Ok(None);
     }
     let is_it = |call: &Arc<Call>| {
-        call.state == State::Succeeded
+        call.state() == State::Succeeded
             && call.provider_id.is_none()
             && call.upstream_key == notice.key
     };
@@ -130,7 +149,7 @@ async fn awaits_its_id(
     }
     Ok(calls.iter().any(|call| {
         call.inputs.upstream == upstream.config.name
-            && call.state.is_in_flight()
+            && call.state().is_in_flight()
             && call.due_at().is_some()
     }))
 }

@@ -2,29 +2,35 @@
 //! the swap of a link by which Kubernetes updates a ConfigMap.
 
 use std::{
-    collections::BTreeMap,
+    fmt::Display,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use arc_swap::ArcSwap;
-use secrecy::{ExposeSecret, SecretString};
-use tokio::{signal::unix::Signal, task::spawn_blocking};
 
-use super::LiveConfig;
+use tokio::{
+    signal::unix::Signal,
+    task::{JoinError, spawn_blocking},
+    time::timeout,
+};
+
+use super::{LiveConfig, LoadError};
 use crate::{
     domain::{
-        audit::{GATEWAY, Line},
+        audit::{AuditEvent, GATEWAY, Line},
         redact::Redactor,
+        time::Time,
     },
+    gateway::{jobs::trouble::Trouble, sign_in::holders},
     policy::{
         self, Policy,
         config::{Config, Fixed},
         yaml::{Problems, Source},
     },
-    store::Store,
-    system::{clock, metrics},
+    store::{Outage, SealedSecrets, Store, StoreError},
+    system::metrics,
 };
 
 const POLL: Duration = Duration::from_millis(400);
@@ -74,14 +80,14 @@ impl Files {
 
     pub fn load(path: &Path) -> Result<(Self, Config, Policy), Problems> {
         let files = Self::read(path, None);
-        files
-            .compile()
-            .map(|(config, policy)| (files, config, policy))
+        let (config, policy) = files.compile()?;
+        Ok((files, config, policy))
     }
 
     fn compile(&self) -> Result<(Config, Policy), Problems> {
         let config = Config::parse(&self.config.clone()?, &self.path)?;
-        Policy::compile(&config, &self.policies.clone()?).map(|policy| (config, policy))
+        let policy = Policy::compile(&config, &self.policies.clone()?)?;
+        Ok((config, policy))
     }
 
     fn same(&self, other: &Self) -> bool {
@@ -94,13 +100,25 @@ impl Files {
     }
 }
 
+/// Keeps the live configuration in step with the files and the store's secrets.
 pub struct Reloader {
     pub live: Arc<ArcSwap<LiveConfig>>,
     store: Store,
     fixed: Fixed,
     /// The files that were last acted on, whether or not they were good.
     tried: Files,
-    secrets: BTreeMap<String, SecretString>,
+    /// Kept, so that files can be loaded while the store is down.
+    secrets: SealedSecrets,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ReloadError {
+    #[error("{0}")]
+    Files(Problems),
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error(transparent)]
+    Task(#[from] JoinError),
 }
 
 impl Reloader {
@@ -109,24 +127,21 @@ impl Reloader {
         config: Config,
         policy: Policy,
         store: Store,
-    ) -> Result<Self, String> {
-        let secrets = store.secrets().await.map_err(|error| error.to_string())?;
+    ) -> Result<Self, LoadError> {
+        let secrets = store.secrets().await?;
         let live = LiveConfig::new(
             config,
             Arc::new(policy),
             &secrets,
             &store.vault().tagger,
             None,
-            clock::now(),
+            Time::now(),
         )?;
         store
             .save_policy(&live.policy.hash, &live.policy.bundle)
-            .await
-            .map_err(|error| error.to_string())?;
-        store.notify(live.config.notify.clone());
-        live.problems()
-            .iter()
-            .for_each(|problem| tracing::warn!("{problem}"));
+            .await?;
+        store.set_surroundings(live.surroundings());
+        log_problems(&live);
         Ok(Self {
             fixed: live.config.fixed.clone(),
             live: Arc::new(ArcSwap::from_pointee(live)),
@@ -137,53 +152,94 @@ impl Reloader {
     }
 
     pub async fn run(mut self, mut hangup: Signal) {
+        let mut trouble = Trouble::new("reading the secrets");
         let mut seen = self.tried.clone();
         loop {
-            let forced = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
+            let is_forced = timeout(POLL, hangup.recv()).await.is_ok();
             let before = seen.clone();
-            let Ok(read) = spawn_blocking(move || Files::read(&before.path, Some(&before))).await
-            else {
-                continue;
+            let read = match spawn_blocking(move || Files::read(&before.path, Some(&before))).await
+            {
+                Ok(read) => read,
+                Err(error) => {
+                    tracing::error!("cannot read the files: {error}");
+                    continue;
+                }
             };
             // A save in several steps must not be caught halfway.
             let is_stable = read.same(&seen);
             seen = read;
-            if forced || (is_stable && !seen.same(&self.tried)) {
+            if is_forced || (is_stable && !seen.same(&self.tried)) {
                 self.reload(seen.clone()).await;
             }
             // A store that hangs must not hold up the files, through which tokens are withdrawn.
-            tokio::time::timeout(POLL * 2, self.follow_secrets())
-                .await
-                .ok();
+            let followed = timeout(POLL * 2, self.follow_secrets()).await;
+            trouble.check(followed.unwrap_or_else(|_| Err(Outage::Timeout.into())));
         }
     }
 
     async fn reload(&mut self, files: Files) {
-        let reading = files.clone();
-        let compiled = spawn_blocking(move || reading.compile())
+        let built = self.build(files.clone()).await;
+        let kept = self.withdraw_removed(&files);
+        let live = match built {
+            Ok(live) => live,
+            Err(error) => {
+                self.tried = files;
+                let details = vec![(
+                    "error",
+                    Redactor::basic(&kept.secrets).clean(&error.to_string()),
+                )];
+                self.refuse(kept, &error);
+                let line = Line::new(AuditEvent::PolicyRefused, Time::now(), GATEWAY);
+                if let Err(error) = self.store.record_soon(line.with(details)).await {
+                    tracing::warn!("the refused reload was not recorded: {error}");
+                }
+                return;
+            }
+        };
+        // Its text is stored first, since records will name it. If that fails, the same files are tried again.
+        if let Err(error) = self
+            .store
+            .save_policy(&live.policy.hash, &live.policy.bundle)
             .await
-            .map_err(|error| error.to_string());
-        let built = compiled
-            .and_then(|compiled| compiled.map_err(|problems| problems.to_string()))
-            .and_then(|(config, policy)| {
-                LiveConfig::new(
-                    config,
-                    Arc::new(policy),
-                    &self.secrets,
-                    &self.store.vault().tagger,
-                    Some(&self.live.load()),
-                    clock::now(),
-                )
-            });
-        // What was withdrawn stops working at once, whatever becomes of the rest.
+        {
+            self.refuse(kept, &error);
+            return;
+        }
+        self.tried = files;
+        self.forget_leavers(&kept, &live).await;
+        if live.config.fixed != self.fixed {
+            tracing::warn!(
+                "`listen`, `store`, `key_file`, `egress` and the paths under `tls` change only when the server is restarted"
+            );
+        }
+        metrics::reload_failed(false);
+        let policy = live.policy.clone();
+        self.install(live);
+        tracing::info!(policy = policy.hash, "loaded the configuration and policy");
+    }
+
+    async fn build(&self, files: Files) -> Result<LiveConfig, ReloadError> {
+        let (config, policy) = spawn_blocking(move || files.compile())
+            .await?
+            .map_err(ReloadError::Files)?;
+        let tagger = &self.store.vault().tagger;
+        Ok(LiveConfig::new(
+            config,
+            Arc::new(policy),
+            &self.secrets,
+            tagger,
+            Some(&self.live.load()),
+            Time::now(),
+        )?)
+    }
+
+    /// Stops each token, role and tool that the files no longer have, whatever becomes of the rest of them.
+    /// Returns what is now in force.
+    fn withdraw_removed(&self, files: &Files) -> LiveConfig {
         let mut kept = LiveConfig::clone(&self.live.load());
-        if let Ok(Ok(loose)) = files
-            .config
-            .as_ref()
-            .map(|source| source.parse::<serde_json::Value>())
-            && ["agents", "people"]
-                .iter()
-                .any(|section| loose.get(section).is_some())
+        if let Ok(source) = &files.config
+            && let Ok(loose) = source.parse::<serde_json::Value>()
+            && (loose.get("agents").is_some() || loose.get("people").is_some())
         {
             let tools: Vec<_> = kept
                 .policy
@@ -194,66 +250,27 @@ impl Reloader {
             kept.config.directory = kept.config.directory.restricted_to(&loose, &tools);
             self.live.store(Arc::new(kept.clone()));
         }
-        match built {
-            // Its text is stored first, since records will name it.
-            Ok(live) => match self
-                .store
-                .save_policy(&live.policy.hash, &live.policy.bundle)
-                .await
-            {
-                Ok(()) => {
-                    self.tried = files;
-                    self.forget_leavers(&kept, &live).await;
-                    self.install(live);
-                }
-                Err(error) => self.refuse(kept, error.to_string()),
-            },
-            Err(error) => {
-                self.tried = files;
-                let details = vec![("error", Redactor::basic(&kept.secrets).clean(&error))];
-                self.refuse(kept, error);
-                if let Ok(slot) = self.store.record_slot().await {
-                    slot.write(Line::new("policy.refused", clock::now(), GATEWAY).with(details))
-                        .await
-                        .ok();
-                }
-            }
-        }
+        kept
     }
 
-    /// Or whoever is next given a leaver's name would share it with the leaver's passkeys.
+    /// Removes leavers' passkeys, which would otherwise work for whoever is next given the same name.
     async fn forget_leavers(&self, before: &LiveConfig, now: &LiveConfig) {
-        for name in before
-            .config
-            .directory
-            .people
-            .keys()
-            .filter(|name| !now.config.directory.people.contains_key(*name))
-        {
-            if let Err(error) = self.store.remove_passkeys(name, GATEWAY).await {
+        let people = before.config.directory.people.keys();
+        for name in people.filter(|name| !now.config.directory.people.contains_key(*name)) {
+            if let Err(error) = holders::remove_passkeys(&self.store, name, GATEWAY).await {
                 tracing::error!("run `tillkeeper passkey remove {name}`: {error}");
             }
         }
     }
 
     fn install(&self, live: LiveConfig) {
-        if live.config.fixed != self.fixed {
-            tracing::warn!(
-                "`listen`, `store`, `key_file`, `egress` and the paths under `tls` change only when the server is restarted"
-            );
-        }
-        live.problems()
-            .iter()
-            .for_each(|problem| tracing::warn!("{problem}"));
-        let policy = live.policy.clone();
-        metrics::reload_failed(false);
-        self.store.notify(live.config.notify.clone());
+        log_problems(&live);
+        self.store.set_surroundings(live.surroundings());
         self.live.store(Arc::new(live));
-        tracing::info!(policy = policy.hash, "loaded the configuration and policy");
     }
 
-    fn refuse(&self, kept: LiveConfig, error: String) {
-        let error = Redactor::basic(&kept.secrets).text(&error);
+    fn refuse(&self, kept: LiveConfig, error: &dyn Display) {
+        let error = Redactor::basic(&kept.secrets).text(&error.to_string());
         if kept.error.as_ref() != Some(&error) {
             tracing::error!(
                 "the changed files are refused, and the last good ones stay in force: {error}"
@@ -266,41 +283,38 @@ impl Reloader {
         }));
     }
 
-    async fn follow_secrets(&mut self) {
-        let Ok(secrets) = self.store.secrets().await else {
-            return;
-        };
-        fn plain(
-            secrets: &BTreeMap<String, SecretString>,
-        ) -> impl Iterator<Item = (&String, &str)> {
-            secrets
-                .iter()
-                .map(|(name, value)| (name, value.expose_secret()))
-        }
+    async fn follow_secrets(&mut self) -> Result<(), StoreError> {
+        let secrets = self.store.secrets().await?;
         let old = self.live.load_full();
-        if plain(&old.config.with_outside_secrets(&secrets)).eq(plain(&old.values)) {
-            return self.secrets = secrets;
+        let tagger = &self.store.vault().tagger;
+        if old.has_secrets(&secrets, tagger)? {
+            self.secrets = secrets;
+            return Ok(());
         }
         match LiveConfig::new(
             old.config.clone(),
             old.policy.clone(),
             &secrets,
-            &self.store.vault().tagger,
+            tagger,
             Some(&old),
             old.loaded_at,
         ) {
             Ok(live) => {
-                live.problems()
-                    .iter()
-                    .for_each(|problem| tracing::warn!("{problem}"));
-                self.live.store(Arc::new(LiveConfig {
+                self.install(LiveConfig {
                     error: old.error.clone(),
                     ..live
-                }));
+                });
                 self.secrets = secrets;
                 tracing::info!("loaded the changed secrets");
             }
-            Err(error) => self.refuse(LiveConfig::clone(&old), error),
+            Err(error) => self.refuse(LiveConfig::clone(&old), &error),
         }
+        Ok(())
+    }
+}
+
+fn log_problems(live: &LiveConfig) {
+    for problem in live.problems() {
+        tracing::warn!("{problem}");
     }
 }

@@ -9,16 +9,16 @@ use webauthn_rs::prelude::{
     Passkey, PasskeyAuthentication, PasskeyRegistration, Url, Uuid, Webauthn, WebauthnBuilder,
 };
 
+use super::{holders::Holder, random_name};
 use crate::{
     domain::{
-        audit::Line,
+        audit::{AuditEvent, Line},
         call::{CallId, Code, Refusal},
         redact::{Clean, Redactor},
         time::Time,
     },
     gateway::Gateway,
-    store::Holder,
-    system::clock,
+    store::ItemKind,
 };
 
 const CHALLENGE_LIFE: Duration = Duration::from_secs(300);
@@ -42,10 +42,6 @@ struct Challenge {
     state: PasskeyAuthentication,
 }
 
-pub fn random_name() -> String {
-    hex::encode(rand::random::<[u8; 32]>())
-}
-
 fn relying_party(gateway: &Gateway) -> Result<Webauthn, Refusal> {
     let build = || {
         let url = Url::parse(&gateway.public_url()).ok()?;
@@ -67,7 +63,7 @@ fn refused(why: impl std::fmt::Display) -> Refusal {
 async fn passkeys(gateway: &Gateway, holder: &Holder) -> Result<Vec<Passkey>, Refusal> {
     Ok(gateway
         .store
-        .item("passkeys", &holder.key())
+        .item(ItemKind::Passkeys, &holder.key())
         .await?
         .unwrap_or_default())
 }
@@ -77,7 +73,11 @@ async fn still(gateway: &Gateway, holder: Option<Holder>) -> Result<Option<Holde
     let Some(holder) = holder else {
         return Ok(None);
     };
-    Ok((gateway.store.holder(&holder.person).await? == holder).then_some(holder))
+    if holder.is_current(&gateway.store).await? {
+        Ok(Some(holder))
+    } else {
+        Ok(None)
+    }
 }
 
 fn no_link() -> Refusal {
@@ -85,7 +85,7 @@ fn no_link() -> Refusal {
 }
 
 pub async fn begin_enrolment(gateway: &Gateway, link: &str) -> Result<Json, Refusal> {
-    let holder = still(gateway, gateway.store.item("link", link).await?)
+    let holder = still(gateway, gateway.store.item(ItemKind::Link, link).await?)
         .await?
         .ok_or_else(no_link)?;
     let person = &holder.person;
@@ -108,10 +108,10 @@ pub async fn begin_enrolment(gateway: &Gateway, link: &str) -> Result<Json, Refu
     gateway
         .store
         .put_item(
-            "enrolment",
+            ItemKind::Enrolment,
             link,
             &state,
-            clock::now() + CHALLENGE_LIFE,
+            Time::now() + CHALLENGE_LIFE,
             None,
         )
         .await?;
@@ -125,18 +125,21 @@ pub async fn finish_enrolment(
 ) -> Result<(), Refusal> {
     let state: PasskeyRegistration = gateway
         .store
-        .item("enrolment", link)
+        .item(ItemKind::Enrolment, link)
         .await?
         .ok_or_else(no_link)?;
     let passkey = relying_party(gateway)?
         .finish_passkey_registration(&serde_json::from_str(credential).map_err(refused)?, &state)
         .map_err(refused)?;
-    let holder = still(gateway, gateway.store.take_item("link", link).await?)
-        .await?
-        .ok_or_else(no_link)?;
+    let holder = still(
+        gateway,
+        gateway.store.take_item(ItemKind::Link, link).await?,
+    )
+    .await?
+    .ok_or_else(no_link)?;
     let live = gateway.live_config();
     let details = json!({  "id": passkey.cred_id(), "public_key": passkey.get_public_key() });
-    let record = Line::new("passkey.enrolled", clock::now(), &holder.person).with(vec![(
+    let record = Line::new(AuditEvent::PasskeyEnrolled, Time::now(), &holder.person).with(vec![(
         "passkey",
         Redactor::basic(&live.secrets).clean(&details),
     )]);
@@ -145,7 +148,13 @@ pub async fn finish_enrolment(
     all.truncate(MAX_PASSKEYS);
     Ok(gateway
         .store
-        .put_item("passkeys", &holder.key(), &all, Time::NEVER, Some(record))
+        .put_item(
+            ItemKind::Passkeys,
+            &holder.key(),
+            &all,
+            Time::NEVER,
+            Some(record),
+        )
         .await?)
 }
 
@@ -154,7 +163,7 @@ pub async fn challenge(gateway: &Gateway, person: &str, purpose: Purpose) -> Res
         .then(|| CHALLENGES.try_acquire())
         .transpose()
         .map_err(|_| Code::RateLimited.because("Try again in a moment."))?;
-    let holder = gateway.store.holder(person).await?;
+    let holder = Holder::current(&gateway.store, person).await?;
     let known = passkeys(gateway, &holder).await?;
     if known.is_empty() {
         return Err(Code::NotFound
@@ -175,10 +184,10 @@ pub async fn challenge(gateway: &Gateway, person: &str, purpose: Purpose) -> Res
     gateway
         .store
         .put_item(
-            "challenge",
+            ItemKind::Challenge,
             &name,
             &challenge,
-            clock::now() + CHALLENGE_LIFE,
+            Time::now() + CHALLENGE_LIFE,
             None,
         )
         .await?;
@@ -195,10 +204,10 @@ pub async fn verify(
     let stale = || refused("its challenge has been used, has expired, or was for something else");
     gateway
         .store
-        .item::<serde::de::IgnoredAny>("challenge", name)
+        .item::<serde::de::IgnoredAny>(ItemKind::Challenge, name)
         .await?
         .ok_or_else(stale)?;
-    let challenge: Option<Challenge> = gateway.store.take_item("challenge", name).await?;
+    let challenge: Option<Challenge> = gateway.store.take_item(ItemKind::Challenge, name).await?;
     let Challenge {
         holder,
         options,
@@ -223,7 +232,7 @@ pub async fn verify(
     {
         gateway
             .store
-            .put_item("passkeys", &holder.key(), &all, Time::NEVER, None)
+            .put_item(ItemKind::Passkeys, &holder.key(), &all, Time::NEVER, None)
             .await?;
     }
     let proof = json!({ "person": holder.person, "bound_to": purpose, "challenge": options["challenge"], "assertion": assertion });
@@ -234,7 +243,9 @@ pub async fn verify(
 }
 
 pub async fn has_any(gateway: &Gateway, person: &str) -> Result<bool, Refusal> {
-    Ok(!passkeys(gateway, &gateway.store.holder(person).await?)
-        .await?
-        .is_empty())
+    Ok(
+        !passkeys(gateway, &Holder::current(&gateway.store, person).await?)
+            .await?
+            .is_empty(),
+    )
 }

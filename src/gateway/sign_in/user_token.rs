@@ -17,7 +17,7 @@ use crate::{
         wire::Value,
     },
     policy::config::Users,
-    system::{clock, net},
+    system::net,
 };
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -114,7 +114,7 @@ impl UserVerifier {
                 ))
             })
         };
-        let now = clock::now();
+        let now = Time::now();
         if time("exp")
             .flatten()
             .is_none_or(|expiry| expiry + CLOCK_LEEWAY <= now)
@@ -130,7 +130,7 @@ impl UserVerifier {
     }
 
     async fn keys_for(&self, id: Option<&String>) -> Result<Arc<Keys>, Refusal> {
-        let (keys, now) = (self.keys.load_full(), clock::now());
+        let (keys, now) = (self.keys.load_full(), Time::now());
         let known = keys.named(id).next().is_some() && keys.fetched + USABLE_FOR > now;
         if known && keys.fetched + FRESH_FOR > now {
             return Ok(keys);
@@ -151,7 +151,7 @@ impl UserVerifier {
                     )
                 }
             }
-            *tried = clock::now();
+            *tried = Time::now();
         }
         Some(self.keys.load_full()).filter(|keys| keys.fetched + USABLE_FOR > now).ok_or_else(|| {
             Code::Unavailable.because(

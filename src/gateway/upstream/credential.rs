@@ -15,7 +15,7 @@ use crate::{
         time::Time,
     },
     policy::config::{Auth, UpstreamConfig},
-    system::{clock, net},
+    system::net,
 };
 
 /// The life of an access token whose issuer does not say.
@@ -49,20 +49,6 @@ struct Oauth2 {
     login: Credential,
     /// Locked while a token is fetched, so that a crowd fetches one.
     token: Arc<Mutex<Option<Token>>>,
-}
-
-/// A secret, and the forms in which it travels.
-pub fn add_secret_forms(secrets: &mut Secrets, value: &str) {
-    /// A shorter part of `id:secret` would match ordinary words.
-    const SHORTEST_PART: usize = 8;
-    secrets.add(value);
-    if let Some((id, secret)) = value.split_once(':') {
-        secrets.add(&STANDARD.encode(value));
-        let hidden = if secret.is_empty() { id } else { secret };
-        if hidden.len() >= SHORTEST_PART {
-            secrets.add(hidden);
-        }
-    }
 }
 
 fn sensitive(name: HeaderName, text: &str) -> Option<(HeaderName, HeaderValue)> {
@@ -185,7 +171,7 @@ impl Credentials {
 impl Oauth2 {
     async fn current(self: &Arc<Self>) -> Result<Arc<Credential>, String> {
         let mut token = self.token.clone().lock_owned().await;
-        if let Some((credential, _)) = token.as_ref().filter(|(_, until)| *until > clock::now()) {
+        if let Some((credential, _)) = token.as_ref().filter(|(_, until)| *until > Time::now()) {
             return Ok(credential.clone());
         }
         // In a task of its own, so that a token which comes too late for this call is there for the next.
@@ -234,6 +220,6 @@ impl Oauth2 {
             .expires_in
             .and_then(|life| life.as_u64().or_else(|| life.as_str()?.parse().ok()));
         let life = Duration::from_secs(seconds.unwrap_or(DEFAULT_TOKEN_SECONDS));
-        Ok((credential, clock::now() + (life - life / 5)))
+        Ok((credential, Time::now() + (life - life / 5)))
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 use crate::{
     domain::{
-        redact::{self, Redacted, Redactor, Secrets},
+        redact::{self, PrivateReply, Redacted, Redactor, Secrets, Withheld},
         wire::{Shape, Value, events::Events, headers::end_to_end, json, mcp::Message},
     },
     system::{
@@ -144,9 +144,14 @@ impl Reply {
         .reply(self.status, self.headers, body)
     }
 
-    /// Without card numbers and secrets only. It is for `outcome` to read, and goes nowhere else.
-    pub fn barely_redacted(&self) -> Redacted {
-        Redactor::basic(&self.secrets).reply(self.status, self.headers.clone(), self.decoded())
+    /// For a tool's `outcome` to read.
+    pub fn private(&self) -> PrivateReply {
+        PrivateReply::new(
+            &self.secrets,
+            self.status,
+            self.headers.clone(),
+            self.decoded(),
+        )
     }
 
     pub fn document(&self) -> Result<Value, String> {
@@ -158,21 +163,21 @@ impl Reply {
             .map_err(|_| "its answer is not strict JSON".into())
     }
 
-    pub(super) fn decoded(&self) -> Result<Bytes, String> {
-        let too_large = || format!("it is larger than {} bytes", self.max);
+    pub(super) fn decoded(&self) -> Result<Bytes, Withheld> {
+        let too_large = || Withheld::TooLarge(self.max);
         let body = &self.body.as_ref().ok_or_else(too_large)?.bytes;
         let decoder: Box<dyn Read> = match self.encoding.as_deref() {
             None | Some("identity") => return Ok(body.clone()),
             _ if body.is_empty() => return Ok(Bytes::new()),
             Some("gzip" | "x-gzip") => Box::new(MultiGzDecoder::new(&body[..])),
             Some("deflate") => Box::new(ZlibDecoder::new(&body[..])),
-            Some(_) => return Err("it is in an encoding that was not asked for".into()),
+            Some(_) => return Err(Withheld::UnknownEncoding),
         };
         let mut plain = Vec::new();
         decoder
             .take(self.max as u64 + 1)
             .read_to_end(&mut plain)
-            .map_err(|_| "its compression is broken")?;
+            .map_err(|_| Withheld::BrokenCompression)?;
         if plain.len() > self.max {
             Err(too_large())
         } else {

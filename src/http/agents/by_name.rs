@@ -21,12 +21,12 @@ pub(super) fn incoming(
     args: Option<Value>,
     passes: fn(&str) -> bool,
 ) -> Result<Incoming, Refusal> {
-    let live = &visit.live;
+    let live = visit.access.live();
     let tool = live
         .policy
         .tools
         .get(name)
-        .filter(|tool| visit.agent.may_call(name, &tool.action))
+        .filter(|tool| visit.access.agent().may_call(name, &tool.action))
         .ok_or_else(Tool::unknown)?;
     let mut args = object(args, "the arguments")?;
     let own = object(args.remove(OWN_ARGUMENT), "`_tillkeeper`")?;

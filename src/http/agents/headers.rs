@@ -1,17 +1,16 @@
 //! An agent's headers: its token, what is refused, and what is forwarded.
 
-use std::sync::Arc;
-
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::HeaderMap;
 
 use crate::{
     domain::{
-        call::{Code, Refusal},
+        call::Refusal,
         wire::{WireError, headers::end_to_end},
     },
+    gateway::AgentTokens,
     http::common::{invalid, single, text},
-    policy::config::{Agent, Directory, KeyPlace, UpstreamConfig},
+    policy::config::{Directory, KeyPlace, UpstreamConfig},
 };
 
 pub(super) const NAME_BYTES: usize = 255;
@@ -27,32 +26,18 @@ const OVERRIDES: [&str; 6] = [
 ];
 
 /// The token goes where the provider's key went. `Tillkeeper-Token` comes first, for SDKs that insist on a key's format.
-pub(super) fn agent<'d>(
-    headers: &HeaderMap,
-    directory: &'d Directory,
-) -> Result<&'d Arc<Agent>, Refusal> {
-    let from_authorization = |value: &str| {
-        tokens(value)
-            .iter()
-            .find_map(|token| directory.agent_with(token))
-    };
-    let agent = match single(headers, "tillkeeper-token")? {
-        Some(token) => directory.agent_with(token),
-        None => {
-            let first = single(headers, "authorization")?.and_then(from_authorization);
-            let second =
-                single(headers, "x-api-key")?.and_then(|token| directory.agent_with(token));
-            if first
-                .zip(second)
-                .is_some_and(|(first, second)| first.name != second.name)
-            {
-                return Err(invalid("it carries the tokens of two agents"));
-            }
-            first.or(second)
-        }
-    };
-    agent.ok_or_else(|| {
-        Code::Unauthenticated.because("The agent's token is missing or unknown. Send it as `Authorization: Bearer TOKEN`. Nothing was sent.")
+pub(super) fn agent_tokens(headers: &HeaderMap) -> Result<AgentTokens<'_>, Refusal> {
+    if let Some(token) = single(headers, "tillkeeper-token")? {
+        return Ok(AgentTokens {
+            first: vec![token.into()],
+            second: None,
+        });
+    }
+    Ok(AgentTokens {
+        first: single(headers, "authorization")?
+            .map(tokens)
+            .unwrap_or_default(),
+        second: single(headers, "x-api-key")?,
     })
 }
 

@@ -9,14 +9,15 @@ use hyper::body::Incoming as Body;
 use serde_json::{Value as Json, json};
 
 use self::envelope::{Envelope, Fault, TASKS};
-use super::{AgentRequest, Ended, by_name, own};
+use super::{AgentRequest, by_name};
 use crate::{
     domain::{
         call::{Code, Refusal},
         wire::{Value, mcp, quote},
     },
-    gateway::{Report, live_config::Place},
+    gateway::{Report, Stopped, live_config::Place},
     http::common::{self, Reply},
+    system::body::Buffered,
 };
 
 const GET_CALL: &str = "tillkeeper_get_call";
@@ -34,7 +35,7 @@ pub(super) async fn handle(visit: &AgentRequest, body: Body, place: Place) -> Re
             return Ok(envelope::accepted());
         };
         let result = match (envelope.method.as_str(), envelope.modern) {
-            (mcp::CALL, _) => return call(visit, envelope, (place, buffered)).await,
+            (mcp::CALL, _) => return call(visit, envelope, place, buffered).await,
             ("initialize", false) => {
                 let asked = envelope.text("protocolVersion")?;
                 json!({
@@ -75,13 +76,14 @@ pub(super) async fn handle(visit: &AgentRequest, body: Body, place: Place) -> Re
         Err(fault) => {
             let refusal = Code::InvalidRequest.because(fault.message.clone());
             // Clients probe for what a server offers, and that is no refusal.
-            let ended = if fault.code == mcp::NO_SUCH_METHOD || fault.status == 405 {
-                Ended::Inside
+            let is_probe = fault.code == mcp::NO_SUCH_METHOD || fault.status == 405;
+            let stopped = if is_probe {
+                Stopped::question(refusal)
             } else {
-                Ended::AtDoor
+                refusal.into()
             };
             Fault {
-                message: visit.failure(ended(refusal)).await.message,
+                message: visit.access.explain(stopped).await.message,
                 ..fault
             }
             .reply(&id)
@@ -99,7 +101,7 @@ fn tools(visit: &AgentRequest) -> Vec<Json> {
             "evidence": { "type": "string", "description": "Your case, for a person who may have to approve this." },
         },
     });
-    let listed = visit.tools().map(|tool| {
+    let listed = visit.access.tools().map(|tool| {
         let mut schema = tool.schema.published.schema.clone();
         if !tool.read {
             schema["properties"][by_name::OWN_ARGUMENT] = own.clone();
@@ -126,13 +128,14 @@ fn tools(visit: &AgentRequest) -> Vec<Json> {
 async fn call(
     visit: &AgentRequest,
     mut envelope: Envelope,
-    guard: impl Send + 'static,
+    place: Place,
+    buffered: Buffered,
 ) -> Result<Reply, Fault> {
     let (args, name) = (envelope.params.remove("arguments"), envelope.text("name")?);
     let report = match name {
         GET_CALL => get_call(visit, args.unwrap_or_default())
             .await
-            .map_err(Ended::Inside),
+            .map_err(Stopped::question),
         _ => {
             let passes = |name: &str| {
                 !name.starts_with("mcp-")
@@ -140,7 +143,12 @@ async fn call(
             };
             async {
                 visit
-                    .call(by_name::incoming(visit, name, args, passes)?, guard)
+                    .access
+                    .call(
+                        by_name::incoming(visit, name, args, passes)?,
+                        place,
+                        buffered,
+                    )
                     .await
             }
             .await
@@ -151,10 +159,7 @@ async fn call(
             envelope.reply("task", &results::task(&report, visit), Some(&report))
         }
         Ok(report) => envelope.reply("complete", &results::of(&report, visit), Some(&report)),
-        Err(Ended::AtDoor(Refusal {
-            code: Code::UnknownTool,
-            ..
-        })) => {
+        Err(stopped) if stopped.is_unknown_tool() => {
             return Err(Fault::new(
                 200,
                 mcp::INVALID_PARAMS,
@@ -162,9 +167,9 @@ async fn call(
             ));
         }
         // As a result, so that the model reads it and can correct itself.
-        Err(ended) => envelope.reply(
+        Err(stopped) => envelope.reply(
             "complete",
-            &results::failure(visit.failure(ended).await),
+            &results::failure(visit.access.explain(stopped).await),
             None,
         ),
     })
@@ -176,13 +181,9 @@ async fn get_call(visit: &AgentRequest, args: Value) -> Result<Report, Refusal> 
         .and_then(Value::as_text)
         .ok_or_else(|| common::invalid("`id` is required"))?;
     let seconds = args.get("wait").and_then(|wait| wait.as_id()?.parse().ok());
-    let wait =
-        seconds.map(|seconds| Duration::from_secs(seconds).min(visit.live.config.bounds.wait));
-    let call = visit
-        .gateway
-        .wait_for_call(own::own_call(visit, id).await?, wait, Duration::ZERO)
-        .await;
-    visit.gateway.report(&call).await
+    let wait = seconds
+        .map(|seconds| Duration::from_secs(seconds).min(visit.access.live().config.bounds.wait));
+    visit.access.report(common::call_id(id)?, wait).await
 }
 
 /// A task is a held call, under the same id.
@@ -209,15 +210,15 @@ async fn task(visit: &AgentRequest, envelope: &mut Envelope) -> Result<Reply, Fa
             refusal.message,
         )
     };
-    let id = envelope.text("taskId")?;
-    let call = own::own_call(visit, id).await.map_err(fault)?;
+    let id = common::call_id(envelope.text("taskId")?).map_err(fault)?;
+    visit.access.own_call(id).await.map_err(fault)?;
     if envelope.method == "tasks/get" {
-        let report = visit.gateway.report(&call).await.map_err(fault)?;
+        let report = visit.access.report(id, None).await.map_err(fault)?;
         return Ok(envelope.reply("complete", &results::task(&report, visit), Some(&report)));
     }
     // The protocol wants a bare acknowledgement, even where it is too late to cancel.
     if envelope.method == "tasks/cancel"
-        && let Err(refusal) = own::cancel(visit, id).await
+        && let Err(refusal) = visit.access.cancel(id).await
         && refusal.code != Code::NotPending
     {
         return Err(fault(refusal));

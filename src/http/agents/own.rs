@@ -1,24 +1,19 @@
 //! The gateway's own routes for agents, under `/_tillkeeper`.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use hyper::body::Incoming as Body;
 use serde_json::json;
 
-use super::{AgentRequest, Ended, by_name, headers, mcp};
+use super::{AgentRequest, by_name, headers, mcp};
 use crate::{
     domain::{
-        call::{Call, Code, Refusal, State},
-        redact::Redactor,
+        call::{Code, Refusal, State},
         wire::json,
     },
-    gateway::{Report, live_config::Place},
+    gateway::{Report, Stopped, live_config::Place},
     http::common::{self, Query, Reply},
-    policy::{
-        Tool,
-        admit::{Actor, ReadSet},
-    },
-    store::CallFilter,
+    policy::Tool,
 };
 
 pub(super) async fn handle(
@@ -26,7 +21,7 @@ pub(super) async fn handle(
     segments: &[String],
     body: Body,
     place: Place,
-) -> Result<Reply, Ended> {
+) -> Result<Reply, Stopped> {
     let segments: Vec<_> = segments.iter().map(String::as_str).collect();
     let asked = match (visit.parts.method.as_str(), &segments[..]) {
         ("POST", ["tools", name]) => return invoke(visit, name, body, place).await,
@@ -34,13 +29,13 @@ pub(super) async fn handle(
         ("GET", ["tools"]) => Ok(tools(visit)),
         ("GET", ["calls"]) => calls(visit).await,
         ("GET", ["calls", id]) => call(visit, id).await,
-        ("POST", ["calls", id, "cancel"]) => cancel(visit, id).await.map(|call| call_reply(200, &Report::of(&call, None))),
+        ("POST", ["calls", id, "cancel"]) => cancel(visit, id).await,
         _ => Err(Code::NotFound.because(
             "There is no such route. Use POST /_tillkeeper/mcp, GET /_tillkeeper/tools, POST /_tillkeeper/tools/{name}, GET /_tillkeeper/calls, \
              GET /_tillkeeper/calls/{id} or POST /_tillkeeper/calls/{id}/cancel.",
         )),
     };
-    asked.map_err(Ended::Inside)
+    asked.map_err(Stopped::question)
 }
 
 fn tools(visit: &AgentRequest) -> Reply {
@@ -67,7 +62,7 @@ fn tools(visit: &AgentRequest) -> Reply {
         })
     };
     common::list_reply(
-        &visit.tools().map(describe).collect::<Vec<_>>(),
+        &visit.access.tools().map(describe).collect::<Vec<_>>(),
         None::<String>,
     )
 }
@@ -78,19 +73,15 @@ async fn invoke(
     name: &str,
     body: Body,
     place: Place,
-) -> Result<Reply, Ended> {
+) -> Result<Reply, Stopped> {
     headers::check(&visit.parts.headers)?;
     Query::parse(visit.parts.uri.query(), &[])?;
     let (text, buffered) = visit.read_body(body).await?;
     let args = (!text.is_empty())
-        .then(|| json::parse(&text, visit.live.config.bounds.shape))
+        .then(|| json::parse(&text, visit.access.live().config.bounds.shape))
         .transpose()?;
-    let report = visit
-        .call(
-            by_name::incoming(visit, name, args, |_| true)?,
-            (place, buffered),
-        )
-        .await?;
+    let incoming = by_name::incoming(visit, name, args, |_| true)?;
+    let report = visit.access.call(incoming, place, buffered).await?;
     let mut reply = match report.provider_reply() {
         Ok(_) => call_reply(200, &report),
         Err(_) if report.state.is_waiting() || report.state == State::Executing => {
@@ -114,59 +105,19 @@ fn call_reply(status: u16, report: &Report) -> Reply {
     common::about_call(common::json_reply(status, report), report.id, report.state)
 }
 
-fn may_fetch(visit: &AgentRequest, call: &Call) -> bool {
-    call.inputs.agent == visit.agent.name && !call.is_plain_read()
-}
-
 async fn calls(visit: &AgentRequest) -> Result<Reply, Refusal> {
     let query = Query::parse(visit.parts.uri.query(), &super::CALL_FILTERS)?;
-    let filter = CallFilter {
-        agent: Some(visit.agent.name.clone()),
-        ..query.calls()?
-    };
-    let (calls, next) = visit.gateway.store.calls(&filter).await?;
-    let own = calls.iter().filter(|call| may_fetch(visit, call));
-    Ok(common::list_reply(
-        &own.map(|call| Report::of(call, None)).collect::<Vec<_>>(),
-        next,
-    ))
-}
-
-pub(super) async fn own_call(visit: &AgentRequest, id: &str) -> Result<Arc<Call>, Refusal> {
-    let id = common::call_id(id)?;
-    let call = visit
-        .gateway
-        .store
-        .call(id)
-        .await
-        .map_err(|error| Refusal {
-            sent: None,
-            ..error.into()
-        })?;
-    call.filter(|call| may_fetch(visit, call))
-        .ok_or_else(|| Refusal::no_such_call(id))
+    let (reports, next) = visit.access.calls(query.calls()?).await?;
+    Ok(common::list_reply(&reports, next))
 }
 
 async fn call(visit: &AgentRequest, id: &str) -> Result<Reply, Refusal> {
-    let wait = common::wait(&visit.parts.headers, &visit.live.config.bounds);
-    let call = visit
-        .gateway
-        .wait_for_call(own_call(visit, id).await?, wait, Duration::ZERO)
-        .await;
-    Ok(call_reply(200, &visit.gateway.report(&call).await?))
+    let wait = common::wait(&visit.parts.headers, &visit.access.live().config.bounds);
+    let report = visit.access.report(common::call_id(id)?, wait).await?;
+    Ok(call_reply(200, &report))
 }
 
-pub(super) async fn cancel(visit: &AgentRequest, id: &str) -> Result<Arc<Call>, Refusal> {
-    let id = own_call(visit, id).await?.id;
-    let by = Actor::new(
-        &visit.agent.name,
-        None,
-        None,
-        Redactor::basic(&visit.live.secrets),
-    );
-    visit
-        .gateway
-        .store
-        .transact(ReadSet::call(id), move |set| set.cancel(id, &by))
-        .await?
+async fn cancel(visit: &AgentRequest, id: &str) -> Result<Reply, Refusal> {
+    let report = visit.access.cancel(common::call_id(id)?).await?;
+    Ok(call_reply(200, &report))
 }

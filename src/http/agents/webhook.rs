@@ -4,11 +4,7 @@ use hyper::body::Incoming as Body;
 
 use crate::{
     domain::call::{Code, Refusal},
-    gateway::{
-        Gateway,
-        jobs::settlement::{self, Posted},
-        live_config::LiveConfig,
-    },
+    gateway::{Gateway, jobs::settlement::Posted, live_config::LiveConfig},
     http::common::{self, Reply},
 };
 
@@ -30,32 +26,27 @@ pub(super) async fn handle(
         let buffered = common::read_body(body, bounds.request_bytes, bounds).await?;
         let body = str::from_utf8(&buffered.bytes)
             .map_err(|_| common::invalid("its body is not UTF-8"))?;
-        settlement::receive(
-            &gateway.store,
-            live,
-            upstream,
-            &Posted {
-                parts: &parts,
-                body,
-            },
-        )
-        .await
+        gateway
+            .receive_webhook(
+                live,
+                upstream,
+                &Posted {
+                    parts: &parts,
+                    body,
+                },
+            )
+            .await
     };
     match served.await {
         // Adyen wants these words, and the others any 2xx.
         Ok(()) => Reply::new("[accepted]".into()),
-        Err(refusal) => {
-            if refusal.code == Code::Unauthenticated {
-                gateway.count_bad_token();
+        Err(refusal) => common::error_reply(
+            &Refusal {
+                sent: None,
+                ..refusal
             }
-            common::error_reply(
-                &Refusal {
-                    sent: None,
-                    ..refusal
-                }
-                .into(),
-                None,
-            )
-        }
+            .into(),
+            None,
+        ),
     }
 }

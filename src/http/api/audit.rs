@@ -6,9 +6,8 @@ use axum::extract::State;
 
 use super::{ApiRequest, ApiResult};
 use crate::{
-    gateway::Gateway,
+    gateway::{Gateway, control::RecordFilter},
     http::common::{self, Reply},
-    store::RecordFilter,
 };
 
 pub(super) const FILTERS: [&str; 7] =
@@ -49,16 +48,10 @@ pub(super) struct Checkpoint {
 }
 
 pub(super) async fn checkpoint(visit: ApiRequest) -> ApiResult {
-    let (checkpoint, tree) = visit.gateway.store.checkpoint().await?;
-    Ok(common::json_reply(
-        200,
-        &Checkpoint {
-            checkpoint,
-            size: tree.size(),
-        },
-    ))
+    let (checkpoint, size) = visit.control.checkpoint().await?;
+    Ok(common::json_reply(200, &Checkpoint { checkpoint, size }))
 }
 
 pub(super) async fn keys(State(gateway): State<Arc<Gateway>>) -> Reply {
-    common::list_reply(&gateway.store.vault().verifier_keys(), None::<String>)
+    common::list_reply(&gateway.verifier_keys(), None::<String>)
 }

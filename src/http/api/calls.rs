@@ -8,9 +8,8 @@ use serde::Deserialize;
 use super::{ApiRequest, ApiResult};
 use crate::{
     domain::call::{Call, State},
-    gateway::{PersonView, Report, control::PersonDecision},
+    gateway::control::{CallFilter, PersonDecision},
     http::common,
-    store::CallFilter,
 };
 
 pub(super) const FILTERS: [&str; 10] = [
@@ -43,22 +42,9 @@ pub(super) async fn list(visit: ApiRequest) -> ApiResult {
     page(&visit, visit.query(&FILTERS)?.calls()?).await
 }
 
-/// Results may be large, so lists leave them out.
 async fn page(visit: &ApiRequest, filter: CallFilter) -> ApiResult {
     let (calls, next) = visit.calls(filter).await?;
-    let requests = visit.gateway.store.requests(&calls).await?;
-    let view = |call| {
-        PersonView::new(
-            call,
-            Report::of(call, None),
-            requests.get(&call.id),
-            &visit.live,
-        )
-    };
-    Ok(common::list_reply(
-        &calls.iter().map(|call| view(call)).collect::<Vec<_>>(),
-        next,
-    ))
+    Ok(common::list_reply(&visit.views(&calls).await?, next))
 }
 
 pub(super) async fn show(visit: ApiRequest) -> ApiResult {
@@ -66,24 +52,13 @@ pub(super) async fn show(visit: ApiRequest) -> ApiResult {
 }
 
 async fn reply(visit: &ApiRequest, call: Arc<Call>) -> ApiResult {
-    let gateway = &visit.gateway;
-    let call = gateway
-        .wait_for_call(
-            call,
-            common::wait(&visit.parts.headers, &visit.live.config.bounds),
-            Duration::ZERO,
-        )
-        .await;
-    let view = PersonView::new(
-        &call,
-        gateway.report(&call).await?,
-        gateway.store.request(&call).await?.as_ref(),
-        &visit.live,
-    );
+    let wait = common::wait(&visit.parts.headers, &visit.live.config.bounds);
+    let call = visit.wait_for(call, wait, Duration::ZERO).await;
+    let view = visit.view(&call).await?;
     Ok(common::about_call(
         common::json_reply(200, &view),
         call.id,
-        call.state,
+        call.state(),
     ))
 }
 

@@ -3,7 +3,7 @@
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value as Json, json};
 
-use super::routes::{self, Describe, Operation};
+use super::operation::{Describe, Operation};
 use crate::{
     domain::call::{CallId, State},
     gateway::{Failure, Report},
@@ -109,7 +109,8 @@ fn parameter(name: &str, place: &str, path: &str, types: &mut SchemaGenerator) -
     json!({ "name": name, "in": place, "required": place == "path", "schema": schema })
 }
 
-pub(super) async fn document() -> Reply {
+/// `control` are the operations of the control listener.
+pub(super) fn document(control: impl Iterator<Item = Operation>) -> Reply {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
     let (mut asked, mut answered) = (
@@ -119,11 +120,7 @@ pub(super) async fn document() -> Reply {
     let failure = answered.subschema_for::<Failure>();
     let content = |schema: Json| json!({ "application/json": { "schema": schema } });
     let mut paths = json!({});
-    for operation in routes::table()
-        .into_iter()
-        .map(|(operation, _)| operation)
-        .chain(agents_operations())
-    {
+    for operation in control.chain(agents_operations()) {
         let Operation {
             method,
             path,

@@ -6,13 +6,15 @@ use axum::{
     Router,
     routing::{MethodRouter, delete, get, post},
 };
-use schemars::{Schema, SchemaGenerator};
+use schemars::SchemaGenerator;
 use serde_json::Value as Json;
 
 use super::{
     audit,
     calls::{self, Approval, Comment, FILTERS, Rejection, Resolution},
-    openapi, system,
+    openapi,
+    operation::{Describe, Operation},
+    system,
 };
 use crate::{
     domain::audit::Receipt,
@@ -20,20 +22,9 @@ use crate::{
         Gateway, PersonView,
         control::{insights::Insights, records::Shown},
     },
-    http::common::Page,
+    http::common::{Page, Reply},
     policy::admit::Freeze,
 };
-
-pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
-
-pub(super) struct Operation {
-    pub method: &'static str,
-    pub path: &'static str,
-    pub summary: &'static str,
-    pub query: &'static [&'static str],
-    pub body: Option<Describe>,
-    pub reply: Describe,
-}
 
 macro_rules! table {
     ($($method:ident $path:literal $summary:literal => $handler:path, $query:expr, $($body:ty)? => $reply:ty;)*) => {
@@ -63,10 +54,10 @@ fn probe_table() -> Table {
     }
 }
 
-pub(super) fn table() -> Table {
+fn table() -> Table {
     let mut all = probe_table();
     all.extend(table! {
-        get "/openapi.json" "This file" => openapi::document, &[], => Json;
+        get "/openapi.json" "This file" => describe_api, &[], => Json;
         get "/v1/keys" "The keys that verify the log, the current one first" => audit::keys, &[], => Page<String>;
         get "/v1/approvals" "The calls that wait for a decision, oldest first" => calls::approvals, &FILTERS[1..], => Page<Call>;
         get "/v1/approvals/{id}" "One call" => calls::show, &[], => Call;
@@ -89,6 +80,10 @@ pub(super) fn table() -> Table {
         get "/v1/notifications" "Each channel's failing notifications" => system::notifications, &[], => Page<system::Delivery>;
     });
     all
+}
+
+async fn describe_api() -> Reply {
+    openapi::document(table().into_iter().map(|(operation, _)| operation))
 }
 
 fn router(table: Table) -> Router<Arc<Gateway>> {

@@ -1,6 +1,6 @@
 //! Health, metrics, freezes, and what is configured.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{extract::State, response::IntoResponse};
 use schemars::JsonSchema;
@@ -8,15 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{ApiRequest, ApiResult, calls::Comment};
 use crate::{
-    domain::call::Code,
-    gateway::{Gateway, control::settings},
+    gateway::{
+        Gateway,
+        control::{Backlog, settings},
+    },
     http::common::{self, Reply},
     policy::admit::Freeze,
-    store::Backlog,
     system::metrics,
 };
-
-const READY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Status {
@@ -28,23 +27,12 @@ pub(super) async fn health() -> Reply {
 }
 
 pub(super) async fn ready(State(gateway): State<Arc<Gateway>>) -> ApiResult {
-    if gateway.tasks.is_closed() {
-        return Err(Code::Unavailable.because("The gateway is stopping."));
-    }
-    match tokio::time::timeout(READY_TIMEOUT, gateway.store.probe()).await {
-        Ok(Ok(())) => Ok(common::json_reply(200, &Status { status: "ready" })),
-        _ => {
-            Err(Code::Unavailable
-                .because("The store cannot be written. The gateway's log says why."))
-        }
-    }
+    gateway.check_ready().await?;
+    Ok(common::json_reply(200, &Status { status: "ready" }))
 }
 
 pub(super) async fn metrics(State(gateway): State<Arc<Gateway>>) -> impl IntoResponse {
-    let gauges = tokio::time::timeout(READY_TIMEOUT, gateway.store.gauges())
-        .await
-        .ok()
-        .and_then(Result::ok);
+    let gauges = gateway.gauges().await;
     (
         [(
             http::header::CONTENT_TYPE,
@@ -123,13 +111,8 @@ pub(super) async fn policy(visit: ApiRequest) -> Reply {
 }
 
 pub(super) async fn upstreams(visit: ApiRequest) -> Reply {
-    let reconciled = visit
-        .gateway
-        .store
-        .global()
-        .await
-        .unwrap_or_default()
-        .reconciled;
+    // What is configured can be shown even while the store is down.
+    let reconciled = visit.control.reconciled().await.unwrap_or_default();
     common::list_reply(
         &settings::upstreams(&visit.live, &reconciled),
         None::<String>,

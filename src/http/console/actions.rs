@@ -38,7 +38,7 @@ fn purpose(visit: &SignedIn) -> Result<Purpose, Refusal> {
 pub(super) async fn challenge(visit: SignedIn) -> Result<Reply, Refusal> {
     Ok(common::json_reply(
         200,
-        &passkeys::challenge(&visit.gateway, &visit.person.name, purpose(&visit)?).await?,
+        &passkeys::challenge(&visit.request.gateway, &visit.person.name, purpose(&visit)?).await?,
     ))
 }
 
@@ -52,7 +52,7 @@ pub(super) async fn decide(visit: SignedIn) -> PageResult {
             },
             ("approve", Some(assertion)) => {
                 let (holder, proof) = passkeys::verify(
-                    &visit.gateway,
+                    &visit.request.gateway,
                     form.field("challenge"),
                     &assertion,
                     &purpose(&visit)?,
@@ -84,7 +84,7 @@ pub(super) async fn decide(visit: SignedIn) -> PageResult {
         back: format!("/calls/{id}"),
         ..refusal.into()
     })?;
-    let call = visit.gateway.wait_for_call(call, None, RESULT_WAIT).await;
+    let call = visit.wait_for(call, None, RESULT_WAIT).await;
     Ok(Redirect::to(&format!("/calls/{}", call.id)).into_response())
 }
 
@@ -127,7 +127,7 @@ pub(super) async fn review(visit: SignedIn) -> PageResult {
             _ => None,
         };
         let problem = match decision {
-            _ if call.state != State::PendingApproval => Some("It no longer waits.".into()),
+            _ if call.state() != State::PendingApproval => Some("It no longer waits.".into()),
             _ if shown.digest != digest => {
                 Some("It has changed since you saw it. Open it again.".into())
             }

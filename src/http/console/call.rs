@@ -13,8 +13,7 @@ use crate::{
         call::{Call, State},
         wire::{Shape, Value, json, text::one_line},
     },
-    gateway::{PersonView, sign_in::passkeys},
-    store::CallFilter,
+    gateway::sign_in::passkeys,
 };
 
 const CUSTOMERS_CALLS: usize = 9;
@@ -95,32 +94,12 @@ impl Page<'_> {
 }
 
 pub(super) async fn show(visit: SignedIn) -> PageResult {
-    let (call, gateway) = (visit.call(visit.call_id()?).await?, &visit.gateway);
-    let view = PersonView::new(
-        &call,
-        gateway.report(&call).await?,
-        gateway.store.request(&call).await?.as_ref(),
-        &visit.live,
-    );
-    // An approver needs the customer's whole history, so these few figures are shown even of calls that they could not open.
-    let customer = call.inputs.customer.clone();
-    let others = match customer {
-        Some(_) => {
-            gateway
-                .store
-                .calls(&CallFilter {
-                    customer,
-                    limit: CUSTOMERS_CALLS,
-                    ..CallFilter::default()
-                })
-                .await?
-                .0
-        }
-        None => Vec::new(),
-    };
+    let call = visit.call(visit.call_id()?).await?;
+    let view = visit.view(&call).await?;
+    let others = visit.customer_history(&call, CUSTOMERS_CALLS).await?;
     Ok(page(&Page {
         frame: visit
-            .frame(if call.state == State::PendingApproval {
+            .frame(if call.state() == State::PendingApproval {
                 "Inbox"
             } else {
                 "Calls"
@@ -134,7 +113,7 @@ pub(super) async fn show(visit: SignedIn) -> PageResult {
             .filter(|other| other.id != call.id)
             .map(|call| Row::new(call, &visit))
             .collect(),
-        has_passkey: passkeys::has_any(gateway, &visit.person.name).await?,
+        has_passkey: passkeys::has_any(&visit.request.gateway, &visit.person.name).await?,
         is_owner: call.is_owned_by(&visit.person.name, &visit.live.config.directory),
         visit: &visit,
     }))

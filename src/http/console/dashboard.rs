@@ -11,9 +11,9 @@ use super::{
     session::SignedIn,
 };
 use crate::{
+    domain::time::Time,
     gateway::control::insights::{AGES, Day, Insights, Rate},
     policy::simulate::backtest::Tally,
-    system::clock,
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -102,7 +102,7 @@ fn columns(
 
 pub(super) async fn show(visit: SignedIn) -> PageResult {
     let period = visit.request.query(&["days"])?.period()?;
-    let (found, now, quiet) = (visit.insights(period).await?, clock::now(), Day::default());
+    let (found, now, quiet) = (visit.insights(period).await?, Time::now(), Day::default());
     let count = period.as_secs() / DAY.as_secs();
     let dates: Vec<_> = (0..=count as u32)
         .rev()

@@ -1,15 +1,12 @@
 //! Amounts, times and calls, as people read them.
 
 use super::session::SignedIn;
-use crate::{
-    domain::{
-        call::{Call, CallId, State},
-        money::Amount,
-        redact::Redactor,
-        time::Time,
-        wire::{Value, text::one_line},
-    },
-    system::clock,
+use crate::domain::{
+    call::{Call, CallId, State},
+    money::Amount,
+    redact::Redactor,
+    time::Time,
+    wire::{Value, text::one_line},
 };
 
 /// Less time than this left is shown as urgent.
@@ -112,7 +109,7 @@ pub(super) struct Row {
 
 impl Row {
     pub fn new(call: &Call, visit: &SignedIn) -> Self {
-        let (inputs, now, person) = (&call.inputs, clock::now(), &visit.person);
+        let (inputs, now, person) = (&call.inputs, Time::now(), &visit.person);
         let shown = |text: &Option<String>| {
             text.as_ref()
                 .map(|text| one_line(&Redactor::basic(&visit.live.secrets).text(text)))
@@ -121,7 +118,7 @@ impl Row {
         let hold = call
             .hold
             .as_ref()
-            .filter(|_| call.state == State::PendingApproval);
+            .filter(|_| call.state() == State::PendingApproval);
         let theirs = || {
             hold.iter()
                 .flat_map(|hold| &hold.requirements)
@@ -138,10 +135,10 @@ impl Row {
         let left = hold.map(|hold| hold.expires_at.0 - now.0);
         Self {
             id: call.id,
-            state: call.state,
+            state: call.state(),
             status: call
                 .settlement
-                .map_or(call.state.name(), |settlement| settlement.name()),
+                .map_or(call.state().name(), |settlement| settlement.name()),
             amount: match inputs.amount {
                 Some(Amount::Exact(money)) => grouped(money),
                 Some(Amount::Unknown) => "Unknown amount".into(),

@@ -14,9 +14,8 @@ use crate::{
         call::{CallId, Code, Refusal, State},
         wire::json,
     },
-    gateway::control::{calls_csv, records},
+    gateway::control::{CallFilter, RecordFilter, calls_csv, records},
     http::common::Query,
-    store::{CallFilter, RecordFilter},
 };
 
 const CALL_FIELDS: [&str; 7] = ["find", "state", "agent", "tool", "since", "until", "after"];

@@ -5,11 +5,14 @@ use axum::response::{IntoResponse, Redirect};
 
 use super::{
     PageResult, Problem,
-    session::{ConsoleRequest, Proof, SignedIn, own_path},
+    session::{ConsoleRequest, SignedIn, own_path},
 };
 use crate::{
     domain::call::Refusal,
-    gateway::sign_in::passkeys::{self, Purpose},
+    gateway::sign_in::{
+        passkeys::{self, Purpose},
+        sessions::Proof,
+    },
     http::common::{self, Reply},
     policy::config::token_digest,
 };

@@ -6,22 +6,19 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{
-    PageResult, Problem,
-    session::{ConsoleRequest, Proof},
-};
+use super::{PageResult, Problem, session::ConsoleRequest};
 use crate::{
     domain::{
         call::Code,
         time::Time,
         wire::{Shape, Value, form, json, path::encode_query_value, quote},
     },
-    gateway::sign_in::{passkeys::random_name, user_token::UserVerifier},
+    gateway::sign_in::{random_name, sessions::Proof, user_token::UserVerifier},
     policy::{
         config::{Login, Users},
         yaml::is_name,
     },
-    system::{clock, net},
+    system::net,
 };
 
 const COOKIE: &str = "tillkeeper_login";
@@ -116,7 +113,7 @@ pub(super) async fn begin(request: ConsoleRequest) -> PageResult {
         nonce: random_name(),
         verifier: random_name(),
         next,
-        until: clock::now() + ATTEMPT_LIFE,
+        until: Time::now() + ATTEMPT_LIFE,
     };
     let parameters = [
         ("response_type", "code"),
@@ -133,11 +130,7 @@ pub(super) async fn begin(request: ConsoleRequest) -> PageResult {
     ];
     let url = url::Url::parse_with_params(&provider.authorization_endpoint, parameters)
         .map_err(|error| failed(error.to_string()))?;
-    let sealed = request
-        .gateway
-        .store
-        .vault()
-        .seal("login", "", json::write(&attempt).as_bytes());
+    let sealed = request.gateway.seal_login(&attempt);
     Ok(request.redirect_with_cookie(
         url.as_str(),
         COOKIE,
@@ -160,17 +153,14 @@ async fn identify(request: &ConsoleRequest) -> Result<(Proof, String), String> {
             .map(|(_, value)| value.as_str())
     };
     let open = |cookie| {
-        serde_json::from_slice::<Attempt>(&request.gateway.store.vault().open(
-            "login",
-            "",
-            &URL_SAFE_NO_PAD.decode(cookie).ok()?,
-        )?)
-        .ok()
+        request
+            .gateway
+            .open_login::<Attempt>(URL_SAFE_NO_PAD.decode(cookie).ok()?)
     };
     let attempt = request
         .cookie(COOKIE)
         .and_then(open)
-        .filter(|attempt| attempt.until > clock::now() && given("state") == Some(&attempt.state));
+        .filter(|attempt| attempt.until > Time::now() && given("state") == Some(&attempt.state));
     let attempt =
         attempt.ok_or("it was not begun in this browser at `public_url`, or it took too long")?;
     let code = given("code").ok_or_else(|| {
@@ -276,7 +266,7 @@ async fn identify(request: &ConsoleRequest) -> Result<(Proof, String), String> {
         .ok_or("it gave no subject")?
         .into();
     Ok((
-        Proof::Company {
+        Proof::Oidc {
             name,
             login,
             groups,

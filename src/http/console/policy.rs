@@ -7,15 +7,16 @@ use serde_json::Value as Json;
 
 use super::{Frame, PageResult, format, page, session::SignedIn};
 use crate::{
-    domain::{time::format_duration, wire::Value},
-    gateway::control::settings,
+    domain::{
+        time::{Time, format_duration},
+        wire::Value,
+    },
+    gateway::control::{Backlog, settings},
     policy::{
         Policy,
         file::CallFile,
         simulate::{Simulation, trace::Trace},
     },
-    store::Backlog,
-    system::clock,
 };
 
 #[derive(Template)]
@@ -70,7 +71,7 @@ pub(super) async fn show(visit: SignedIn) -> PageResult {
             .filter(|tool| !tool.read)
             .map(|tool| &tool.action)
             .collect(),
-        upstreams: settings::upstreams(live, &visit.gateway.store.global().await?.reconciled)
+        upstreams: settings::upstreams(live, &visit.reconciled().await?)
             .into_iter()
             .map(describe)
             .collect(),
@@ -101,7 +102,7 @@ fn explain(visit: &SignedIn, tool: String) -> Result<Trace, String> {
         &call,
         &object("facts")?,
         user.as_ref(),
-        clock::now(),
+        Time::now(),
     );
     judged
         .map_err(|why| format!("Cannot tell: {why}."))?

@@ -1,4 +1,4 @@
-//! Sessions live in the store, so any replica knows them. Who the person is, and their roles, are looked up on every request.
+//! Reads a request to the console: its form, its cookies and its session.
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
@@ -7,67 +7,20 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use http::{HeaderValue, Method, header, request::Parts};
-use serde::{Deserialize, Serialize};
 
 use super::{PageResult, Problem};
 use crate::{
     domain::{
-        audit::Line,
         call::{CallId, Code, Refusal},
         wire::{form, path::encode_query_value},
     },
-    gateway::{Gateway, control::Control, sign_in::passkeys::random_name},
+    gateway::{Gateway, control::Control, sign_in::sessions::Proof},
     http::common::{self, Query},
-    policy::config::{Config, Person},
-    system::clock,
 };
 
 const COOKIE: &str = "tillkeeper_session";
-const LIFE: Duration = Duration::from_secs(12 * 3600);
+
 const FORM_BYTES: usize = 64 << 10;
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Proof {
-    Token([u8; 32]),
-    Passkey(crate::store::Holder),
-    /// `listed` says that they had an entry under `people`, whose removal ends the session.
-    Company {
-        name: String,
-        login: String,
-        groups: Vec<String>,
-        listed: bool,
-    },
-}
-
-impl Proof {
-    fn person(&self, config: &Config) -> Option<Arc<Person>> {
-        let directory = &config.directory;
-        match self {
-            Self::Token(digest) => directory.person_with(digest).cloned(),
-            Self::Passkey(holder) => directory
-                .people
-                .get(&holder.person)
-                .filter(|person| !person.blocked)
-                .cloned(),
-            Self::Company { name, listed, .. }
-                if config.login.is_none() || (*listed && !directory.people.contains_key(name)) =>
-            {
-                None
-            }
-            Self::Company {
-                name,
-                login,
-                groups,
-                ..
-            } => directory.member(name, groups).map(|member| {
-                Arc::new(Person {
-                    login: Some(login.clone()),
-                    ..member
-                })
-            }),
-        }
-    }
-}
 
 /// Any request to the console. A post has come from one of its own pages.
 pub(super) struct ConsoleRequest {
@@ -174,49 +127,19 @@ impl ConsoleRequest {
     }
 
     pub async fn sign_in(&self, proof: Proof, next: &str) -> PageResult {
-        let (live, now) = (self.gateway.live_config(), clock::now());
-        let (method, life, refusal) = match &proof {
-            Proof::Token(_) => (
-                "token",
-                LIFE,
-                "That token is not a person's. An agent's does not work here.",
-            ),
-            Proof::Passkey(_) => (
-                "passkey",
-                LIFE,
-                "This passkey's owner is not under `people`. Use the company's login.",
-            ),
-            Proof::Company { .. } => {
-                let life = live
-                    .config
-                    .login
-                    .as_ref()
-                    .map_or(LIFE, |login| login.session);
-                (
-                    "company",
-                    life,
-                    "You are signed in at the company, but none of your groups has a role here.",
-                )
-            }
-        };
-        let Some(person) = proof.person(&live.config) else {
-            self.gateway.count_bad_token();
-            return Err(Problem {
+        match self.gateway.start_session(proof).await {
+            Ok(session) => Ok(self.redirect_with_cookie(
+                own_path(next),
+                COOKIE,
+                &session.secret,
+                session.life,
+            )),
+            Err(refusal) if refusal.code == Code::Unauthenticated => Err(Problem {
                 back: "/login".into(),
-                ..Code::Unauthenticated.because(refusal).into()
-            });
-        };
-        let (secret, record) = (
-            random_name(),
-            Line::new("session.started", now, &person.name)
-                .named(method)
-                .with(Vec::new()),
-        );
-        self.gateway
-            .store
-            .put_item("session", &secret, &proof, now + life, Some(record))
-            .await?;
-        Ok(self.redirect_with_cookie(own_path(next), COOKIE, &secret, life))
+                ..refusal.into()
+            }),
+            Err(refusal) => Err(refusal.into()),
+        }
     }
 }
 
@@ -254,29 +177,11 @@ impl FromRequest<Arc<Gateway>> for SignedIn {
 
     async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Response> {
         let problem = |refusal: Refusal| Problem::from(refusal).into_response();
-        let (mut request, live) = (
-            ConsoleRequest::from_request(request, gateway).await?,
-            gateway.live_config(),
-        );
+        let mut request = ConsoleRequest::from_request(request, gateway).await?;
         let secret = request.cookie(COOKIE).unwrap_or_default();
-        let proof: Option<Proof> = gateway
-            .store
-            .item("session", secret)
-            .await
-            .map_err(|error| problem(error.into()))?;
-        let mut person = proof.as_ref().and_then(|proof| proof.person(&live.config));
-        if let Some(Proof::Passkey(holder)) = &proof
-            && gateway
-                .store
-                .holder(&holder.person)
-                .await
-                .map_err(|error| problem(error.into()))?
-                != *holder
-        {
-            person = None;
-        }
+        let control = gateway.resume_session(secret).await.map_err(problem)?;
         let is_post = request.parts.method == Method::POST;
-        let Some(person) = person else {
+        let Some(control) = control else {
             let next = request
                 .parts
                 .uri
@@ -287,7 +192,7 @@ impl FromRequest<Arc<Gateway>> for SignedIn {
                 Redirect::to(&format!("/login?next={}", encode_query_value(next))).into_response(),
             );
         };
-        let csrf = hex::encode(gateway.store.vault().tagger.tag("csrf", [secret]).0);
+        let csrf = gateway.csrf_token(secret);
         if is_post
             && aws_lc_rs::constant_time::verify_slices_are_equal(
                 request.field("csrf").as_bytes(),
@@ -309,11 +214,7 @@ impl FromRequest<Arc<Gateway>> for SignedIn {
             .next()
             .unwrap_or_default();
         Ok(Self {
-            control: Control {
-                gateway: gateway.clone(),
-                live,
-                person,
-            },
+            control,
             request,
             csrf,
             id,
@@ -327,9 +228,9 @@ impl SignedIn {
     }
 
     pub async fn sign_out(&self) -> PageResult {
-        self.gateway
-            .store
-            .take_item::<Proof>("session", self.request.cookie(COOKIE).unwrap_or_default())
+        self.request
+            .gateway
+            .end_session(self.request.cookie(COOKIE).unwrap_or_default())
             .await?;
         Ok(self
             .request

@@ -13,7 +13,7 @@ use x509_cert::der::Decode;
 
 use crate::{
     domain::time::Time,
-    system::{clock, metrics, net},
+    system::{metrics, net},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ pub fn read((chain, key): &(PathBuf, PathBuf)) -> Result<(CertifiedKey, Time), S
             .not_after
             .to_unix_duration()
     {
-        end if end <= clock::now() => Err(format!(
+        end if end <= Time::now() => Err(format!(
             "the certificate {} expired at {end}; renew it",
             chain.display()
         )),
@@ -58,7 +58,7 @@ pub fn read((chain, key): &(PathBuf, PathBuf)) -> Result<(CertifiedKey, Time), S
 impl Certificate {
     pub fn load(files: &(PathBuf, PathBuf)) -> Result<Arc<Self>, String> {
         let (pair, end) = read(files)?;
-        metrics::certificate_expires(end);
+        metrics::certificate_expires(end.0);
         Ok(Arc::new(Self {
             files: files.clone(),
             current: ArcSwap::from_pointee(pair),
@@ -87,7 +87,7 @@ impl Certificate {
             {
                 Some(Ok((pair, end))) if pair.cert != self.current.load().cert => {
                     tracing::info!("loaded the new certificate, which lasts until {end}");
-                    metrics::certificate_expires(end);
+                    metrics::certificate_expires(end.0);
                     self.current.store(Arc::new(pair));
                 }
                 Some(Err(why)) => tracing::error!("the last good certificate stays in use: {why}"),

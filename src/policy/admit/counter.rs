@@ -47,7 +47,9 @@ impl Usage {
         }
         let mut total = self.total.clone();
         total.add_amount(amount);
-        let (mut used, mut whole) = (BigInt::from(0), BigInt::from(1));
+        // The fractions add up to `used / whole`.
+        let mut used = BigInt::from(0);
+        let mut whole = BigInt::from(1);
         for (currency, minor) in &total.0 {
             // What the budget cannot measure was held or denied when it came, and adds only to the count.
             let Some(figure) = budget.figure(*currency).filter(|figure| *figure > 0) else {
@@ -72,21 +74,22 @@ impl Counter {
         window_ms: i64,
         now: Time,
     ) {
-        let (until, width) = (
-            sent_at.0.saturating_add(window_ms),
-            (window_ms / BUCKETS).max(1),
-        );
-        let index = self
+        let until = sent_at.0.saturating_add(window_ms);
+        let width = (window_ms / BUCKETS).max(1);
+        let index = match self
             .paid
             .iter()
             .position(|bucket| bucket.until / width == until / width)
-            .unwrap_or_else(|| {
+        {
+            Some(index) => index,
+            None => {
                 self.paid.push(Bucket {
                     until,
                     usage: Usage::default(),
                 });
                 self.paid.len() - 1
-            });
+            }
+        };
         let bucket = &mut self.paid[index];
         bucket.until = bucket.until.max(until);
         bucket.usage.add(amount, 1);
@@ -97,26 +100,24 @@ impl Counter {
         let mut usage = self.open.clone();
         for bucket in self.paid.iter().filter(|bucket| bucket.until > now.0) {
             usage.count += bucket.usage.count;
-            bucket
-                .usage
-                .total
-                .0
-                .iter()
-                .for_each(|(currency, minor)| usage.total.add(*currency, *minor));
+            for (currency, minor) in &bucket.usage.total.0 {
+                usage.total.add(*currency, *minor);
+            }
         }
         usage
     }
 
     /// From when it counts nothing and can be dropped. `None` while a call is open.
     pub fn idle_from(&self) -> Option<Time> {
-        (self.open.count == 0).then(|| {
-            Time(
-                self.paid
-                    .iter()
-                    .map(|bucket| bucket.until)
-                    .max()
-                    .unwrap_or(0),
-            )
-        })
+        if self.open.count != 0 {
+            return None;
+        }
+        Some(Time(
+            self.paid
+                .iter()
+                .map(|bucket| bucket.until)
+                .max()
+                .unwrap_or(0),
+        ))
     }
 }

@@ -1,151 +1,153 @@
 //! Records how a send ended, and what time alone does to a call.
 
-use super::{WorkingSet, working_set::EventNote};
+use super::{WorkingSet, changes::EventNote};
 use crate::{
     domain::{
         audit::Details,
-        call::{Call, CallId, State},
-        redact::{Redacted, Redactor, Secrets},
+        call::{Call, CallEvent, CallId, State},
+        redact::{Redacted, Redactor},
     },
     policy::Outcome,
 };
 
+/// A longer reply is named in its record by its hash.
 const RECORDED_BODY_BYTES: usize = 64 << 10;
 
-/// A send ends in one of these, never in a bare error.
+/// How a send ended. It is one of these, never a bare error, so that "not sent" cannot be confused with "unknown".
 #[derive(Clone, Debug)]
 pub enum SendResult {
     /// No byte of the request left.
     NotSent(String),
     Answered(Redacted, Outcome),
-    /// The request may have arrived, and no whole answer came.
+    /// The request may have arrived, and no whole reply came.
     Unknown(String),
 }
 
 impl SendResult {
-    /// A body longer than `body_bytes` is named by its hash.
-    pub fn details(&self, body_bytes: usize) -> Details {
+    /// What a record keeps. A body longer than `body_bytes` is named by its hash.
+    pub fn details(&self, redactor: Redactor<'_>, body_bytes: usize) -> Details {
         match self {
             Self::Answered(reply, _) => vec![("result", reply.summary(body_bytes))],
-            Self::NotSent(why) | Self::Unknown(why) => {
-                vec![("problem", Redactor::basic(&Secrets::default()).clean(why))]
-            }
+            Self::NotSent(why) | Self::Unknown(why) => vec![("problem", redactor.clean(why))],
         }
     }
 
+    /// One line, for the call's history and the process's log.
     pub fn summary(&self) -> String {
         match self {
-            Self::Answered(reply, _) => {
-                match reply
-                    .header("location")
-                    .filter(|_| (300..400).contains(&reply.status()))
-                {
-                    Some(location) => format!(
-                        "the upstream answered {}, to {}, which was not followed",
-                        reply.status(),
+            Self::Answered(reply, _) => match (reply.status(), reply.header("location")) {
+                (status @ 300..400, Some(location)) => {
+                    format!(
+                        "the upstream answered {status}, to {}, which was not followed",
                         location.escape_debug()
-                    ),
-                    None => format!("the upstream answered {}", reply.status()),
+                    )
                 }
-            }
+                (status, _) => format!("the upstream answered {status}"),
+            },
             Self::NotSent(why) => format!("not sent: {why}"),
             Self::Unknown(why) => why.clone(),
         }
     }
 
-    fn act(&self, call: &Call) -> EventNote<'static> {
-        let body_bytes = if call.is_plain_read() {
-            0
-        } else {
-            RECORDED_BODY_BYTES
-        };
-        EventNote {
-            comment: Some(self.summary()),
-            ..EventNote::gateway(self.details(body_bytes))
+    /// The state that this result proves for the call.
+    fn proven_state(&self, call: &Call, attempt: u64) -> State {
+        // Unless a resend has started, this is the only send there was, and whatever it says is proof.
+        let is_only_send = call.sending.attempt == attempt && call.sending.resends == 0;
+        match self {
+            Self::Answered(_, outcome) if outcome.proof || is_only_send => outcome.state,
+            Self::NotSent(_) if is_only_send => State::Failed,
+            Self::Unknown(_) if call.inputs.read => State::Failed,
+            _ => State::OutcomeUnknown,
         }
+    }
+
+    fn forbids_resend(&self) -> bool {
+        matches!(self, Self::Answered(_, outcome) if !outcome.resend)
     }
 }
 
 impl WorkingSet {
-    /// Expires a call, or gives up on its send, if its time has come. Runs before any decision sees the call.
-    pub fn apply_deadline(&mut self, id: CallId) {
+    /// Expires a call, or gives up on its send, if its time has come. This runs before any decision sees the call.
+    pub(super) fn apply_deadline(&mut self, id: CallId) {
         let Some(call) = self.call(id) else { return };
-        let deadline = match (call.state, &call.hold) {
+        let deadline = match (call.state(), &call.hold) {
             (State::PendingApproval, Some(hold)) => Some(hold.expires_at),
             (State::Approved, Some(hold)) => Some(hold.start_by()),
             (State::Executing, _) => call.sending.lease_until,
             _ => None,
         };
-        match deadline.filter(|deadline| *deadline <= self.now) {
-            Some(_) if call.state == State::Executing => self.abandon(id),
-            Some(_) => self.advance(id, State::Expired, EventNote::gateway(Vec::new()), |_| {}),
-            None => {}
+        if deadline.is_none_or(|deadline| deadline > self.now) {
+            return;
+        }
+        if call.state() == State::Executing {
+            self.abandon(id);
+        } else {
+            self.advance(id, State::Expired, EventNote::gateway(Vec::new()), |_| {});
         }
     }
 
-    /// For a call whose sender is known to be gone.
+    /// Gives up on a send whose sender is known to be gone.
     pub fn abandon(&mut self, id: CallId) {
-        if let Some(attempt) = self
-            .call(id)
-            .filter(|call| call.state == State::Executing)
-            .map(|call| call.sending.attempt)
+        if let Some(call) = self.call(id)
+            && call.state() == State::Executing
         {
-            self.finish(
-                id,
-                attempt,
-                SendResult::Unknown(
-                    "the gateway stopped or stalled before it recorded an answer".into(),
-                ),
-            );
+            let why = "the gateway stopped or stalled before it recorded an answer";
+            self.finish(id, call.sending.attempt, SendResult::Unknown(why.into()));
         }
     }
 
-    /// Safe to repeat, since a commit that seemed to fail may have succeeded.
+    /// Records the end of one attempt. It is safe to repeat, since a commit that seemed to fail may have succeeded.
     pub fn finish(&mut self, id: CallId, attempt: u64, result: SendResult) {
         let Some(call) = self.call(id).cloned() else {
             return;
         };
-        let current = call.sending.attempt == attempt;
-        // Unless a resend has started, this is the only send there was, and whatever it says is proof.
-        let only_send = current && call.sending.resends == 0;
-        let told = match &result {
-            SendResult::Answered(_, outcome) if outcome.proof || only_send => outcome.state,
-            SendResult::NotSent(_) if only_send => State::Failed,
-            SendResult::Unknown(_) if call.inputs.read => State::Failed,
-            _ => State::OutcomeUnknown,
-        };
+        let is_current = call.sending.attempt == attempt;
+        let proven = result.proven_state(&call, attempt);
         let did_not_run = match &result {
             SendResult::Answered(reply, _) => {
-                told == State::Failed && matches!(reply.status(), 401 | 429)
+                proven == State::Failed && matches!(reply.status(), 401 | 429)
             }
             SendResult::NotSent(_) => true,
             SendResult::Unknown(_) => false,
         };
         let now = self.now;
-        match (call.state, told) {
-            (State::Executing, _) if !current => {}
+
+        match (call.state(), proven) {
+            (State::Executing, _) if !is_current => {}
             (State::Executing, _) if did_not_run && call.hold.is_some() => {
-                self.advance(id, State::Approved, result.act(&call), |call| {
-                    call.sending.sent = Some(false);
-                    call.back_off(now);
-                })
+                self.advance(
+                    id,
+                    State::Approved,
+                    self.result_note(&call, &result),
+                    |call| {
+                        call.sending.sent = Some(false);
+                        call.back_off(now);
+                    },
+                );
             }
             (State::Executing, _) | (State::OutcomeUnknown, State::Succeeded | State::Failed) => {
-                self.end(&call, told, result)
+                self.end(&call, proven, result)
             }
             (State::Failed, State::Succeeded) if call.sending.resolved => {
-                self.end(&call, told, result);
+                self.end(&call, proven, result);
                 self.raise_alarm(id);
             }
             (State::OutcomeUnknown, _) => {
                 self.edit(id, |call| {
-                    call.forbid_resend_if_told(&result);
-                    if current {
+                    if result.forbids_resend() {
+                        call.sending.resend_until = None;
+                    }
+                    if is_current {
                         call.back_off(now);
                     }
                 });
-                self.note(id, "still_unknown", result.act(&call));
+                self.note(
+                    id,
+                    CallEvent::StillUnknown,
+                    self.result_note(&call, &result),
+                );
             }
+            // The call has moved on, and this late word adds nothing.
             _ => {}
         }
     }
@@ -154,7 +156,7 @@ impl WorkingSet {
         let comment = Some("the upstream paid a call that a person had marked as failed".into());
         self.note(
             id,
-            "alarm",
+            CallEvent::Alarm,
             EventNote {
                 comment,
                 ..EventNote::gateway(Vec::new())
@@ -162,35 +164,44 @@ impl WorkingSet {
         );
     }
 
+    fn result_note(&self, call: &Call, result: &SendResult) -> EventNote<'static> {
+        let body_bytes = if call.is_plain_read() {
+            0
+        } else {
+            RECORDED_BODY_BYTES
+        };
+        EventNote {
+            comment: Some(result.summary()),
+            ..EventNote::gateway(result.details(self.redactor(), body_bytes))
+        }
+    }
+
     fn end(&mut self, call: &Call, state: State, result: SendResult) {
-        let (id, now) = (call.id, self.now);
-        self.advance(id, state, result.act(call), |call| {
+        let now = self.now;
+        self.advance(call.id, state, self.result_note(call, &result), |call| {
             call.sending.resolved = false;
             match &result {
                 SendResult::Answered(reply, outcome) => {
-                    (call.sending.sent, call.sending.status) = (Some(true), Some(reply.status()));
-                    (call.settlement, call.provider_id) =
-                        (outcome.settlement, outcome.provider_id.clone());
+                    call.sending.sent = Some(true);
+                    call.sending.status = Some(reply.status());
+                    call.settlement = outcome.settlement;
+                    call.provider_id = outcome.provider_id.clone();
                 }
                 SendResult::NotSent(_) => call.sending.sent = Some(false),
                 SendResult::Unknown(_) => {}
             }
             if state == State::OutcomeUnknown {
-                call.forbid_resend_if_told(&result);
+                if result.forbids_resend() {
+                    call.sending.resend_until = None;
+                }
                 call.sending.delays = 0;
                 call.back_off(now);
             }
         });
-        if let (SendResult::Answered(reply, _), false) = (result, call.is_plain_read()) {
-            self.changes.results.insert(id, reply);
-        }
-    }
-}
-
-impl Call {
-    fn forbid_resend_if_told(&mut self, result: &SendResult) {
-        if matches!(result, SendResult::Answered(_, outcome) if !outcome.resend) {
-            self.sending.resend_until = None;
+        if let SendResult::Answered(reply, _) = result
+            && !call.is_plain_read()
+        {
+            self.changes.results.insert(call.id, reply);
         }
     }
 }

@@ -1,14 +1,13 @@
 //! Freezes: while one stands, new writes are refused and nothing is sent.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, WorkingSet};
+use super::{Actor, GlobalState, WorkingSet};
 use crate::domain::{
-    audit::Line,
+    audit::{AuditEvent, Line},
     call::{Cause, Code, Inputs, Refusal},
-    redact::{Redactor, Secrets},
     time::Time,
 };
 
@@ -32,85 +31,83 @@ impl Cause {
     }
 }
 
-impl super::GlobalState {
-    pub fn is_frozen(&self, inputs: &Inputs) -> bool {
+impl Freeze {
+    fn scope(&self) -> [(&'static str, &Option<String>); 3] {
+        [
+            ("agent", &self.agent),
+            ("upstream", &self.upstream),
+            ("action", &self.action),
+        ]
+    }
+
+    fn covers(&self, inputs: &Inputs) -> bool {
         let fits = |wanted: &Option<String>, actual: &String| {
             wanted.as_ref().is_none_or(|wanted| wanted == actual)
         };
-        !inputs.read
-            && self.freezes.iter().any(|freeze| {
-                fits(&freeze.agent, &inputs.agent)
-                    && fits(&freeze.upstream, &inputs.upstream)
-                    && fits(&freeze.action, &inputs.action)
-            })
+        fits(&self.agent, &inputs.agent)
+            && fits(&self.upstream, &inputs.upstream)
+            && fits(&self.action, &inputs.action)
+    }
+}
+
+impl GlobalState {
+    pub fn is_frozen(&self, inputs: &Inputs) -> bool {
+        !inputs.read && self.freezes.iter().any(|freeze| freeze.covers(inputs))
     }
 }
 
 impl WorkingSet {
-    /// Takes the scope from `wanted`. Asking twice for one scope makes one freeze.
+    /// Starts a freeze with the scope of `wanted`. Asking twice for one scope makes one freeze.
     pub fn freeze(&mut self, wanted: Freeze, by: &Actor) -> Result<Freeze, Refusal> {
-        let scope = |freeze: &Freeze| {
-            [
-                ("agent", freeze.agent.clone()),
-                ("upstream", freeze.upstream.clone()),
-                ("action", freeze.action.clone()),
-            ]
-        };
-        if let Some(standing) = self
-            .global
-            .freezes
+        let freezes = &self.global.freezes;
+        if let Some(standing) = freezes
             .iter()
-            .find(|freeze| scope(freeze) == scope(&wanted))
+            .find(|freeze| freeze.scope() == wanted.scope())
         {
             return Ok(standing.clone());
         }
-        let everything = scope(&wanted).iter().all(|(_, value)| value.is_none());
-        if self.global.freezes.len() >= MAX_FREEZES && !everything {
+        let is_everything = wanted.scope().iter().all(|(_, value)| value.is_none());
+        if freezes.len() >= MAX_FREEZES && !is_everything {
             return Err(Code::TooLarge.because(format!(
                 "There are {MAX_FREEZES} freezes already. Lift some, or freeze everything."
             )));
         }
-        let mut act = by.act();
-        let id = format!(
-            "freeze_{}_{}",
-            self.global.version + 1,
-            self.changes.records.len()
-        );
+
+        let mut note = by.note();
         let freeze = Freeze {
-            id,
-            comment: act.comment,
-            actor: by.actor.clone(),
+            id: format!(
+                "freeze_{}_{}",
+                self.global.version + 1,
+                self.changes.records.len()
+            ),
+            comment: note.comment,
+            actor: by.name.clone(),
             created_at: self.now,
             ..wanted
         };
-        act.details.push((
+        note.details.push((
             "scope",
-            Redactor::basic(&Secrets::default())
-                .clean(&std::collections::BTreeMap::from(scope(&freeze))),
+            self.redactor().clean(&BTreeMap::from(freeze.scope())),
         ));
-        self.record(
-            Line::new("freeze.started", self.now, &by.actor)
-                .named(&freeze.id)
-                .with(act.details),
-        );
+        let line = Line::new(AuditEvent::FreezeStarted, self.now, &by.name).named(&freeze.id);
+        self.record(line.with(note.details));
         self.global.freezes.push(freeze.clone());
         Ok(freeze)
     }
 
     pub fn unfreeze(&mut self, id: &str, by: &Actor) -> Result<Freeze, Refusal> {
-        let index = self
+        let Some(index) = self
             .global
             .freezes
             .iter()
-            .position(|freeze| freeze.id == id);
-        let index = index.ok_or_else(|| {
-            Code::NotFound.because("There is no such freeze. GET /v1/freezes lists them.")
-        })?;
-        self.record(
-            Line::new("freeze.ended", self.now, &by.actor)
-                .named(id)
-                .with(by.act().details),
-        );
+            .position(|freeze| freeze.id == id)
+        else {
+            return Err(
+                Code::NotFound.because("There is no such freeze. GET /v1/freezes lists them.")
+            );
+        };
+        let line = Line::new(AuditEvent::FreezeEnded, self.now, &by.name).named(id);
+        self.record(line.with(by.note().details));
         Ok(self.global.freezes.remove(index))
     }
 }

@@ -1,10 +1,12 @@
 //! Notifications are written with the change that they tell of, so none is lost and none is early.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::WorkingSet;
 use crate::domain::{
-    call::{CallId, Settlement, State},
+    call::{Call, CallEvent, CallId, Settlement, State},
     money::Amount,
     time::Time,
 };
@@ -12,11 +14,11 @@ use crate::domain::{
 /// A call as it stood at the event, with nothing that policy redacts and none of the internal trail.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Notification {
-    pub event: String,
+    pub event: CallEvent,
     /// When it is to be sent.
     pub time: Time,
     pub id: CallId,
-    /// Rises with each of the call's events. Letters may arrive out of order.
+    /// Rises with each of the call's events. Notifications may arrive out of order.
     pub step: u32,
     pub state: State,
     pub settlement: Option<Settlement>,
@@ -32,49 +34,59 @@ pub struct Notification {
     pub expires_at: Option<Time>,
 }
 
-impl WorkingSet {
-    pub(super) fn queue_notifications(&mut self, id: CallId, event: &str) {
-        let Some(call) = self.call(id).filter(|_| !self.channels.is_empty()).cloned() else {
-            return;
+impl Notification {
+    fn new(call: &Call, event: CallEvent, time: Time) -> Self {
+        let inputs = &call.inputs;
+        let shown = |name: &str, value: &Option<String>| {
+            inputs.redacted.get(name).or(value.as_ref()).cloned()
         };
-        let (inputs, expires_at) = (&call.inputs, call.hold.as_ref().map(|hold| hold.expires_at));
-        // When a quarter of the time is left.
-        let reminder = expires_at
-            .filter(|_| event == State::PendingApproval.name())
-            .map(|at| ("expiring", Time(at.0 - (at.0 - self.now.0) / 4)));
-        for (event, time) in [(event, self.now)].into_iter().chain(reminder) {
-            let wanted = self
-                .channels
-                .iter()
-                .filter(|channel| channel.wants(event, &inputs.tool, &inputs.action));
-            let channels: std::collections::BTreeSet<_> =
-                wanted.map(|channel| channel.id).collect();
-            let shown = |name: &str, value: &Option<String>| {
-                inputs.redacted.get(name).or(value.as_ref()).cloned()
-            };
-            let notification = || Notification {
-                event: event.into(),
-                time,
-                id,
-                step: call.steps,
-                state: call.state,
-                settlement: call.settlement,
-                tool: inputs.tool.clone(),
-                action: inputs.action.clone(),
-                agent: inputs.agent.clone(),
-                amount: inputs.amount,
-                subject: shown("subject", &inputs.subject),
-                customer: shown("customer", &inputs.customer),
-                reference: shown("reference", &inputs.reference),
-                reasons: call.reasons(),
-                answer: call.answer(),
-                expires_at,
-            };
-            self.changes.notifications.extend(
-                channels
-                    .into_iter()
-                    .map(|channel| (channel, notification())),
+        Self {
+            event,
+            time,
+            id: call.id,
+            step: call.steps,
+            state: call.state(),
+            settlement: call.settlement,
+            tool: inputs.tool.clone(),
+            action: inputs.action.clone(),
+            agent: inputs.agent.clone(),
+            amount: inputs.amount,
+            subject: shown("subject", &inputs.subject),
+            customer: shown("customer", &inputs.customer),
+            reference: shown("reference", &inputs.reference),
+            reasons: call.reasons(),
+            answer: call.answer(),
+            expires_at: call.hold.as_ref().map(|hold| hold.expires_at),
+        }
+    }
+}
+
+impl WorkingSet {
+    /// Tells the channels that want this event. A new hold also gets a reminder, for when a quarter of its time is left.
+    pub(super) fn queue_notifications(&mut self, call: &Call, event: CallEvent) {
+        self.queue_at(call, event, self.now);
+        if event == CallEvent::Became(State::PendingApproval)
+            && let Some(hold) = &call.hold
+        {
+            let quarter_ms = (hold.expires_at.0 - self.now.0) / 4;
+            self.queue_at(
+                call,
+                CallEvent::Expiring,
+                Time(hold.expires_at.0 - quarter_ms),
             );
+        }
+    }
+
+    fn queue_at(&mut self, call: &Call, event: CallEvent, time: Time) {
+        let channels = self.surroundings.channels.iter();
+        let wanting =
+            channels.filter(|channel| channel.wants(event, &call.inputs.tool, &call.inputs.action));
+        // Two entries with one address have one id, and are told once.
+        let ids: BTreeSet<_> = wanting.map(|channel| channel.id).collect();
+        for id in ids {
+            self.changes
+                .notifications
+                .push((id, Notification::new(call, event, time)));
         }
     }
 }

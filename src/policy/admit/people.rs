@@ -2,85 +2,104 @@
 
 use std::sync::Arc;
 
-use super::{WorkingSet, working_set::EventNote};
+use super::{WorkingSet, changes::EventNote};
 use crate::domain::{
     audit::Details,
-    call::{Call, CallId, Code, Refusal, Settlement, Signature, Signers, State},
-    redact::Redactor,
+    call::{Call, CallEvent, CallId, Code, Hold, Refusal, Settlement, Signature, Signers, State},
+    redact::{Clean, Redactor},
 };
 
 /// Who is acting, and what they wrote, already redacted.
 #[derive(Clone)]
 pub struct Actor {
-    pub actor: String,
-    comment: Option<String>,
-    reason: Option<String>,
-    details: Details,
+    pub name: String,
+    /// Those of their groups at the company's login that give a role, and their id there.
     pub groups: Vec<String>,
     pub login: Option<String>,
-    passkey: bool,
+    /// For people only.
+    comment: Option<String>,
+    /// For the agent.
+    reason: Option<String>,
+    details: Details,
+    used_passkey: bool,
 }
 
 impl Actor {
     pub fn new(
-        actor: &str,
+        name: &str,
         comment: Option<&str>,
         reason: Option<&str>,
         redactor: Redactor<'_>,
     ) -> Self {
-        let [comment, reason] = [comment, reason].map(|text| {
+        let redact = |text: Option<&str>| {
             text.filter(|text| !text.trim().is_empty())
                 .map(|text| redactor.text(text))
-        });
-        let given = [("comment", &comment), ("reason", &reason)]
-            .into_iter()
-            .filter(|(_, text)| text.is_some());
+        };
+        let comment = redact(comment);
+        let reason = redact(reason);
+        let mut details = Vec::new();
+        for (key, text) in [("comment", &comment), ("reason", &reason)] {
+            if let Some(text) = text {
+                details.push((key, redactor.clean(text)));
+            }
+        }
         Self {
-            actor: actor.into(),
-            details: given
-                .map(|(name, text)| (name, redactor.clean(text)))
-                .collect(),
-            comment,
-            reason,
+            name: name.into(),
             groups: Vec::new(),
             login: None,
-            passkey: false,
+            comment,
+            reason,
+            details,
+            used_passkey: false,
         }
     }
 
-    /// `proof` is a verified assertion, with what its challenge was bound to.
-    pub fn by_passkey(mut self, proof: crate::domain::redact::Clean) -> Self {
-        self.details.push(("passkey", proof));
+    /// For a comment that is written in the program, and so has nothing to redact.
+    pub fn with_note(name: &str, comment: &'static str) -> Self {
         Self {
-            passkey: true,
-            ..self
+            name: name.into(),
+            groups: Vec::new(),
+            login: None,
+            comment: Some(comment.into()),
+            reason: None,
+            details: vec![("comment", Clean::literal(comment))],
+            used_passkey: false,
         }
     }
 
-    pub(super) fn act(&self) -> EventNote<'_> {
+    /// Notes that they signed with a passkey. `proof` is a verified assertion, with what its challenge was bound to.
+    pub fn add_passkey(&mut self, proof: Clean) {
+        self.details.push(("passkey", proof));
+        self.used_passkey = true;
+    }
+
+    pub(super) fn note(&self) -> EventNote<'_> {
         EventNote {
-            actor: &self.actor,
+            actor: &self.name,
             comment: self.comment.clone(),
             details: self.details.clone(),
         }
     }
 }
 
-type Done = Result<Arc<Call>, Refusal>;
-
 impl WorkingSet {
-    fn existing(&self, id: CallId) -> Done {
+    /// The call, or the refusal for one that does not exist.
+    pub fn existing(&self, id: CallId) -> Result<Arc<Call>, Refusal> {
         self.call(id)
             .cloned()
             .ok_or_else(|| Refusal::no_such_call(id))
     }
 
-    fn decidable(&self, id: CallId, by: &Actor, signers: &dyn Signers) -> Done {
-        let person = &by.actor;
+    fn decidable(
+        &self,
+        id: CallId,
+        by: &Actor,
+        signers: &dyn Signers,
+    ) -> Result<Arc<Call>, Refusal> {
         let call = self.existing(id)?;
-        if call.may_be_decided_by(person, &by.groups, signers) {
+        if call.may_be_decided_by(&by.name, &by.groups, signers) {
             Ok(call)
-        } else if call.is_owned_by(person, signers) {
+        } else if call.is_owned_by(&by.name, signers) {
             Err(Code::NotAuthorized
                 .because("You own this agent, so someone else must decide its calls."))
         } else {
@@ -89,175 +108,196 @@ impl WorkingSet {
         }
     }
 
-    pub fn sign(&mut self, id: CallId, digest: &str, by: &Actor, signers: &dyn Signers) -> Done {
+    /// Adds a signature, and approves the call if that meets its last requirement. Signing twice changes nothing.
+    pub fn sign(
+        &mut self,
+        id: CallId,
+        digest: &str,
+        by: &Actor,
+        signers: &dyn Signers,
+    ) -> Result<Arc<Call>, Refusal> {
         let call = self.decidable(id, by, signers)?;
         let hold = call.hold.as_ref().ok_or_else(|| not_pending(&call))?;
-        let is_theirs = |given: &Signature| given.person == by.actor;
-        let repeated = hold.digest == digest
-            && hold
-                .signatures
-                .iter()
-                .any(|given| is_theirs(given) && given.passkey >= by.passkey);
-        if !repeated {
-            if call.state != State::PendingApproval {
-                return Err(not_pending(&call));
-            }
-            if hold.digest != digest {
-                return Err(Code::DigestMismatch.because(
-                    "That is not this call's digest; it may have changed. Look at the call again.",
-                ));
-            }
-            let mut open_to_them = hold
-                .requirements
-                .iter()
-                .filter(|needed| call.counts(&by.actor, &by.groups, needed, signers));
-            if !by.passkey && open_to_them.all(|needed| needed.passkey) {
-                return Err(Code::NotAuthorized
-                    .because("This call needs your passkey. Approve it in the console."));
-            }
-            let signature = Signature {
-                groups: by.groups.clone(),
-                login: by.login.clone(),
-                passkey: by.passkey,
-                person: by.actor.clone(),
-                digest: digest.into(),
-                time: self.now,
-                comment: by.comment.clone(),
-            };
-            self.edit(id, |call| {
-                if let Some(hold) = &mut call.hold {
-                    hold.signatures.retain(|given| {
-                        !is_theirs(given) && (by.login.is_none() || given.login != by.login)
-                    });
-                    hold.signatures.push(signature);
-                }
-            });
-            self.note(id, "signed", by.act());
+        let is_as_strong =
+            |given: &Signature| given.person == by.name && given.passkey >= by.used_passkey;
+        let has_signed = hold.digest == digest && hold.signatures.iter().any(is_as_strong);
+        if !has_signed {
+            check_signable(&call, hold, digest, by, signers)?;
+            self.add_signature(id, digest, by);
         }
-        let (signed, now) = (self.existing(id)?, self.now);
-        if signed.state == State::PendingApproval
-            && hold
-                .requirements
-                .iter()
-                .all(|requirement| signed.meets(requirement, signers))
-        {
+
+        let signed = self.existing(id)?;
+        let is_met = hold
+            .requirements
+            .iter()
+            .all(|requirement| signed.meets(requirement, signers));
+        if signed.state() == State::PendingApproval && is_met {
+            let now = self.now;
             self.advance(
                 id,
                 State::Approved,
-                EventNote {
-                    actor: &by.actor,
-                    comment: None,
-                    details: Vec::new(),
-                },
+                EventNote::by(&by.name, Vec::new()),
                 |call| {
-                    call.hold
-                        .iter_mut()
-                        .for_each(|hold| hold.approved_at = Some(now));
-                    (call.sending.retry_at, call.sending.delays) = (Some(now), 0);
+                    if let Some(hold) = &mut call.hold {
+                        hold.approved_at = Some(now);
+                    }
+                    call.sending.retry_at = Some(now);
+                    call.sending.delays = 0;
                 },
             );
         }
         self.existing(id)
     }
 
-    pub fn reject(&mut self, id: CallId, by: &Actor, signers: &dyn Signers) -> Done {
+    /// It replaces any that the same person gave before, under this name or another.
+    fn add_signature(&mut self, id: CallId, digest: &str, by: &Actor) {
+        let signature = Signature {
+            person: by.name.clone(),
+            digest: digest.into(),
+            time: self.now,
+            comment: by.comment.clone(),
+            groups: by.groups.clone(),
+            login: by.login.clone(),
+            passkey: by.used_passkey,
+        };
+        let is_theirs = |given: &Signature| {
+            given.person == by.name || (by.login.is_some() && given.login == by.login)
+        };
+        self.edit(id, |call| {
+            if let Some(hold) = &mut call.hold {
+                hold.signatures.retain(|given| !is_theirs(given));
+                hold.signatures.push(signature);
+            }
+        });
+        self.note(id, CallEvent::Signed, by.note());
+    }
+
+    pub fn reject(
+        &mut self,
+        id: CallId,
+        by: &Actor,
+        signers: &dyn Signers,
+    ) -> Result<Arc<Call>, Refusal> {
         let call = self.decidable(id, by, signers)?;
-        if call.state != State::PendingApproval {
+        if call.state() != State::PendingApproval {
             return Err(not_pending(&call));
         }
         let reason = by
             .reason
             .clone()
             .unwrap_or_else(|| "A person declined it.".into());
-        self.advance(id, State::Rejected, by.act(), |call| {
+        self.advance(id, State::Rejected, by.note(), |call| {
             call.verdict.rejection = Some(reason)
         });
         self.existing(id)
     }
 
-    pub fn cancel(&mut self, id: CallId, by: &Actor) -> Done {
+    /// Withdraws a call that has not started. Cancelling twice changes nothing.
+    pub fn cancel(&mut self, id: CallId, by: &Actor) -> Result<Arc<Call>, Refusal> {
         let call = self.existing(id)?;
-        if !call.state.is_waiting() && call.state != State::Cancelled {
+        if call.state() == State::Cancelled {
+            return Ok(call);
+        }
+        if !call.state().is_waiting() {
             return Err(not_pending(&call));
         }
-        self.advance(id, State::Cancelled, by.act(), |_| {});
+        self.advance(id, State::Cancelled, by.note(), |_| {});
         self.existing(id)
     }
 
-    pub fn resolve(&mut self, id: CallId, succeeded: bool, by: &Actor) -> Done {
+    /// Takes a person's word for an unknown outcome.
+    pub fn resolve(
+        &mut self,
+        id: CallId,
+        succeeded: bool,
+        by: &Actor,
+    ) -> Result<Arc<Call>, Refusal> {
         let call = self.existing(id)?;
-        if let Some(lease) = call.sending.lease_until.filter(|lease| *lease > self.now) {
-            return Err(Code::InProgress.because(format!("A send of {id} may be under way until {lease}. Try again then, or freeze writes to stop resends.")));
-        }
-        if call.state != State::OutcomeUnknown {
-            return Err(Code::WrongState.because(format!(
-                "{id} is {}. Only an unknown outcome can be resolved.",
-                call.state
+        if let Some(lease) = call.sending.lease_until
+            && lease > self.now
+        {
+            return Err(Code::InProgress.because(format!(
+                "A send of {id} may be under way until {lease}. Try again then, or freeze writes to stop resends."
             )));
         }
-        self.advance(
-            id,
+        if call.state() != State::OutcomeUnknown {
+            return Err(Code::WrongState.because(format!(
+                "{id} is {}. Only an unknown outcome can be resolved.",
+                call.state()
+            )));
+        }
+
+        let state = if succeeded {
+            State::Succeeded
+        } else {
+            State::Failed
+        };
+        self.advance(id, state, by.note(), |call| {
+            call.sending.resolved = true;
+            // The stored reply is the one that left the outcome unknown.
+            call.sending.status = None;
+            call.settlement = None;
             if succeeded {
-                State::Succeeded
-            } else {
-                State::Failed
-            },
-            by.act(),
-            |call| {
-                // The stored reply is the one that left the outcome unknown.
-                (call.sending.resolved, call.sending.status) = (true, None);
-                call.sending.sent = if succeeded {
-                    Some(true)
-                } else {
-                    call.sending.sent
-                };
-                call.settlement =
-                    (succeeded && call.inputs.amount.is_some()).then_some(Settlement::Submitted);
-            },
-        );
+                call.sending.sent = Some(true);
+                if call.inputs.amount.is_some() {
+                    call.settlement = Some(Settlement::Submitted);
+                }
+            }
+        });
         self.existing(id)
     }
 
-    /// After a restore nobody knows what the lost time did with an open write.
+    /// Makes an open write unknown, with no resend. After a restore nobody knows what the lost time did with it.
     pub fn mark_unknown_after_restore(&mut self, id: CallId, by: &Actor) {
-        let Some(call) = self
-            .call(id)
-            .filter(|call| call.state.is_open() && !call.inputs.read)
-        else {
+        let Some(call) = self.call(id) else { return };
+        if !call.state().is_open() || call.inputs.read {
             return;
+        }
+        let stop_sending = |call: &mut Call| {
+            call.sending.sent = None;
+            call.sending.resend_until = None;
+            call.sending.retry_at = None;
+            call.sending.lease_until = None;
         };
-        let stop = |call: &mut Call| {
-            let sending = &mut call.sending;
-            (
-                sending.sent,
-                sending.resend_until,
-                sending.retry_at,
-                sending.lease_until,
-            ) = (None, None, None, None);
-        };
-        if call.state == State::OutcomeUnknown {
-            self.edit(id, stop);
+        if call.state() == State::OutcomeUnknown {
+            self.edit(id, stop_sending);
         } else {
-            self.advance(id, State::OutcomeUnknown, by.act(), stop);
+            self.advance(id, State::OutcomeUnknown, by.note(), stop_sending);
         }
     }
+}
+
+fn check_signable(
+    call: &Call,
+    hold: &Hold,
+    digest: &str,
+    by: &Actor,
+    signers: &dyn Signers,
+) -> Result<(), Refusal> {
+    if call.state() != State::PendingApproval {
+        return Err(not_pending(call));
+    }
+    if hold.digest != digest {
+        return Err(Code::DigestMismatch.because(
+            "That is not this call's digest; it may have changed. Look at the call again.",
+        ));
+    }
+    let mut open_to_them = hold
+        .requirements
+        .iter()
+        .filter(|needed| call.counts(&by.name, &by.groups, needed, signers));
+    if !by.used_passkey && open_to_them.all(|needed| needed.passkey) {
+        return Err(
+            Code::NotAuthorized.because("This call needs your passkey. Approve it in the console.")
+        );
+    }
+    Ok(())
 }
 
 fn not_pending(call: &Call) -> Refusal {
+    let message = format!("{} is {}, and no longer waits.", call.id, call.state());
     Refusal {
         sent: call.sending.sent,
-        ..Code::NotPending.because(format!(
-            "{} is {}, and no longer waits.",
-            call.id, call.state
-        ))
-    }
-}
-
-impl Refusal {
-    pub fn no_such_call(id: CallId) -> Self {
-        Refusal {
-            sent: None,
-            ..Code::NotFound.because(format!("There is no call {id} that you may see."))
-        }
+        ..Code::NotPending.because(message)
     }
 }

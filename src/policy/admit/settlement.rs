@@ -1,89 +1,116 @@
-//! Applies a provider's notice to the call that it is about. Settlement only moves forward, so order and repeats do not matter.
+//! Applies what a provider says afterwards to the call that it is about. Settlement only moves forward, so the order
+//! of notices and their repeats do not matter.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
-use super::{WorkingSet, working_set::EventNote};
-use crate::domain::{
-    call::{CallId, Notice, ProviderStatus, Settlement, State},
-    redact::{Redactor, Secrets},
-    time::Time,
-};
-
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
-pub struct Reconciled {
-    pub at: Time,
-    /// How many things need a person. `None` if it has not finished, or failed.
-    pub findings: Option<usize>,
-}
+use super::{Reconciled, WorkingSet, changes::EventNote};
+use crate::domain::call::{Call, CallEvent, CallId, Notice, ProviderStatus, Settlement, State};
 
 impl WorkingSet {
-    /// The caller has shown that the notice is about this call. `actor` says how it came. Returns whether anything changed.
+    /// The caller has shown that the notice is about this call. `actor` says how it came. Returns whether it was news.
     pub fn apply_notice(&mut self, id: CallId, notice: &Notice, actor: &str) -> bool {
         let Some(before) = self.call(id).cloned() else {
             return false;
         };
-        let act = || {
-            let details = vec![(
-                "provider_id",
-                Redactor::basic(&Secrets::default()).clean(&notice.id),
-            )];
-            EventNote {
-                actor,
-                comment: None,
-                details,
-            }
-        };
+        let was_paid = before.state() == State::Succeeded;
+        let was_in_doubt = before.state() == State::OutcomeUnknown
+            || (before.state() == State::Failed && before.sending.resolved);
+
         if notice.status == ProviderStatus::Disputed {
-            if before.state == State::Succeeded && !before.disputed {
+            if was_paid && !before.disputed {
                 self.edit(id, |call| call.disputed = true);
-                self.note(id, "disputed", act());
+                self.note(id, CallEvent::Disputed, self.notice_note(notice, actor));
             }
-        } else if before.state == State::OutcomeUnknown
-            || (before.state == State::Failed && before.sending.resolved)
+        } else if was_in_doubt {
+            self.prove_paid(&before, notice, actor);
+        } else if was_paid && before.provider_id.is_none() {
+            self.edit(id, |call| call.provider_id = Some(notice.id.clone()));
+        }
+
+        if let Some(next) = self
+            .call(id)
+            .and_then(|call| next_settlement(call, notice.status))
         {
-            self.advance(id, State::Succeeded, act(), |call| {
-                (
-                    call.sending.sent,
-                    call.sending.status,
-                    call.sending.resolved,
-                ) = (Some(true), None, false);
-                let reversed = notice.status == ProviderStatus::Reversed;
+            self.edit(id, |call| call.settlement = Some(next));
+            self.note(
+                id,
+                CallEvent::Settled(next),
+                self.notice_note(notice, actor),
+            );
+        }
+        self.call(id).is_some_and(|call| call.steps != before.steps)
+    }
+
+    fn prove_paid(&mut self, before: &Call, notice: &Notice, actor: &str) {
+        let is_reversed = notice.status == ProviderStatus::Reversed;
+        self.advance(
+            before.id,
+            State::Succeeded,
+            self.notice_note(notice, actor),
+            |call| {
+                call.sending.sent = Some(true);
+                call.sending.status = None;
+                call.sending.resolved = false;
                 // Set at once, so that nobody is told of a success that has already come undone.
-                call.settlement = Some(if reversed {
+                call.settlement = Some(if is_reversed {
                     Settlement::Reversed
                 } else {
                     Settlement::Submitted
                 });
                 call.provider_id = Some(notice.id.clone());
-            });
-            match notice.status {
-                ProviderStatus::Reversed => self.note(id, "reversed", act()),
-                _ if before.state == State::Failed => self.raise_alarm(id),
-                _ => {}
-            }
-        } else if before.state == State::Succeeded && before.provider_id.is_none() {
-            self.edit(id, |call| call.provider_id = Some(notice.id.clone()));
+            },
+        );
+        if is_reversed {
+            self.note(
+                before.id,
+                CallEvent::Settled(Settlement::Reversed),
+                self.notice_note(notice, actor),
+            );
+        } else if before.state() == State::Failed {
+            self.raise_alarm(before.id);
         }
+    }
 
-        let standing = self
-            .call(id)
-            .filter(|call| call.state == State::Succeeded)
-            .map(|call| call.settlement);
-        let next = match (notice.status, standing) {
-            (ProviderStatus::Confirmed, Some(None | Some(Settlement::Submitted))) => {
-                Some(Settlement::Confirmed)
-            }
-            (ProviderStatus::Reversed, Some(standing))
-                if standing != Some(Settlement::Reversed) =>
-            {
-                Some(Settlement::Reversed)
-            }
-            _ => None,
-        };
-        if let Some(next) = next {
-            self.edit(id, |call| call.settlement = Some(next));
-            self.note(id, next.name(), act());
+    fn notice_note<'a>(&self, notice: &Notice, actor: &'a str) -> EventNote<'a> {
+        EventNote::by(
+            actor,
+            vec![("provider_id", self.redactor().clean(&notice.id))],
+        )
+    }
+
+    /// Whether a scheduled `reconcile` of this upstream is due. Only one replica is told so each time.
+    pub fn claim_reconcile(&mut self, upstream: &str, every: Duration) -> bool {
+        let last = self.global.reconciled.get(upstream);
+        let is_due = last.is_none_or(|last| last.at + every <= self.now);
+        if is_due {
+            self.note_reconciled(upstream, None);
         }
-        self.call(id).is_some_and(|call| call.steps != before.steps)
+        is_due
+    }
+
+    /// `findings` is `None` while the run is under way.
+    pub fn note_reconciled(&mut self, upstream: &str, findings: Option<usize>) {
+        self.global.reconciled.insert(
+            upstream.into(),
+            Reconciled {
+                at: self.now,
+                findings,
+            },
+        );
+        self.force_commit();
+    }
+}
+
+fn next_settlement(call: &Call, status: ProviderStatus) -> Option<Settlement> {
+    if call.state() != State::Succeeded {
+        return None;
+    }
+    match (call.settlement, status) {
+        (None | Some(Settlement::Submitted), ProviderStatus::Confirmed) => {
+            Some(Settlement::Confirmed)
+        }
+        (Some(Settlement::Reversed), _) => None,
+        (_, ProviderStatus::Reversed) => Some(Settlement::Reversed),
+        _ => None,
     }
 }

@@ -10,12 +10,15 @@ use proptest::{
 use super::*;
 use crate::{
     domain::{
-        call::{CallId, Code, Inputs, Request, State},
+        call::{CallId, Code, IllegalMove, Inputs, Request, State},
         redact::{Redactor, Secrets},
         time::Time,
     },
-    policy::{Lookup, Outcome, Policy, RuleVerdict, Tool, config::Config, yaml::Source},
+    policy::{
+        AtHand, FactRead, Lookup, Outcome, Policy, RuleVerdict, Tool, config::Config, yaml::Source,
+    },
 };
+use futures_util::FutureExt;
 
 const CONFIG: &str = "
 version: 1
@@ -190,7 +193,7 @@ impl Real {
     fn new() -> Self {
         let config = Config::parse(&Source::new("config", CONFIG), Path::new("config")).unwrap();
         let policy = Arc::new(Policy::compile(&config, &[Source::new("policy", POLICY)]).unwrap());
-        let set = WorkingSet::empty_for(&policy);
+        let set = WorkingSet::in_memory(&policy);
         Self {
             config,
             policy,
@@ -219,15 +222,16 @@ impl Real {
             now,
         )
         .unwrap();
-        let inputs = tool.derive(inputs, now, |_| Lookup::NotFound).0;
+        let mut facts = AtHand(|_: &FactRead| Lookup::NotFound);
+        let (inputs, _) = tool.derive(inputs, now, &mut facts).now_or_never().unwrap();
         let verdict = tool.decide(&inputs, now, &self.set.tagger);
         (request, inputs, verdict)
     }
 
-    fn ask(&mut self, order: i64, amount: i64, key: Option<u8>) -> Told {
+    fn arrival(&self, order: i64, amount: i64, key: Option<u8>) -> Arrival {
         let (request, inputs, verdict) = self.judge(order, amount);
         let key = key.map(|key| key.to_string());
-        let arrival = Arrival {
+        Arrival {
             id: CallId::new(Time(self.ids.len() as i64), [0; 10]),
             salt: [0; 16],
             retry_tags: RetryTags::new(&self.set.tagger, &inputs, &request, key.as_deref(), false),
@@ -241,11 +245,18 @@ impl Real {
             open_holds: 1000,
             details: Vec::new(),
             renewal: None,
+        }
+    }
+
+    fn ask(&mut self, order: i64, amount: i64, key: Option<u8>) -> Told {
+        let admission = match self.set.arrive(self.arrival(order, amount, key)) {
+            Next::Send(started) => Admission::Made(started.into_call()),
+            Next::Stop(admission) => admission,
         };
-        match self.set.arrive(arrival) {
+        match admission {
             Admission::Made(call) => {
                 self.ids.push(call.id);
-                Told::Made(call.state, call.verdict.code)
+                Told::Made(call.state(), call.verdict.code)
             }
             Admission::Known(call) => Told::Known(self.ids.binary_search(&call.id).unwrap()),
             Admission::Conflict(_) => Told::Conflict,
@@ -294,7 +305,7 @@ fn terms(attempt: u64) -> SendTerms {
 }
 
 fn lead() -> Actor {
-    Actor::new("lead", None, None, Redactor::basic(&Secrets::default()))
+    Actor::new("lead", None, None, Redactor::basic(&Secrets::none()))
 }
 
 fn take(step: Step, model: &mut Model, real: &mut Real) {
@@ -333,7 +344,7 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
                 return;
             };
             let reply =
-                Redactor::basic(&Secrets::default()).reply(200, Vec::new(), Ok(Default::default()));
+                Redactor::basic(&Secrets::none()).reply(200, Vec::new(), Ok(Default::default()));
             let outcome = Outcome {
                 provider_id: None,
                 state,
@@ -383,7 +394,84 @@ fn word_that_a_rolled_back_start_sent_nothing_leaves_another_replicas_send_alone
     for (attempt, state) in [(lost, State::Executing), (sending, State::Approved)] {
         real.set
             .finish(id, attempt, SendResult::NotSent(String::new()));
-        assert_eq!(real.set.call(id).unwrap().state, state);
+        assert_eq!(real.set.call(id).unwrap().state(), state);
+    }
+}
+
+#[test]
+fn a_row_that_was_not_loaded_is_a_defect_and_never_reads_as_absent() {
+    let real = Real::new();
+    let outcome = |forget: fn(&mut ReadSet)| {
+        let arrival = real.arrival(1, 10, Some(1));
+        let mut read_set = arrival.read_set(&real.set.tagger);
+        forget(&mut read_set);
+        let mut set = WorkingSet::new(
+            Time(0),
+            real.set.tagger.clone(),
+            real.set.global.clone(),
+            real.set.surroundings.clone(),
+        );
+        set.mark_loaded(&read_set);
+        for tag in read_set.counters {
+            set.put_counter(tag, Counter::default());
+        }
+        set.arrive(arrival);
+        set.take_changes().err()
+    };
+    assert_eq!(outcome(|_| {}), None);
+    assert_eq!(
+        outcome(|read_set| read_set.counters.truncate(1)),
+        Some(Defect::NotLoaded("a counter"))
+    );
+    assert_eq!(
+        outcome(|read_set| read_set.key = None),
+        Some(Defect::NotLoaded("a key"))
+    );
+    assert_eq!(
+        outcome(|read_set| read_set.request = None),
+        Some(Defect::NotLoaded("a tag"))
+    );
+    assert_eq!(
+        outcome(|read_set| read_set.repeat = None),
+        Some(Defect::NotLoaded("a tag"))
+    );
+    assert_eq!(
+        outcome(|read_set| read_set.subject = None),
+        Some(Defect::NotLoaded("a tag"))
+    );
+}
+
+#[test]
+fn starting_a_call_that_nobody_approved_is_a_defect_and_gives_no_proof() {
+    let mut real = Real::new();
+    real.ask(1, 150, None);
+    let call = real.ids[0];
+    let note = changes::EventNote::gateway(Vec::new());
+    assert!(
+        real.set
+            .begin_approved(call, &terms(1), note, |_| {})
+            .is_none()
+    );
+    let illegal = IllegalMove {
+        call,
+        from: State::PendingApproval,
+        to: State::Executing,
+    };
+    assert_eq!(
+        real.set.take_changes().err(),
+        Some(Defect::IllegalMove(illegal))
+    );
+}
+
+#[test]
+fn a_simulation_can_take_a_new_call_to_any_state() {
+    for amount in [10, 150] {
+        for state in State::ALL {
+            let mut real = Real::new();
+            real.ask(1, amount, None);
+            real.set.simulate_state(real.ids[0], state);
+            assert_eq!(real.set.call(real.ids[0]).unwrap().state(), state);
+        }
     }
 }
 
@@ -412,7 +500,8 @@ proptest! {
         let (mut model, mut real) = (Model::default(), Real::new());
         for step in steps {
             take(step, &mut model, &mut real);
-            let states: Vec<_> = real.ids.iter().map(|id| real.set.call(*id).unwrap().state).collect();
+            assert_eq!(real.set.take_changes().err(), None);
+            let states: Vec<_> = real.ids.iter().map(|id| real.set.call(*id).unwrap().state()).collect();
             assert_eq!(states, model.calls.iter().map(|call| call.state).collect::<Vec<_>>());
         }
     }

@@ -1,94 +1,58 @@
-//! The snapshot that decisions read, and the one way in which a call changes.
+//! The snapshot that decisions read, and the changes that they leave for the store to write.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
+    sync::{Arc, OnceLock},
 };
 
-use serde::{Deserialize, Serialize};
-
-use super::{Counter, Freeze};
+use super::{Counter, GlobalState, Notification, ReadSet};
 use crate::{
     domain::{
-        audit::{Details, GATEWAY, Line, Record},
-        call::{Call, CallId, Erased, Event, Request, State, Tag, Tagger},
+        audit::Record,
+        call::{Call, CallId, IllegalMove, Request, Tag, Tagger},
         redact::{Redacted, Redactor, Secrets},
         time::Time,
     },
-    policy::{Policy, RuleVerdict},
+    policy::config::Channel,
 };
 
-/// A call keeps its first and latest events. The log has them all.
-const HISTORY_EVENTS: usize = 64;
-
-/// What must be in the book before a decision runs.
-#[derive(Clone, Default)]
-pub struct ReadSet {
-    pub calls: Vec<CallId>,
-    /// The call that this idempotency key names.
-    pub key: Option<Tag>,
-    /// Open calls with this identity.
-    pub request: Option<Tag>,
-    /// Calls with this repeat tag that are open, or ended within the window.
-    pub repeat: Option<(Tag, Duration)>,
-    /// Calls on this subject that are in flight, or were after `facts_version`.
-    pub subject: Option<Tag>,
-    pub facts_version: Option<i64>,
-    pub counters: Vec<Tag>,
-    /// Stored calls that this policy's limits have yet to count.
-    pub policy: Option<Arc<Policy>>,
-    /// Leaves `calls` as they were stored, even if their time has run out.
-    pub as_stored: bool,
+/// The rows that one batch of decisions works on.
+pub struct WorkingSet {
+    /// The time of the whole batch.
+    pub now: Time,
+    pub(super) tagger: Tagger,
+    pub(super) surroundings: Arc<Surroundings>,
+    pub(super) global: GlobalState,
+    pub(super) changes: Changes,
+    /// In a replay: a call that was dropped from memory and that the next one may repeat, with when it ended.
+    pub(super) forgotten_repeat: Option<(Tag, Time)>,
+    calls: BTreeMap<CallId, Arc<Call>>,
+    calls_by_tag: HashMap<Tag, BTreeSet<CallId>>,
+    keys: HashMap<Tag, CallId>,
+    counters: HashMap<Tag, Counter>,
+    /// What the store has looked for. `None` in a simulation, where nothing else exists.
+    looked_up: Option<LookedUp>,
+    defect: OnceLock<Defect>,
 }
 
-impl ReadSet {
-    pub fn call(id: CallId) -> Self {
-        Self {
-            calls: vec![id],
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn judging(
-        policy: &Arc<Policy>,
-        verdict: &RuleVerdict,
-        subject: Option<Tag>,
-        facts_version: Option<i64>,
-    ) -> Self {
-        Self {
-            subject,
-            facts_version,
-            counters: verdict
-                .limits
-                .iter()
-                .map(|(_, share)| share.counter)
-                .collect(),
-            policy: Some(policy.clone()),
-            ..Self::default()
-        }
-    }
-}
-
-/// The small state that every transaction sees.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct GlobalState {
-    /// How many transactions have committed.
-    pub version: i64,
-    pub last_number: i64,
-    pub freezes: Vec<Freeze>,
-    /// By upstream: the last scheduled or manual `reconcile`.
-    pub reconciled: BTreeMap<String, super::Reconciled>,
-    /// Calls that wait for approval, by agent.
-    pub holds: BTreeMap<String, u32>,
-    /// For each limit's definition: `None` if it has counted every call, or else the last number that it has seen.
-    pub(super) meters: BTreeMap<Tag, Option<i64>>,
-    /// The same for repeats, whose tags stored calls carry for one definition only.
-    pub(super) repeat_meter: Option<(Tag, Option<i64>)>,
+/// What decisions need of the configuration in force, whichever call they are about.
+pub struct Surroundings {
+    /// Changes to calls leave notifications for these.
+    pub channels: Arc<Vec<Channel>>,
+    /// Text that goes into a record is searched for these.
+    pub secrets: Arc<Secrets>,
 }
 
 #[derive(Default)]
+struct LookedUp {
+    calls: BTreeSet<CallId>,
+    tags: BTreeSet<Tag>,
+}
+
+/// What the decisions have changed.
+#[derive(Default)]
 pub struct Changes {
+    /// The global state must be written, even if nothing else is.
     pub global: bool,
     pub calls: BTreeSet<CallId>,
     /// Those of `calls` that the store must now find by other tags.
@@ -100,65 +64,52 @@ pub struct Changes {
     pub erased: Vec<CallId>,
     pub records: Vec<Record>,
     /// Each with its channel's id.
-    pub notifications: Vec<(i64, super::Notification)>,
-    /// The call that the last decision marked as started.
-    pub started: Option<CallId>,
+    pub notifications: Vec<(i64, Notification)>,
 }
 
-pub struct WorkingSet {
-    pub now: Time,
-    pub tagger: Tagger,
-    pub global: GlobalState,
-    pub keys: HashMap<Tag, CallId>,
-    pub counters: HashMap<Tag, Counter>,
-    pub changes: Changes,
-    pub channels: Arc<Vec<crate::policy::config::Channel>>,
-    /// In a replay: the one of [`WorkingSet::keep_only`]'s results that the next call may repeat.
-    pub forgotten_repeat: Option<(Tag, Time)>,
-    calls: BTreeMap<CallId, Arc<Call>>,
-    by_tag: HashMap<Tag, BTreeSet<CallId>>,
+/// A bug in a decision. The working set keeps it, so no caller can ignore it, and then gives up no changes.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Defect {
+    /// To read such a row as absent would let a call past a limit, a key or a repeat.
+    #[error("a decision read {0} that its read set does not name")]
+    NotLoaded(&'static str),
+    #[error(transparent)]
+    IllegalMove(IllegalMove),
 }
 
-/// Who did something to a call, and what they or the upstream said.
-pub(super) struct EventNote<'a> {
-    pub actor: &'a str,
-    pub comment: Option<String>,
-    pub details: Details,
-}
-
-impl EventNote<'static> {
-    pub fn gateway(details: Details) -> Self {
-        Self {
-            actor: GATEWAY,
-            comment: None,
-            details,
-        }
-    }
-}
-
+/// What the store does with a working set.
 impl WorkingSet {
-    pub fn new(now: Time, tagger: Tagger, global: GlobalState) -> Self {
-        let (keys, counters, calls, by_tag) = Default::default();
+    /// An empty snapshot, for the store to load.
+    pub fn new(
+        now: Time,
+        tagger: Tagger,
+        global: GlobalState,
+        surroundings: Arc<Surroundings>,
+    ) -> Self {
         Self {
             now,
             tagger,
+            surroundings,
             global,
-            keys,
-            counters,
             changes: Changes::default(),
-            channels: Arc::default(),
             forgotten_repeat: None,
-            calls,
-            by_tag,
+            calls: BTreeMap::new(),
+            calls_by_tag: HashMap::new(),
+            keys: HashMap::new(),
+            counters: HashMap::new(),
+            looked_up: Some(LookedUp::default()),
+            defect: OnceLock::new(),
         }
     }
 
-    pub fn call(&self, id: CallId) -> Option<&Arc<Call>> {
-        self.calls.get(&id)
-    }
-
-    pub fn calls(&self) -> impl ExactSizeIterator<Item = &Arc<Call>> {
-        self.calls.values()
+    /// Notes that the store has looked for these calls, so that any which is absent does not exist.
+    pub fn mark_loaded(&mut self, read_set: &ReadSet) {
+        if let Some(looked_up) = &mut self.looked_up {
+            let repeat = read_set.repeat.map(|(tag, _)| tag);
+            let tags = [read_set.key, read_set.request, repeat, read_set.subject];
+            looked_up.calls.extend(&read_set.calls);
+            looked_up.tags.extend(tags.into_iter().flatten());
+        }
     }
 
     /// Adds a call to the snapshot, or replaces it.
@@ -167,225 +118,143 @@ impl WorkingSet {
         self.calls.insert(call.id, call);
     }
 
-    fn index(&mut self, call: &Call) {
-        for tag in [Some(call.tags.request), call.tags.repeat, call.tags.subject]
-            .into_iter()
-            .flatten()
-        {
-            self.by_tag.entry(tag).or_default().insert(call.id);
-        }
+    pub fn put_key(&mut self, key: Tag, id: CallId) {
+        self.keys.insert(key, id);
     }
 
-    /// For rehearsals, where nobody signs and nothing is sent: takes a call straight to a state.
-    pub fn simulate_state(&mut self, id: CallId, state: State) {
-        let now = self.now;
-        self.edit(id, |call| {
-            (call.state, call.ended_at) = (state, (!state.is_open()).then_some(now));
-            call.sending.started_at = Some(now);
-            call.erase_details();
-        });
+    /// Adds a counter that the store has looked for. One that it did not find is empty.
+    pub fn put_counter(&mut self, tag: Tag, counter: Counter) {
+        self.counters.insert(tag, counter);
     }
 
-    /// Drops all other calls, so that a long replay's memory stays flat.
-    /// Returns the repeat tag of each that could be repeated, and when it ended.
-    pub fn keep_only(&mut self, kept: impl Iterator<Item = CallId>) -> Vec<(Tag, Time)> {
-        let mut calls = std::mem::take(&mut self.calls);
-        self.by_tag.clear();
-        kept.filter_map(|id| calls.remove(&id))
-            .for_each(|call| self.put(call));
-        self.counters
-            .retain(|_, counter| counter.idle_from().is_none_or(|idle| idle > self.now));
-        let repeatable = calls.into_values().filter(|call| call.may_be_repeated());
-        repeatable
-            .filter_map(|call| Some((call.tags.repeat?, call.ended_at.unwrap_or(Time::NEVER))))
-            .collect()
+    /// A call if it is here already. Decisions use [`Self::call`].
+    pub fn loaded_call(&self, id: CallId) -> Option<&Arc<Call>> {
+        self.calls.get(&id)
     }
 
-    /// Newest first. A call may have lost the tag since it was indexed.
-    pub(super) fn tagged(&self, tag: Tag) -> impl Iterator<Item = &Arc<Call>> {
-        self.by_tag
-            .get(&tag)
-            .into_iter()
-            .flatten()
-            .rev()
-            .filter_map(|id| self.calls.get(id))
+    pub fn loaded_calls(&self) -> impl ExactSizeIterator<Item = &Arc<Call>> {
+        self.calls.values()
     }
 
+    pub fn loaded_counter(&self, tag: Tag) -> Option<&Counter> {
+        self.counters.get(&tag)
+    }
+
+    pub fn global(&self) -> &GlobalState {
+        &self.global
+    }
+
+    /// Makes the batch commit, even if it changes nothing else.
+    pub fn force_commit(&mut self) {
+        self.changes.global = true;
+    }
+
+    /// Adds a record to the log.
     pub fn record(&mut self, record: Record) {
         self.changes.records.push(record);
     }
 
-    /// Changes a call, and keeps the counts of limits and holds in step with it. Every change goes through here.
-    pub(super) fn edit(&mut self, id: CallId, change: impl FnOnce(&mut Call)) {
-        let Some(mut call) = self.calls.remove(&id) else {
-            return;
-        };
-        let (state, uses, amount) = (call.state, call.uses.clone(), call.inputs.amount);
-        let found_by = (call.tags, call.may_be_repeated());
-        change(Arc::make_mut(&mut call));
-        if found_by != (call.tags, call.may_be_repeated()) {
-            self.changes.retagged.insert(id);
-            self.index(&call);
+    /// Hands over the changes so far, unless a decision had a defect.
+    pub fn take_changes(&mut self) -> Result<Changes, Defect> {
+        match self.defect.get() {
+            Some(defect) => Err(defect.clone()),
+            None => Ok(std::mem::take(&mut self.changes)),
         }
-        if (state, &uses, amount) != (call.state, &call.uses, call.inputs.amount) {
-            self.release(state, &uses, amount);
-            let newly = |share: &&_| state != State::Succeeded || !uses.contains(share);
-            call.uses
-                .iter()
-                .filter(newly)
-                .for_each(|share| self.count(&call, share));
-            self.count_hold(&call.inputs.agent, Some(state), call.state);
-        }
-        self.changes.calls.insert(id);
-        self.calls.insert(id, call);
-    }
-
-    pub(super) fn insert(&mut self, call: Call, act: EventNote<'_>) {
-        let id = call.id;
-        call.uses.iter().for_each(|share| self.count(&call, share));
-        self.count_hold(&call.inputs.agent, None, call.state);
-        let event = call.state.name();
-        self.put(Arc::new(call));
-        self.note(id, event, act);
-    }
-
-    fn count_hold(&mut self, agent: &str, from: Option<State>, to: State) {
-        let (was, is) = (
-            from == Some(State::PendingApproval),
-            to == State::PendingApproval,
-        );
-        if was != is {
-            let holds = self.global.holds.entry(agent.into()).or_default();
-            *holds = if is {
-                *holds + 1
-            } else {
-                holds.saturating_sub(1)
-            };
-        }
-    }
-
-    /// Moves a call to another state, if the table allows it, with its record.
-    pub(super) fn advance(
-        &mut self,
-        id: CallId,
-        next: State,
-        act: EventNote<'_>,
-        change: impl FnOnce(&mut Call),
-    ) {
-        if !self
-            .call(id)
-            .is_some_and(|call| call.state.may_become(next))
-        {
-            return;
-        }
-        let (now, version) = (self.now, self.global.version + 1);
-        self.edit(id, |call| {
-            if call.state.is_in_flight() || next == State::Succeeded {
-                call.sending.landed_version = Some(version);
-            }
-            call.state = next;
-            call.ended_at = (!next.is_open()).then_some(now);
-            (call.sending.lease_until, call.sending.retry_at) = (None, None);
-            change(call);
-        });
-        self.note(id, next.name(), act);
-    }
-
-    /// Adds an event to a call's history, and a record to the log.
-    pub(super) fn note(
-        &mut self,
-        id: CallId,
-        event: &str,
-        EventNote {
-            actor,
-            comment,
-            mut details,
-        }: EventNote<'_>,
-    ) {
-        let time = self.now;
-        self.edit(id, |call| {
-            if call.history.len() >= HISTORY_EVENTS {
-                call.history.remove(HISTORY_EVENTS / 2);
-            }
-            call.history.push(Event {
-                time,
-                event: event.into(),
-                actor: actor.into(),
-                comment,
-            });
-            call.steps += 1;
-        });
-        let Some(call) = self.call(id) else { return };
-        let moved = event == call.state.name()
-            || call
-                .settlement
-                .is_some_and(|settlement| event == settlement.name());
-        if let Some(answer) = call.answer().filter(|_| moved) {
-            details.push((
-                "answer",
-                Redactor::basic(&Secrets::default()).clean(&answer),
-            ));
-        }
-        let line = Line {
-            call: Some(id),
-            step: Some(call.steps),
-            rules: call.rules(),
-            shadow: if call.steps == 1 {
-                call.verdict.shadow.clone()
-            } else {
-                Vec::new()
-            },
-            policy: Some(call.verdict.policy.clone()),
-            digest: call.hold.as_ref().map(|hold| hold.digest.clone()),
-            code: call.verdict.code,
-            status: call.sending.status.filter(|_| moved),
-            ..Line::new(format!("call.{event}"), time, actor).about(&call.inputs)
-        };
-        self.record(line.with(details));
-        self.queue_notifications(id, event);
-    }
-
-    /// Writes a call again from its sealed form, which mends plain columns that were edited.
-    pub fn rewrite(&mut self, id: CallId) {
-        self.edit(id, |_| {});
-        self.changes.retagged.insert(id);
-    }
-
-    /// Erases the request, or the details too, of a call that ended by `cutoff`.
-    pub fn erase(&mut self, id: CallId, what: Erased, cutoff: Time) {
-        if self.call(id).is_some_and(|call| {
-            call.ended_at.is_some_and(|ended| ended <= cutoff) && call.erased < what
-        }) {
-            self.changes.erased.push(id);
-            self.edit(id, |call| {
-                call.erased = what;
-                if what == Erased::Details {
-                    call.erase_details();
-                }
-            });
-        }
-        self.rewrite(id);
     }
 }
 
-impl Call {
-    fn erase_details(&mut self) {
-        self.inputs = Arc::new(self.inputs.without_details());
-        self.verdict.rejection = None;
-        (self.tags.customer, self.tags.reference) = (None, None);
-        self.history
-            .iter_mut()
-            .for_each(|event| event.comment = None);
-        // An expression's error may quote a value.
-        self.verdict
-            .causes
-            .iter_mut()
-            .for_each(|cause| Arc::make_mut(cause).note = None);
-        if let Some(hold) = &mut self.hold {
-            hold.changes.clear();
-            hold.signatures
-                .iter_mut()
-                .for_each(|signature| signature.comment = None);
+/// What decisions read. Each of these checks that the store looked for the row.
+impl WorkingSet {
+    /// `None` if there is no such call.
+    pub fn call(&self, id: CallId) -> Option<&Arc<Call>> {
+        let call = self.calls.get(&id);
+        if call.is_none()
+            && self
+                .looked_up
+                .as_ref()
+                .is_some_and(|known| !known.calls.contains(&id))
+        {
+            self.report(Defect::NotLoaded("a call"));
         }
+        call
+    }
+
+    /// The calls with this request, repeat or subject tag, newest first. One may have lost the tag since it was loaded.
+    pub(super) fn tagged(&self, tag: Tag) -> impl Iterator<Item = &Arc<Call>> {
+        self.require(tag, "a tag");
+        let ids = self.calls_by_tag.get(&tag).into_iter().flatten();
+        ids.rev().filter_map(|id| self.calls.get(id))
+    }
+
+    /// The call that an idempotency key names.
+    pub(super) fn keyed(&self, key: Tag) -> Option<&Arc<Call>> {
+        self.require(key, "a key");
+        self.call(*self.keys.get(&key)?)
+    }
+
+    /// `None` if it has counted nothing.
+    pub(super) fn counter(&self, tag: Tag) -> Option<&Counter> {
+        let counter = self.counters.get(&tag);
+        if counter.is_none() && self.looked_up.is_some() {
+            self.report(Defect::NotLoaded("a counter"));
+        }
+        counter
+    }
+
+    pub(super) fn counter_mut(&mut self, tag: Tag) -> &mut Counter {
+        self.counter(tag);
+        self.changes.counters.insert(tag);
+        self.counters.entry(tag).or_default()
+    }
+
+    pub(super) fn redactor(&self) -> Redactor<'_> {
+        Redactor::basic(&self.surroundings.secrets)
+    }
+
+    fn require(&self, tag: Tag, what: &'static str) {
+        if self
+            .looked_up
+            .as_ref()
+            .is_some_and(|known| !known.tags.contains(&tag))
+        {
+            self.report(Defect::NotLoaded(what));
+        }
+    }
+
+    pub(super) fn report(&self, defect: Defect) {
+        self.defect.get_or_init(|| defect);
+    }
+
+    /// Takes a call out, so that it can be changed without a copy. The caller puts it back.
+    pub(super) fn take_out(&mut self, id: CallId) -> Option<Arc<Call>> {
+        self.call(id)?;
+        self.calls.remove(&id)
+    }
+
+    /// Puts back a call that was taken out, and notes that it has changed.
+    pub(super) fn put_back(&mut self, call: Arc<Call>) {
+        self.changes.calls.insert(call.id);
+        self.calls.insert(call.id, call);
+    }
+
+    pub(super) fn index(&mut self, call: &Call) {
+        let tags = [Some(call.tags.request), call.tags.repeat, call.tags.subject];
+        for tag in tags.into_iter().flatten() {
+            self.calls_by_tag.entry(tag).or_default().insert(call.id);
+        }
+    }
+
+    /// For a simulation: all that exists is here, so nothing needs looking up.
+    pub(super) fn assume_complete(&mut self) {
+        self.looked_up = None;
+    }
+
+    /// For a simulation: empties the set of its calls, and of the counters that count nothing.
+    pub(super) fn drain_calls(&mut self) -> BTreeMap<CallId, Arc<Call>> {
+        let now = self.now;
+        self.counters
+            .retain(|_, counter| counter.idle_from().is_none_or(|idle| idle > now));
+        self.calls_by_tag.clear();
+        std::mem::take(&mut self.calls)
     }
 }

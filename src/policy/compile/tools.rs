@@ -14,9 +14,9 @@ use crate::{
         derive::{CurrencySource, Fact, Step, Work},
         expr::{Functions, touches},
         file::{AmountFile, Body, ExtendFile, OutcomeFile, ToolFile, Unit},
+        outcome::OutcomeRule,
         route::Route,
         schema::Schema,
-        tool::OutcomeRule,
         yaml::{At, Entries, List, check_name, suggest},
     },
 };

@@ -4,16 +4,24 @@ use lettre::message::Mailbox;
 
 use super::{Directory, Target, file::NotifyFile, upstream::web_url};
 use crate::{
-    domain::call::{State, Tag},
+    domain::call::{CallEvent, Settlement, State, Tag},
     policy::yaml::{At, List, Problems, is_name, suggest},
 };
 
-const OTHER_EVENTS: [&str; 5] = ["expiring", "confirmed", "reversed", "disputed", "alarm"];
+/// Beside the states, what a channel can ask to be told of.
+const OTHER_EVENTS: [CallEvent; 5] = [
+    CallEvent::Expiring,
+    CallEvent::Settled(Settlement::Confirmed),
+    CallEvent::Settled(Settlement::Reversed),
+    CallEvent::Disputed,
+    CallEvent::Alarm,
+];
 
+/// One entry of `notify`: where notifications go, and which.
 pub struct Channel {
-    /// Stays the same across reloads, so that queued letters find it.
+    /// Stays the same across reloads, so that queued notifications find it.
     pub id: i64,
-    pub on: Vec<String>,
+    pub on: Vec<CallEvent>,
     pub targets: Vec<Target>,
     pub destination: Destination,
     pub secret: Option<String>,
@@ -71,25 +79,7 @@ impl Channel {
                     .help(help)));
             }
         };
-        let known = || State::ALL.map(State::name).into_iter().chain(OTHER_EVENTS);
-        for event in List::items(&file.on)
-            .iter()
-            .filter(|event| !known().any(|name| name == event.value))
-        {
-            problems.add(
-                event
-                    .problem(format!("`{event}` is not a state or an event"))
-                    .help(suggest(event, known())),
-            );
-        }
-        let mut on = file
-            .on
-            .as_ref()
-            .map_or(vec![State::PendingApproval.to_string()], List::texts);
-        // People who are told of a hold are reminded of it.
-        if on.contains(&State::PendingApproval.to_string()) && file.webhook.is_none() {
-            on.push("expiring".into());
-        }
+        let on = events(file, problems);
         let address = match &destination {
             Destination::Webhook(url) => url.clone(),
             Destination::Slack(url) => url.clone().unwrap_or_default(),
@@ -113,10 +103,9 @@ impl Channel {
         })
     }
 
-    pub fn wants(&self, event: &str, tool: &str, action: &str) -> bool {
+    pub fn wants(&self, event: CallEvent, tool: &str, action: &str) -> bool {
         let covers = |target: &Target| target.closeness(tool, action).is_some();
-        self.on.iter().any(|name| name == event)
-            && (self.targets.is_empty() || self.targets.iter().any(covers))
+        self.on.contains(&event) && (self.targets.is_empty() || self.targets.iter().any(covers))
     }
 
     /// Without a URL's path, which may be a secret.
@@ -133,6 +122,35 @@ impl Channel {
             Destination::Email { to, .. } => format!("email to {}", to.join(", ")),
         }
     }
+}
+
+fn events(file: &NotifyFile, problems: &mut Problems) -> Vec<CallEvent> {
+    const HELD: CallEvent = CallEvent::Became(State::PendingApproval);
+    let known = || {
+        State::ALL
+            .map(CallEvent::Became)
+            .into_iter()
+            .chain(OTHER_EVENTS)
+    };
+    let mut events = if file.on.is_none() {
+        vec![HELD]
+    } else {
+        Vec::new()
+    };
+    for name in List::items(&file.on) {
+        match known().find(|event| event.name() == name.value) {
+            Some(event) => events.push(event),
+            None => {
+                let problem = name.problem(format!("`{name}` is not a state or an event"));
+                problems.add(problem.help(suggest(name, known().map(CallEvent::name))));
+            }
+        }
+    }
+    // People who are told of a hold are reminded of it.
+    if events.contains(&HELD) && file.webhook.is_none() {
+        events.push(CallEvent::Expiring);
+    }
+    events
 }
 
 fn check_recipient(name: &str, directory: &Directory) -> Result<(), String> {

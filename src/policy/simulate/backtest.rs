@@ -104,6 +104,11 @@ impl<'c> Backtest<'c> {
     /// Takes calls in their order of arrival.
     pub fn replay(&mut self, stored: &Call) -> Result<(), String> {
         self.pass_time(stored.inputs.created_at);
+        // Nothing is stored, and a long replay must not keep them.
+        self.simulation
+            .set
+            .take_changes()
+            .map_err(|defect| defect.to_string())?;
         self.sweep().map_err(|error| {
             format!("cannot use a temporary file: {error}; check TMPDIR and its free space")
         })?;
@@ -136,30 +141,29 @@ impl<'c> Backtest<'c> {
 
     /// People are taken to decide as they did, and to approve what they never saw.
     fn follow(&mut self, stored: &Call, replayed: &Call) {
-        let sent = if stored.state == State::Failed {
+        let sent = if stored.state() == State::Failed {
             State::Failed
         } else {
             State::Succeeded
         };
-        match (replayed.state, &stored.hold, stored.ended_at) {
+        match (replayed.state(), &stored.hold, stored.ended_at) {
             (State::Denied, ..) => {}
             (State::PendingApproval, Some(_), Some(ended)) => {
                 self.endings
-                    .extend([(ended, replayed.id, stored.state.name())])
+                    .extend([(ended, replayed.id, stored.state().name())])
             }
-            (State::PendingApproval, Some(_), None) if stored.state.is_waiting() => {}
+            (State::PendingApproval, Some(_), None) if stored.state().is_waiting() => {}
             _ => self.simulation.set.simulate_state(replayed.id, sent),
         }
     }
 
     fn count_as_it_went(&mut self, stored: &Call) {
         let Simulation { set, policy, .. } = &mut self.simulation;
-        set.put(Arc::new(Call {
-            uses: Vec::new(),
-            ..stored.clone()
-        }));
+        let mut uncounted = stored.clone();
+        uncounted.uses.clear();
+        set.put(Arc::new(uncounted));
         for limit in &policy.limits {
-            let share = policy.share_of_stored(limit, &stored.inputs, &set.tagger);
+            let share = policy.share_of_stored(limit, &stored.inputs, set.tagger());
             set.count_stored(
                 limit,
                 share.map(|share| (stored.id, share)).into_iter().collect(),
@@ -180,16 +184,16 @@ impl<'c> Backtest<'c> {
             set.now = ended;
             set.simulate_state(id, state.parse().unwrap_or(State::Expired));
         }
-        (set.now, set.changes) = (now, Default::default());
+        set.now = now;
     }
 
     fn sweep(&mut self) -> rusqlite::Result<()> {
         let Simulation { set, past, .. } = &mut self.simulation;
-        if set.calls().len() < self.sweep_at {
+        if set.loaded_calls().len() < self.sweep_at {
             return Ok(());
         }
         let dropped = set.keep_only(self.endings.iter().map(|(_, id, _)| *id));
-        self.sweep_at = SWEEP_FROM.max(2 * set.calls().len());
+        self.sweep_at = SWEEP_FROM.max(2 * set.loaded_calls().len());
         let file = past.take().map_or_else(Past::new, Ok)?;
         past.insert(file).add(dropped)
     }
@@ -214,7 +218,7 @@ impl Findings {
         self.note_waiting(stored, prospect(stored, result, &by));
         let (all, part) = match now {
             _ if now == was => return self.unchanged += 1,
-            Effect::Allow if stored.state == State::Rejected => {
+            Effect::Allow if stored.state() == State::Rejected => {
                 (&mut self.paid_unreviewed, Some(&mut self.of_which_rejected))
             }
             Effect::Allow => (
@@ -224,7 +228,7 @@ impl Findings {
             Effect::Hold => (&mut self.newly_held, None),
             Effect::Deny => (
                 &mut self.newly_denied,
-                (stored.state == State::Succeeded).then_some(&mut self.of_which_paid),
+                (stored.state() == State::Succeeded).then_some(&mut self.of_which_paid),
             ),
         };
         [all]
@@ -235,13 +239,13 @@ impl Findings {
             self.examples.push(Example {
                 call: stored.id,
                 amount,
-                change: format!("{was} ({}) becomes {now}, by {by}", stored.state),
+                change: format!("{was} ({}) becomes {now}, by {by}", stored.state()),
             });
         }
     }
 
     fn note_waiting(&mut self, stored: &Call, change: Option<String>) {
-        let Some(change) = change.filter(|_| stored.state.is_waiting()) else {
+        let Some(change) = change.filter(|_| stored.state().is_waiting()) else {
             return;
         };
         self.waiting_affected += 1;
@@ -257,7 +261,10 @@ impl Findings {
 
 /// What the check before sending would do to a call that waits now.
 fn prospect(stored: &Call, result: &Result<SimulatedCall, Refusal>, by: &str) -> Option<String> {
-    let hold = stored.hold.as_ref().filter(|_| stored.state.is_waiting())?;
+    let hold = stored
+        .hold
+        .as_ref()
+        .filter(|_| stored.state().is_waiting())?;
     // Repeats are checked on arrival only.
     let passes = |judged: &&SimulatedCall| {
         judged

@@ -72,7 +72,7 @@ impl Simulation<'_> {
             reference: call.reference.clone(),
             ..Inputs::default()
         };
-        self.judge(&asked, |read| match facts.get(&read.fact.name) {
+        self.run(&asked, |read| match facts.get(&read.fact.name) {
             Some(Json::Null) => Ok(Lookup::NotFound),
             Some(outage) if outage == "unavailable" => {
                 Ok(Lookup::Failed("it is given as unavailable".into()))
@@ -115,7 +115,7 @@ impl Simulation<'_> {
                 time,
             ) {
                 Ok(Ok(SimulatedCall { call, .. }))
-                    if call.state != State::Denied || state == State::Denied =>
+                    if call.state() != State::Denied || state == State::Denied =>
                 {
                     self.set.simulate_state(call.id, state);
                     continue;
@@ -165,11 +165,7 @@ impl SimulatedCall {
 
     /// The customer's text, if an allowed call then succeeds.
     pub fn answer(&self) -> Option<String> {
-        crate::domain::call::Call {
-            state: self.call.verdict.effect.leads_to(),
-            ..(*self.call).clone()
-        }
-        .answer()
+        self.call.answer_in(self.call.verdict.effect.leads_to())
     }
 }
 

@@ -2,18 +2,24 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::{domain::wire::text::one_line, policy::admit::Notification};
+use crate::{
+    domain::{
+        call::{CallEvent, State},
+        wire::text::one_line,
+    },
+    policy::admit::Notification,
+};
 
 /// Slack refuses a block of more than 3,000 characters.
 const VALUE_CHARS: usize = 300;
 
 pub(super) fn headline(notification: &Notification) -> String {
-    let news = match notification.event.as_str() {
-        "pending_approval" => "Waiting for approval".into(),
-        "expiring" => "About to expire".into(),
-        "outcome_unknown" => "Outcome unknown; ask the provider".into(),
-        "alarm" => "Paid after it was marked as failed".into(),
-        event => event[..1].to_uppercase() + &event[1..],
+    let news = match notification.event {
+        CallEvent::Became(State::PendingApproval) => "Waiting for approval".into(),
+        CallEvent::Expiring => "About to expire".into(),
+        CallEvent::Became(State::OutcomeUnknown) => "Outcome unknown; ask the provider".into(),
+        CallEvent::Alarm => "Paid after it was marked as failed".into(),
+        event => event.name()[..1].to_uppercase() + &event.name()[1..],
     };
     format!(
         "{news}: {}{}",

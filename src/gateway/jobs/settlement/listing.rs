@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use super::reading;
 use crate::{
     domain::{
-        call::{Notice, Request},
+        call::Notice,
         time::Time,
         wire::{Value, path::encode_query_value},
     },
     gateway::upstream::{Exchange, Upstream},
-    policy::config::pack::{Listing, Paging, Settings},
+    policy::{
+        ReadPermit,
+        config::pack::{Listing, Paging, Settings},
+    },
 };
 
 const MAX_PAGES: usize = 2000;
@@ -43,13 +46,8 @@ pub(super) async fn read(
                 first.split('?').next().unwrap_or_default()
             )
         };
-        let request = Request {
-            method: "GET".into(),
-            target,
-            headers: headers.clone(),
-            body: String::new(),
-        };
-        let page = match upstream.read(&request).await {
+        let permit = ReadPermit::get(target, headers.clone());
+        let page = match upstream.read(&permit).await {
             Exchange::Answered(reply) if reply.status == 200 => {
                 reply.document().map_err(|why| at(&why))?
             }
@@ -108,7 +106,7 @@ pub(super) async fn read(
             return Ok(notices);
         };
         target = format!("{first}&{parameter}={}", encode_query_value(&cursor));
-        if target == request.target {
+        if target == permit.request().target {
             return Err(at("it leads back to itself"));
         }
     }

@@ -10,16 +10,16 @@ use serde::Serialize;
 use super::{apply, calls_of_subject, known_call, listing};
 use crate::{
     domain::{
-        audit::Line,
+        audit::{AuditEvent, Line},
         call::{Call, CallId, Notice, ProviderStatus, State},
         money::Amount,
         redact::Redactor,
         time::Time,
     },
     gateway::{live_config::LiveConfig, upstream::Upstream},
-    policy::admit::{ReadSet, Reconciled},
+    policy::admit::ReadSet,
     store::{CallFilter, Store, StoreError},
-    system::{clock, metrics},
+    system::metrics,
 };
 
 pub const USUAL_PERIOD: Duration = Duration::from_secs(7 * 86_400);
@@ -68,7 +68,7 @@ pub async fn run(
     upstream: &Upstream,
     since: Time,
 ) -> Result<Comparison, String> {
-    let (name, began) = (upstream.config.name.clone(), clock::now());
+    let (name, began) = (upstream.config.name.clone(), Time::now());
     let cannot = "its provider has no list of refunds, so bypasses, amounts and unknown outcomes cannot be checked. \
         Its webhooks report later failures; compare the rest with the provider's reports and `audit export --csv`";
     let settings = &upstream
@@ -146,18 +146,12 @@ pub async fn run(
                 set.record(
                     Line {
                         count: Some(findings as u64),
-                        ..Line::new("reconcile.finished", set.now, ACTOR)
+                        ..Line::new(AuditEvent::ReconcileFinished, set.now, ACTOR)
                     }
                     .named(&name)
                     .with(details),
                 );
-                set.global.reconciled.insert(
-                    name,
-                    Reconciled {
-                        at: set.now,
-                        findings: Some(findings),
-                    },
-                );
+                set.note_reconciled(&name, Some(findings));
             })
             .await?;
         Ok::<_, StoreError>(comparison)
@@ -171,7 +165,8 @@ fn fits(call: &Call, refund: &Notice, timeout: Duration) -> bool {
     let in_time = |((first, last), made): ((Time, Time), Time)| {
         first - ROUNDING <= made && made <= last + timeout + SLACK
     };
-    let in_doubt = call.state.is_in_flight() || call.state == State::Succeeded || sending.resolved;
+    let in_doubt =
+        call.state().is_in_flight() || call.state() == State::Succeeded || sending.resolved;
     in_doubt
         && call.provider_id.is_none()
         && call.inputs.action == "refund"
@@ -265,11 +260,13 @@ impl Comparison {
             ProviderStatus::Confirmed => told == Some("submitted"),
             status => status == ProviderStatus::Reversed && told != Some("reversed"),
         };
-        if is_news && apply(store, call.id, refund, ACTOR).await? && call.state != State::Succeeded
+        if is_news
+            && apply(store, call.id, refund, ACTOR).await?
+            && call.state() != State::Succeeded
         {
             self.resolved.push(call.id);
         }
-        if refund.status == ProviderStatus::Reversed && call.state != State::Failed {
+        if refund.status == ProviderStatus::Reversed && call.state() != State::Failed {
             self.find(
                 Kind::Reversed,
                 refund,
@@ -278,7 +275,7 @@ impl Comparison {
             );
         }
         if refund.status != ProviderStatus::Reversed
-            && call.state == State::Failed
+            && call.state() == State::Failed
             && !call.sending.resolved
         {
             self.find(

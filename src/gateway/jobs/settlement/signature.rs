@@ -7,12 +7,15 @@ use tokio::sync::Semaphore;
 use super::reading;
 use crate::{
     domain::{
-        call::{Code, Refusal, Request},
+        call::{Code, Refusal},
+        time::Time,
         wire::{Shape, Value, json},
     },
     gateway::upstream::{Exchange, Upstream},
-    policy::config::pack::{Scheme, Webhooks},
-    system::clock,
+    policy::{
+        ReadPermit,
+        config::{Pack, pack::Scheme},
+    },
 };
 
 /// Anyone can post, so strangers must not be able to spend the provider's rate limit.
@@ -32,11 +35,12 @@ fn is_signed(key: &[u8], message: &[&str], signature: Option<Vec<u8>>) -> bool {
 
 /// The events in a post, if every one of them is the provider's.
 pub(super) async fn events(
-    webhooks: &Webhooks,
+    pack: &Pack,
     secret: &str,
     upstream: &Upstream,
     posted: &Posted<'_>,
 ) -> Result<Vec<Value>, Refusal> {
+    let webhooks = &pack.settings.webhooks;
     let refused =
         || Code::Unauthenticated.because("The event's signature is missing, wrong or too old.");
     let header = |name: &str| {
@@ -68,7 +72,7 @@ pub(super) async fn events(
                 .map_or("", |(_, time)| time);
             let fresh = time
                 .parse::<i64>()
-                .is_ok_and(|time| time.abs_diff(clock::now().0 / 1000) <= *tolerance_seconds);
+                .is_ok_and(|time| time.abs_diff(Time::now().0 / 1000) <= *tolerance_seconds);
             // There are two while the provider's secret is being rolled.
             let mut signatures = parts().filter(|(key, _)| *key == "v1").take(8);
             fresh
@@ -128,11 +132,11 @@ pub(super) async fn events(
             })
         }
         Scheme::AskProvider {
-            path,
             headers,
             secret: secret_key,
             event,
             expect,
+            ..
         } => {
             let pair =
                 |key: &str, value: &str| format!("{}:{},", json::write(key), json::write(value));
@@ -148,21 +152,13 @@ pub(super) async fn events(
                 json::write(event),
                 posted.body
             );
-            let headers = vec![("content-type".into(), "application/json".into())];
+            let permit = ReadPermit::check_event(pack, body).ok_or_else(refused)?;
             let later = || {
                 Code::Unavailable
                     .because("The provider cannot be asked about this event now. Send it again.")
             };
             let _turn = QUESTIONS.try_acquire().map_err(|_| later())?;
-            match upstream
-                .read(&Request {
-                    method: "POST".into(),
-                    target: path.clone(),
-                    headers,
-                    body,
-                })
-                .await
-            {
+            match upstream.read(&permit).await {
                 Exchange::Answered(reply) if reply.status == 200 => {
                     reading::matches(expect, &reply.document().map_err(|_| later())?)
                 }

@@ -149,7 +149,8 @@ impl Session {
         match self.request(server, method, params).await {
             Exchange::Answered(reply) => {
                 let mut message: Json =
-                    serde_json::from_slice(&reply.decoded()?).unwrap_or_default();
+                    serde_json::from_slice(&reply.decoded().map_err(|why| why.to_string())?)
+                        .unwrap_or_default();
                 let result = message.get_mut("result").map(Json::take);
                 let refused = || format!("it refused `{method}`, with status {}", reply.status);
                 Ok((

@@ -108,7 +108,7 @@ impl Envelope {
                 format!("{why} Nothing was sent."),
             )
         };
-        let shape = visit.live.config.bounds.shape;
+        let shape = visit.access.live().config.bounds.shape;
         let parsed = json::parse(
             text,
             Shape {

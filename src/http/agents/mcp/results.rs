@@ -90,7 +90,8 @@ pub fn of<'a>(report: &'a Report, visit: &AgentRequest) -> ToolResult<'a> {
         .unwrap_or("The reply is binary. Call this tool over HTTP to get it.");
     let body = body.trim_start_matches('\u{feff}');
     let over_mcp = visit
-        .live
+        .access
+        .live()
         .policy
         .tools
         .get(&report.tool)

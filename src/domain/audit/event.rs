@@ -1,0 +1,55 @@
+//! Every event that the audit log records.
+
+use crate::domain::call::CallEvent;
+
+#[derive(Clone, Copy, Debug)]
+pub enum AuditEvent {
+    Call(CallEvent),
+    /// A request that was turned away without becoming a call.
+    CallRefused,
+    AuditPruned,
+    FreezeStarted,
+    FreezeEnded,
+    KeyAdded,
+    KeyRotated,
+    SigningKeyRotated,
+    NotifyAbandoned,
+    PasskeyInvited,
+    PasskeyEnrolled,
+    PasskeyRemoved,
+    PolicyLoaded,
+    PolicyRefused,
+    ReconcileFinished,
+    SecretSet,
+    SecretRemoved,
+    SessionStarted,
+    StoreRestored,
+}
+
+impl AuditEvent {
+    /// The name in a record's `event`. Exports and metrics have these, so they never change.
+    pub fn name(self) -> String {
+        let name = match self {
+            Self::Call(event) => return ["call.", event.name()].concat(),
+            Self::CallRefused => "call.refused",
+            Self::AuditPruned => "audit.pruned",
+            Self::FreezeStarted => "freeze.started",
+            Self::FreezeEnded => "freeze.ended",
+            Self::KeyAdded => "key.added",
+            Self::KeyRotated => "key.rotated",
+            Self::SigningKeyRotated => "key.signing_rotated",
+            Self::NotifyAbandoned => "notify.abandoned",
+            Self::PasskeyInvited => "passkey.invited",
+            Self::PasskeyEnrolled => "passkey.enrolled",
+            Self::PasskeyRemoved => "passkey.removed",
+            Self::PolicyLoaded => "policy.loaded",
+            Self::PolicyRefused => "policy.refused",
+            Self::ReconcileFinished => "reconcile.finished",
+            Self::SecretSet => "secret.set",
+            Self::SecretRemoved => "secret.removed",
+            Self::SessionStarted => "session.started",
+            Self::StoreRestored => "store.restored",
+        };
+        name.into()
+    }
+}

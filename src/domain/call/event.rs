@@ -1,0 +1,84 @@
+//! What can happen to a call. Its history, its records and its notifications all use these.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{Settlement, State};
+
+/// The names are on disk, in exports and in webhooks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallEvent {
+    Became(State),
+    Settled(Settlement),
+    Signed,
+    /// An admin made a new call from this expired one.
+    Renewed,
+    Resent,
+    /// A further reply came, and proved nothing.
+    StillUnknown,
+    Disputed,
+    /// The upstream paid a call that a person had marked as failed.
+    Alarm,
+    /// A hold has a quarter of its time left. This is only ever a notification.
+    Expiring,
+}
+
+impl CallEvent {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Became(state) => state.name(),
+            Self::Settled(settlement) => settlement.name(),
+            Self::Signed => "signed",
+            Self::Renewed => "renewed",
+            Self::Resent => "resent",
+            Self::StillUnknown => "still_unknown",
+            Self::Disputed => "disputed",
+            Self::Alarm => "alarm",
+            Self::Expiring => "expiring",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let states = State::ALL.map(Self::Became);
+        let settlements = [
+            Settlement::Submitted,
+            Settlement::Confirmed,
+            Settlement::Reversed,
+        ]
+        .map(Self::Settled);
+        let others = [
+            Self::Signed,
+            Self::Renewed,
+            Self::Resent,
+            Self::StillUnknown,
+            Self::Disputed,
+            Self::Alarm,
+            Self::Expiring,
+        ];
+        states
+            .into_iter()
+            .chain(settlements)
+            .chain(others)
+            .find(|event| event.name() == name)
+    }
+}
+
+impl fmt::Display for CallEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Serialize for CallEvent {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for CallEvent {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = <&str>::deserialize(deserializer)?;
+        Self::named(name).ok_or_else(|| de::Error::custom(format!("`{name}` is not an event")))
+    }
+}

@@ -1,0 +1,216 @@
+//! The only way in for an agent. Bad tokens are counted here, the rate is applied, refusals are recorded and messages
+//! are scrubbed, so that no door can forget any of those.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Failure, Gateway, Incoming, Report,
+    live_config::{LiveConfig, Place},
+};
+use crate::{
+    domain::{
+        call::{Call, CallId, Code, Refusal},
+        redact::Redactor,
+        wire::WireError,
+    },
+    policy::{
+        Tool,
+        admit::{Actor, ReadSet},
+        config::{Agent, Directory},
+    },
+    store::CallFilter,
+};
+
+/// What may be an agent's token, in the places where a request can carry one.
+pub struct AgentTokens<'a> {
+    /// Any one of these may be it.
+    pub first: Vec<String>,
+    pub second: Option<&'a str>,
+}
+
+/// One request from a known agent, under one version of the files.
+pub struct AgentAccess {
+    gateway: Arc<Gateway>,
+    live: Arc<LiveConfig>,
+    agent: Arc<Agent>,
+}
+
+/// A request that ended early. A door cannot read it, except through [`AgentAccess::explain`].
+pub struct Stopped {
+    refusal: Refusal,
+    needs_record: bool,
+}
+
+impl Stopped {
+    /// For a question that failed, such as one about a call that does not exist. The log has no use for those.
+    pub fn question(refusal: Refusal) -> Self {
+        Self {
+            refusal,
+            needs_record: false,
+        }
+    }
+
+    /// Whether the door itself found that the agent has no such tool.
+    pub fn is_unknown_tool(&self) -> bool {
+        self.needs_record && self.refusal.code == Code::UnknownTool
+    }
+}
+
+impl<E: Into<Refusal>> From<E> for Stopped {
+    fn from(refusal: E) -> Self {
+        Self {
+            refusal: refusal.into(),
+            needs_record: true,
+        }
+    }
+}
+
+impl Gateway {
+    /// `tokens` is an error if the door could not read them.
+    pub fn sign_in_agent(
+        self: Arc<Self>,
+        live: Arc<LiveConfig>,
+        tokens: Result<AgentTokens<'_>, Refusal>,
+    ) -> Result<AgentAccess, Refusal> {
+        match tokens.and_then(|tokens| find_agent(&tokens, &live.config.directory)) {
+            Ok(agent) => Ok(AgentAccess {
+                gateway: self,
+                live,
+                agent,
+            }),
+            Err(refusal) => {
+                self.count_bad_token();
+                Err(refusal)
+            }
+        }
+    }
+}
+
+fn find_agent(tokens: &AgentTokens<'_>, directory: &Directory) -> Result<Arc<Agent>, Refusal> {
+    let first = tokens
+        .first
+        .iter()
+        .find_map(|token| directory.agent_with(token));
+    let second = tokens.second.and_then(|token| directory.agent_with(token));
+    match (first, second) {
+        (Some(first), Some(second)) if first.name != second.name => Err(WireError::Invalid("it carries the tokens of two agents".into()).into()),
+        (Some(agent), _) | (None, Some(agent)) => Ok(agent.clone()),
+        (None, None) => Err(Code::Unauthenticated
+            .because("The agent's token is missing or unknown. Send it as `Authorization: Bearer TOKEN`. Nothing was sent.")),
+    }
+}
+
+impl AgentAccess {
+    pub fn agent(&self) -> &Agent {
+        &self.agent
+    }
+
+    pub fn live(&self) -> &LiveConfig {
+        &self.live
+    }
+
+    /// The tools that this agent may call.
+    pub fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
+        self.live
+            .policy
+            .tools
+            .values()
+            .filter(|tool| self.agent.may_call(&tool.name, &tool.action))
+    }
+
+    /// Applies the agent's rate, and waits for its turn. A door does this before it reads the body.
+    pub async fn enter(&self) -> Result<Place, Stopped> {
+        Ok(self.live.pace(&self.agent.name)?.enter().await?)
+    }
+
+    /// Takes a request down the path. `place` and `buffer` are given up when its work ends, even if the agent has gone.
+    pub async fn call(
+        &self,
+        incoming: Incoming,
+        place: Place,
+        buffer: impl Send + 'static,
+    ) -> Result<Report, Stopped> {
+        let called = self.gateway.call(
+            self.live.clone(),
+            self.agent.clone(),
+            incoming,
+            (place, buffer),
+        );
+        // The path has recorded its own refusal.
+        called.await.map_err(|refusal| Stopped {
+            refusal,
+            needs_record: false,
+        })
+    }
+
+    /// Records a refusal if that has not been done, and gives what the agent may be told of it.
+    pub async fn explain(&self, stopped: Stopped) -> Failure {
+        let Stopped {
+            refusal,
+            needs_record,
+        } = stopped;
+        if needs_record {
+            self.gateway
+                .record_refusal(&self.agent.name, None, &refusal)
+                .await;
+        }
+        // The message may quote the request.
+        let message = Redactor::basic(&self.live.secrets).text(&refusal.message);
+        Failure {
+            message,
+            ..refusal.into()
+        }
+    }
+
+    /// A page of this agent's calls, without their results, and where the next one starts.
+    pub async fn calls(&self, filter: CallFilter) -> Result<(Vec<Report>, Option<i64>), Refusal> {
+        let filter = CallFilter {
+            agent: Some(self.agent.name.clone()),
+            ..filter
+        };
+        let (calls, next) = self.gateway.store.calls(&filter).await?;
+        let own = calls.iter().filter(|call| self.may_fetch(call));
+        Ok((own.map(|call| Report::of(call, None)).collect(), next))
+    }
+
+    /// One of this agent's calls, once it has ended or `wait` has passed.
+    pub async fn report(&self, id: CallId, wait: Option<Duration>) -> Result<Report, Refusal> {
+        let call = self
+            .gateway
+            .wait_for_call(self.own_call(id).await?, wait, Duration::ZERO)
+            .await;
+        self.gateway.report(&call).await
+    }
+
+    /// Withdraws one of this agent's calls that has not started.
+    pub async fn cancel(&self, id: CallId) -> Result<Report, Refusal> {
+        self.own_call(id).await?;
+        let by = Actor::new(
+            &self.agent.name,
+            None,
+            None,
+            Redactor::basic(&self.live.secrets),
+        );
+        let call = self
+            .gateway
+            .store
+            .transact(ReadSet::call(id), move |set| set.cancel(id, &by))
+            .await??;
+        Ok(Report::of(&call, None))
+    }
+
+    /// It refuses a call that does not exist and another agent's in the same words.
+    pub async fn own_call(&self, id: CallId) -> Result<Arc<Call>, Refusal> {
+        let call = self.gateway.store.call(id).await;
+        let call = call.map_err(|error| Refusal {
+            sent: None,
+            ..error.into()
+        })?;
+        call.filter(|call| self.may_fetch(call))
+            .ok_or_else(|| Refusal::no_such_call(id))
+    }
+
+    fn may_fetch(&self, call: &Call) -> bool {
+        call.inputs.agent == self.agent.name && !call.is_plain_read()
+    }
+}

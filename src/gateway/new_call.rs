@@ -1,0 +1,227 @@
+//! A request on its way to becoming a call, and what the store is told of it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::SemaphorePermit;
+
+use super::{live_config::LiveConfig, sign_in::user_token, upstream::Upstream};
+use crate::{
+    domain::{
+        audit::Details,
+        call::{CallId, Code, Effect, Refusal, Request, Tagger, sha256},
+        redact::Redactor,
+        time::Time,
+        wire::Value,
+    },
+    policy::{
+        Caller, Judged, ParsedCall, Tool,
+        admit::{Arrival, Renewal, RetryTags},
+        config::Agent,
+    },
+};
+
+/// What a door hands over.
+pub struct Incoming {
+    /// The tools on the request's route.
+    pub candidates: Vec<Arc<Tool>>,
+    /// Set by a door at which the agent named the tool.
+    pub named: Option<String>,
+    pub request: Request,
+    /// The agent's idempotency key.
+    pub key: Option<String>,
+    pub user_token: Option<String>,
+    pub reference: Option<String>,
+    pub evidence: Option<String>,
+    /// How long the agent will wait for a held call to end.
+    pub wait: Option<Duration>,
+    pub span: tracing::Span,
+}
+
+/// A parsed request, with the id that it will have if it is admitted and the files that it is judged by.
+pub(super) struct NewCall {
+    pub id: CallId,
+    pub live: Arc<LiveConfig>,
+    pub parsed: ParsedCall,
+    key: Option<String>,
+    renewal: Option<Renewal>,
+}
+
+impl NewCall {
+    /// Verifies the customer's token, and reads the request as one tool's.
+    pub async fn parse(
+        live: Arc<LiveConfig>,
+        agent: &Agent,
+        incoming: Incoming,
+    ) -> Result<Self, Refusal> {
+        let user = match (&incoming.user_token, &live.users) {
+            (Some(token), Some(users)) => Box::pin(users.verify(token)).await?,
+            (Some(_), None) => {
+                return Err(user_token::bad_user(
+                    "this gateway has no login configured to check it against",
+                ));
+            }
+            (None, _) => Value::Null,
+        };
+        let scrub = |text: String| Redactor::basic(&live.secrets).text(&text);
+        let caller = Caller {
+            agent,
+            user,
+            reference: incoming.reference.map(scrub),
+            evidence: incoming.evidence.map(scrub),
+        };
+        let now = Time::now();
+        let parsed = ParsedCall::new(
+            &incoming.candidates,
+            incoming.request,
+            caller,
+            live.config.bounds.shape,
+            &live.secrets,
+            now,
+        )?;
+
+        let tool = &parsed.tool().name;
+        if incoming.named.is_some_and(|named| named != *tool) {
+            return Err(Code::InvalidRequest.because(format!(
+                "These arguments belong to the tool `{tool}`. Nothing was sent."
+            )));
+        }
+        let key = key_in_body(&parsed).or(incoming.key);
+        Ok(Self {
+            id: CallId::new(now, rand::random()),
+            live,
+            parsed,
+            key,
+            renewal: None,
+        })
+    }
+
+    /// A new call from the request of an expired one.
+    pub fn renewing(live: Arc<LiveConfig>, parsed: ParsedCall, renewal: Renewal) -> Self {
+        Self {
+            id: CallId::new(Time::now(), rand::random()),
+            live,
+            parsed,
+            key: None,
+            renewal: Some(renewal),
+        }
+    }
+
+    pub fn upstream(&self) -> Result<&Arc<Upstream>, Refusal> {
+        self.live
+            .upstreams
+            .get(&self.parsed.tool().upstream.name)
+            .ok_or_else(Tool::unknown)
+    }
+
+    /// Whether it is a read that is neither held nor limited, and so needs nothing of the store but a record.
+    pub fn is_plain_read(&self, judged: &Judged) -> bool {
+        let is_decided = judged.read_permit.is_some() || judged.verdict.effect == Effect::Deny;
+        self.parsed.tool().read && is_decided && self.renewal.is_none()
+    }
+
+    /// Waits for one of its agent's places in the store's next batch.
+    pub async fn place_at_store(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        self.live
+            .pace(&self.parsed.inputs().agent)?
+            .at_store()
+            .await
+    }
+
+    pub fn retry_tags(&self, tagger: &Tagger) -> RetryTags {
+        let parsed = &self.parsed;
+        RetryTags::new(
+            tagger,
+            parsed.inputs(),
+            parsed.request(),
+            self.key.as_deref(),
+            parsed.tool().allows_repeats(),
+        )
+    }
+
+    pub fn arrival(
+        &self,
+        judged: Judged,
+        facts_version: Option<i64>,
+        tagger: &Tagger,
+    ) -> Result<Arrival, Refusal> {
+        let tool = self.parsed.tool();
+        let request = self.parsed.request();
+        Ok(Arrival {
+            id: self.id,
+            salt: rand::random(),
+            retry_tags: self.retry_tags(tagger),
+            request: request.clone(),
+            upstream_key: if tool.read {
+                None
+            } else {
+                Some(self.upstream_key())
+            },
+            policy: self.live.policy.clone(),
+            facts_version,
+            terms: self.upstream()?.terms(&request.method, &judged.inputs),
+            open_holds: self.live.config.bounds.open_holds,
+            details: details(self.live.redactor(tool), &judged),
+            renewal: self.renewal.clone(),
+            inputs: Arc::new(judged.inputs),
+            verdict: judged.verdict,
+        })
+    }
+
+    /// The idempotency key that the provider gets. It is derived rather than random, so that the provider still sees a
+    /// retry as one after this store has been lost.
+    fn upstream_key(&self) -> String {
+        if let Some(key) = key_in_body(&self.parsed) {
+            return key;
+        }
+        let Some(key) = &self.key else {
+            return self.id.uuid().to_string();
+        };
+        let request = RetryTags::texts(self.parsed.inputs(), self.parsed.request());
+        let hash = sha256(["tillkeeper upstream key", key].into_iter().chain(request));
+        let first_half = std::array::from_fn(|index| hash[index]);
+        uuid::Builder::from_random_bytes(first_half)
+            .into_uuid()
+            .to_string()
+    }
+}
+
+fn key_in_body(call: &ParsedCall) -> Option<String> {
+    let idempotency = call
+        .tool()
+        .upstream
+        .idempotency_for(&call.request().method)?;
+    idempotency
+        .place
+        .in_args(&call.inputs().args)
+        .map(String::from)
+}
+
+/// What a record keeps of a judged call.
+pub(super) fn details(redactor: Redactor<'_>, judged: &Judged) -> Details {
+    let inputs = &judged.inputs;
+    let mut details = vec![("args", redactor.clean(&inputs.args))];
+    if !inputs.facts.is_empty() {
+        details.push(("facts", redactor.clean(&inputs.facts)));
+    }
+    let texts = [
+        ("user", inputs.user.get("sub").and_then(Value::as_id)),
+        ("account", inputs.account.as_deref()),
+        ("reference", inputs.reference.as_deref()),
+        ("evidence", inputs.evidence.as_deref()),
+    ];
+    for (name, text) in texts {
+        if let Some(text) = text {
+            details.push((name, redactor.clean(text)));
+        }
+    }
+    let reasons: Vec<_> = judged
+        .verdict
+        .causes
+        .iter()
+        .filter_map(|cause| cause.reason.as_ref())
+        .collect();
+    if !reasons.is_empty() {
+        details.push(("reasons", redactor.clean(&reasons)));
+    }
+    details
+}

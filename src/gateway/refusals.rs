@@ -1,0 +1,103 @@
+//! Requests that are turned away without becoming a call: what the agent is told, and what the log keeps.
+
+use std::sync::atomic::Ordering;
+
+use super::Gateway;
+use crate::{
+    domain::{
+        audit::{AuditEvent, GATEWAY, Line},
+        call::{Call, CallId, Code, Refusal, State},
+        redact::Redactor,
+        time::Time,
+    },
+    policy::Tool,
+    store::StoreError,
+};
+
+pub(super) fn key_conflict(original: CallId) -> Refusal {
+    let message = format!(
+        "This idempotency key belongs to {original}, which is a different request. Nothing was sent. Use a new key."
+    );
+    Code::IdempotencyConflict.because(message).naming(original)
+}
+
+pub(super) fn subject_busy(other: &Call) -> Refusal {
+    let next = if other.state() == State::OutcomeUnknown {
+        "Its outcome is unknown, and must be resolved first"
+    } else {
+        "Retry with the same key"
+    };
+    let message = format!(
+        "{} is acting on the same subject. This request was not sent. {next}.",
+        other.id
+    );
+    Code::InProgress.because(message).naming(other.id)
+}
+
+pub(super) fn kept_changing() -> Refusal {
+    Code::Unavailable.because("The facts or limits behind this call kept changing. Nothing was sent. Retry with the same key.")
+}
+
+pub(super) fn too_many_holds() -> Refusal {
+    Code::RateLimited.because("Too many of this agent's calls are waiting for approval. Nothing was held or sent. Wait for some to be decided.")
+}
+
+pub(super) fn not_renewable() -> Refusal {
+    Code::WrongState.because("Only an expired call can be renewed, and only once.")
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        if matches!(error, StoreError::Uncertain(_)) {
+            let message = "The store failed while it recorded this request. Retry with the same key to learn whether it stands.";
+            return Self {
+                sent: None,
+                ..Code::Unavailable.because(message)
+            };
+        }
+        Code::Unavailable.because("The gateway is stopping, or its store is unavailable. This try sent nothing. Retry with the same key.")
+    }
+}
+
+impl Gateway {
+    /// A refusal stands even if its record cannot be queued.
+    pub(super) async fn record_refusal(&self, agent: &str, tool: Option<&Tool>, refusal: &Refusal) {
+        let live = self.live_config();
+        let redactor = match tool {
+            Some(tool) => live.redactor(tool),
+            None => Redactor::basic(&live.secrets),
+        };
+        let line = Line {
+            agent: Some(agent.into()),
+            tool: tool.map(|tool| tool.name.clone()),
+            code: Some(refusal.code),
+            policy: Some(live.policy.hash.clone()),
+            ..Line::new(AuditEvent::CallRefused, Time::now(), agent)
+        };
+        let record = line.with(vec![("message", redactor.clean(&refusal.message))]);
+        if let Err(error) = self.store.record_soon(record).await {
+            tracing::warn!(agent, "a refusal was not recorded: {error}");
+        }
+    }
+
+    /// Strangers get a count, not a record each, so that they cannot fill the log.
+    pub(super) fn count_bad_token(&self) {
+        self.bad_tokens.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// If the store fails, the count is kept for the next time.
+    pub(super) async fn record_bad_tokens(&self) {
+        let count = self.bad_tokens.swap(0, Ordering::Relaxed);
+        if count == 0 {
+            return;
+        }
+        let line = Line {
+            code: Some(Code::Unauthenticated),
+            count: Some(count),
+            ..Line::new(AuditEvent::CallRefused, Time::now(), GATEWAY)
+        };
+        if self.store.record(line.with(Vec::new())).await.is_err() {
+            self.bad_tokens.fetch_add(count, Ordering::Relaxed);
+        }
+    }
+}

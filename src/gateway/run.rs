@@ -1,0 +1,235 @@
+//! What surrounds the path: a call's own task, its wait for a turn, its further tries, and the agent's wait.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tracing::{Instrument, Span, field};
+
+use super::{
+    Gateway, Incoming, Report, live_config::LiveConfig, new_call::NewCall, path::Pass, refusals,
+};
+use crate::{
+    domain::call::{Call, Code, Refusal, State},
+    policy::{admit::Admission, config::Agent},
+    system::metrics,
+};
+
+/// How often a write may read its facts again, or wait behind another, before it gives up.
+const MAX_PASSES: usize = 64;
+/// How long a chain of renewals a retry follows.
+const MAX_RENEWALS: usize = 64;
+
+/// What became of a request that was not refused.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
+pub(super) enum Handled {
+    Done(Report),
+    /// It was recorded as held or denied.
+    Made(Arc<Call>),
+    /// It is a retry of this call.
+    Known(Arc<Call>),
+}
+
+impl Gateway {
+    /// Runs an agent's request in a task of its own, and records a refusal. `guard` is kept until the call's own work
+    /// ends, even if the agent has gone.
+    pub(super) fn call(
+        self: &Arc<Self>,
+        live: Arc<LiveConfig>,
+        agent: Arc<Agent>,
+        incoming: Incoming,
+        guard: impl Send + 'static,
+    ) -> impl Future<Output = Result<Report, Refusal>> {
+        let gateway = self.clone();
+        let wait = incoming.wait;
+        let span = incoming.span.clone();
+        let timeout = incoming
+            .candidates
+            .first()
+            .map_or(Duration::ZERO, |tool| tool.upstream.timeout);
+        let work = Box::pin(async move {
+            let _guard = guard;
+            gateway.parse_and_run(live, &agent, incoming).await
+        });
+        let task = self.tasks.spawn(work.instrument(span));
+
+        async move {
+            let failed = |_| Refusal {
+                sent: None,
+                ..Code::OutcomeUnknown.because(
+                    "The gateway failed midway. Retry with the same key to learn the outcome.",
+                )
+            };
+            let (call, replayed) = match task.await.map_err(failed)?? {
+                Handled::Done(report) => return Ok(report),
+                Handled::Made(call) => (call, false),
+                Handled::Known(call) => (call, true),
+            };
+            let report = Box::pin(self.follow(call, wait, timeout)).await?;
+            Ok(Report { replayed, ..report })
+        }
+    }
+
+    async fn parse_and_run(
+        &self,
+        live: Arc<LiveConfig>,
+        agent: &Agent,
+        incoming: Incoming,
+    ) -> Result<Handled, Refusal> {
+        let began = Instant::now();
+        let call = match NewCall::parse(live, agent, incoming).await {
+            Ok(call) => call,
+            Err(refusal) => {
+                Box::pin(self.record_refusal(&agent.name, None, &refusal)).await;
+                return Err(refusal);
+            }
+        };
+        let tool = call.parsed.tool();
+        Span::current()
+            .record("call", field::display(call.id))
+            .record("tool", &tool.name);
+
+        let handled = self.run(&call).await;
+        if let Err(refusal) = &handled {
+            Box::pin(self.record_refusal(&agent.name, Some(tool), refusal)).await;
+        }
+        let timer = if tool.read {
+            &metrics::READS
+        } else {
+            &metrics::WRITES
+        };
+        timer.took(began.elapsed());
+        handled
+    }
+
+    /// Takes the path, and takes it again while the call only has to wait: for its subject, or for a limit's count.
+    pub(super) async fn run(&self, call: &NewCall) -> Result<Handled, Refusal> {
+        let upstream = &call.parsed.tool().upstream;
+        let give_up_at = Instant::now() + upstream.timeout;
+        let mut turn = None;
+        for _ in 0..MAX_PASSES {
+            let (admission, subject) = match self.take_path(call).await? {
+                Pass::Done(report) => return Ok(Handled::Done(report)),
+                Pass::Stopped { admission, subject } => (admission, subject),
+            };
+            let blocker = match admission {
+                Admission::Made(call) => return Ok(Handled::Made(call)),
+                Admission::Known(call) => return Ok(Handled::Known(call)),
+                Admission::Conflict(original) => return Err(refusals::key_conflict(original)),
+                Admission::TooManyHolds => return Err(refusals::too_many_holds()),
+                Admission::NotRenewable => return Err(refusals::not_renewable()),
+                Admission::Busy(other) if other.state() != State::Executing => {
+                    return Err(refusals::subject_busy(&other));
+                }
+                Admission::Busy(other) => Some(other),
+                Admission::Stale | Admission::Counting => None,
+            };
+
+            // Contenders queue here, so that they do not all read the facts again each time one of them ends.
+            if turn.is_none()
+                && let Some(subject) = subject
+            {
+                turn = self.turns.take(&upstream.name, &subject, give_up_at).await;
+            }
+            if let Some(other) = blocker {
+                Box::pin(self.wait_behind(&other, give_up_at)).await?;
+            }
+            if Instant::now() >= give_up_at {
+                break;
+            }
+        }
+        Err(refusals::kept_changing())
+    }
+
+    /// Waits for another call's send to end. It refuses if that takes too long, or leaves the outcome unknown.
+    async fn wait_behind(&self, other: &Call, deadline: Instant) -> Result<(), Refusal> {
+        match self
+            .store
+            .wait_for(other.id, deadline, |call| call.state() != State::Executing)
+            .await?
+        {
+            Some(other) if other.state().is_in_flight() || Instant::now() >= deadline => {
+                Err(refusals::subject_busy(&other))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Reports on a stored call. A retry asks after the refund, which a renewal may have paid.
+    async fn follow(
+        &self,
+        mut call: Arc<Call>,
+        wait: Option<Duration>,
+        timeout: Duration,
+    ) -> Result<Report, Refusal> {
+        for _ in 0..MAX_RENEWALS {
+            let Some(id) = call.renewed_as else { break };
+            let Some(renewal) = self.store.call(id).await? else {
+                break;
+            };
+            call = renewal;
+        }
+        let call = self.wait_for_call(call, wait, timeout).await;
+        self.report(&call).await
+    }
+
+    /// Waits up to `wait` for the call to end, and in any case up to `timeout` for one that is about to be answered.
+    pub async fn wait_for_call(
+        &self,
+        call: Arc<Call>,
+        wait: Option<Duration>,
+        timeout: Duration,
+    ) -> Arc<Call> {
+        let began = Instant::now();
+        let is_frozen = self.waits_for_unfreezing(&call).await;
+        let has_ended = |call: &Call| !call.state().is_open();
+        let call = self
+            .wait_until(call, began, wait.unwrap_or_default(), has_ended)
+            .await;
+        if is_frozen {
+            return call;
+        }
+        let is_at_rest = |call: &Call| !matches!(call.state(), State::Approved | State::Executing);
+        self.wait_until(call, began, timeout, is_at_rest).await
+    }
+
+    async fn wait_until(
+        &self,
+        call: Arc<Call>,
+        began: Instant,
+        patience: Duration,
+        done: fn(&Call) -> bool,
+    ) -> Arc<Call> {
+        if patience.is_zero() || done(&call) {
+            return call;
+        }
+        match self.store.wait_for(call.id, began + patience, done).await {
+            Ok(Some(latest)) => latest,
+            // If the store fails meanwhile, what was last known is still true of its time.
+            _ => call,
+        }
+    }
+
+    /// The call as its agent sees it, with its stored result.
+    pub(super) async fn report(&self, call: &Call) -> Result<Report, Refusal> {
+        let result = self.store.result(call).await;
+        let result = result.map_err(|error| Refusal {
+            sent: call.sending.sent,
+            ..error.into()
+        })?;
+        Ok(Report {
+            frozen: self.waits_for_unfreezing(call).await,
+            ..Report::of(call, result)
+        })
+    }
+
+    async fn waits_for_unfreezing(&self, call: &Call) -> bool {
+        call.state() == State::Approved
+            && self
+                .store
+                .global()
+                .await
+                .is_ok_and(|global| global.is_frozen(&call.inputs))
+    }
+}

@@ -1,0 +1,95 @@
+//! Brings a gateway up, in two steps, so that the listeners are bound once the store is known to be ours.
+
+use std::{
+    path::Path,
+    sync::{Arc, atomic::AtomicU64},
+};
+
+use tokio::{signal::unix::Signal, task::JoinSet};
+use tokio_util::task::TaskTracker;
+
+use super::{
+    Gateway, jobs,
+    live_config::{
+        LoadError,
+        reload::{Files, Reloader},
+    },
+    turns::Turns,
+};
+use crate::{
+    policy::{
+        Policy,
+        config::{Config, Fixed, StoreAddress},
+        yaml::Problems,
+    },
+    store::{Opening, Store, StoreError},
+    system::net,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{}", .0.render())]
+    Files(Problems),
+    #[error(
+        "SQLite takes one process, so run plain `tillkeeper serve`; a separate worker needs PostgreSQL"
+    )]
+    SplitOnSqlite,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Load(#[from] LoadError),
+}
+
+/// The files are loaded and the store is open. Nothing runs yet.
+pub struct Startup {
+    files: Files,
+    config: Config,
+    policy: Policy,
+    store: Store,
+}
+
+impl Startup {
+    /// `is_split` says that the listeners and the worker run in different processes.
+    pub async fn open(config_path: &Path, is_split: bool) -> Result<Self, StartError> {
+        let (files, config, policy) = Files::load(config_path).map_err(StartError::Files)?;
+        net::use_egress(config.fixed.egress.as_ref());
+        if is_split && matches!(config.fixed.store, StoreAddress::Sqlite(_)) {
+            return Err(StartError::SplitOnSqlite);
+        }
+        let store = Store::open(&config, Opening::Server).await?;
+        Ok(Self {
+            files,
+            config,
+            policy,
+            store,
+        })
+    }
+
+    pub fn fixed(&self) -> &Fixed {
+        &self.config.fixed
+    }
+
+    /// Starts the gateway. Its jobs, and the reloading of its files, run in `background`.
+    pub async fn start(
+        self,
+        own_url: String,
+        is_worker: bool,
+        hangup: Signal,
+        background: &mut JoinSet<()>,
+    ) -> Result<Arc<Gateway>, StartError> {
+        let reloader =
+            Reloader::new(self.files, self.config, self.policy, self.store.clone()).await?;
+        let gateway = Arc::new(Gateway {
+            store: self.store,
+            live: reloader.live.clone(),
+            tasks: TaskTracker::new(),
+            turns: Turns::default(),
+            bad_tokens: AtomicU64::new(0),
+            own_url,
+        });
+        jobs::recover(&gateway).await?;
+        background.spawn(reloader.run(hangup));
+        jobs::spawn(&gateway, is_worker, background);
+        Ok(gateway)
+    }
+}

@@ -1,0 +1,180 @@
+//! The one way in which a call changes, which keeps limits' counts, its history and the log in step.
+
+use std::sync::Arc;
+
+use super::{Defect, WorkingSet};
+use crate::domain::{
+    audit::{AuditEvent, Details, GATEWAY, Line},
+    call::{Call, CallEvent, CallId, Event, State},
+};
+
+/// A call keeps its first and latest events. The log has them all.
+const HISTORY_EVENTS: usize = 64;
+
+/// Who caused an event, and what they or the upstream said.
+pub(super) struct EventNote<'a> {
+    pub actor: &'a str,
+    pub comment: Option<String>,
+    pub details: Details,
+}
+
+impl<'a> EventNote<'a> {
+    pub fn by(actor: &'a str, details: Details) -> Self {
+        Self {
+            actor,
+            comment: None,
+            details,
+        }
+    }
+
+    pub fn gateway(details: Details) -> Self {
+        Self::by(GATEWAY, details)
+    }
+}
+
+impl WorkingSet {
+    /// Adds a new call, with its first record.
+    pub(super) fn insert(&mut self, mut call: Call, note: EventNote<'_>) -> Arc<Call> {
+        for share in &call.uses {
+            self.count(&call, share);
+        }
+        self.count_hold(&call.inputs.agent, None, call.state());
+        let event = CallEvent::Became(call.state());
+        self.append_event(&mut call, event, note);
+
+        let call = Arc::new(call);
+        self.index(&call);
+        self.put_back(call.clone());
+        call
+    }
+
+    /// Changes a call, and keeps the counts of limits and holds in step with it.
+    pub(super) fn edit(&mut self, id: CallId, change: impl FnOnce(&mut Call)) {
+        let Some(mut call) = self.take_out(id) else {
+            return;
+        };
+        let old_state = call.state();
+        let old_uses = call.uses.clone();
+        let old_amount = call.inputs.amount;
+        let old_tags = call.tags;
+        let was_repeatable = call.may_be_repeated();
+
+        change(Arc::make_mut(&mut call));
+
+        if call.tags != old_tags || call.may_be_repeated() != was_repeatable {
+            self.changes.retagged.insert(id);
+            self.index(&call);
+        }
+        if call.state() != old_state || call.uses != old_uses || call.inputs.amount != old_amount {
+            self.release(old_state, &old_uses, old_amount);
+            for share in &call.uses {
+                // A payment is never released, so it must not be counted again.
+                let is_counted = old_state == State::Succeeded && old_uses.contains(share);
+                if !is_counted {
+                    self.count(&call, share);
+                }
+            }
+            self.count_hold(&call.inputs.agent, Some(old_state), call.state());
+        }
+        self.put_back(call);
+    }
+
+    /// Moves a call to another state, with its record. A move that the table lacks is a defect, and gives `None`.
+    pub(super) fn advance(
+        &mut self,
+        id: CallId,
+        next: State,
+        note: EventNote<'_>,
+        change: impl FnOnce(&mut Call),
+    ) -> Option<&Arc<Call>> {
+        let now = self.now;
+        let version = self.global.version + 1;
+        let mut moved = Ok(());
+        self.edit(id, |call| {
+            let was_in_flight = call.state().is_in_flight();
+            moved = call.move_to(next);
+            if moved.is_err() {
+                return;
+            }
+            if was_in_flight || next == State::Succeeded {
+                call.sending.landed_version = Some(version);
+            }
+            call.ended_at = if next.is_open() { None } else { Some(now) };
+            call.sending.lease_until = None;
+            call.sending.retry_at = None;
+            change(call);
+        });
+        if let Err(illegal) = moved {
+            self.report(Defect::IllegalMove(illegal));
+            return None;
+        }
+        self.note(id, CallEvent::Became(next), note);
+        self.call(id)
+    }
+
+    /// Adds an event to a call's history, a record to the log, and notifications to the outbox.
+    pub(super) fn note(&mut self, id: CallId, event: CallEvent, note: EventNote<'_>) {
+        if let Some(mut call) = self.take_out(id) {
+            self.append_event(Arc::make_mut(&mut call), event, note);
+            self.put_back(call);
+        }
+    }
+
+    fn append_event(&mut self, call: &mut Call, event: CallEvent, note: EventNote<'_>) {
+        let EventNote {
+            actor,
+            comment,
+            mut details,
+        } = note;
+        if call.history.len() >= HISTORY_EVENTS {
+            call.history.remove(HISTORY_EVENTS / 2);
+        }
+        call.history.push(Event {
+            time: self.now,
+            event,
+            actor: actor.into(),
+            comment,
+        });
+        call.steps += 1;
+
+        let mut line = Line {
+            call: Some(call.id),
+            step: Some(call.steps),
+            rules: call.rules(),
+            policy: Some(call.verdict.policy.clone()),
+            digest: call.hold.as_ref().map(|hold| hold.digest.clone()),
+            code: call.verdict.code,
+            ..Line::new(AuditEvent::Call(event), self.now, actor).about(&call.inputs)
+        };
+        if call.steps == 1 {
+            line.shadow = call.verdict.shadow.clone();
+        }
+        if matches!(event, CallEvent::Became(_) | CallEvent::Settled(_)) {
+            line.status = call.sending.status;
+            if let Some(answer) = call.answer() {
+                details.push(("answer", self.redactor().clean(&answer)));
+            }
+        }
+        self.record(line.with(details));
+        self.queue_notifications(call, event);
+    }
+
+    fn count_hold(&mut self, agent: &str, from: Option<State>, to: State) {
+        let was_held = from == Some(State::PendingApproval);
+        let is_held = to == State::PendingApproval;
+        if was_held != is_held {
+            let holds = self.global.holds.entry(agent.into()).or_default();
+            *holds = if is_held {
+                *holds + 1
+            } else {
+                holds.saturating_sub(1)
+            };
+        }
+    }
+
+    /// Writes a call again from its sealed form, which mends plain columns that were edited.
+    pub(super) fn rewrite(&mut self, id: CallId) {
+        self.edit(id, |_| {});
+        self.changes.retagged.insert(id);
+    }
+}

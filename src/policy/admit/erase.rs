@@ -1,0 +1,47 @@
+//! Erases what retention has run out on.
+
+use std::sync::Arc;
+
+use super::WorkingSet;
+use crate::domain::{
+    call::{Call, CallId, Erased},
+    time::Time,
+};
+
+impl WorkingSet {
+    /// Erases the request, or the details too, of a call that ended by `cutoff`.
+    pub fn erase(&mut self, id: CallId, level: Erased, cutoff: Time) {
+        let Some(call) = self.call(id) else { return };
+        if call.ended_at.is_some_and(|ended| ended <= cutoff) && call.erased < level {
+            self.changes.erased.push(id);
+            self.edit(id, |call| {
+                call.erased = level;
+                if level == Erased::Details {
+                    erase_details(call);
+                }
+            });
+        }
+        // If the plain columns named it wrongly, they would otherwise name it again at every sweep.
+        self.rewrite(id);
+    }
+}
+
+pub(super) fn erase_details(call: &mut Call) {
+    call.inputs = Arc::new(call.inputs.without_details());
+    call.verdict.rejection = None;
+    call.tags.customer = None;
+    call.tags.reference = None;
+    for event in &mut call.history {
+        event.comment = None;
+    }
+    // An expression's error may quote a value.
+    for cause in &mut call.verdict.causes {
+        Arc::make_mut(cause).note = None;
+    }
+    if let Some(hold) = &mut call.hold {
+        hold.changes.clear();
+        for signature in &mut hold.signatures {
+            signature.comment = None;
+        }
+    }
+}

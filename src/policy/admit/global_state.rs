@@ -1,0 +1,32 @@
+//! The small state that every transaction sees. It is sealed in the store's `head` row.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Freeze;
+use crate::domain::{call::Tag, time::Time};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GlobalState {
+    /// How many transactions have committed.
+    pub version: i64,
+    /// The number of the newest call.
+    pub last_number: i64,
+    pub freezes: Vec<Freeze>,
+    /// By upstream: the last scheduled or manual `reconcile`.
+    pub reconciled: BTreeMap<String, Reconciled>,
+    /// Calls that wait for approval, by agent.
+    pub holds: BTreeMap<String, u32>,
+    /// For each limit's definition: `None` if it has counted every call, or else the last number that it has seen.
+    pub(super) meters: BTreeMap<Tag, Option<i64>>,
+    /// The same for repeats, whose tags stored calls carry for one definition only.
+    pub(super) repeat_meter: Option<(Tag, Option<i64>)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Reconciled {
+    pub at: Time,
+    /// How many things need a person. `None` if it has not finished, or failed.
+    pub findings: Option<usize>,
+}

@@ -1,0 +1,89 @@
+//! A working set with no store behind it, for simulations: nobody signs, and nothing is sent.
+
+use std::sync::Arc;
+
+use super::{Defect, GlobalState, Surroundings, WorkingSet, erase::erase_details};
+use crate::{
+    domain::{
+        call::{Call, CallId, IllegalMove, State, Tag, Tagger},
+        redact::Secrets,
+        time::Time,
+    },
+    policy::Policy,
+};
+
+impl WorkingSet {
+    /// An empty set, in which this policy's limits have nothing to catch up on.
+    pub fn in_memory(policy: &Policy) -> Self {
+        let surroundings = Surroundings {
+            channels: Arc::default(),
+            secrets: Arc::new(Secrets::none()),
+        };
+        let mut set = Self::new(
+            Time(0),
+            Tagger::new(&[0; 32]),
+            GlobalState::default(),
+            Arc::new(surroundings),
+        );
+        set.assume_complete();
+        for limit in &policy.limits {
+            set.count_stored(limit, Vec::new(), None);
+        }
+        set.retag(policy, &[], None);
+        set
+    }
+
+    pub fn tagger(&self) -> &Tagger {
+        &self.tagger
+    }
+
+    /// Takes a call to a state by the table's own moves, with no record of the steps between.
+    pub fn simulate_state(&mut self, id: CallId, state: State) {
+        let now = self.now;
+        let mut moved = Ok(());
+        self.edit(id, |call| {
+            moved = walk(call, state);
+            call.ended_at = if state.is_open() { None } else { Some(now) };
+            call.sending.started_at = Some(now);
+            erase_details(call);
+        });
+        if let Err(illegal) = moved {
+            self.report(Defect::IllegalMove(illegal));
+        }
+    }
+
+    /// Drops all other calls, so that a long replay's memory stays flat.
+    /// Returns the repeat tag of each that could be repeated, and when it ended.
+    pub fn keep_only(&mut self, kept: impl Iterator<Item = CallId>) -> Vec<(Tag, Time)> {
+        let mut calls = self.drain_calls();
+        for id in kept {
+            if let Some(call) = calls.remove(&id) {
+                self.put(call);
+            }
+        }
+        let repeatable = calls.into_values().filter(|call| call.may_be_repeated());
+        repeatable
+            .filter_map(|call| Some((call.tags.repeat?, call.ended_at.unwrap_or(Time::NEVER))))
+            .collect()
+    }
+
+    /// Says when a dropped call with this repeat tag ended, before the next call arrives.
+    pub fn recall_repeat(&mut self, tag: Tag, ended: Option<Time>) {
+        self.forgotten_repeat = ended.map(|ended| (tag, ended));
+    }
+}
+
+/// Every state can be reached from a new call that is held or executing, in at most three moves.
+fn walk(call: &mut Call, target: State) -> Result<(), IllegalMove> {
+    while call.state() != target {
+        let next = match (call.state(), target) {
+            (state, _) if state.may_become(target) => target,
+            (State::PendingApproval | State::Executing, _) => State::Approved,
+            (State::Approved, State::Rejected) => State::PendingApproval,
+            (State::Approved, _) => State::Executing,
+            _ => target,
+        };
+        call.move_to(next)?;
+    }
+    Ok(())
+}

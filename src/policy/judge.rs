@@ -1,0 +1,179 @@
+//! The one `judge`: what policy alone says of a call. New calls, approved calls and simulations all come here.
+
+use std::sync::Arc;
+
+use super::{FactReader, ReadPermit, RuleVerdict, Stop, Tool, config::Agent};
+use crate::domain::{
+    call::{Cause, Code, Effect, Inputs, Refusal, Request, Tagger},
+    redact::{Redactor, Secrets},
+    time::Time,
+    wire::{Shape, Value, WireError},
+};
+
+/// A request that has been read as one tool's. Nothing has been looked up or judged yet.
+pub struct ParsedCall {
+    tool: Arc<Tool>,
+    request: Arc<Request>,
+    inputs: Inputs,
+    /// Why it is denied before any fact is read.
+    barred: Option<Arc<Cause>>,
+}
+
+/// Who is asking, and what came beside the request itself.
+pub struct Caller<'a> {
+    pub agent: &'a Agent,
+    /// The verified claims of the signed-in customer, or null.
+    pub user: Value,
+    pub reference: Option<String>,
+    pub evidence: Option<String>,
+}
+
+/// A call with its facts, and the rules' verdict on it. Repeats and limits may still make that stricter.
+pub struct Judged {
+    pub inputs: Inputs,
+    pub verdict: RuleVerdict,
+    /// False if its account, a fact or an expression stopped the call before the rules.
+    pub reached_rules: bool,
+    /// Set for a read that is allowed and that no limit counts, which may be sent without the store.
+    pub read_permit: Option<ReadPermit>,
+}
+
+/// Why a call got no verdict.
+pub enum Unjudged {
+    /// Its amount or an id cannot be used. `inputs` is what had been worked out by then.
+    Invalid {
+        why: String,
+        inputs: Box<Inputs>,
+    },
+    FactUnavailable {
+        fact: String,
+    },
+}
+
+impl ParsedCall {
+    /// `candidates` are the tools on the request's route.
+    pub fn new(
+        candidates: &[Arc<Tool>],
+        request: Request,
+        caller: Caller<'_>,
+        shape: Shape,
+        secrets: &Secrets,
+        now: Time,
+    ) -> Result<Self, Refusal> {
+        let (tool, mut inputs) = Tool::identify(candidates, caller.agent, &request, shape, now)?;
+        inputs.user = caller.user;
+        inputs.reference = caller.reference;
+        inputs.evidence = caller.evidence;
+        let barred = tool
+            .name_account(&mut inputs, &caller.agent.accounts, now)
+            .err();
+        // A call that is barred or frozen gets no further, and people are still told of it.
+        tool.redact_names(
+            &mut inputs,
+            Redactor {
+                rules: &tool.redaction,
+                secrets,
+            },
+        );
+        Ok(Self {
+            tool,
+            request: Arc::new(request),
+            inputs,
+            barred,
+        })
+    }
+
+    /// For a stored call that is judged again: it keeps its age, and its agent's owner of that time stays banned.
+    pub fn keep_arrival_of(&mut self, stored: &Inputs) {
+        self.inputs.created_at = stored.created_at;
+        self.inputs.owner = stored.owner.clone();
+    }
+
+    pub fn tool(&self) -> &Arc<Tool> {
+        &self.tool
+    }
+
+    pub fn request(&self) -> &Arc<Request> {
+        &self.request
+    }
+
+    pub fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
+    /// Denies the call without reading any fact.
+    pub fn deny(&self, cause: Arc<Cause>, code: Code) -> Judged {
+        Judged::denial(self.inputs.clone(), self.tool.refuse(cause, code))
+    }
+}
+
+impl Judged {
+    pub fn denial(inputs: Inputs, verdict: RuleVerdict) -> Self {
+        Self {
+            inputs,
+            verdict,
+            reached_rules: false,
+            read_permit: None,
+        }
+    }
+}
+
+/// Reads a call's facts, works out its amount, and applies the rules.
+pub async fn judge(
+    call: &ParsedCall,
+    facts: &mut impl FactReader,
+    secrets: &Secrets,
+    tagger: &Tagger,
+    now: Time,
+) -> Result<Judged, Unjudged> {
+    if let Some(cause) = &call.barred {
+        return Ok(call.deny(cause.clone(), Code::Denied));
+    }
+    let tool = &call.tool;
+    let (mut inputs, derived) = tool.derive(call.inputs.clone(), now, facts).await;
+    tool.redact_names(
+        &mut inputs,
+        Redactor {
+            rules: &tool.redaction,
+            secrets,
+        },
+    );
+    match derived {
+        Ok(()) => {}
+        Err(Stop::Denied(cause)) => {
+            return Ok(Judged::denial(inputs, tool.refuse(cause, Code::Denied)));
+        }
+        Err(Stop::Invalid(why)) => {
+            return Err(Unjudged::Invalid {
+                why,
+                inputs: Box::new(inputs),
+            });
+        }
+        Err(Stop::Unavailable { fact }) => return Err(Unjudged::FactUnavailable { fact }),
+    }
+
+    let verdict = tool.decide(&inputs, now, tagger);
+    let is_free_read = tool.read && verdict.effect == Effect::Allow && verdict.limits.is_empty();
+    let read_permit = if is_free_read {
+        Some(ReadPermit::allowed(call.request.clone()))
+    } else {
+        None
+    };
+    Ok(Judged {
+        inputs,
+        verdict,
+        reached_rules: true,
+        read_permit,
+    })
+}
+
+impl From<Unjudged> for Refusal {
+    fn from(unjudged: Unjudged) -> Self {
+        match unjudged {
+            Unjudged::Invalid { why, .. } => WireError::Invalid(why).into(),
+            Unjudged::FactUnavailable { fact } => Code::Unavailable.because(format!(
+                "The fact `{fact}` could not be read. Nothing was sent. Retry with the same key."
+            )),
+        }
+    }
+}

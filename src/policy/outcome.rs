@@ -1,0 +1,146 @@
+//! Reads from an upstream's reply what became of a call.
+
+use std::sync::Arc;
+
+use super::{Expr, Scope, Tool, config::file::Protocol};
+use crate::domain::{
+    call::{Inputs, Settlement, State},
+    redact::PrivateReply,
+    time::Time,
+    wire::Value,
+};
+
+/// One entry of a tool's `outcome`.
+pub(super) struct OutcomeRule {
+    pub when: Arc<Expr>,
+    pub state: Option<State>,
+    pub settlement: Option<Settlement>,
+    pub resend: bool,
+    pub proof: bool,
+}
+
+/// What a reply says about a call.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub provider_id: Option<String>,
+    pub state: State,
+    pub settlement: Option<Settlement>,
+    /// Whether an unknown call may be sent again.
+    pub resend: bool,
+    /// Whether this also ends a call that was sent before. A resend may be refused because the first one paid.
+    pub proof: bool,
+}
+
+fn is_accepted(status: u16) -> bool {
+    (200..300).contains(&status)
+}
+
+impl Tool {
+    /// `reply` is called only if the tool reads more than the status, since it costs a pass over the body.
+    pub fn outcome(
+        &self,
+        inputs: &Inputs,
+        status: u16,
+        reply: impl FnOnce() -> PrivateReply,
+        now: Time,
+    ) -> Outcome {
+        let mut outcome = Outcome {
+            provider_id: None,
+            state: self.state_by_status(inputs, status),
+            settlement: None,
+            resend: true,
+            proof: is_accepted(status),
+        };
+
+        if !self.outcomes.is_empty() || self.provider_id.is_some() {
+            let reply = reply();
+            let document = reply.to_value();
+            let has_fields = document.get("body").and_then(Value::as_map).is_some();
+            let scope = Scope {
+                reply: Some(&document),
+                // Null for every field would make a body that says "Error" in some other form look like one that does not.
+                body_is_unreadable: !has_fields && self.body_decides(status),
+                ..self.scope(inputs, now)
+            };
+            self.apply_outcome_rules(&mut outcome, &scope, status, reply.is_withheld());
+            if let Some(expr) = &self.provider_id
+                && is_accepted(status)
+            {
+                outcome.provider_id = expr.id(&scope).ok().flatten();
+            }
+        }
+
+        if outcome.state == State::Succeeded && inputs.amount.is_some() {
+            outcome.settlement.get_or_insert(Settlement::Submitted);
+        }
+        outcome
+    }
+
+    /// The state when a reply does not say what happened. A read changes nothing, so it has simply failed.
+    fn unclear_state(&self) -> State {
+        if self.read {
+            State::Failed
+        } else {
+            State::OutcomeUnknown
+        }
+    }
+
+    fn state_by_status(&self, inputs: &Inputs, status: u16) -> State {
+        match status {
+            200..300 => State::Succeeded,
+            408 | 409 => self.unclear_state(),
+            // MCP has one sign for a refusal and for a failure after the money has moved.
+            422 if self.upstream.protocol == Protocol::Mcp && inputs.amount.is_some() => {
+                self.unclear_state()
+            }
+            400..500 => State::Failed,
+            _ => self.unclear_state(),
+        }
+    }
+
+    /// Whether the rules could find, in the body of a reply with this status, that it means the opposite.
+    fn body_decides(&self, status: u16) -> bool {
+        let mut states = self.outcomes.iter().filter_map(|rule| rule.state);
+        match status {
+            // These say by themselves that there is no body, or that nothing ran.
+            204 | 401 | 429 => false,
+            200..300 => states.any(|state| state != State::Succeeded),
+            _ => states.any(|state| state == State::Succeeded),
+        }
+    }
+
+    /// The first rule that is true decides. One that fails, or that needs a withheld body, leaves the outcome unclear.
+    fn apply_outcome_rules(
+        &self,
+        outcome: &mut Outcome,
+        scope: &Scope<'_>,
+        status: u16,
+        is_withheld: bool,
+    ) {
+        let by_status = outcome.state;
+        let would_matter =
+            |state: State| state != by_status && (is_accepted(status) || state != State::Failed);
+        let may_have_missed = is_withheld && !matches!(status, 401 | 429);
+
+        for rule in &self.outcomes {
+            match rule.when.is_true(scope) {
+                Ok(true) => {
+                    outcome.state = match rule.state {
+                        Some(State::OutcomeUnknown) => self.unclear_state(),
+                        Some(state) => state,
+                        None => by_status,
+                    };
+                    outcome.settlement = rule.settlement;
+                    outcome.resend = rule.resend;
+                    outcome.proof |= rule.proof || outcome.state == State::Succeeded;
+                    return;
+                }
+                Ok(false) if !(may_have_missed && rule.state.is_some_and(would_matter)) => {}
+                Ok(false) | Err(_) => {
+                    outcome.state = self.unclear_state();
+                    return;
+                }
+            }
+        }
+    }
+}
