@@ -5,6 +5,7 @@ use std::{cmp::Ordering, collections::BTreeMap, fmt, str::FromStr};
 use rust_decimal::{Decimal, prelude::ToPrimitive};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+/// An amount in one currency, counted in whole minor units so that nothing is ever rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Money {
     pub minor: i64,
@@ -27,6 +28,7 @@ impl Amount {
     }
 }
 
+/// An ISO 4217 currency that has a minor unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Currency(iso_currency::Currency);
 
@@ -48,22 +50,19 @@ impl FromStr for Currency {
         ];
         let code = text.to_ascii_uppercase();
         // Gold and the test codes have no minor unit, so no amount in them is exact.
-        iso_currency::Currency::from_code(&code)
-            .filter(|known| known.exponent().is_some())
-            .map(Self)
-            .ok_or_else(|| {
-                match COMMON
-                    .iter()
-                    .find(|common| strsim::damerau_levenshtein(common, &code) == 1)
-                {
-                    Some(near) => {
-                        format!("`{text}` is not an ISO 4217 currency; did you mean `{near}`?")
-                    }
-                    None => {
-                        format!("`{text}` is not an ISO 4217 currency; write a code such as `USD`")
-                    }
-                }
-            })
+        if let Some(known) = iso_currency::Currency::from_code(&code)
+            && known.exponent().is_some()
+        {
+            return Ok(Self(known));
+        }
+        let near = COMMON
+            .iter()
+            .find(|common| strsim::damerau_levenshtein(common, &code) == 1);
+        let help = match near {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "write a code such as `USD`".to_owned(),
+        };
+        Err(format!("`{text}` is not an ISO 4217 currency; {help}"))
     }
 }
 
@@ -79,7 +78,8 @@ impl PartialOrd for Currency {
     }
 }
 
-/// One figure for each currency. A currency that is not listed counts as above.
+/// A bound on amounts, with one figure for each currency. A currency that is not listed counts
+/// as above.
 #[derive(Clone, Debug, Default)]
 pub struct Threshold(pub Vec<Money>);
 
@@ -91,6 +91,7 @@ impl Threshold {
             .map(|figure| figure.minor)
     }
 
+    /// Whether the amount is known, and at or below the figure for its currency.
     pub fn covers(&self, amount: Option<Amount>) -> bool {
         amount.and_then(Amount::exact).is_some_and(|money| {
             self.figure(money.currency)
@@ -128,6 +129,7 @@ pub struct Units {
 }
 
 impl Units {
+    /// Converts a number in the tool's units to ISO 4217 minor units, exactly or not at all.
     pub fn minor(&self, number: Decimal, currency: Currency) -> Result<i64, String> {
         let theirs = if self.major {
             0
@@ -171,12 +173,12 @@ pub fn parse_decimal(text: &str) -> Option<Decimal> {
     }
     let number = Decimal::from_str_exact(digits).ok()?.normalize();
     let scale = i64::from(number.scale()) - i64::from(exponent);
-    let mantissa = number
-        .mantissa()
-        .checked_mul(10i128.checked_pow(u32::try_from(-scale).unwrap_or(0))?)?;
-    Decimal::try_from_i128_with_scale(mantissa, u32::try_from(scale).unwrap_or(0))
-        .ok()
-        .map(|n| n.normalize())
+    // A `Decimal` has no negative scale, so those places become zeros in the mantissa.
+    let zeros = u32::try_from(-scale.min(0)).ok()?;
+    let places = u32::try_from(scale.max(0)).ok()?;
+    let mantissa = number.mantissa().checked_mul(10i128.checked_pow(zeros)?)?;
+    let number = Decimal::try_from_i128_with_scale(mantissa, places).ok()?;
+    Some(number.normalize())
 }
 
 /// Reads money as people write it: `100 USD`, `usd 19.99`, `1,000.00 USD`.
@@ -193,43 +195,51 @@ impl FromStr for Money {
             ));
         }
         let currency: Currency = code.trim().parse()?;
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let mut groups = whole.split(',');
-        let first = groups.next().unwrap_or_default();
-        let grouped = (1..=3).contains(&first.len())
-            && !first.starts_with('0')
-            && groups.all(|group| group.len() == 3);
-        // With three decimals, `1,000` is one dinar to some readers and a thousand to others.
-        let two_readings = fraction.is_empty() && currency.decimals() == 3;
-        let clear = (!whole.contains(',') || (grouped && !two_readings))
-            && fraction.len() <= currency.decimals() as usize;
-        let plain = number
-            .bytes()
-            .all(|byte| byte.is_ascii_digit() || b",.".contains(&byte))
-            && !fraction.contains(',');
-        let decimal = parse_decimal(&number.replace(',', ""))
-            .filter(|_| clear && plain)
-            .ok_or_else(|| {
-                let example = Self {
-                    minor: 1234 * 10i64.pow(currency.decimals()),
-                    currency,
-                };
-                format!("`{text}` is ambiguous or not an amount; write it like `{example}`")
-            })?;
-        Ok(Self {
-            minor: Units {
-                major: true,
-                ..Units::default()
-            }
-            .minor(decimal, currency)?,
-            currency,
-        })
+        let Some(decimal) = parse_figure(number, currency) else {
+            let example = Self {
+                minor: 1234 * 10i64.pow(currency.decimals()),
+                currency,
+            };
+            return Err(format!(
+                "`{text}` is ambiguous or not an amount; write it like `{example}`"
+            ));
+        };
+        let major_units = Units {
+            major: true,
+            ..Units::default()
+        };
+        let minor = major_units.minor(decimal, currency)?;
+        Ok(Self { minor, currency })
     }
 }
 
+/// Reads a figure such as `1,000.00`, unless two readers could take it for different amounts.
+fn parse_figure(number: &str, currency: Currency) -> Option<Decimal> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let is_plain = number
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || b",.".contains(&byte));
+    if !is_plain || fraction.contains(',') || fraction.len() > currency.decimals() as usize {
+        return None;
+    }
+    if let Some((first, rest)) = whole.split_once(',') {
+        let is_in_thousands = (1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && rest.split(',').all(|group| group.len() == 3);
+        // With three decimals, `1,000` is one dinar to some readers and a thousand to others.
+        let has_two_readings = fraction.is_empty() && currency.decimals() == 3;
+        if !is_in_thousands || has_two_readings {
+            return None;
+        }
+    }
+    parse_decimal(&number.replace(',', ""))
+}
+
 fn write_minor(f: &mut fmt::Formatter<'_>, minor: i128, currency: Currency) -> fmt::Result {
-    let (decimals, sign) = (currency.decimals(), if minor < 0 { "-" } else { "" });
-    let (size, scale) = (minor.unsigned_abs(), 10u128.pow(decimals));
+    let decimals = currency.decimals();
+    let sign = if minor < 0 { "-" } else { "" };
+    let size = minor.unsigned_abs();
+    let scale = 10u128.pow(decimals);
     write!(f, "{sign}{}", size / scale)?;
     if decimals > 0 {
         write!(f, ".{:01$}", size % scale, decimals as usize)?;
@@ -258,7 +268,9 @@ impl fmt::Display for Sums {
             return f.write_str("nothing");
         }
         for (index, (currency, minor)) in self.0.iter().enumerate() {
-            f.write_str(if index == 0 { "" } else { " + " })?;
+            if index > 0 {
+                f.write_str(" + ")?;
+            }
             write_minor(f, *minor, *currency)?;
         }
         Ok(())
@@ -267,14 +279,8 @@ impl fmt::Display for Sums {
 
 impl fmt::Display for Threshold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .0
-                .iter()
-                .map(Money::to_string)
-                .collect::<Vec<_>>()
-                .join(", "),
-        )
+        let figures: Vec<_> = self.0.iter().map(Money::to_string).collect();
+        f.write_str(&figures.join(", "))
     }
 }
 
@@ -298,6 +304,7 @@ impl<'de> Deserialize<'de> for Currency {
     }
 }
 
+/// The serialised form of an [`Amount`].
 #[derive(Serialize, Deserialize)]
 struct Written {
     minor: Option<i64>,
@@ -323,11 +330,10 @@ impl<'de> Deserialize<'de> for Amount {
         let Written {
             minor, currency, ..
         } = Written::deserialize(deserializer)?;
-        Ok(minor
-            .zip(currency)
-            .map_or(Self::Unknown, |(minor, currency)| {
-                Self::Exact(Money { minor, currency })
-            }))
+        match (minor, currency) {
+            (Some(minor), Some(currency)) => Ok(Self::Exact(Money { minor, currency })),
+            _ => Ok(Self::Unknown),
+        }
     }
 }
 

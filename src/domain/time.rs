@@ -22,6 +22,7 @@ impl Time {
     }
 }
 
+/// A duration in milliseconds. One that is too long to count gives the largest count.
 pub fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }
@@ -97,22 +98,21 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .iter()
         .find(|(name, _)| *name == unit)
         .map(|(_, scale)| *scale);
-    match digits
-        .parse::<u64>()
-        .ok()
-        .zip(scale)
-        .map(|(count, scale)| count.saturating_mul(scale))
-    {
-        Some(total @ 1..=LONGEST_MS) => Ok(Duration::from_millis(total)),
-        Some(_) => Err(format!(
-            "`{text}` is out of range; a duration is from 1ms to 36500d"
-        )),
-        None => Err(format!(
+    let (Ok(count), Some(scale)) = (digits.parse::<u64>(), scale) else {
+        return Err(format!(
             "`{text}` is not a duration; write a whole number and a unit: 500ms, 30s, 10m, 24h or 7d"
-        )),
+        ));
+    };
+    let total = count.saturating_mul(scale);
+    if !(1..=LONGEST_MS).contains(&total) {
+        return Err(format!(
+            "`{text}` is out of range; a duration is from 1ms to 36500d"
+        ));
     }
+    Ok(Duration::from_millis(total))
 }
 
+/// Writes a duration in the largest unit that divides it, as [`parse_duration`] reads it.
 pub fn format_duration(duration: Duration) -> String {
     let total = millis(duration).unsigned_abs();
     let (unit, scale) = UNITS

@@ -29,6 +29,7 @@ impl Shape {
     };
 }
 
+/// Why a reader refused its input: it is malformed or ambiguous, or it passes a bound.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WireError {
     #[error("{0}")]
@@ -53,12 +54,12 @@ fn decode(text: &str) -> Result<String, WireError> {
     if !text.contains('%') {
         return Ok(text.into());
     }
-    let whole = |rest: &str| {
+    let starts_with_hex_pair = |rest: &str| {
         rest.as_bytes()
             .get(..2)
             .is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit))
     };
-    if !text.split('%').skip(1).all(whole) {
+    if !text.split('%').skip(1).all(starts_with_hex_pair) {
         return Err(WireError::Invalid(
             "a `%` is not followed by two hex digits; write a percent sign as `%25`".into(),
         ));

@@ -18,6 +18,7 @@ pub struct Buffered {
     place: Option<SemaphorePermit<'static>>,
 }
 
+/// Why a body could not be read.
 pub enum BodyError {
     TooLarge,
     Broken(String),
@@ -28,6 +29,7 @@ impl Buffered {
         self.place.is_some()
     }
 
+    /// Waits for a place among the large bodies, if `length` makes this one of them.
     pub async fn grow_to(&mut self, length: usize, places: &'static Semaphore) {
         if length > LARGE_BYTES {
             self.count_as_large(places).await;
@@ -41,7 +43,7 @@ impl Buffered {
     }
 }
 
-/// The caller bounds the time.
+/// Reads a whole body of at most `max` bytes. The caller bounds the time.
 pub async fn read<B>(body: B, max: usize, places: &'static Semaphore) -> Result<Buffered, BodyError>
 where
     B: Body<Data = Bytes, Error: Error + 'static>,
@@ -49,20 +51,11 @@ where
     if body.size_hint().lower() > max as u64 {
         return Err(BodyError::TooLarge);
     }
-    let (mut body, mut buffered, mut joined) = (
-        pin!(body),
-        Buffered {
-            bytes: Bytes::new(),
-            place: None,
-        },
-        BytesMut::new(),
-    );
-    while let Some(frame) = body
-        .frame()
-        .await
-        .transpose()
-        .map_err(|error| BodyError::Broken(net::describe(&error)))?
-    {
+    let mut body = pin!(body);
+    let mut buffered = Buffered::default();
+    let mut joined = BytesMut::new();
+    let broken = |error: B::Error| BodyError::Broken(net::describe(&error));
+    while let Some(frame) = body.frame().await.transpose().map_err(broken)? {
         let Ok(data) = frame.into_data() else {
             continue;
         };

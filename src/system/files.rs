@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-/// Fails if the file exists.
+/// Creates a file that only its owner may read, and its folder. Fails if the file exists.
 pub fn create_private(path: &Path) -> io::Result<File> {
     fs::create_dir_all(folder_of(path))?;
     OpenOptions::new()
@@ -17,7 +17,8 @@ pub fn create_private(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
-/// After a crash the file holds the old bytes or the new ones, never a part.
+/// Replaces a private file in one step. After a crash it has the old bytes or the new ones,
+/// never a part.
 pub fn replace_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = &fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let temporary = path.with_added_extension(format!("{:08x}.new", rand::random::<u32>()));

@@ -12,7 +12,7 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 
-/// A login provider's or a token endpoint's answer is small.
+/// The bound on a reply from a login provider or a token endpoint.
 pub const SMALL_REPLY_BYTES: usize = 1 << 20;
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -21,50 +21,51 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
+/// The proxy for outgoing HTTP, and the hosts that are reached without it.
 #[derive(Clone, PartialEq)]
 pub struct Egress {
     pub proxy: http::Uri,
     pub except: Vec<String>,
 }
 
-/// One for the process, so that no client can be made without it.
+/// The proxy is set once for the whole process, so that no client can be made without it.
 static EGRESS: std::sync::OnceLock<Egress> = std::sync::OnceLock::new();
 
+/// Sets the process's proxy. Once one is set, later calls change nothing.
 pub fn use_egress(egress: Option<&Egress>) {
-    egress.inspect(|egress| _ = EGRESS.set((*egress).clone()));
-}
-
-pub fn proxy_for(host: &str) -> Option<&'static http::Uri> {
-    EGRESS
-        .get()
-        .filter(|egress| {
-            !egress
-                .except
-                .iter()
-                .any(|name| name.eq_ignore_ascii_case(host))
-        })
-        .map(|egress| &egress.proxy)
-}
-
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(certificates) if certificates.is_empty() => Err(format!(
-            "{} holds no certificate; it must be PEM",
-            path.display()
-        )),
-        result => result.map_err(|error| {
-            format!(
-                "cannot read the certificates in {}: {error}",
-                path.display()
-            )
-        }),
+    if let Some(egress) = egress {
+        EGRESS.get_or_init(|| egress.clone());
     }
 }
 
+/// The proxy through which `host` is reached, if any.
+pub fn proxy_for(host: &str) -> Option<&'static http::Uri> {
+    let egress = EGRESS.get()?;
+    let is_direct = egress
+        .except
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(host));
+    if is_direct { None } else { Some(&egress.proxy) }
+}
+
+/// Reads the certificates in a PEM file, which must have at least one.
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let file = path.display();
+    let certificates: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .map_err(|error| format!("cannot read the certificates in {file}: {error}"))?;
+    if certificates.is_empty() {
+        return Err(format!("{file} holds no certificate; it must be PEM"));
+    }
+    Ok(certificates)
+}
+
+/// The cryptography that every TLS connection uses.
 pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
+/// TLS settings that trust the system's roots, and those in `ca_file`.
 pub fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
     let mut roots = SYSTEM_ROOTS.clone();
     if let Some(path) = ca_file {
@@ -81,6 +82,7 @@ pub fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
         .with_no_client_auth())
 }
 
+/// An HTTP client that never retries or follows a redirect, and obeys only the configured proxy.
 #[expect(
     clippy::disallowed_methods,
     reason = "this is where the options are spelled out"
@@ -101,20 +103,19 @@ pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<reqwest::Clie
         .map_err(|error| describe(&error))
 }
 
-/// Sends, and reads at most `max` bytes of text.
+/// Sends a request, and returns the status and at most `max` bytes of text.
 pub async fn fetch(request: reqwest::RequestBuilder, max: usize) -> Result<(u16, String), String> {
     let failed = |error: reqwest::Error| describe(&error.without_url());
-    let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+    let mut response = request.send().await.map_err(failed)?;
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         if body.len() + chunk.len() > max {
             return Err(format!("the reply is larger than {max} bytes"));
         }
         body.extend_from_slice(&chunk);
     }
-    Ok((
-        response.status().as_u16(),
-        String::from_utf8(body).map_err(|_| "the reply is not UTF-8")?,
-    ))
+    let text = String::from_utf8(body).map_err(|_| "the reply is not UTF-8")?;
+    Ok((response.status().as_u16(), text))
 }
 
 /// An error and its causes, on one line.

@@ -1,4 +1,4 @@
-//! Logs and traces. Both name calls by id, and hold none of their data.
+//! Logs and traces. Both name calls by id, and carry none of their data.
 
 use std::{
     collections::HashMap,
@@ -19,15 +19,18 @@ pub const TRACES: &str = "traces";
 /// The target of the one line for each event of a call.
 pub const CALLS: &str = "calls";
 
-/// Sends the last spans when it is dropped.
+/// A guard for the trace exporter, which sends the last spans when it is dropped.
 pub struct Telemetry(Option<SdkTracerProvider>);
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        self.0.take().map(|provider| provider.shutdown());
+        if let Some(provider) = self.0.take() {
+            provider.shutdown().ok();
+        }
     }
 }
 
+/// Starts logging to standard error. A server also exports traces, if an OTLP endpoint is set.
 pub fn start(is_server: bool) -> Result<Telemetry, String> {
     let is_json = match env::var("TILLKEEPER_LOG_FORMAT").as_deref() {
         Ok("json") => true,
@@ -59,7 +62,11 @@ pub fn start(is_server: bool) -> Result<Telemetry, String> {
     ]
     .iter()
     .any(|name| env::var_os(name).is_some());
-    let provider = (is_server && is_wanted).then(provider).transpose()?;
+    let provider = if is_server && is_wanted {
+        Some(provider().map_err(|error| format!("cannot export traces: {error}"))?)
+    } else {
+        None
+    };
     let spans = provider.as_ref().map(|provider| {
         let layer = tracing_opentelemetry::layer()
             .with_tracer(provider.tracer("tillkeeper"))
@@ -74,11 +81,10 @@ pub fn start(is_server: bool) -> Result<Telemetry, String> {
     Ok(Telemetry(provider))
 }
 
-fn provider() -> Result<SdkTracerProvider, String> {
+fn provider() -> Result<SdkTracerProvider, opentelemetry_otlp::ExporterBuildError> {
     let exporter = opentelemetry_otlp::SpanExporter::builder()
         .with_http()
-        .build()
-        .map_err(|error| format!("cannot export traces: {error}"))?;
+        .build()?;
     let resource = Resource::builder()
         .with_service_name(env::var("OTEL_SERVICE_NAME").unwrap_or("tillkeeper".into()))
         .build();
@@ -91,12 +97,12 @@ fn provider() -> Result<SdkTracerProvider, String> {
 /// A call's span, inside the agent's trace if it names one.
 pub fn call_span(agent: &str, traceparent: Option<&str>) -> Span {
     let span = tracing::info_span!(target: TRACES, "call", otel.kind = "server", agent, call = tracing::field::Empty, tool = tracing::field::Empty);
-    if let Some(parent) = traceparent.filter(|_| !span.is_disabled()) {
-        span.set_parent(TraceContextPropagator::new().extract(&HashMap::from([(
-            "traceparent".to_owned(),
-            parent.to_owned(),
-        )])))
-        .ok();
+    if let Some(parent) = traceparent
+        && !span.is_disabled()
+    {
+        let headers = HashMap::from([("traceparent".to_owned(), parent.to_owned())]);
+        let context = TraceContextPropagator::new().extract(&headers);
+        span.set_parent(context).ok();
     }
     span
 }

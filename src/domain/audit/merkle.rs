@@ -1,15 +1,17 @@
 //! The Merkle tree of RFC 6962.
 
-use std::ops::Range;
+use std::{cmp::Ordering, ops::Range};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
 
-/// Written in base64.
+/// The SHA-256 hash of a leaf or a subtree. It is written in base64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hash(pub [u8; 32]);
 
+/// The hash of one line of the log. Its prefix differs from a node's, so neither can pass for
+/// the other.
 pub fn leaf(line: &[u8]) -> Hash {
     Hash(
         Sha256::new()
@@ -57,7 +59,8 @@ impl Frontier {
         join(&self.subtrees)
     }
 
-    /// Calls `completed` with the level, index and hash of each inner node that this leaf completes.
+    /// Appends a leaf, and calls `completed` with the level, index and hash of each inner node that
+    /// it completes.
     pub fn push(&mut self, mut hash: Hash, mut completed: impl FnMut(u32, u64, Hash)) {
         for level in 1..=self.size.trailing_ones() {
             hash = self.subtrees.pop().map_or(hash, |left| node(left, hash));
@@ -84,17 +87,19 @@ fn descend(
     size: u64,
     stop: impl Fn(&Range<u64>) -> bool,
 ) -> (Range<u64>, Vec<Range<u64>>) {
-    let (mut here, mut siblings) = (0..size, Vec::new());
+    let mut here = 0..size;
+    let mut siblings = Vec::new();
     while here.end - here.start > 1 && !stop(&here) {
         let split = here.start + (1 << (here.end - here.start - 1).ilog2());
-        let (left, right) = (here.start..split, split..here.end);
-        let sibling;
-        (here, sibling) = if index < split {
-            (left, right)
+        let left = here.start..split;
+        let right = split..here.end;
+        if index < split {
+            here = left;
+            siblings.push(right);
         } else {
-            (right, left)
-        };
-        siblings.push(sibling);
+            here = right;
+            siblings.push(left);
+        }
     }
     siblings.reverse();
     (here, siblings)
@@ -110,27 +115,32 @@ pub fn consistency_path(old: u64, size: u64) -> Vec<Range<u64>> {
     if old == 0 || old >= size {
         return Vec::new();
     }
-    let (last, siblings) = descend(old - 1, size, |here| here.end == old);
-    // The verifier has the old root already.
-    Some(last)
-        .filter(|last| last.start > 0)
-        .into_iter()
-        .chain(siblings)
-        .collect()
+    let (last, mut path) = descend(old - 1, size, |here| here.end == old);
+    // A subtree that starts at 0 is the whole old tree, whose root the verifier has already.
+    if last.start > 0 {
+        path.insert(0, last);
+    }
+    path
 }
 
+/// Whether `proof` shows that `leaf` stands at `index` in the tree of this size and root.
 pub fn is_included(leaf: Hash, index: u64, size: u64, proof: &[Hash], root: Hash) -> bool {
     let path = inclusion_path(index, size);
-    let climb = |hash, (range, sibling): (&Range<u64>, &Hash)| {
-        if range.end <= index {
+    if index >= size || path.len() != proof.len() {
+        return false;
+    }
+    let mut hash = leaf;
+    for (range, sibling) in path.iter().zip(proof) {
+        hash = if range.end <= index {
             node(*sibling, hash)
         } else {
             node(hash, *sibling)
-        }
-    };
-    index < size && path.len() == proof.len() && path.iter().zip(proof).fold(leaf, climb) == root
+        };
+    }
+    hash == root
 }
 
+/// Whether `proof` shows that the second tree extends the first. Each is a size and a root.
 pub fn is_consistent(
     (old, old_root): (u64, Hash),
     (size, root): (u64, Hash),
@@ -140,13 +150,20 @@ pub fn is_consistent(
     if old == 0 || old > size || path.len() != proof.len() {
         return false;
     }
-    let (mut before, mut after) = (old_root, old_root);
+    let mut before = old_root;
+    let mut after = old_root;
     for (range, hash) in path.iter().zip(proof) {
-        (before, after) = match range.end.cmp(&old) {
-            std::cmp::Ordering::Equal => (*hash, *hash),
-            std::cmp::Ordering::Less => (node(*hash, before), node(*hash, after)),
-            std::cmp::Ordering::Greater => (before, node(after, *hash)),
-        };
+        match range.end.cmp(&old) {
+            Ordering::Equal => {
+                before = *hash;
+                after = *hash;
+            }
+            Ordering::Less => {
+                before = node(*hash, before);
+                after = node(*hash, after);
+            }
+            Ordering::Greater => after = node(after, *hash),
+        }
     }
     before == old_root && after == root
 }
@@ -182,7 +199,9 @@ mod tests {
 
     fn root(range: Range<u64>) -> Hash {
         let mut frontier = Frontier::default();
-        range.for_each(|index| frontier.push(leaf(&index.to_be_bytes()), |_, _, _| {}));
+        for index in range {
+            frontier.push(leaf(&index.to_be_bytes()), |_, _, _| {});
+        }
         frontier.root()
     }
 
@@ -197,10 +216,8 @@ mod tests {
     fn every_small_tree_proves_its_leaves_and_its_past_and_nothing_else() {
         for size in 1..=18 {
             for index in 0..size {
-                let (included, consistent) = (
-                    proof(inclusion_path(index, size)),
-                    proof(consistency_path(index + 1, size)),
-                );
+                let included = proof(inclusion_path(index, size));
+                let consistent = proof(consistency_path(index + 1, size));
                 assert!(is_included(
                     leaf(&index.to_be_bytes()),
                     index,

@@ -11,6 +11,7 @@ use super::merkle::Hash;
 const ED25519_TYPE: u8 = 1;
 const MAX_SIGNATURES: usize = 100;
 
+/// A log's name, size and Merkle root. Signing one commits the gateway to every record so far.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
     pub origin: String,
@@ -21,19 +22,20 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Reads a note that one of `keys` has signed.
     pub fn open(note: &str, keys: &[VerifierKey]) -> Result<Self, String> {
-        let mut lines = open(note, keys)?.lines();
-        let mut read = || {
-            let (origin, size) = (lines.next()?.to_owned(), lines.next()?.parse().ok()?);
-            Some(Self {
-                origin,
-                size,
-                root: Hash::from_base64(lines.next()?)?,
-            })
-        };
-        read().ok_or_else(|| "it is signed, but is not an origin, a size and a root".into())
+        Self::parse(open(note, keys)?)
+            .ok_or_else(|| "it is signed, but is not an origin, a size and a root".into())
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut lines = text.lines();
+        let origin = lines.next()?.to_owned();
+        let size = lines.next()?.parse().ok()?;
+        let root = Hash::from_base64(lines.next()?)?;
+        Some(Self { origin, size, root })
     }
 }
 
+/// The private key that signs checkpoints.
 pub struct Signer {
     pair: Ed25519KeyPair,
     verifier: VerifierKey,
@@ -69,7 +71,7 @@ impl Signer {
     }
 }
 
-/// Written `name+id+key`.
+/// The public key that checks a signed note. It is written `name+id+key`.
 #[derive(Clone, Debug)]
 pub struct VerifierKey {
     name: String,
@@ -90,6 +92,19 @@ impl VerifierKey {
             public: public.into(),
         }
     }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.trim().splitn(3, '+');
+        let name = parts.next()?;
+        let id = parts.next()?;
+        let bytes = STANDARD.decode(parts.next()?).ok()?;
+        let public = bytes.strip_prefix(&[ED25519_TYPE])?;
+        let key = Self::new(name, public);
+        if public.len() != 32 || hex::encode(key.id) != id {
+            return None;
+        }
+        Some(key)
+    }
 }
 
 impl fmt::Display for VerifierKey {
@@ -107,22 +122,7 @@ impl fmt::Display for VerifierKey {
 impl FromStr for VerifierKey {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let read = || {
-            let mut parts = text.trim().splitn(3, '+');
-            let (name, id, bytes) = (
-                parts.next()?,
-                parts.next()?,
-                STANDARD.decode(parts.next()?).ok()?,
-            );
-            let key = Self::new(
-                name,
-                bytes
-                    .strip_prefix(&[ED25519_TYPE])
-                    .filter(|public| public.len() == 32)?,
-            );
-            (hex::encode(key.id) == id).then_some(key)
-        };
-        read().ok_or_else(|| "this is not a verifier key; give a line that `tillkeeper audit keys` prints, or a file of them".into())
+        Self::parse(text).ok_or_else(|| "this is not a verifier key; give a line that `tillkeeper audit keys` prints, or a file of them".into())
     }
 }
 
@@ -131,14 +131,10 @@ pub fn open<'n>(note: &'n str, keys: &[VerifierKey]) -> Result<&'n str, String> 
     let end = note
         .rfind("\n\n")
         .ok_or("it is not a signed note, or its line ends were changed")?;
-    let (text, mut signed) = (&note[..=end], false);
+    let text = &note[..=end];
+    let mut signed = false;
     for line in note[end + 2..].lines().take(MAX_SIGNATURES) {
-        let parts = line
-            .strip_prefix("— ")
-            .and_then(|line| line.split_once(' '));
-        let (name, bytes) = parts
-            .and_then(|(name, bytes)| Some((name, STANDARD.decode(bytes).ok()?)))
-            .ok_or("a signature line is damaged")?;
+        let (name, bytes) = parse_signature(line).ok_or("a signature line is damaged")?;
         for key in keys
             .iter()
             .filter(|key| key.name == name && bytes.starts_with(&key.id))
@@ -151,4 +147,10 @@ pub fn open<'n>(note: &'n str, keys: &[VerifierKey]) -> Result<&'n str, String> 
     }
     let advice = "it is not signed by the key that was given; if the key was rotated, ask for today's `audit keys`";
     if signed { Ok(text) } else { Err(advice.into()) }
+}
+
+/// Splits a signature line into the key's name and the bytes: the key's id, then the signature.
+fn parse_signature(line: &str) -> Option<(&str, Vec<u8>)> {
+    let (name, encoded) = line.strip_prefix("— ")?.split_once(' ')?;
+    Some((name, STANDARD.decode(encoded).ok()?))
 }

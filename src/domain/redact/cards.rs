@@ -5,6 +5,7 @@ use std::ops::Range;
 pub const FEWEST_DIGITS: usize = 13;
 const MAX_DIGITS: usize = 19;
 
+/// Adds the byte range of each card number in `text` to `found`.
 pub fn find(text: &str, found: &mut Vec<Range<usize>>) {
     let bytes = text.as_bytes();
     let mut at = 0;
@@ -23,12 +24,13 @@ pub fn find(text: &str, found: &mut Vec<Range<usize>>) {
             found.push(at..end);
             at = end;
         } else {
-            at += run(bytes, at);
+            at += count_digits(bytes, at);
         }
     }
 }
 
-fn run(bytes: &[u8], at: usize) -> usize {
+/// How many digits stand in a row from `at`.
+fn count_digits(bytes: &[u8], at: usize) -> usize {
     bytes[at..]
         .iter()
         .take_while(|byte| byte.is_ascii_digit())
@@ -37,13 +39,16 @@ fn run(bytes: &[u8], at: usize) -> usize {
 
 /// Where the longest card number that starts here ends.
 fn card_at(bytes: &[u8], start: usize) -> Option<usize> {
-    let first = run(bytes, start);
+    let first = count_digits(bytes, start);
     if (first != 4 && first < FEWEST_DIGITS) || inside_another_word(&bytes[..start]) {
         return None;
     }
-    let (mut digits, mut groups, mut at, mut end) = (Vec::new(), Vec::new(), start, None);
+    let mut digits = Vec::new();
+    let mut groups = Vec::new();
+    let mut at = start;
+    let mut end = None;
     loop {
-        let length = run(bytes, at);
+        let length = count_digits(bytes, at);
         if length == 0 || digits.len() + length > MAX_DIGITS {
             return end;
         }
@@ -61,6 +66,7 @@ fn card_at(bytes: &[u8], start: usize) -> Option<usize> {
         {
             end = Some(at);
         }
+        // Groups are parted by one mark, a no-break space, or a percent-encoded mark.
         match bytes[at..] {
             [b' ' | b'-' | b'.' | b'+', ..] => at += 1,
             [0xc2, 0xa0, ..] => at += 2,
@@ -70,7 +76,8 @@ fn card_at(bytes: &[u8], start: usize) -> Option<usize> {
     }
 }
 
-/// The tail of a decimal fraction, a hash or an id. `card4242…` is none of these.
+/// Whether the digits after `before` are the tail of a decimal fraction, a hash or an id.
+/// `card4242…` is none of these.
 fn inside_another_word(before: &[u8]) -> bool {
     const LOOK_BACK: usize = 24;
     let word = before
@@ -84,6 +91,7 @@ fn inside_another_word(before: &[u8]) -> bool {
         || (word.clone().count() > 3 && word.clone().all(u8::is_ascii_hexdigit))
 }
 
+/// Whether a card network issues numbers of this length and prefix.
 fn issued(digits: &[u8]) -> bool {
     let prefix = digits
         .iter()
@@ -101,12 +109,14 @@ fn issued(digits: &[u8]) -> bool {
 
 fn luhn(digits: &[u8]) -> bool {
     const DOUBLED: [u32; 10] = [0, 2, 4, 6, 8, 1, 3, 5, 7, 9];
-    let weigh = |(index, digit): (usize, &u8)| {
-        if index % 2 == 1 {
-            DOUBLED[usize::from(digit - b'0')]
+    let mut sum = 0;
+    for (index, digit) in digits.iter().rev().enumerate() {
+        let digit = digit - b'0';
+        sum += if index % 2 == 1 {
+            DOUBLED[usize::from(digit)]
         } else {
-            u32::from(digit - b'0')
-        }
-    };
-    digits.iter().rev().enumerate().map(weigh).sum::<u32>() % 10 == 0
+            u32::from(digit)
+        };
+    }
+    sum % 10 == 0
 }

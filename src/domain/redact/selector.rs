@@ -2,12 +2,14 @@
 
 use std::{borrow::Cow, str::FromStr};
 
+/// The name of a field to hide or keep: a key at any depth, or a path from the root.
 #[derive(Clone, Debug)]
 pub enum Selector {
     Key(String),
     Path(Vec<Part>),
 }
 
+/// One step of a selector's path. `Any` is written `*`.
 #[derive(Clone, Debug)]
 pub enum Part {
     Key(String),
@@ -22,7 +24,8 @@ pub enum Step<'a> {
 }
 
 impl Selector {
-    /// Keys match in any case: `Email` is no less private than `email`.
+    /// Whether this names the value at `path`. Keys match in any case: `Email` is no less private
+    /// than `email`.
     #[inline]
     pub(super) fn matches(&self, path: &[Step<'_>]) -> bool {
         let same = |part: &Part, step: &Step<'_>| match (part, step) {
@@ -42,7 +45,7 @@ impl Selector {
         }
     }
 
-    /// An MCP result holds its document under `structuredContent`, where a path must reach it too.
+    /// The same selector for an MCP result, which has its document under `structuredContent`.
     pub fn in_mcp_result(&self) -> Self {
         match self {
             Self::Path(parts) => {
@@ -88,25 +91,7 @@ impl FromStr for Selector {
         };
         let mut parts = Vec::new();
         while !rest.is_empty() {
-            let (part, after) = if let Some(inner) = rest.strip_prefix('[') {
-                let (index, after) = inner.split_once(']').ok_or_else(bad)?;
-                let quoted = ['\'', '"']
-                    .iter()
-                    .find_map(|mark| index.strip_prefix(*mark)?.strip_suffix(*mark));
-                let part = match (index, quoted) {
-                    ("*", _) => Part::Any,
-                    (_, Some(key)) => Part::Key(key.into()),
-                    _ => Part::Index(index.parse().map_err(|_| bad())?),
-                };
-                (part, after)
-            } else {
-                let inner = rest.strip_prefix('.').ok_or_else(bad)?;
-                match inner.split_at(inner.find(['.', '[']).unwrap_or(inner.len())) {
-                    ("", _) => return Err(bad()),
-                    ("*", after) => (Part::Any, after),
-                    (key, after) => (Part::Key(key.into()), after),
-                }
-            };
+            let (part, after) = first_part(rest).ok_or_else(bad)?;
             parts.push(part);
             rest = after;
         }
@@ -116,4 +101,32 @@ impl FromStr for Selector {
             Ok(Self::Path(parts))
         }
     }
+}
+
+/// Reads the `.key` or `[…]` that a path starts with, and returns what follows it.
+fn first_part(path: &str) -> Option<(Part, &str)> {
+    if let Some(rest) = path.strip_prefix('[') {
+        let (inside, after) = rest.split_once(']')?;
+        return Some((bracketed_part(inside)?, after));
+    }
+    let rest = path.strip_prefix('.')?;
+    let (key, after) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
+    match key {
+        "" => None,
+        "*" => Some((Part::Any, after)),
+        _ => Some((Part::Key(key.into()), after)),
+    }
+}
+
+/// Reads what stands between brackets: `*`, a quoted key or an index.
+fn bracketed_part(inside: &str) -> Option<Part> {
+    if inside == "*" {
+        return Some(Part::Any);
+    }
+    for mark in ['\'', '"'] {
+        if let Some(rest) = inside.strip_prefix(mark) {
+            return Some(Part::Key(rest.strip_suffix(mark)?.into()));
+        }
+    }
+    inside.parse().ok().map(Part::Index)
 }

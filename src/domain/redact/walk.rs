@@ -28,6 +28,7 @@ pub(super) fn keep(selectors: &[Selector], json: &str) -> Result<Vec<Edit>, Wire
     Ok(edits)
 }
 
+/// A reader of JSON that knows the path to the value that it stands at.
 struct Walk<'a> {
     reader: Reader<'a>,
     path: Vec<Step<'a>>,
@@ -58,13 +59,19 @@ impl<'a> Walk<'a> {
                     Some(key) => Some(key),
                     None => break,
                 },
-                Token::List if self.reader.next_item(index == 0)? => None,
+                Token::List => {
+                    if !self.reader.next_item(index == 0)? {
+                        break;
+                    }
+                    None
+                }
                 _ => break,
             };
-            self.path.push(
-                key.as_ref()
-                    .map_or(Step::Index(index), |key| Step::Key(key.decoded())),
-            );
+            let step = match &key {
+                Some(key) => Step::Key(key.decoded()),
+                None => Step::Index(index),
+            };
+            self.path.push(step);
             visit(self, key.as_ref())?;
             self.path.pop();
         }
@@ -93,6 +100,7 @@ impl<'a> Walk<'a> {
     }
 }
 
+/// A search for what to hide. `wraps` counts the JSON strings that it is already inside.
 #[derive(Clone, Copy)]
 struct Fields<'r> {
     redactor: Redactor<'r>,
@@ -101,7 +109,8 @@ struct Fields<'r> {
 
 impl Fields<'_> {
     fn document(self, json: &str) -> Result<Vec<Edit>, WireError> {
-        let (mut walk, mut edits) = (Walk::new(json), Vec::new());
+        let mut walk = Walk::new(json);
+        let mut edits = Vec::new();
         self.value(&mut walk, &mut edits)?;
         walk.reader.finish()?;
         Ok(edits)
@@ -117,55 +126,57 @@ impl Fields<'_> {
                 edits.push(walk.replace_from(start));
             }
             Token::Text(text) => self.string(&text, edits),
-            Token::Number(number)
+            Token::Number(number) => {
                 if !plain::is_too_short(self.redactor, number)
-                    && !plain::find(self.redactor, number).is_empty() =>
-            {
-                edits.push(walk.replace_from(start))
+                    && !plain::find(self.redactor, number).is_empty()
+                {
+                    edits.push(walk.replace_from(start));
+                }
             }
-            Token::Number(_) | Token::Bool(_) => {}
+            Token::Bool(_) => {}
             token => walk.children(&token, |walk, key| {
-                key.inspect(|key| self.string(key, edits));
+                if let Some(key) = key {
+                    self.string(key, edits);
+                }
                 self.value(walk, edits)
             })?,
         }
         Ok(())
     }
 
+    /// Searches text as JSON if it is JSON, and as plain text if not.
     fn text(self, text: &str) -> Vec<Edit> {
-        if text.trim_start().starts_with(['{', '[', '"']) {
-            if self.wraps >= MAX_WRAPS {
-                return vec![Edit {
-                    range: 0..text.len(),
-                    quotes: None,
-                }];
-            }
-            match (Self {
-                wraps: self.wraps + 1,
-                ..self
-            })
-            .document(text)
-            {
-                Ok(edits) => return edits,
-                Err(WireError::TooLarge(_)) => {
-                    return vec![Edit {
-                        range: 0..text.len(),
-                        quotes: None,
-                    }];
-                }
-                Err(WireError::Invalid(_)) => {}
-            }
+        if !text.trim_start().starts_with(['{', '[', '"']) {
+            return self.plain_text(text);
         }
+        if self.wraps >= MAX_WRAPS {
+            return replace_whole(text);
+        }
+        let inner = Self {
+            wraps: self.wraps + 1,
+            ..self
+        };
+        match inner.document(text) {
+            Ok(edits) => edits,
+            Err(WireError::TooLarge(_)) => replace_whole(text),
+            Err(WireError::Invalid(_)) => self.plain_text(text),
+        }
+    }
+
+    fn plain_text(self, text: &str) -> Vec<Edit> {
         let mut found = plain::find(self.redactor, text);
-        let (mut from, last_escape) = (0, text.rfind('\\'));
-        while let Some(start) = self.named_value_in(&text[from..]).map(|start| from + start) {
-            // All that follows goes with it if its end cannot be told, or if an escape there could hide something.
+        let last_escape = text.rfind('\\');
+        let mut from = 0;
+        while let Some(offset) = self.named_value_in(&text[from..]) {
+            let start = from + offset;
+            // All that follows the value goes with it if its end cannot be told, or if an escape there could hide something.
             let is_plain = last_escape.is_none_or(|at| at < start);
-            let value = whole_value(&text[start..])
-                .filter(|_| is_plain)
-                .unwrap_or(0..text.len() - start);
-            found.push(start + value.start..start + value.end);
-            from = start + value.end;
+            let range = match whole_value(&text[start..]) {
+                Some(value) if is_plain => start + value.start..start + value.end,
+                _ => start..text.len(),
+            };
+            from = range.end;
+            found.push(range);
         }
         plain::merged(found)
             .into_iter()
@@ -178,53 +189,39 @@ impl Fields<'_> {
 
     /// Where a named field's value starts, in JSON that is cut short or stands among other text.
     fn named_value_in(self, text: &str) -> Option<usize> {
-        let keys = || {
-            self.redactor
-                .rules
-                .fields
-                .iter()
-                .filter_map(Selector::last_key)
-        };
-        keys().next()?;
-        text.match_indices('"').find_map(|(at, _)| {
-            keys().find_map(|key| {
-                let (_, rest) = text[at + 1..]
-                    .split_at_checked(key.len())
-                    .filter(|(name, _)| name.eq_ignore_ascii_case(key))?;
-                let value = rest
-                    .trim_start_matches('\\')
-                    .strip_prefix('"')?
-                    .trim_start()
-                    .strip_prefix(':')?;
-                Some(text.len() - value.len())
-            })
-        })
+        let keys = self
+            .redactor
+            .rules
+            .fields
+            .iter()
+            .filter_map(Selector::last_key);
+        // With no key to look for, the text need not be scanned.
+        keys.clone().next()?;
+        for (quote, _) in text.match_indices('"') {
+            for key in keys.clone() {
+                if let Some(value) = after_key(&text[quote + 1..], key) {
+                    return Some(text.len() - value.len());
+                }
+            }
+        }
+        None
     }
 
     /// Searches the decoded string, and maps what it finds back through the escapes.
     #[inline]
     fn string(self, text: &Text<'_>, edits: &mut Vec<Edit>) {
-        // With no escape it has no quote, and so no field inside.
+        // A string with no escape has no quote in it, and so no field inside.
         if text.has_escapes || !plain::is_too_short(self.redactor, text.raw) {
             self.search(text, edits);
         }
     }
 
     fn search(self, text: &Text<'_>, edits: &mut Vec<Edit>) {
-        let (mut raw, mut decoded) = (0, 0);
-        let mut locate = |wanted: usize| {
-            while decoded < wanted {
-                let escaped = (text.raw.as_bytes()[raw] == b'\\')
-                    .then(|| escape(&text.raw[raw..]))
-                    .flatten();
-                let (decoded_length, raw_length) =
-                    escaped.map_or((1, 1), |(c, length)| (c.len_utf8(), length));
-                (raw, decoded) = (raw + raw_length, decoded + decoded_length);
-            }
-            text.start + raw
-        };
+        let mut offsets = Offsets::default();
         for edit in self.text(&text.decoded()) {
-            let range = locate(edit.range.start)..locate(edit.range.end);
+            let start = offsets.advance_to(edit.range.start, text.raw);
+            let end = offsets.advance_to(edit.range.end, text.raw);
+            let range = text.start + start..text.start + end;
             edits.push(Edit {
                 range,
                 quotes: edit.quotes.map(|depth| depth + 1),
@@ -233,38 +230,87 @@ impl Fields<'_> {
     }
 }
 
+/// One position in a JSON string, counted both as it is written and as it is decoded.
+#[derive(Default)]
+struct Offsets {
+    raw: usize,
+    decoded: usize,
+}
+
+impl Offsets {
+    /// Moves forward to this offset in the decoded string, and returns the same place in `raw`.
+    fn advance_to(&mut self, decoded: usize, raw: &str) -> usize {
+        while self.decoded < decoded {
+            if raw.as_bytes()[self.raw] == b'\\'
+                && let Some((character, length)) = escape(&raw[self.raw..])
+            {
+                self.raw += length;
+                self.decoded += character.len_utf8();
+            } else {
+                self.raw += 1;
+                self.decoded += 1;
+            }
+        }
+        self.raw
+    }
+}
+
+fn replace_whole(text: &str) -> Vec<Edit> {
+    vec![Edit {
+        range: 0..text.len(),
+        quotes: None,
+    }]
+}
+
+/// What follows the colon, if `text` starts with `key":`. The quote may be escaped.
+fn after_key<'t>(text: &'t str, key: &str) -> Option<&'t str> {
+    let (name, rest) = text.split_at_checked(key.len())?;
+    if !name.eq_ignore_ascii_case(key) {
+        return None;
+    }
+    let rest = rest.trim_start_matches('\\').strip_prefix('"')?;
+    rest.trim_start().strip_prefix(':')
+}
+
 /// The well-formed field value that `text` starts with. A string's quotes are left out.
 fn whole_value(text: &str) -> Option<Range<usize>> {
     let mut walk = Walk::new(text);
     let start = walk.reader.token_start();
     let token = walk.reader.value().ok()?;
     walk.skip(&token).ok()?;
-    let (end, quote) = (
-        walk.reader.position(),
-        usize::from(matches!(token, Token::Text(_))),
-    );
+    let end = walk.reader.position();
     let rest = text[end..].trim_start();
     let ends = rest.starts_with('}')
         || rest
             .strip_prefix(',')
             .is_some_and(|next| next.trim_start().starts_with(['"', '}']));
-    ends.then_some(start + quote..end - quote)
+    if !ends {
+        return None;
+    }
+    match token {
+        Token::Text(_) => Some(start + 1..end - 1),
+        _ => Some(start..end),
+    }
 }
 
-/// Whether anything in this value was kept.
+/// Replaces all of the next value that `selectors` do not name, and says whether any of it was
+/// kept.
 fn keep_within(
     selectors: &[Selector],
     walk: &mut Walk<'_>,
     edits: &mut Vec<Edit>,
 ) -> Result<bool, WireError> {
-    let (start, edits_before) = (walk.reader.token_start(), edits.len());
+    let start = walk.reader.token_start();
+    let edits_before = edits.len();
     let token = walk.reader.value()?;
     if walk.named_by(selectors) {
-        return walk.skip(&token).map(|()| true);
+        walk.skip(&token)?;
+        return Ok(true);
     }
     let mut kept = false;
     walk.children(&token, |walk, _| {
-        keep_within(selectors, walk, edits).map(|inner| kept |= inner)
+        kept |= keep_within(selectors, walk, edits)?;
+        Ok(())
     })?;
     let container = matches!(token, Token::List | Token::Object);
     let stays = matches!(token, Token::Null)

@@ -4,7 +4,8 @@ use percent_encoding::utf8_percent_encode;
 
 use super::{Map, Shape, Value, WireError, decode, path::RESERVED, quote};
 
-/// Every leaf is text, and `a[0]` makes a map: only a schema can say what they stand for.
+/// Reads a form into nested maps. Every leaf is text, and `a[0]` makes a map: only a schema can
+/// say what they stand for.
 pub fn parse(text: &str, shape: Shape) -> Result<Map, WireError> {
     let mut root = Map::new();
     for (key, value) in pairs(text)? {
@@ -25,6 +26,7 @@ pub fn parse(text: &str, shape: Shape) -> Result<Map, WireError> {
     Ok(root)
 }
 
+/// Splits a form into its decoded keys and values, in the order given.
 pub fn pairs(text: &str) -> Result<Vec<(String, String)>, WireError> {
     if text.contains(';') {
         return Err(WireError::Invalid(
@@ -36,20 +38,17 @@ pub fn pairs(text: &str) -> Result<Vec<(String, String)>, WireError> {
             "the form has a raw line break or control character; percent-encode it".into(),
         ));
     }
-    let pair = |pair: &str| {
+    let mut pairs = Vec::new();
+    for pair in text.split('&').filter(|pair| !pair.is_empty()) {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Ok((
-            decode(&key.replace('+', " "))?,
-            decode(&value.replace('+', " "))?,
-        ))
-    };
-    text.split('&')
-        .filter(|pair| !pair.is_empty())
-        .map(pair)
-        .collect()
+        let key = decode(&key.replace('+', " "))?;
+        let value = decode(&value.replace('+', " "))?;
+        pairs.push((key, value));
+    }
+    Ok(pairs)
 }
 
-/// `a[b][]` is `["a", "b", ""]`. Only the last part may be empty.
+/// Splits a key at its brackets: `a[b][]` is `["a", "b", ""]`. Only the last part may be empty.
 fn split_key(key: &str) -> Option<Vec<&str>> {
     let (name, mut rest) = key.split_at(key.find('[').unwrap_or(key.len()));
     let mut path = vec![name];
@@ -63,9 +62,14 @@ fn split_key(key: &str) -> Option<Vec<&str>> {
     }
     // Rack trims a name's leading spaces, and PHP cuts one at a NUL.
     let plain = !name.is_empty() && name.trim() == name && !key.contains(char::is_control);
-    (plain && !path.iter().any(|part| part.contains(['[', ']']))).then_some(path)
+    let has_stray_bracket = path.iter().any(|part| part.contains(['[', ']']));
+    if !plain || has_stray_bracket {
+        return None;
+    }
+    Some(path)
 }
 
+/// Puts `value` at `path` in `map`. `key` is the path as it was written, for errors.
 fn insert(
     map: &mut Map,
     path: &[&str],
@@ -111,42 +115,37 @@ fn insert(
 
 /// Writes arguments as a form. Nulls are left out.
 pub fn write(map: &Map) -> String {
-    fn add(pairs: &mut Vec<String>, key: &str, value: &Value) {
-        match value {
-            Value::Null => {}
-            Value::List(items) => {
-                items
-                    .iter()
-                    .enumerate()
-                    .for_each(|(index, item)| add(pairs, &format!("{key}%5B{index}%5D"), item));
-            }
-            Value::Map(map) => {
-                for (name, item) in map {
-                    add(
-                        pairs,
-                        &format!("{key}%5B{}%5D", utf8_percent_encode(name, RESERVED)),
-                        item,
-                    );
-                }
-            }
-            Value::Text(text) => {
-                pairs.push(format!("{key}={}", utf8_percent_encode(text, RESERVED)))
-            }
-            other => pairs.push(format!(
-                "{key}={}",
-                utf8_percent_encode(&other.to_string(), RESERVED)
-            )),
-        }
-    }
     let mut pairs = Vec::new();
     for (name, value) in map {
-        add(
-            &mut pairs,
-            &utf8_percent_encode(name, RESERVED).to_string(),
-            value,
-        );
+        let key = utf8_percent_encode(name, RESERVED).to_string();
+        add_pairs(&mut pairs, &key, value);
     }
     pairs.join("&")
+}
+
+/// Adds one `key=value` for each leaf of `value`. `key` is already encoded.
+fn add_pairs(pairs: &mut Vec<String>, key: &str, value: &Value) {
+    match value {
+        Value::Null => {}
+        Value::List(items) => {
+            for (index, item) in items.iter().enumerate() {
+                add_pairs(pairs, &format!("{key}%5B{index}%5D"), item);
+            }
+        }
+        Value::Map(map) => {
+            for (name, item) in map {
+                let name = utf8_percent_encode(name, RESERVED);
+                add_pairs(pairs, &format!("{key}%5B{name}%5D"), item);
+            }
+        }
+        Value::Text(text) => {
+            pairs.push(format!("{key}={}", utf8_percent_encode(text, RESERVED)));
+        }
+        other => {
+            let text = other.to_string();
+            pairs.push(format!("{key}={}", utf8_percent_encode(&text, RESERVED)));
+        }
+    }
 }
 
 #[cfg(test)]

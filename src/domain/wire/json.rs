@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use super::{Map, Shape, Value, WireError, quote};
 
+/// Reads one whole JSON document. It refuses a repeated key, and anything larger than `shape`.
 pub fn parse(text: &str, shape: Shape) -> Result<Value, WireError> {
     let mut reader = Reader {
         whole_characters: shape.whole_characters,
@@ -24,7 +25,8 @@ pub fn write<T: serde::Serialize + ?Sized>(value: &T) -> String {
     serde_json::to_string(value).expect("serializable")
 }
 
-/// The same, for what is sealed at once. It starts with room for a usual call.
+/// Compact JSON as bytes, for a value that is about to be sealed. The buffer starts with room
+/// for a usual call.
 pub fn bytes<T: serde::Serialize>(value: &T) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(2048);
     #[expect(clippy::expect_used, reason = "as in `write`")]
@@ -45,40 +47,48 @@ fn build(reader: &mut Reader<'_>, shape: Shape, depth: usize) -> Result<Value, W
         Token::Bool(flag) => Value::Bool(flag),
         Token::Number(text) => Value::Number(text.to_owned()),
         Token::Text(text) => Value::Text(text.decoded().into_owned()),
-        Token::List => {
-            let mut items = Vec::new();
-            while reader.next_item(items.is_empty())? {
-                if items.len() >= shape.list_items {
-                    return Err(WireError::TooLarge(format!(
-                        "a list has more than {} items",
-                        shape.list_items
-                    )));
-                }
-                items.push(build(reader, shape, depth + 1)?);
-            }
-            Value::List(items)
-        }
-        Token::Object => {
-            let mut map = Map::new();
-            while let Some(key) = reader.next_key(map.is_empty())? {
-                let key = key.decoded();
-                if map.len() >= shape.list_items {
-                    return Err(WireError::TooLarge(format!(
-                        "an object has more than {} keys",
-                        shape.list_items
-                    )));
-                }
-                if map.contains_key(&*key) {
-                    return Err(WireError::Invalid(format!(
-                        "the key {} is given twice",
-                        quote(&key)
-                    )));
-                }
-                map.insert(key.into_owned(), build(reader, shape, depth + 1)?);
-            }
-            Value::Map(map)
-        }
+        Token::List => Value::List(build_list(reader, shape, depth)?),
+        Token::Object => Value::Map(build_map(reader, shape, depth)?),
     })
+}
+
+fn build_list(
+    reader: &mut Reader<'_>,
+    shape: Shape,
+    depth: usize,
+) -> Result<Vec<Value>, WireError> {
+    let mut items = Vec::new();
+    while reader.next_item(items.is_empty())? {
+        if items.len() >= shape.list_items {
+            return Err(WireError::TooLarge(format!(
+                "a list has more than {} items",
+                shape.list_items
+            )));
+        }
+        items.push(build(reader, shape, depth + 1)?);
+    }
+    Ok(items)
+}
+
+fn build_map(reader: &mut Reader<'_>, shape: Shape, depth: usize) -> Result<Map, WireError> {
+    let mut map = Map::new();
+    while let Some(key) = reader.next_key(map.is_empty())? {
+        let key = key.decoded();
+        if map.len() >= shape.list_items {
+            return Err(WireError::TooLarge(format!(
+                "an object has more than {} keys",
+                shape.list_items
+            )));
+        }
+        if map.contains_key(&*key) {
+            return Err(WireError::Invalid(format!(
+                "the key {} is given twice",
+                quote(&key)
+            )));
+        }
+        map.insert(key.into_owned(), build(reader, shape, depth + 1)?);
+    }
+    Ok(map)
 }
 
 /// A whole scalar, or the opening of a container.
@@ -92,6 +102,7 @@ pub enum Token<'a> {
     Object,
 }
 
+/// A JSON string as it stands in the document. It is decoded only on demand.
 #[derive(Clone, Copy)]
 pub struct Text<'a> {
     /// What stands between the quotes, and where it starts.
@@ -111,7 +122,8 @@ impl<'a> Text<'a> {
     }
 }
 
-/// Small, since every step of the reader returns one or a token.
+/// A syntax error: where it is, and what was expected there. It is kept small, since every step
+/// of the reader returns one or a token.
 #[derive(Clone, Copy)]
 pub struct Broken {
     at: usize,
@@ -127,6 +139,7 @@ impl From<Broken> for WireError {
     }
 }
 
+/// Reads JSON one token at a time, without allocating. The caller keeps track of the nesting.
 pub struct Reader<'a> {
     text: &'a str,
     at: usize,
@@ -159,18 +172,28 @@ impl<'a> Reader<'a> {
         self.at
     }
 
+    /// Reads the next scalar, or the opening of the next container.
     #[inline(always)]
     pub fn value(&mut self) -> Result<Token<'a>, Broken> {
         self.token_start();
         match self.peek() {
             Some(b'"') => self.string().map(Token::Text),
             Some(b'-' | b'0'..=b'9') => self.number().map(Token::Number),
-            _ if self.eat("{") => Ok(Token::Object),
-            _ if self.eat("[") => Ok(Token::List),
-            _ if self.eat("null") => Ok(Token::Null),
-            _ if self.eat("true") => Ok(Token::Bool(true)),
-            _ if self.eat("false") => Ok(Token::Bool(false)),
+            Some(b'{') => self.literal("{", Token::Object),
+            Some(b'[') => self.literal("[", Token::List),
+            Some(b'n') => self.literal("null", Token::Null),
+            Some(b't') => self.literal("true", Token::Bool(true)),
+            Some(b'f') => self.literal("false", Token::Bool(false)),
             _ => Err(self.expected("a value")),
+        }
+    }
+
+    #[inline(always)]
+    fn literal(&mut self, word: &str, token: Token<'a>) -> Result<Token<'a>, Broken> {
+        if self.eat(word) {
+            Ok(token)
+        } else {
+            Err(self.expected("a value"))
         }
     }
 
@@ -196,6 +219,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Checks that nothing but white space is left.
     pub fn finish(&mut self) -> Result<(), Broken> {
         if self.token_start() == self.text.len() {
             Ok(())
@@ -204,6 +228,8 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Steps over the `,` before a container's next child, or over its closing bracket. Returns
+    /// whether there is a child.
     #[inline(always)]
     fn more(&mut self, close: &str, first: bool, expected: &'static str) -> Result<bool, Broken> {
         self.token_start();
@@ -221,7 +247,8 @@ impl<'a> Reader<'a> {
         if !self.eat("\"") {
             return Err(self.expected("a string"));
         }
-        let (start, mut has_escapes) = (self.at, false);
+        let start = self.at;
+        let mut has_escapes = false;
         loop {
             let rest = &self.text.as_bytes()[self.at..];
             self.at += rest
@@ -247,6 +274,7 @@ impl<'a> Reader<'a> {
             return Err(self.expected("a closing quote"));
         }
         let (character, length) = escape(rest).ok_or(self.expected("a valid escape"))?;
+        // Half of a surrogate pair decodes to U+FFFD, which may also be written as itself.
         if self.whole_characters
             && character == char::REPLACEMENT_CHARACTER
             && !rest[2..].starts_with(['f', 'F'])
@@ -268,7 +296,9 @@ impl<'a> Reader<'a> {
             self.digits()?;
         }
         if self.eat("e") || self.eat("E") {
-            let _signed = self.eat("+") || self.eat("-");
+            if matches!(self.peek(), Some(b'+' | b'-')) {
+                self.at += 1;
+            }
             self.digits()?;
         }
         Ok(&self.text[start..self.at])
@@ -293,10 +323,13 @@ impl<'a> Reader<'a> {
         self.text.as_bytes().get(self.at).copied()
     }
 
+    /// Steps over `word` if it comes next, and says whether it did.
     #[inline(always)]
     fn eat(&mut self, word: &str) -> bool {
         let found = self.text.as_bytes()[self.at..].starts_with(word.as_bytes());
-        self.at += if found { word.len() } else { 0 };
+        if found {
+            self.at += word.len();
+        }
         found
     }
 
@@ -308,7 +341,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The reader has checked each escape.
+/// Decodes the escapes in a string. It cannot fail, because the reader has checked each one.
 fn unescape(mut raw: &str) -> String {
     let mut decoded = String::with_capacity(raw.len());
     while let Some(at) = raw.find('\\')
@@ -323,13 +356,6 @@ fn unescape(mut raw: &str) -> String {
 
 /// The character that the escape at the start of `text` stands for, and the escape's length.
 pub fn escape(text: &str) -> Option<(char, usize)> {
-    let unit = |at: usize| {
-        let digits = text
-            .get(at..at + 6)?
-            .strip_prefix("\\u")
-            .filter(|digits| !digits.starts_with('+'))?;
-        u16::from_str_radix(digits, 16).ok()
-    };
     let character = match text.as_bytes().get(1)? {
         byte @ (b'"' | b'\\' | b'/') => char::from(*byte),
         b'b' => '\u{8}',
@@ -337,14 +363,30 @@ pub fn escape(text: &str) -> Option<(char, usize)> {
         b'n' => '\n',
         b'r' => '\r',
         b't' => '\t',
-        _ => {
-            let character = char::decode_utf16([unit(0)?].into_iter().chain(unit(6)))
-                .next()?
-                .unwrap_or(char::REPLACEMENT_CHARACTER);
-            return Some((character, 6 * character.len_utf16()));
-        }
+        _ => return unicode_escape(text),
     };
     Some((character, 2))
+}
+
+/// The length of `\uXXXX`.
+const UNIT_BYTES: usize = 6;
+
+/// Reads one `\uXXXX`, or the two of a surrogate pair. Half of a pair gives U+FFFD.
+fn unicode_escape(text: &str) -> Option<(char, usize)> {
+    let first = code_unit(text, 0)?;
+    let second = code_unit(text, UNIT_BYTES);
+    let decoded = char::decode_utf16([first].into_iter().chain(second)).next()?;
+    let character = decoded.unwrap_or(char::REPLACEMENT_CHARACTER);
+    Some((character, UNIT_BYTES * character.len_utf16()))
+}
+
+fn code_unit(text: &str, at: usize) -> Option<u16> {
+    let digits = text.get(at..at + UNIT_BYTES)?.strip_prefix("\\u")?;
+    // `from_str_radix` would accept a sign.
+    if digits.starts_with('+') {
+        return None;
+    }
+    u16::from_str_radix(digits, 16).ok()
 }
 
 #[cfg(test)]

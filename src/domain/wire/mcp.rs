@@ -1,4 +1,4 @@
-//! The names and shapes of MCP that the door, the upstreams and the bridge share.
+//! The names and shapes of MCP that the agents' listener, the upstreams and the bridge share.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
@@ -14,7 +14,8 @@ pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 pub const VERSION_HEADER: &str = "mcp-protocol-version";
 pub const SESSION_HEADER: &str = "mcp-session-id";
 
-/// Also the method of a stored request to an MCP upstream. No HTTP request can have it.
+/// The method that calls a tool. It is also the method of a stored request to an MCP upstream,
+/// since no HTTP request can have it.
 pub const CALL: &str = "tools/call";
 
 pub const PARSE_ERROR: i64 = -32700;
@@ -43,12 +44,16 @@ impl<'a> Message<'a> {
         serde_json::from_slice(bytes).ok()
     }
 
-    /// The id of the request of ours that it answers.
+    /// The id of the request of ours that this replies to. A message with a method is not a reply.
     pub fn answers(&self) -> Option<u64> {
-        self.id.as_u64().filter(|_| self.method.is_none())
+        if self.method.is_some() {
+            return None;
+        }
+        self.id.as_u64()
     }
 }
 
+/// The name and version that the gateway gives to an MCP peer.
 pub fn implementation() -> Json {
     json!({ "name": "tillkeeper", "version": env!("CARGO_PKG_VERSION") })
 }
@@ -63,6 +68,7 @@ pub fn named_by(method: &str) -> Option<&'static str> {
     }
 }
 
+/// Writes text as an MCP header value, in base64 if a header could not carry it unchanged.
 pub fn encode_header(text: &str) -> String {
     let plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
     if plain && !text.starts_with("=?base64?") {
@@ -72,6 +78,7 @@ pub fn encode_header(text: &str) -> String {
     }
 }
 
+/// Reads what [`encode_header`] writes.
 pub fn decode_header(value: &str) -> Option<String> {
     match value
         .strip_prefix("=?base64?")

@@ -23,9 +23,13 @@ pub fn segments(path: &str) -> Result<Vec<String>, WireError> {
     if rest.is_empty() {
         return Ok(Vec::new());
     }
-    rest.split('/')
-        .map(|raw| decode(raw).and_then(|segment| check(&segment).map(|()| segment)))
-        .collect()
+    let mut segments = Vec::new();
+    for raw in rest.split('/') {
+        let segment = decode(raw)?;
+        check(&segment)?;
+        segments.push(segment);
+    }
+    Ok(segments)
 }
 
 /// Writes text as exactly one segment.

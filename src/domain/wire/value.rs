@@ -10,6 +10,7 @@ use crate::domain::time::Time;
 
 pub type Map = BTreeMap<String, Value>;
 
+/// A JSON-like value. Unlike `serde_json::Value`, it never rounds a number.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Value {
     #[default]
@@ -31,6 +32,7 @@ impl Value {
         self.as_map()?.get(key)
     }
 
+    /// The value that these keys lead to, through nested maps.
     pub fn at<'k>(&self, path: impl IntoIterator<Item = &'k str>) -> Option<&Self> {
         path.into_iter().try_fold(self, Self::get)
     }
@@ -61,7 +63,7 @@ impl Value {
         matches!(self, Self::Null)
     }
 
-    /// For jsonschema, which takes nothing else.
+    /// Converts to `serde_json`'s value, the only kind that the schema validator takes.
     pub fn to_serde(&self) -> serde_json::Value {
         serde_json::to_value(self).unwrap_or_default()
     }
