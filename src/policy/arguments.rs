@@ -11,6 +11,13 @@ use crate::{
     policy::config::KeyPlace,
 };
 
+/// The part of a request in which arguments were given.
+#[derive(Clone, Copy, PartialEq)]
+enum Given {
+    InQuery,
+    InBody,
+}
+
 impl Body {
     fn media_type(self) -> &'static str {
         match self {
@@ -21,6 +28,8 @@ impl Body {
 }
 
 impl Tool {
+    /// Gathers the arguments from a request's path, query and body, and checks them against the
+    /// schema.
     pub(super) fn read_args(&self, request: &Request, shape: Shape) -> Result<Value, WireError> {
         self.check_headers(request)?;
         let (path, query) = request.path_and_query();
@@ -33,61 +42,65 @@ impl Tool {
             WireError::Invalid("the path is not one of this tool's routes".into())
         })?;
         let query = form::parse(query, shape)?;
-        self.check_place(&request.method, &query, true)?;
+        self.check_place(&request.method, &query, Given::InQuery)?;
         schema::join(&mut text, query)?;
         let mut typed = Map::new();
         if !request.body.is_empty() {
-            if matches!(request.method.as_str(), "GET" | "HEAD") {
-                return Err(WireError::Invalid(
-                    "a GET has no body; put its arguments in the query".into(),
-                ));
+            let fields = self.read_body(request, shape)?;
+            self.check_place(&request.method, &fields, Given::InBody)?;
+            match self.body {
+                Body::Form => schema::join(&mut text, fields)?,
+                Body::Json => schema::join(&mut typed, fields)?,
             }
-            self.check_content_type(request.header("content-type").unwrap_or_default())?;
-            let fields = match self.body {
-                Body::Form => form::parse(&request.body, shape)?,
-                Body::Json => match json::parse(&request.body, shape)? {
-                    Value::Map(map) => map,
-                    _ => return Err(WireError::Invalid("the body must be a JSON object".into())),
-                },
-            };
-            self.check_place(&request.method, &fields, false)?;
-            schema::join(
-                if self.body == Body::Form {
-                    &mut text
-                } else {
-                    &mut typed
-                },
-                fields,
-            )?;
         }
         self.schema.read(text, typed)
     }
 
+    fn read_body(&self, request: &Request, shape: Shape) -> Result<Map, WireError> {
+        if matches!(request.method.as_str(), "GET" | "HEAD") {
+            return Err(WireError::Invalid(
+                "a GET has no body; put its arguments in the query".into(),
+            ));
+        }
+        self.check_content_type(request.header("content-type").unwrap_or(""))?;
+        match self.body {
+            Body::Form => form::parse(&request.body, shape),
+            Body::Json => match json::parse(&request.body, shape)? {
+                Value::Map(map) => Ok(map),
+                _ => Err(WireError::Invalid("the body must be a JSON object".into())),
+            },
+        }
+    }
+
     fn belongs_in_query(&self, method: &str, name: &str) -> bool {
-        let listed = |names: &Vec<String>| names.iter().any(|listed| listed == name);
-        matches!(method, "GET" | "HEAD") || self.query.as_ref().map_or(method == "DELETE", listed)
+        if matches!(method, "GET" | "HEAD") {
+            return true;
+        }
+        match &self.query {
+            Some(names) => names.iter().any(|listed| listed == name),
+            None => method == "DELETE",
+        }
     }
 
-    /// An upstream ignores an argument that is in the wrong place. An amount that it ignores may mean "all of it".
-    fn check_place(&self, method: &str, given: &Map, in_query: bool) -> Result<(), WireError> {
-        let mut misplaced = given
-            .keys()
-            .filter(|name| self.belongs_in_query(method, name) != in_query);
-        let Some(name) = misplaced.find(|name| self.is_judged_by(name)) else {
-            return Ok(());
-        };
-        let (found, wanted) = if in_query {
-            ("query", "body")
-        } else {
-            ("body", "query")
-        };
-        Err(WireError::Invalid(format!(
-            "{} is in the {found}, where the provider might ignore it; put it in the {wanted}",
-            quote(name)
-        )))
+    /// Refuses a judged argument that is in the wrong place. An upstream would ignore it, and an
+    /// amount that it ignores may mean "all of it".
+    fn check_place(&self, method: &str, args: &Map, given: Given) -> Result<(), WireError> {
+        let in_query = given == Given::InQuery;
+        for name in args.keys() {
+            if self.belongs_in_query(method, name) != in_query && self.is_judged_by(name) {
+                let found = if in_query { "query" } else { "body" };
+                let wanted = if in_query { "body" } else { "query" };
+                return Err(WireError::Invalid(format!(
+                    "{} is in the {found}, where the provider might ignore it; put it in the {wanted}",
+                    quote(name)
+                )));
+            }
+        }
+        Ok(())
     }
 
-    /// Where the amount is unknown, people judge by all the arguments. A pack's providers take none elsewhere.
+    /// Whether a decision could depend on this argument. Where the amount is unknown, people judge
+    /// by all of them. All count with a pack too, whose provider takes each in one place only.
     fn is_judged_by(&self, argument: &str) -> bool {
         let key = self
             .upstream
@@ -105,25 +118,28 @@ impl Tool {
                 .any(|expr| expr.reads(&format!("args.{argument}")))
     }
 
-    /// CGI-style servers read `_` and `-` alike, and so would see a header that policy did not.
+    /// Refuses another spelling of a header that policy reads. CGI-style servers read `_` and `-`
+    /// alike, and so would see a header that policy did not.
     fn check_headers(&self, request: &Request) -> Result<(), WireError> {
         let is_twin = |given: &str, judged: &str| {
             given != judged && given.split(['_', '-']).eq(judged.split(['_', '-']))
         };
-        let twin = self.judged_headers.iter().find(|judged| {
-            request
+        for judged in &self.judged_headers {
+            if request
                 .headers
                 .iter()
                 .any(|(name, _)| is_twin(name, judged))
-        });
-        twin.map_or(Ok(()), |name| {
-            Err(WireError::Invalid(format!(
-                "the header `{name}` must be spelt just so"
-            )))
-        })
+            {
+                return Err(WireError::Invalid(format!(
+                    "the header `{judged}` must be spelt just so"
+                )));
+            }
+        }
+        Ok(())
     }
 
-    /// Call it once every rule, limit and repeat has been added.
+    /// Records which headers policy reads. Call it once every rule, limit and repeat has been
+    /// added.
     pub(super) fn note_judged_headers(&mut self) {
         let paths = self.expressions().flat_map(|expr| &expr.paths);
         self.judged_headers = paths
@@ -165,25 +181,26 @@ impl Tool {
             .steps
             .iter()
             .filter(|step| matches!(step.work, Work::Amount(_)));
-        let mut read = amount
+        let paths = amount
             .flat_map(|step| step.work.expressions())
             .flat_map(|expr| &expr.paths);
-        let is_null = |path: &&str| {
+        for path in paths.filter_map(|path| path.strip_prefix("args.")) {
             let (first, rest) = path.split_once('.').unwrap_or((path, ""));
-            args.get(first)
-                .and_then(|value| value.at(rest.split_terminator('.')))
-                .is_some_and(Value::is_null)
-        };
-        if let Some(path) = read.find_map(|path| path.strip_prefix("args.").filter(is_null)) {
-            return Err(WireError::Invalid(format!(
-                "`{path}` is null; give a value, or leave it out"
-            )));
+            let value = args
+                .get(first)
+                .and_then(|value| value.at(rest.split_terminator('.')));
+            if value.is_some_and(Value::is_null) {
+                return Err(WireError::Invalid(format!(
+                    "`{path}` is null; give a value, or leave it out"
+                )));
+            }
         }
         let given = args
             .iter()
             .filter(|(_, value)| !value.is_null())
             .map(|(name, value)| (name.clone(), value.clone()));
-        self.schema.read(Map::new(), given.collect()).map(drop)
+        self.schema.read(Map::new(), given.collect())?;
+        Ok(())
     }
 
     /// Builds the HTTP request for arguments that came as JSON. From here on it is judged like any other.
@@ -198,8 +215,9 @@ impl Tool {
             .max_by_key(|route| route.parameters().count())
             .or(self.routes.first());
         let route = route.ok_or_else(|| WireError::Invalid("the tool has no route".into()))?;
-        let (mut target, mut headers, mut body) =
-            (route.build_path(&mut args)?, Vec::new(), String::new());
+        let mut target = route.build_path(&mut args)?;
+        let mut headers = Vec::new();
+        let mut body = String::new();
         let (query, fields): (Map, Map) = args
             .into_iter()
             .partition(|(name, _)| self.belongs_in_query(&route.method, name));

@@ -1,8 +1,16 @@
 //! Turns policy files into tools, and reports every mistake that it can find.
 
-mod entries;
+mod answers;
+mod authority;
+mod cause;
+mod conflicts;
 mod facts;
+mod limits;
 mod names;
+mod redactions;
+mod repeats;
+mod rules;
+mod steps;
 mod tools;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
@@ -11,13 +19,15 @@ use sha2::{Digest, Sha256};
 
 use super::{Expr, Policy, Tool, file::PolicyFile, route::Router};
 use crate::{
-    domain::wire::json,
+    domain::{call::Tag, wire::json},
     policy::{
         config::{Config, Target},
-        yaml::{At, List, Problems, Source, check_version, suggest},
+        yaml::{At, List, Place, Problems, Source, check_version, suggest},
     },
 };
 
+/// The state of one compilation. A mistake is added to `problems` and the work goes on, so that
+/// one run reports many.
 struct Compiler<'a> {
     config: &'a Config,
     files: &'a [PolicyFile],
@@ -25,34 +35,15 @@ struct Compiler<'a> {
 }
 
 impl Policy {
+    /// Compiles the upstreams' packs and the user's `own` files into one policy.
     pub fn compile(config: &Config, own: &[Arc<Source>]) -> Result<Self, Problems> {
         let packs = config
             .upstreams
             .values()
-            .filter_map(|upstream| Some(&upstream.pack.as_ref()?.policy));
-        let sources: Vec<_> = packs.chain(own).collect();
-        let mut problems = Problems::default();
-        let files: Vec<PolicyFile> = sources
-            .iter()
-            .filter_map(|source| problems.keep(source.parse()))
-            .collect();
-        files
-            .iter()
-            .for_each(|file| check_version(&file.version, &mut problems));
-        problems.finish(())?;
-
-        // Names are relative to the folder, so the hash is the same wherever the files are mounted.
-        let name = |source: &Source| {
-            Path::new(&source.name)
-                .strip_prefix(&config.policies)
-                .map_or(source.name.clone(), |path| path.display().to_string())
-        };
-        let bundle = json::write(
-            &sources
-                .iter()
-                .map(|source| (name(source), &source.text))
-                .collect::<BTreeMap<_, _>>(),
-        );
+            .filter_map(|upstream| upstream.pack.as_ref());
+        let sources: Vec<_> = packs.map(|pack| &pack.policy).chain(own).collect();
+        let files = parse_files(&sources)?;
+        let bundle = bundle(&sources, &config.policies);
         let hash = hex::encode(Sha256::digest(&bundle));
 
         let mut compiler = Compiler {
@@ -63,25 +54,26 @@ impl Policy {
         let mut tools = compiler.tools(&hash);
         // Rules would only repeat the mistakes of a tool that is broken.
         std::mem::take(&mut compiler.problems).finish(())?;
+        compiler.check_configured_targets(&tools);
         compiler.check_routes(&tools);
         compiler.authority(&mut tools);
-        let (rules, limits) = (compiler.rules(&mut tools), compiler.limits(&mut tools));
+        compiler.check_unique_names();
+        let rules = compiler.rules(&mut tools);
+        let limits = compiler.limits(&mut tools);
         compiler.repeats(&mut tools);
         compiler.redactions(&mut tools);
         compiler.answers(&mut tools);
         compiler.problems.finish(())?;
-        tools.iter_mut().for_each(Tool::note_judged_headers);
+        for tool in &mut tools {
+            tool.note_judged_headers();
+        }
 
+        let repeat_definitions: Vec<_> = tools.iter().flat_map(Tool::repeat_definition).collect();
         let tools: Vec<_> = tools.into_iter().map(Arc::new).collect();
         Ok(Self {
             hash,
             bundle,
-            repeat_meter: crate::domain::call::Tag::of(
-                &tools
-                    .iter()
-                    .flat_map(|tool| tool.repeat_definition())
-                    .collect::<Vec<_>>(),
-            ),
+            repeat_meter: Tag::of(&repeat_definitions),
             router: Router::new(config.upstreams.values(), &tools),
             tools: tools
                 .into_iter()
@@ -94,7 +86,39 @@ impl Policy {
     }
 }
 
-/// What `for` can name a tool by.
+fn parse_files(sources: &[&Arc<Source>]) -> Result<Vec<PolicyFile>, Problems> {
+    let mut problems = Problems::default();
+    let mut files: Vec<PolicyFile> = Vec::new();
+    for source in sources {
+        match source.parse() {
+            Ok(file) => files.push(file),
+            Err(problem) => problems.add(problem),
+        }
+    }
+    for file in &files {
+        check_version(&file.version, &mut problems);
+    }
+    problems.finish(files)
+}
+
+/// Every file's text as one JSON object, whose hash identifies the policy.
+/// Names are relative to the folder, so the hash is the same wherever the files are mounted.
+fn bundle(sources: &[&Arc<Source>], folder: &Path) -> String {
+    let mut texts = BTreeMap::new();
+    for source in sources {
+        let name = match Path::new(&source.name).strip_prefix(folder) {
+            Ok(relative) => relative.display().to_string(),
+            Err(_) => source.name.clone(),
+        };
+        texts.insert(name, &source.text);
+    }
+    json::write(&texts)
+}
+
+/// For each tool and key, the entries that set it, by how exactly they name the tool.
+type Claims = BTreeMap<(usize, &'static str), BTreeMap<u8, Place>>;
+
+/// The names by which a `for` can reach a tool.
 struct Named<'a> {
     tool: &'a str,
     action: &'a str,
@@ -133,27 +157,54 @@ impl Compiler<'_> {
         covered
     }
 
+    /// The tools that one target names, as in `covered`. To name none is a mistake.
     fn matching(&mut self, target: &Target, tools: &[Named<'_>]) -> Vec<(usize, u8)> {
         let text = &target.text;
-        let in_reach = |named: &Named<'_>| {
-            text.place
-                .source
-                .upstream
-                .as_ref()
-                .is_none_or(|only| only == named.upstream)
-        };
-        let found: Vec<_> = (tools.iter().enumerate())
-            .filter(|(_, named)| in_reach(named))
-            .filter_map(|(index, named)| Some((index, target.closeness(named.tool, named.action)?)))
-            .collect();
+        // A pack's entries reach only its own upstream's tools.
+        let only_upstream = text.place.source.upstream.as_deref();
+        let mut found = Vec::new();
+        for (index, named) in tools.iter().enumerate() {
+            let in_reach = only_upstream.is_none_or(|only| only == named.upstream);
+            if in_reach && let Some(closeness) = target.closeness(named.tool, named.action) {
+                found.push((index, closeness));
+            }
+        }
         if found.is_empty() {
             let known = tools.iter().flat_map(|named| [named.tool, named.action]);
-            self.problems.add(
-                text.problem(format!("`{text}` matches no tool or action"))
-                    .help(suggest(text, known)),
-            );
+            let problem = text.problem(format!("`{text}` matches no tool or action"));
+            self.problems.add(problem.help(suggest(text, known)));
         }
         found
+    }
+
+    /// The tools that `targets` covers, for an entry to add itself to.
+    fn covered_tools<'t>(&mut self, targets: &List, tools: &'t mut [Tool]) -> Vec<&'t mut Tool> {
+        let covered = self.covered(targets, &named(tools));
+        tools
+            .iter_mut()
+            .enumerate()
+            .filter(|(index, _)| covered.contains_key(index))
+            .map(|(_, tool)| tool)
+            .collect()
+    }
+
+    /// Notes that an entry sets a key for a tool, and says whether it is the closest so far.
+    /// A tool's name beats its action, which beats a glob. A tie is a mistake.
+    fn claim(
+        &mut self,
+        claims: &mut Claims,
+        tool_index: usize,
+        key: &'static str,
+        closeness: u8,
+        place: &Place,
+    ) -> bool {
+        let rivals = claims.entry((tool_index, key)).or_default();
+        if let Some(other) = rivals.insert(closeness, place.clone()) {
+            let problem = place.problem(format!("{other} sets `{key}` for the same tool"));
+            self.problems
+                .add(problem.help("keep one, or narrow its `for`"));
+        }
+        rivals.keys().max() == Some(&closeness)
     }
 
     fn expr(&mut self, source: &At<String>) -> Option<Arc<Expr>> {
@@ -161,13 +212,16 @@ impl Compiler<'_> {
     }
 
     fn optional_expr(&mut self, source: &Option<At<String>>) -> Option<Arc<Expr>> {
-        source.as_ref().and_then(|source| self.expr(source))
+        self.expr(source.as_ref()?)
     }
 
     fn exprs(&mut self, sources: &[At<String>]) -> Vec<Arc<Expr>> {
-        sources
-            .iter()
-            .filter_map(|source| self.expr(source))
-            .collect()
+        let mut exprs = Vec::new();
+        for source in sources {
+            if let Some(expr) = self.expr(source) {
+                exprs.push(expr);
+            }
+        }
+        exprs
     }
 }

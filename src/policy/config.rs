@@ -9,7 +9,7 @@ mod secrets;
 mod upstream;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     env,
     net::{SocketAddr, ToSocketAddrs},
     path::{Component, Path, PathBuf},
@@ -24,12 +24,14 @@ pub use pack::Pack;
 pub use secrets::{SECRET_BYTES, secret_text};
 pub use upstream::{Auth, KeyPlace, UpstreamConfig};
 
-use self::file::{ConfigFile, Size};
+use self::file::{ConfigFile, EgressFile, Size, UsersFile};
 use crate::{
     domain::{time::parse_duration, wire::Shape},
-    policy::yaml::{At, Problems, Source, check_name, check_version},
+    policy::yaml::{At, List, Problem, Problems, Source, check_name, check_version},
+    system::net::Egress,
 };
 
+/// A gateway's whole configuration. It has the names of secrets, never their values.
 #[derive(Clone)]
 pub struct Config {
     pub fixed: Fixed,
@@ -48,7 +50,7 @@ pub struct Config {
     pub folder: PathBuf,
 }
 
-/// What a running server cannot change.
+/// The settings that a running server cannot change.
 #[derive(Clone, PartialEq)]
 pub struct Fixed {
     pub agents: SocketAddr,
@@ -57,15 +59,17 @@ pub struct Fixed {
     pub key_file: PathBuf,
     /// The certificate chain and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
-    pub egress: Option<crate::system::net::Egress>,
+    pub egress: Option<Egress>,
 }
 
+/// Where the gateway keeps its state: a SQLite file, or a PostgreSQL URL.
 #[derive(Clone, PartialEq)]
 pub enum StoreAddress {
     Sqlite(PathBuf),
     Postgres(String),
 }
 
+/// How large and how slow requests and replies may be, and how many holds may be open.
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
     pub request_bytes: usize,
@@ -77,6 +81,7 @@ pub struct Bounds {
     pub wait: Duration,
 }
 
+/// How to verify the token that says which user an agent acts for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Users {
     pub issuer: String,
@@ -85,6 +90,7 @@ pub struct Users {
     pub ca_file: Option<PathBuf>,
 }
 
+/// How long requests and details are kept. Details with no duration are kept for ever.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub requests: Duration,
@@ -92,19 +98,19 @@ pub struct Retention {
 }
 
 impl Config {
+    /// Reads and checks the configuration file.
     pub fn load(path: &Path) -> Result<Self, Problems> {
         Self::parse(&Self::read(path)?, path)
     }
 
+    /// Reads the file's text, without checking it.
     pub fn read(path: &Path) -> Result<Arc<Source>, Problems> {
         let help = "run `tillkeeper init` to make one, or name it with `--config FILE`";
-        Ok(Source::read(path).map_err(|problem| {
-            if path.exists() {
-                problem
-            } else {
-                problem.help(help)
-            }
-        })?)
+        match Source::read(path) {
+            Ok(source) => Ok(source),
+            Err(problem) if path.exists() => Err(problem.into()),
+            Err(problem) => Err(problem.help(help).into()),
+        }
     }
 
     /// The root certificates that are read when the files are loaded, and not again at each use.
@@ -119,117 +125,143 @@ impl Config {
             .collect()
     }
 
+    /// Checks a configuration and fills in its defaults. Relative paths start at the folder of `path`.
     pub fn parse(source: &Arc<Source>, path: &Path) -> Result<Self, Problems> {
         let file: ConfigFile = source.parse()?;
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
-        let relative = |path: &Option<String>, default: &str| {
-            join(&folder, path.as_deref().unwrap_or(default))
-        };
         let mut problems = Problems::default();
-        let p = &mut problems;
-        check_version(&file.version, p);
-        let fixed = Fixed {
-            agents: address(&file.listen.agents, 8080, p),
-            control: address(&file.listen.control, 8081, p),
-            store: store(&file.store, &folder, p),
-            key_file: relative(&file.key_file, "../data/master.key"),
-            egress: file.egress.as_ref().and_then(|egress| {
-                let plain =
-                    |url: url::Url| url.as_str().parse().ok().filter(|_| url.scheme() == "http");
-                let read = |text: &str| {
-                    upstream::web_url(text, true)
-                        .ok()
-                        .and_then(plain)
-                        .ok_or("this is not a proxy's address; write `http://HOST:PORT`".into())
-                };
-                Some(crate::system::net::Egress {
-                    proxy: p.read(&egress.proxy, read)?,
-                    except: egress
-                        .except
-                        .iter()
-                        .flat_map(crate::policy::yaml::List::texts)
-                        .collect(),
-                })
-            }),
-            tls: file
-                .tls
-                .as_ref()
-                .map(|tls| (join(&folder, &tls.cert_file), join(&folder, &tls.key_file))),
+        check_version(&file.version, &mut problems);
+        let fixed = fixed(&file, &folder, &mut problems);
+        let databases = databases(&file, &mut problems);
+        let upstreams = upstreams(&file, &folder, &mut problems);
+        let public_url =
+            problems.read_optional(&file.public_url, |url| upstream::base_url(url, true));
+        let directory = Directory::new(&file, &mut problems);
+        let bounds = bounds(&file.bounds, &mut problems);
+        let users = users(file.users.as_ref(), &folder, &mut problems);
+        let retention = retention(&file.retention, &mut problems);
+        let login = match &file.login {
+            Some(login) => Login::new(login, &file, &folder, &mut problems),
+            None => None,
         };
-        file.databases.keys().for_each(|name| check_name(name, p));
-        let upstreams = file
-            .upstreams
-            .iter()
-            .filter_map(|(name, entry)| UpstreamConfig::new(name, entry, &folder, p));
-        let mut config = Self {
+        let notify = channels(&file, &directory, &mut problems);
+        problems.finish(Self {
             fixed,
-            login: None,
+            public_url,
+            policies: join(&folder, file.policies.as_deref().unwrap_or("../policies")),
+            upstreams,
+            directory,
+            bounds,
+            users,
+            login,
             outside_secrets: file
                 .secrets
                 .iter()
                 .map(|(name, source)| (name.to_string(), source.clone()))
                 .collect(),
-            notify: Arc::default(),
-            upstreams: upstreams
-                .map(|upstream| (upstream.name.clone(), Arc::new(upstream)))
-                .collect(),
-            public_url: file
-                .public_url
-                .as_ref()
-                .and_then(|url| p.read(url, |url| upstream::base_url(url, true))),
-            policies: relative(&file.policies, "../policies"),
-            directory: Directory::new(&file, p),
-            bounds: bounds(&file.bounds, p),
-            users: file.users.as_ref().map(|users| Users {
-                issuer: users.issuer.clone(),
-                audience: users.audience.clone(),
-                jwks_url: p
-                    .read(&users.jwks_url, |url| upstream::web_url(url, false))
-                    .map(String::from)
-                    .unwrap_or_default(),
-                ca_file: users.ca_file.as_ref().map(|path| join(&folder, path)),
-            }),
-            databases: file
-                .databases
-                .iter()
-                .map(|(name, database)| (name.value.clone(), database.url.clone()))
-                .collect(),
-            retention: Retention {
-                requests: duration(&file.retention.requests, p)
-                    .unwrap_or(Duration::from_secs(30 * 86_400)),
-                details: duration(&file.retention.details, p),
-            },
+            notify: Arc::new(notify),
+            databases,
+            retention,
             folder,
-        };
-        config.login = file
-            .login
-            .as_ref()
-            .and_then(|login| Login::new(login, &file, &config.folder, &mut problems));
-        let mut names = std::collections::BTreeSet::new();
-        for name in file
-            .notify
-            .iter()
-            .flat_map(|entry| &entry.name)
-            .filter(|name| !names.insert(*name))
-        {
-            problems.add(
-                name.problem(format!("another notification is called `{name}`"))
-                    .help("rename one"),
-            );
-        }
-        config.notify = Arc::new(
-            file.notify
-                .iter()
-                .filter_map(|entry| Channel::new(entry, &config.directory, &mut problems))
-                .collect(),
-        );
-        problems.finish(config)
+        })
     }
 }
 
+fn fixed(file: &ConfigFile, folder: &Path, problems: &mut Problems) -> Fixed {
+    let key_file = file.key_file.as_deref().unwrap_or("../data/master.key");
+    Fixed {
+        agents: address(&file.listen.agents, 8080, problems),
+        control: address(&file.listen.control, 8081, problems),
+        store: store(&file.store, folder, problems),
+        key_file: join(folder, key_file),
+        egress: egress(file.egress.as_ref(), problems),
+        tls: file
+            .tls
+            .as_ref()
+            .map(|tls| (join(folder, &tls.cert_file), join(folder, &tls.key_file))),
+    }
+}
+
+fn egress(file: Option<&EgressFile>, problems: &mut Problems) -> Option<Egress> {
+    let file = file?;
+    let Some(proxy) = proxy_address(&file.proxy) else {
+        let problem = file.proxy.problem("this is not a proxy's address");
+        problems.add(problem.help("write `http://HOST:PORT`"));
+        return None;
+    };
+    let except = file.except.iter().flat_map(List::texts).collect();
+    Some(Egress { proxy, except })
+}
+
+fn proxy_address(text: &str) -> Option<http::Uri> {
+    let url = upstream::web_url(text, true).ok()?;
+    if url.scheme() != "http" {
+        return None;
+    }
+    url.as_str().parse().ok()
+}
+
+fn databases(file: &ConfigFile, problems: &mut Problems) -> BTreeMap<String, String> {
+    let mut databases = BTreeMap::new();
+    for (name, database) in &file.databases {
+        check_name(name, problems);
+        databases.insert(name.to_string(), database.url.clone());
+    }
+    databases
+}
+
+fn upstreams(
+    file: &ConfigFile,
+    folder: &Path,
+    problems: &mut Problems,
+) -> BTreeMap<String, Arc<UpstreamConfig>> {
+    let mut upstreams = BTreeMap::new();
+    for (name, entry) in &file.upstreams {
+        if let Some(upstream) = UpstreamConfig::new(name, entry, folder, problems) {
+            upstreams.insert(name.to_string(), Arc::new(upstream));
+        }
+    }
+    upstreams
+}
+
+fn users(file: Option<&UsersFile>, folder: &Path, problems: &mut Problems) -> Option<Users> {
+    let file = file?;
+    let jwks_url = problems.read(&file.jwks_url, |url| upstream::web_url(url, false))?;
+    Some(Users {
+        issuer: file.issuer.clone(),
+        audience: file.audience.clone(),
+        jwks_url: jwks_url.into(),
+        ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
+    })
+}
+
+fn retention(file: &file::RetentionFile, problems: &mut Problems) -> Retention {
+    Retention {
+        requests: duration(&file.requests, problems).unwrap_or(Duration::from_secs(30 * 86_400)),
+        details: duration(&file.details, problems),
+    }
+}
+
+fn channels(file: &ConfigFile, directory: &Directory, problems: &mut Problems) -> Vec<Channel> {
+    let mut names = BTreeSet::new();
+    for name in file.notify.iter().flat_map(|entry| &entry.name) {
+        if !names.insert(name) {
+            let problem = name.problem(format!("another notification is called `{name}`"));
+            problems.add(problem.help("rename one"));
+        }
+    }
+    let mut channels = Vec::new();
+    for entry in &file.notify {
+        if let Some(channel) = Channel::new(entry, directory, problems) {
+            channels.push(channel);
+        }
+    }
+    channels
+}
+
+/// Reads a duration that may be absent.
 pub fn duration(text: &Option<At<String>>, problems: &mut Problems) -> Option<Duration> {
-    text.as_ref()
-        .and_then(|text| problems.read(text, parse_duration))
+    problems.read_optional(text, parse_duration)
 }
 
 /// Joins, and drops a `folder/..` where no link makes it matter, so that messages name files as people would.
@@ -264,82 +296,81 @@ fn address(text: &Option<At<String>>, default_port: u16, problems: &mut Problems
             format!("`{text}` is not an address; write a host and a port, as in `127.0.0.1:{default_port}`")
         })
     };
-    text.as_ref()
-        .and_then(|text| problems.read(text, parse))
+    problems
+        .read_optional(text, parse)
         .unwrap_or(([127, 0, 0, 1], default_port).into())
 }
 
 impl StoreAddress {
+    /// Reads a database URL. A SQLite path is relative to `folder`.
     pub fn parse(url: &str, folder: &Path) -> Result<Self, String> {
+        // The message leaves the URL out, because it may have a password.
+        const BAD: &str =
+            "this is not a database URL; write `sqlite://PATH` or `postgres://USER@HOST/DATABASE`";
         match url.split_once(':') {
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(url.into())),
-            Some(("sqlite", path)) if !path.contains(":memory:") && !path.contains('?') && path.len() > 2 => {
-                Ok(Self::Sqlite(join(folder, path.strip_prefix("//").unwrap_or(path))))
+            Some(("sqlite", path)) => {
+                if path.contains(":memory:") || path.contains('?') || path.len() <= 2 {
+                    return Err(BAD.into());
+                }
+                let path = path.strip_prefix("//").unwrap_or(path);
+                Ok(Self::Sqlite(join(folder, path)))
             }
-            // The URL is left out because it may hold a password.
-            _ => {
-                Err("this is not a database URL; write `sqlite://PATH` or `postgres://USER@HOST/DATABASE`"
-                    .into())
-            }
+            _ => Err(BAD.into()),
         }
     }
 }
 
+/// The store's address: from `DATABASE_URL`, or else the file, or else the default.
 fn store(url: &Option<At<String>>, folder: &Path, problems: &mut Problems) -> StoreAddress {
-    let from_file = url
-        .as_ref()
-        .and_then(|url| problems.read(url, |url| StoreAddress::parse(url, folder)));
-    let from_environment = env::var("DATABASE_URL")
-        .ok()
-        .filter(|url| !url.is_empty())
-        .and_then(|url| {
-            let parsed = StoreAddress::parse(&url, folder);
-            problems.keep(parsed.map_err(|error| {
-                crate::policy::yaml::Problem::new(format!("DATABASE_URL: {error}"))
-            }))
-        });
-    from_environment
-        .or(from_file)
-        .unwrap_or_else(|| StoreAddress::Sqlite(join(folder, "../data/tillkeeper.db")))
+    let from_file = problems.read_optional(url, |url| StoreAddress::parse(url, folder));
+    if let Ok(url) = env::var("DATABASE_URL")
+        && !url.is_empty()
+    {
+        match StoreAddress::parse(&url, folder) {
+            Ok(address) => return address,
+            Err(error) => problems.add(Problem::new(format!("DATABASE_URL: {error}"))),
+        }
+    }
+    from_file.unwrap_or_else(|| StoreAddress::Sqlite(join(folder, "../data/tillkeeper.db")))
 }
 
 fn bounds(file: &file::BoundsFile, problems: &mut Problems) -> Bounds {
-    let (read_timeout, wait) = (
-        duration(&file.read_timeout, problems),
-        duration(&file.wait, problems),
-    );
-    let mut size = |text: &Option<Size>, default: usize, max: usize| {
-        let parse = |text: &str| {
-            let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
-            let scale = match text[digits.len()..].trim() {
-                "" => Some(1),
-                "KiB" => Some(1 << 10),
-                "MiB" => Some(1 << 20),
-                _ => None,
-            };
-            let size = digits
-                .parse::<usize>()
-                .ok()
-                .zip(scale)
-                .and_then(|(count, scale)| count.checked_mul(scale));
-            size.filter(|size| (1..=max).contains(size))
-                .ok_or_else(|| format!("`{text}` is not a valid bound; write a whole number from 1 to {max}, plain or in KiB or MiB"))
-        };
-        text.as_ref()
-            .and_then(|text| problems.read(&text.0, parse))
-            .unwrap_or(default)
-    };
+    let read_timeout = duration(&file.read_timeout, problems);
+    let wait = duration(&file.wait, problems);
     Bounds {
-        request_bytes: size(&file.request_bytes, 1 << 20, 64 << 20),
-        response_bytes: size(&file.response_bytes, 16 << 20, 256 << 20),
-        header_bytes: size(&file.header_bytes, 64 << 10, 256 << 10),
+        request_bytes: size(&file.request_bytes, 64 << 20, problems).unwrap_or(1 << 20),
+        response_bytes: size(&file.response_bytes, 256 << 20, problems).unwrap_or(16 << 20),
+        header_bytes: size(&file.header_bytes, 256 << 10, problems).unwrap_or(64 << 10),
         shape: Shape {
-            depth: size(&file.depth, 64, 100),
-            list_items: size(&file.list_items, 1000, 100_000),
+            depth: size(&file.depth, 100, problems).unwrap_or(64),
+            list_items: size(&file.list_items, 100_000, problems).unwrap_or(1000),
             whole_characters: true,
         },
-        open_holds: size(&file.open_holds, 1000, 10_000_000) as u32,
+        open_holds: size(&file.open_holds, 10_000_000, problems).unwrap_or(1000) as u32,
         read_timeout: read_timeout.unwrap_or(Duration::from_secs(10)),
         wait: wait.unwrap_or(Duration::from_secs(60)),
     }
+}
+
+/// Reads a bound that may be absent, and must be from 1 to `max`.
+fn size(text: &Option<Size>, max: usize, problems: &mut Problems) -> Option<usize> {
+    let Size(text) = text.as_ref()?;
+    problems.read(text, |text| match parse_size(text) {
+        Some(size) if (1..=max).contains(&size) => Ok(size),
+        _ => Err(format!(
+            "`{text}` is not a valid bound; write a whole number from 1 to {max}, plain or in KiB or MiB"
+        )),
+    })
+}
+
+fn parse_size(text: &str) -> Option<usize> {
+    let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
+    let scale = match text[digits.len()..].trim() {
+        "" => 1,
+        "KiB" => 1 << 10,
+        "MiB" => 1 << 20,
+        _ => return None,
+    };
+    digits.parse::<usize>().ok()?.checked_mul(scale)
 }

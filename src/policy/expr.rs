@@ -17,7 +17,8 @@ use crate::{
     policy::yaml::At,
 };
 
-/// Shared, because building one costs some thirty times an evaluation.
+/// CEL's standard functions. They are shared, because building them costs some thirty times an
+/// evaluation.
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(false);
     #[expect(clippy::expect_used, reason = "it fails only if it is added twice")]
@@ -26,6 +27,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     Arc::new(env)
 });
 
+/// A parsed CEL expression, and what it reads.
 #[derive(Debug)]
 pub struct Expr {
     pub source: At<String>,
@@ -48,31 +50,8 @@ pub struct Functions(Context<'static, 'static>);
 
 impl Functions {
     pub fn new(units: Units) -> Self {
-        let minor = move |number: cel::Value, currency: Arc<String>| {
-            let fail = |error: String| ExecutionError::function_error("minor", error);
-            let number = scope::from_cel(&number).map_err(fail)?;
-            let decimal = number
-                .as_id()
-                .and_then(parse_decimal)
-                .ok_or_else(|| fail(format!("{number} is not a number")))?;
-            currency
-                .parse()
-                .and_then(|currency| units.minor(decimal, currency))
-                .map_err(fail)
-        };
-        let sum = |items: Arc<Vec<cel::Value>>| {
-            let add = |sum: i64, item: &cel::Value| {
-                if let cel::Value::Int(item) = item {
-                    sum.checked_add(*item)
-                } else {
-                    None
-                }
-            };
-            items
-                .iter()
-                .try_fold(0, add)
-                .ok_or_else(|| ExecutionError::function_error("sum", "it takes whole numbers"))
-        };
+        let minor =
+            move |number: cel::Value, currency: Arc<String>| minor(&units, &number, &currency);
         let mut context = Context::with_env(ENV.clone());
         #[expect(clippy::expect_used, reason = "CEL has no functions of these names")]
         context
@@ -83,25 +62,49 @@ impl Functions {
     }
 }
 
+/// CEL's `minor(number, currency)`: a number in the tool's units, as ISO 4217 minor units.
+fn minor(units: &Units, number: &cel::Value, currency: &str) -> Result<i64, ExecutionError> {
+    let fail = |error: String| ExecutionError::function_error("minor", error);
+    let number = scope::from_cel(number).map_err(|error| fail(error.to_string()))?;
+    let Some(decimal) = number.as_id().and_then(parse_decimal) else {
+        return Err(fail(format!("{number} is not a number")));
+    };
+    let currency = currency.parse().map_err(fail)?;
+    units.minor(decimal, currency).map_err(fail)
+}
+
+/// CEL's `sum(list)`, for whole numbers.
+fn sum(items: Arc<Vec<cel::Value>>) -> Result<i64, ExecutionError> {
+    let fail = || ExecutionError::function_error("sum", "it takes whole numbers");
+    let mut total: i64 = 0;
+    for item in items.iter() {
+        let cel::Value::Int(number) = item else {
+            return Err(fail());
+        };
+        total = total.checked_add(*number).ok_or_else(fail)?;
+    }
+    Ok(total)
+}
+
 impl Expr {
     pub(super) fn reads(&self, name: &str) -> bool {
         self.paths.iter().any(|path| touches(path, name))
     }
 
+    /// Runs the expression. An error quotes its source.
     pub fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, String> {
         if let Some(value) = self.bare_path.as_ref().and_then(|path| scope.lookup(path)) {
             return Ok(value.into_owned());
         }
         let mut context = scope.functions.0.new_inner_scope();
         context.set_variable_resolver(scope);
-        let result = context
+        let value = context
             .resolve(&self.tree)
-            .map_err(|error| error.to_string());
-        result
-            .and_then(|value| scope::from_cel(&value))
-            .map_err(|error| self.failure(&error))
+            .map_err(|error| self.failure(&error.to_string()))?;
+        scope::from_cel(&value).map_err(|error| self.failure(&error.to_string()))
     }
 
+    /// Runs a condition. Anything but true or false is an error.
     pub fn is_true(&self, scope: &Scope<'_>) -> Result<bool, String> {
         match self.evaluate(scope)? {
             Value::Bool(flag) => Ok(flag),
@@ -109,7 +112,7 @@ impl Expr {
         }
     }
 
-    /// Text or a number, or null.
+    /// Runs an expression that must give text, a number or null.
     pub fn id(&self, scope: &Scope<'_>) -> Result<Option<String>, String> {
         match self.evaluate(scope)? {
             Value::Null => Ok(None),

@@ -8,12 +8,14 @@ use crate::{
     policy::config::{Agent, UpstreamConfig},
 };
 
+/// A method and a path template, such as `GET /orders/{id}`.
 #[derive(Clone, Debug)]
 pub struct Route {
     pub method: String,
     pub parts: Vec<Part>,
 }
 
+/// One segment of a route's path.
 #[derive(Clone, Debug)]
 pub enum Part {
     Literal(String),
@@ -21,7 +23,8 @@ pub enum Part {
 }
 
 impl Route {
-    /// A call to an MCP upstream is held and judged as a JSON body, sent to its tool's name.
+    /// The route of a tool on an MCP upstream. Its calls are stored and judged as a JSON body, sent
+    /// to the tool's name.
     pub fn for_mcp(tool: &str) -> Result<Self, String> {
         path::encode(tool).map_err(
             |_| "this is not the name of an MCP tool; write one such as `create_refund`",
@@ -46,6 +49,7 @@ impl Route {
         })
     }
 
+    /// Whether the two differ only in the names of their parameters.
     pub fn same_shape(&self, other: &Self) -> bool {
         self.method == other.method && self.literals().eq(other.literals())
     }
@@ -70,35 +74,34 @@ impl Route {
 
     /// The path's arguments, if the request fits.
     pub fn bind(&self, method: &str, segments: &[String]) -> Option<Map> {
-        let values = self
-            .literals()
-            .zip(segments)
-            .filter(|(literal, _)| literal.is_none());
-        self.fits(method, segments, str::eq).then(|| {
-            self.parameters()
-                .zip(values)
-                .map(|(name, (_, text))| (name.to_owned(), text.as_str().into()))
-                .collect()
-        })
+        if !self.fits(method, segments, str::eq) {
+            return None;
+        }
+        let mut args = Map::new();
+        for (part, segment) in self.parts.iter().zip(segments) {
+            if let Part::Parameter(name) = part {
+                args.insert(name.clone(), segment.as_str().into());
+            }
+        }
+        Some(args)
     }
 
     /// Builds the path, taking its parameters out of `args`.
     pub fn build_path(&self, args: &mut Map) -> Result<String, WireError> {
-        let mut segment = |part: &Part| match part {
-            Part::Literal(text) => path::encode(text),
-            Part::Parameter(name) => match args.remove(name).as_ref().and_then(Value::as_id) {
-                Some(text) => path::encode(text),
-                None => Err(WireError::Invalid(format!("`{name}` is required, as text"))),
-            },
-        };
-        Ok(format!(
-            "/{}",
-            self.parts
-                .iter()
-                .map(&mut segment)
-                .collect::<Result<Vec<_>, _>>()?
-                .join("/")
-        ))
+        let mut segments = Vec::new();
+        for part in &self.parts {
+            match part {
+                Part::Literal(text) => segments.push(path::encode(text)?),
+                Part::Parameter(name) => {
+                    let value = args.remove(name);
+                    let Some(text) = value.as_ref().and_then(Value::as_id) else {
+                        return Err(WireError::Invalid(format!("`{name}` is required, as text")));
+                    };
+                    segments.push(path::encode(text)?);
+                }
+            }
+        }
+        Ok(format!("/{}", segments.join("/")))
     }
 }
 
@@ -122,9 +125,10 @@ impl FromStr for Route {
             method,
             parts: Vec::new(),
         };
-        for segment in path::segments(path.trim())
-            .map_err(|error| bad(&error.to_string().replace("; ", ", ")))?
-        {
+        // `Problems::read` takes the first `; ` for the start of the help.
+        let segments = path::segments(path.trim())
+            .map_err(|error| bad(&error.to_string().replace("; ", ", ")))?;
+        for segment in segments {
             let name = segment
                 .strip_prefix('{')
                 .and_then(|rest| rest.strip_suffix('}'));
@@ -134,11 +138,11 @@ impl FromStr for Route {
             if route.parameters().any(|known| Some(known) == name) {
                 return Err(bad("a parameter is named twice"));
             }
-            route
-                .parts
-                .push(name.map_or(Part::Literal(segment.clone()), |name| {
-                    Part::Parameter(name.into())
-                }));
+            let part = match name {
+                Some(name) => Part::Parameter(name.into()),
+                None => Part::Literal(segment),
+            };
+            route.parts.push(part);
         }
         Ok(route)
     }
@@ -159,12 +163,14 @@ impl std::fmt::Display for Route {
     }
 }
 
+/// Every tool's routes, grouped by upstream, in the order in which they are tried.
 #[derive(Default)]
 pub struct Router {
     /// Longest mount first.
     mounts: Vec<Mounted>,
 }
 
+/// One upstream's routes, below its mount.
 struct Mounted {
     upstream: Arc<UpstreamConfig>,
     /// A literal segment comes before a parameter. Tools that share a route stand together.
@@ -176,31 +182,9 @@ impl Router {
         upstreams: impl Iterator<Item = &'a Arc<UpstreamConfig>>,
         tools: &[Arc<Tool>],
     ) -> Self {
-        let mounted = |upstream: &Arc<UpstreamConfig>| {
-            let mut routes: Vec<(Route, Vec<Arc<Tool>>)> = Vec::new();
-            for tool in tools
-                .iter()
-                .filter(|tool| tool.upstream.name == upstream.name)
-            {
-                for route in &tool.routes {
-                    match routes.iter_mut().find(|(known, _)| known.same_shape(route)) {
-                        Some((_, sharing)) => sharing.push(tool.clone()),
-                        None => routes.push((route.clone(), vec![tool.clone()])),
-                    }
-                }
-            }
-            routes.sort_by_cached_key(|(route, _)| {
-                route
-                    .literals()
-                    .map(|literal| literal.is_none())
-                    .collect::<Vec<_>>()
-            });
-            Mounted {
-                upstream: upstream.clone(),
-                routes,
-            }
-        };
-        let mut mounts: Vec<_> = upstreams.map(mounted).collect();
+        let mut mounts: Vec<_> = upstreams
+            .map(|upstream| Mounted::new(upstream, tools))
+            .collect();
         mounts.sort_by_key(|mounted| std::cmp::Reverse(mounted.upstream.mount.len()));
         Self { mounts }
     }
@@ -229,7 +213,7 @@ impl Router {
             })
     }
 
-    /// The same, for a path below a known upstream's mount.
+    /// The tools on the route that fits a path below a known upstream's mount.
     pub fn find_below(
         &self,
         upstream: &str,
@@ -244,6 +228,32 @@ impl Router {
 }
 
 impl Mounted {
+    fn new(upstream: &Arc<UpstreamConfig>, tools: &[Arc<Tool>]) -> Self {
+        let mut routes: Vec<(Route, Vec<Arc<Tool>>)> = Vec::new();
+        let own_tools = tools
+            .iter()
+            .filter(|tool| tool.upstream.name == upstream.name);
+        for tool in own_tools {
+            for route in &tool.routes {
+                match routes.iter_mut().find(|(known, _)| known.same_shape(route)) {
+                    Some((_, sharing)) => sharing.push(tool.clone()),
+                    None => routes.push((route.clone(), vec![tool.clone()])),
+                }
+            }
+        }
+        routes.sort_by_cached_key(|(route, _)| {
+            route
+                .literals()
+                .map(|literal| literal.is_none())
+                .collect::<Vec<_>>()
+        });
+        Self {
+            upstream: upstream.clone(),
+            routes,
+        }
+    }
+
+    /// The tools on the first route that fits.
     /// Every tool takes part, not only the agent's: `/customers/{id}` must not reach `/customers/export`,
     /// nor `/customers/EXPORT` on a server that ignores case.
     fn find(&self, method: &str, segments: &[String]) -> Option<&[Arc<Tool>]> {
@@ -251,6 +261,9 @@ impl Mounted {
             .routes
             .iter()
             .find(|(route, _)| route.fits(method, segments, str::eq_ignore_ascii_case))?;
-        route.fits(method, segments, str::eq).then_some(tools)
+        if !route.fits(method, segments, str::eq) {
+            return None;
+        }
+        Some(tools)
     }
 }

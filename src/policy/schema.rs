@@ -16,6 +16,7 @@ use crate::{
     policy::yaml::{At, Place, Problem, suggest},
 };
 
+/// The compiled schema of one tool's arguments.
 pub struct Schema {
     /// The whole schema, which the gateway enforces.
     document: Json,
@@ -55,7 +56,7 @@ impl Schema {
                     .entry(name)
                     .or_insert(json!({ "type": "string" }));
             }
-            if let (Some(required), true) = (document["required"].as_array_mut(), in_every_route) {
+            if *in_every_route && let Some(required) = document["required"].as_array_mut() {
                 merge::add_new(required, &[name.as_str().into()]);
             }
         }
@@ -96,33 +97,34 @@ impl Schema {
 
     /// Joins a request's arguments. Those in `text` came from a path, query or form, and are converted by type.
     pub fn read(&self, text: Map, typed: Map) -> Result<Value, WireError> {
-        let (Value::Map(mut args), Value::Map(typed)) = (
-            self.root.read(Value::Map(text), true, "")?,
-            self.root.read(Value::Map(typed), false, "")?,
-        ) else {
+        let text = self.root.read(Value::Map(text), true, "")?;
+        let typed = self.root.read(Value::Map(typed), false, "")?;
+        let (Value::Map(mut args), Value::Map(typed)) = (text, typed) else {
             return Err(WireError::Invalid("the arguments are not an object".into()));
         };
         join(&mut args, typed)?;
         let mut args = Value::Map(args);
         if let Err(error) = self.validator.validate(&args.to_serde()) {
-            // Masked, because the value may be private and this message is recorded.
-            let path = error.instance_path().to_string();
-            let name = if path.is_empty() {
-                "the request".into()
-            } else {
-                quote(&path[1..].replace('/', "."))
-            };
-            let mut message = error.masked_with(name).to_string();
-            if let ("oneOf" | "anyOf", Some(choices)) = (
-                error.kind().keyword(),
-                self.document.pointer(&error.schema_path().to_string()),
-            ) {
-                message = format!("{message}: {choices}");
-            }
-            return Err(WireError::Invalid(message));
+            return Err(WireError::Invalid(self.explain(&error)));
         }
         self.root.add_nulls(&mut args);
         Ok(args)
+    }
+
+    /// Words the validator's error without the value, which may be private: this message is recorded.
+    fn explain(&self, error: &jsonschema::ValidationError<'_>) -> String {
+        let pointer = error.instance_path().to_string();
+        let name = match pointer.strip_prefix('/') {
+            Some(path) => quote(&path.replace('/', ".")),
+            None => "the request".into(),
+        };
+        let message = error.masked_with(name).to_string();
+        if matches!(error.kind().keyword(), "oneOf" | "anyOf")
+            && let Some(choices) = self.document.pointer(&error.schema_path().to_string())
+        {
+            return format!("{message}: {choices}");
+        }
+        message
     }
 }
 
@@ -141,6 +143,7 @@ pub fn join(args: &mut Map, more: Map) -> Result<(), WireError> {
 }
 
 impl Declared {
+    /// Reads the parts of a JSON Schema that say what a value may be.
     fn new(schema: &Json) -> Self {
         let choices = schema["enum"]
             .as_array()
@@ -176,113 +179,130 @@ impl Declared {
         self.types.iter().any(|known| known == name)
     }
 
+    /// Converts a value to its declared type, and refuses undeclared keys. `path` names it in
+    /// errors.
     fn read(&self, value: Value, from_text: bool, path: &str) -> Result<Value, WireError> {
-        let invalid = |what: &str| WireError::Invalid(format!("{} {what}", quote(path)));
         match value {
-            Value::Text(text)
-                if from_text && !self.is("string") && (self.is("integer") || self.is("number")) =>
-            {
-                // Only a JSON number without an exponent: `010` is eight to some parsers, and `1e3` is one.
-                let plain = serde_json::from_str::<serde_json::Number>(&text).is_ok()
-                    && text.bytes().all(|byte| {
-                        byte.is_ascii_digit() || byte == b'-' || (byte == b'.' && self.is("number"))
-                    });
-                exact(&text)
-                    .filter(|_| plain)
-                    .ok_or_else(|| invalid("is not a plain number of the type that the tool takes"))
-            }
-            Value::Text(text) if from_text && !self.is("string") && self.is("boolean") => {
-                match text.as_str() {
-                    "true" | "True" => Ok(Value::Bool(true)),
-                    "false" | "False" => Ok(Value::Bool(false)),
-                    _ => Err(invalid("is not `true` or `false`")),
-                }
-            }
+            Value::Text(text) if from_text && !self.is("string") => self.convert_text(text, path),
             Value::Number(text) => exact(&text).ok_or_else(|| {
-                invalid("is too large or too precise for all parsers to read alike")
-            }),
-            Value::Map(mut map) if from_text && (self.is("array") || self.items.is_some()) => {
-                let items: Option<Vec<_>> = (0..map.len())
-                    .map(|index| map.remove(&index.to_string()))
-                    .collect();
-                self.read(
-                    Value::List(
-                        items.ok_or_else(|| invalid("must be numbered from 0, with no gaps"))?,
-                    ),
-                    true,
+                invalid(
                     path,
+                    "is too large or too precise for all parsers to read alike",
                 )
+            }),
+            Value::Map(map) if from_text && (self.is("array") || self.items.is_some()) => {
+                self.read_list(numbered_items(map, path)?, from_text, path)
             }
-            Value::List(items) => {
-                let closed = Self::default();
-                let declared =
-                    self.items
-                        .as_deref()
-                        .unwrap_or(if self.open { self } else { &closed });
-                items
-                    .into_iter()
-                    .map(|item| declared.read(item, from_text, path))
-                    .collect::<Result<_, _>>()
-                    .map(Value::List)
-            }
-            Value::Map(map) => {
-                let read = |(name, item): (String, Value)| {
-                    let path = if path.is_empty() {
-                        name.clone()
-                    } else {
-                        format!("{path}.{name}")
-                    };
-                    Ok((
-                        self.child(&name, &path)?.read(item, from_text, &path)?,
-                        name,
-                    ))
-                    .map(|(item, name)| (name, item))
-                };
-                map.into_iter()
-                    .map(read)
-                    .collect::<Result<_, WireError>>()
-                    .map(Value::Map)
-            }
+            Value::List(items) => self.read_list(items, from_text, path),
+            Value::Map(map) => self.read_map(map, from_text, path),
             other => Ok(other),
         }
     }
 
+    /// Converts text from a path, query or form to the number or boolean that is declared.
+    fn convert_text(&self, text: String, path: &str) -> Result<Value, WireError> {
+        if self.is("integer") || self.is("number") {
+            return self.plain_number(&text).ok_or_else(|| {
+                invalid(
+                    path,
+                    "is not a plain number of the type that the tool takes",
+                )
+            });
+        }
+        if !self.is("boolean") {
+            return Ok(Value::Text(text));
+        }
+        match text.as_str() {
+            "true" | "True" => Ok(Value::Bool(true)),
+            "false" | "False" => Ok(Value::Bool(false)),
+            _ => Err(invalid(path, "is not `true` or `false`")),
+        }
+    }
+
+    /// Reads only a JSON number without an exponent: `010` is eight to some parsers, and `1e3` is one.
+    fn plain_number(&self, text: &str) -> Option<Value> {
+        let is_allowed =
+            |byte: u8| byte.is_ascii_digit() || byte == b'-' || (byte == b'.' && self.is("number"));
+        if serde_json::from_str::<serde_json::Number>(text).is_err()
+            || !text.bytes().all(is_allowed)
+        {
+            return None;
+        }
+        exact(text)
+    }
+
+    fn read_list(
+        &self,
+        items: Vec<Value>,
+        from_text: bool,
+        path: &str,
+    ) -> Result<Value, WireError> {
+        let closed = Self::default();
+        let declared = match &self.items {
+            Some(declared) => declared,
+            None if self.open => self,
+            None => &closed,
+        };
+        let items = items
+            .into_iter()
+            .map(|item| declared.read(item, from_text, path));
+        Ok(Value::List(items.collect::<Result<_, _>>()?))
+    }
+
+    fn read_map(&self, mut map: Map, from_text: bool, path: &str) -> Result<Value, WireError> {
+        for (name, item) in &mut map {
+            let path = if path.is_empty() {
+                name.clone()
+            } else {
+                format!("{path}.{name}")
+            };
+            let declared = self.child(name, &path)?;
+            *item = declared.read(std::mem::take(item), from_text, &path)?;
+        }
+        Ok(Value::Map(map))
+    }
+
+    /// What the schema says of the key `name`. A key that it does not allow is an error.
     fn child(&self, name: &str, path: &str) -> Result<&Self, WireError> {
-        // Go reads `Amount` as `amount`, PHP reads `order.id` as `order_id`, and Rack obeys `_method`.
+        if let Some(declared) = self.properties.get(name) {
+            return Ok(declared);
+        }
+        let additional = match self.additional.as_deref() {
+            None if self.open => Some(self),
+            declared => declared,
+        };
+        if let Some(declared) = additional
+            && !self.could_be_misread(name, path)
+        {
+            return Ok(declared);
+        }
+        let hint = if self.properties.is_empty() {
+            "it takes none there".into()
+        } else {
+            suggest(name, self.properties.keys())
+        };
+        Err(invalid(
+            path,
+            &format!("is not an argument of this tool ({hint})"),
+        ))
+    }
+
+    /// Whether a server could take this undeclared key for something else.
+    /// Go reads `Amount` as `amount`, PHP reads `order.id` as `order_id`, and Rack obeys `_method`.
+    fn could_be_misread(&self, name: &str, path: &str) -> bool {
         let fold = |name: &str| {
             name.to_uppercase()
                 .to_lowercase()
                 .replace(['_', '-', '.', ' '], "")
         };
-        let stands_in = || {
-            path == "_method"
-                || self
-                    .properties
-                    .keys()
-                    .any(|declared| fold(declared) == fold(name))
-        };
-        let additional = || {
-            self.additional
-                .as_deref()
-                .or(self.open.then_some(self))
-                .filter(|_| !stands_in())
-        };
-        self.properties
-            .get(name)
-            .or_else(additional)
-            .ok_or_else(|| {
-                let hint = if self.properties.is_empty() {
-                    "it takes none there".into()
-                } else {
-                    suggest(name, self.properties.keys())
-                };
-                WireError::Invalid(format!(
-                    "{} is not an argument of this tool ({hint})",
-                    quote(path)
-                ))
-            })
+        path == "_method"
+            || self
+                .properties
+                .keys()
+                .any(|declared| fold(declared) == fold(name))
     }
 
+    /// Gives each declared property that is absent a null, so that expressions can read it.
     fn add_nulls(&self, value: &mut Value) {
         match (value, &self.items) {
             (Value::Map(map), _) => {
@@ -291,7 +311,9 @@ impl Declared {
                 }
             }
             (Value::List(items), Some(declared)) => {
-                items.iter_mut().for_each(|item| declared.add_nulls(item))
+                for item in items {
+                    declared.add_nulls(item);
+                }
             }
             _ => {}
         }
@@ -305,5 +327,25 @@ fn exact(text: &str) -> Option<Value> {
         return number.to_i64().map(Value::from);
     }
     let shortest = text.parse::<f64>().ok()?.to_string();
-    (parse_decimal(&shortest)? == number).then_some(Value::Number(shortest))
+    if parse_decimal(&shortest)? != number {
+        return None;
+    }
+    Some(Value::Number(shortest))
+}
+
+/// Turns a form's `a[0]`, `a[1]` and so on into a list.
+fn numbered_items(mut map: Map, path: &str) -> Result<Vec<Value>, WireError> {
+    let count = map.len();
+    let mut items = Vec::with_capacity(count);
+    for index in 0..count {
+        let Some(item) = map.remove(&index.to_string()) else {
+            return Err(invalid(path, "must be numbered from 0, with no gaps"));
+        };
+        items.push(item);
+    }
+    Ok(items)
+}
+
+fn invalid(path: &str, what: &str) -> WireError {
+    WireError::Invalid(format!("{} {what}", quote(path)))
 }

@@ -12,6 +12,7 @@ pub use types::{At, Entries, List, given, not_empty};
 
 const FILE_BYTES: u64 = 8 << 20;
 
+/// The name and text of one file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub name: String,
@@ -41,6 +42,7 @@ impl Source {
         })
     }
 
+    /// Reads a file of UTF-8 text, up to a bound.
     pub fn read(path: &Path) -> Result<Arc<Self>, Problem> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -69,6 +71,7 @@ impl Source {
         Ok(Self::new(name, text))
     }
 
+    /// Reads the text as YAML. Each [`At`] in the result points back into this file.
     pub fn parse<T: DeserializeOwned>(self: &Arc<Self>) -> Result<T, Problem> {
         if self
             .text
@@ -86,6 +89,7 @@ impl Source {
         parsed.map_err(|error| self.explain(&error))
     }
 
+    /// Rewords the YAML reader's error, and adds advice.
     fn explain(self: &Arc<Self>, error: &serde_saphyr::Error) -> Problem {
         use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
         let place = self.place(error.location());
@@ -104,70 +108,61 @@ impl Source {
             Error::SerdeMissingField { field, .. } => place
                 .problem(format!("`{field}` is missing"))
                 .help(format!("add `{field}:` to this entry")),
-            other if UserMessageFormatter.format_message(other) == types::EMPTY_KEY => {
-                place.empty_key()
+            other => {
+                let message = UserMessageFormatter.format_message(other);
+                if message == types::EMPTY_KEY {
+                    return place.empty_key();
+                }
+                place.problem(message).help(self.likely_cause())
             }
-            other => place
-                .problem(UserMessageFormatter.format_message(other))
-                .help(self.likely_cause()),
         }
     }
 
-    /// What editors and chat windows leave in a file, and nobody can see.
+    /// Advice for a syntax error. It looks first for the invisible things that editors and chat
+    /// windows leave in a file.
     fn likely_cause(&self) -> String {
         let causes = [
             ("\t", "a tab; indent with spaces"),
             ("\u{a0}", "a no-break space; type a plain one"),
             ("```", "a Markdown fence; remove it"),
         ];
-        let found = self.text.lines().zip(1..).find_map(|(line, number)| {
-            causes
-                .iter()
-                .find(|(mark, _)| line.contains(mark))
-                .map(|(_, cause)| format!("line {number} has {cause}"))
-        });
-        found.unwrap_or("check the value and its indentation; quote text that has `: `, `,`, `#` or `{`, or starts with `*` or `!`".into())
+        for (line, number) in self.text.lines().zip(1..) {
+            for (mark, cause) in causes {
+                if line.contains(mark) {
+                    return format!("line {number} has {cause}");
+                }
+            }
+        }
+        "check the value and its indentation; quote text that has `: `, `,`, `#` or `{`, or starts with `*` or `!`".into()
     }
 
     fn place(self: &Arc<Self>, location: Option<serde_saphyr::Location>) -> Place {
-        let span = location.map(|location| location.span());
-        let bytes = |count: Option<u64>| {
-            count
-                .and_then(|count| usize::try_from(count).ok())
-                .unwrap_or(0)
+        let Some(location) = location else {
+            return Place::new(self.clone(), 0..0);
         };
-        // A syntax error has only a line and a column.
-        let by_line = |location: serde_saphyr::Location| {
-            let [line, column] = [location.line(), location.column()]
-                .map(|count| bytes(Some(count)).saturating_sub(1));
-            let line_start: usize = self
-                .text
-                .split_inclusive('\n')
-                .take(line)
-                .map(str::len)
-                .sum();
-            line_start
-                + self.text[line_start..]
-                    .chars()
-                    .take(column)
-                    .map(char::len_utf8)
-                    .sum::<usize>()
+        let span = location.span();
+        let start = match span.byte_offset() {
+            // A syntax error has only a line and a column.
+            None | Some(0) => self.offset_of(location.line() as usize, location.column() as usize),
+            Some(offset) => offset as usize,
         };
-        let start = match span
-            .and_then(|span| span.byte_offset())
-            .filter(|offset| *offset > 0)
-        {
-            None => location.map_or(0, by_line),
-            offset => bytes(offset),
-        };
-        Place::new(
-            self.clone(),
-            start..start + bytes(span.and_then(|span| span.byte_len())),
-        )
+        let length = span.byte_len().unwrap_or(0) as usize;
+        Place::new(self.clone(), start..start + length)
+    }
+
+    /// The byte offset of a line and a column, both counted from 1.
+    fn offset_of(&self, line: usize, column: usize) -> usize {
+        let lines_before = self.text.split_inclusive('\n').take(line.saturating_sub(1));
+        let line_start: usize = lines_before.map(str::len).sum();
+        let characters_before = self.text[line_start..]
+            .chars()
+            .take(column.saturating_sub(1));
+        line_start + characters_before.map(char::len_utf8).sum::<usize>()
     }
 }
 
-/// Names go into URLs, headers, SQL patterns and terminals, so they are kept plain.
+/// Whether this is a valid name. Names go into URLs, headers, SQL patterns and terminals, so
+/// they are kept plain.
 pub fn is_name(name: &str) -> bool {
     const NAME_BYTES: usize = 100;
     let plain = name

@@ -1,9 +1,10 @@
-//! Compiles facts.
+//! Compiles facts: what the gateway looks up, over HTTP or SQL, before it judges a call.
 
 use std::sync::Arc;
 
 use super::Compiler;
 use crate::policy::{
+    config::file::Protocol,
     derive::{Fact, FactSource},
     file::{FactFile, HttpFact, OnError, SqlFact},
     yaml::{At, List, suggest},
@@ -29,31 +30,32 @@ impl Compiler<'_> {
                     .help("list the fields that policy reads"),
             );
         }
-        let whole_fields = || keep.iter().filter_map(|path| path.split('.').next());
-        for field in List::items(&file.volatile)
+        let top_fields: Vec<_> = keep
             .iter()
-            .filter(|field| !whole_fields().any(|kept| kept == field.value))
-        {
-            let problem = field.problem(format!(
-                "`{field}` is not a kept field at the top of the fact"
-            ));
-            self.problems
-                .add(problem.help(suggest(field, whole_fields())));
+            .filter_map(|path| path.split('.').next())
+            .collect();
+        for field in List::items(&file.volatile) {
+            if !top_fields.contains(&field.as_str()) {
+                let problem = field.problem(format!(
+                    "`{field}` is not a kept field at the top of the fact"
+                ));
+                self.problems.add(problem.help(suggest(field, &top_fields)));
+            }
         }
         let source = match (&file.http, &file.sql) {
             (Some(http), None) => self.http(http)?,
             (None, Some(sql)) => self.sql(sql),
             _ => {
-                return self.problems.keep(Err(name
-                    .problem("a fact has exactly one source")
-                    .help("give `http` or `sql`")));
+                let problem = name.problem("a fact has exactly one source");
+                self.problems.add(problem.help("give `http` or `sql`"));
+                return None;
             }
         };
         Some(Arc::new(Fact {
             name: name.to_string(),
             when: self.optional_expr(&file.when),
             source,
-            volatile: file.volatile.as_ref().map(List::texts).unwrap_or_default(),
+            volatile: file.volatile.iter().flat_map(List::texts).collect(),
             keep,
             optional: file.optional,
             survives_error: file.on_error == Some(OnError::Continue),
@@ -63,34 +65,30 @@ impl Compiler<'_> {
 
     fn http(&mut self, file: &HttpFact) -> Option<FactSource> {
         let upstream = self.upstream(&file.upstream)?;
-        if upstream.protocol == crate::policy::config::file::Protocol::Mcp {
+        if upstream.protocol == Protocol::Mcp {
             self.problems.add(
                 file.upstream
                     .problem("a fact cannot be read over MCP")
                     .help("add the provider's HTTP API as another upstream"),
             );
         }
-        let upstream = upstream.name.clone();
-        let split = self.problems.read(&file.path, split_template)?;
-        let pieces = split.into_iter().map(|(text, source)| {
-            (
-                text,
-                source.and_then(|value| {
-                    self.expr(&At {
-                        place: file.path.place.word(&value),
-                        value,
-                    })
-                }),
-            )
-        });
+        let mut pieces = Vec::new();
+        for (text, source) in self.problems.read(&file.path, split_template)? {
+            let source = source.map(|value| At {
+                place: file.path.place.word(&value),
+                value,
+            });
+            pieces.push((text, self.optional_expr(&source)));
+        }
         Some(FactSource::Http {
-            upstream,
-            pieces: pieces.collect(),
+            upstream: upstream.name.clone(),
+            pieces,
         })
     }
 
     fn sql(&mut self, file: &SqlFact) -> FactSource {
-        let (database, known) = (&file.database, &self.config.databases);
+        let database = &file.database;
+        let known = &self.config.databases;
         if !known.contains_key(&database.value) {
             self.problems.add(
                 database
@@ -99,22 +97,8 @@ impl Compiler<'_> {
             );
         }
         // SQLite would bind a missing parameter as NULL without complaint.
-        let number = |rest: &str| {
-            rest.split(|c: char| !c.is_ascii_digit())
-                .next()?
-                .parse::<usize>()
-                .ok()
-        };
-        let numbered = file
-            .query
-            .split(['$', '?'])
-            .skip(1)
-            .filter_map(number)
-            .max();
-        let (wanted, params) = (
-            numbered.unwrap_or_else(|| file.query.matches('?').count()),
-            List::items(&file.params),
-        );
+        let wanted = count_parameters(&file.query);
+        let params = List::items(&file.params);
         if wanted != params.len() {
             let problem = file.query.problem(format!(
                 "the query takes {wanted} parameters, and `params` has {}",
@@ -134,30 +118,53 @@ impl Compiler<'_> {
     }
 }
 
+/// How many parameters a query takes: the highest `$N` or `?N`, or else the count of `?`.
+fn count_parameters(query: &str) -> usize {
+    let after_marks = query.split(['$', '?']).skip(1);
+    match after_marks.filter_map(leading_number).max() {
+        Some(highest) => highest,
+        None => query.matches('?').count(),
+    }
+}
+
+fn leading_number(text: &str) -> Option<usize> {
+    let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
+    digits.parse().ok()
+}
+
+/// Splits a path into literal texts, each with the expression that follows it:
 /// `/a/{x}/b` is `("/a/", x), ("/b", none)`.
 fn split_template(template: &str) -> Result<Vec<(String, Option<String>)>, String> {
-    let bad = || {
-        "this is not a path; write one like `/orders/{args.order_id}`, with balanced braces"
-            .to_owned()
-    };
-    let (mut pieces, mut text, mut source, mut depth) =
-        (Vec::new(), String::new(), String::new(), 0u32);
-    for character in template.trim().chars() {
-        match (character, depth) {
-            ('}', 1) => pieces.push((std::mem::take(&mut text), Some(std::mem::take(&mut source)))),
-            ('{', 0) => {}
-            (_, 0) if character.is_ascii_graphic() && !"}#\"<>`".contains(character) => {
-                text.push(character)
-            }
-            (_, 0) => return Err(bad()),
-            _ => source.push(character),
+    const BAD: &str =
+        "this is not a path; write one like `/orders/{args.order_id}`, with balanced braces";
+    let mut rest = template.trim();
+    if !rest.starts_with('/') {
+        return Err(BAD.into());
+    }
+    let mut pieces = Vec::new();
+    while let Some((text, after)) = rest.split_once('{') {
+        let end = closing_brace(after).ok_or(BAD)?;
+        pieces.push((text.to_owned(), Some(after[..end].to_owned())));
+        rest = &after[end + 1..];
+    }
+    pieces.push((rest.to_owned(), None));
+    let fits_in_url = |c: char| c.is_ascii_graphic() && !"}#\"<>`".contains(c);
+    if !pieces.iter().all(|(text, _)| text.chars().all(fits_in_url)) {
+        return Err(BAD.into());
+    }
+    Ok(pieces)
+}
+
+/// Where the brace that was opened just before `text` closes. An expression may have braces of its own.
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut depth = 0usize;
+    for (at, character) in text.char_indices() {
+        match character {
+            '{' => depth += 1,
+            '}' if depth == 0 => return Some(at),
+            '}' => depth -= 1,
+            _ => {}
         }
-        depth = depth + u32::from(character == '{') - u32::from(character == '}');
     }
-    pieces.push((text, None));
-    if depth == 0 && template.trim().starts_with('/') {
-        Ok(pieces)
-    } else {
-        Err(bad())
-    }
+    None
 }

@@ -39,6 +39,8 @@ impl Stage {
 }
 
 impl Compiler<'_> {
+    /// Reports each name that these expressions could not read, and each comparison that could
+    /// never be true.
     pub(super) fn check_names<'e>(
         &mut self,
         exprs: impl IntoIterator<Item = &'e Arc<Expr>>,
@@ -51,23 +53,26 @@ impl Compiler<'_> {
                 tool,
                 has_users: self.config.users.is_some(),
             };
-            let paths = expr.paths.iter().map(|path| check.path(path, stage));
-            let comparisons = expr.comparisons.iter().map(|(path, constant)| {
-                match (self.names_for(path), constant.as_text()) {
+            for path in &expr.paths {
+                if let Err(problem) = check.path(path, stage) {
+                    self.problems.add(problem);
+                }
+            }
+            for (path, constant) in &expr.comparisons {
+                let checked = match (self.names_for(path), constant.as_text()) {
                     (Some(known), Some(name)) => {
                         check.among(name, &format!("`{path}` can never be"), known)
                     }
                     _ => check.comparison(path, constant),
+                };
+                if let Err(problem) = checked {
+                    self.problems.add(problem);
                 }
-            });
-            let found: Vec<_> = paths.chain(comparisons).filter_map(Result::err).collect();
-            found
-                .into_iter()
-                .for_each(|problem| self.problems.add(problem));
+            }
         }
     }
 
-    /// All that a path can hold, if it holds a name from the files.
+    /// Every value that a path can have, if it is one of the names in the files.
     fn names_for(&self, path: &str) -> Option<Vec<&str>> {
         let tools = self.files.iter().flat_map(|file| &file.tools);
         Some(match path {
@@ -88,6 +93,7 @@ impl Compiler<'_> {
     }
 }
 
+/// The checks of one expression against one tool.
 struct Check<'a> {
     expr: &'a Expr,
     tool: &'a Tool,
@@ -99,6 +105,7 @@ impl Check<'_> {
         self.expr.source.place.word(word).problem(message)
     }
 
+    /// Checks that `name` is known. If not, the message is `what` followed by the name.
     fn among<S: AsRef<str>>(
         &self,
         name: &str,
@@ -117,64 +124,22 @@ impl Check<'_> {
             .help(suggest(name, known)))
     }
 
+    fn lacks(&self, what: &str) -> String {
+        format!("`{}` has no {what}", self.tool.name)
+    }
+
     fn path(&self, path: &str, stage: Stage) -> Result<(), Problem> {
-        let (tool, steps) = (self.tool, path.split('.').collect::<Vec<_>>());
-        let work = || tool.steps.iter().map(|step| &step.work);
-        let lacks = |what: &str| format!("`{}` has no {what}", tool.name);
+        let steps: Vec<_> = path.split('.').collect();
         self.among(steps[0], "nothing here is called", stage.roots())?;
         match steps[..] {
-            ["args", ref rest @ ..] => self.argument(rest).map(drop),
-            ["facts", name, ref rest @ ..] => {
-                let facts = || {
-                    work().filter_map(|work| {
-                        if let Work::Fact(fact) = work {
-                            Some(fact)
-                        } else {
-                            None
-                        }
-                    })
-                };
-                self.among(
-                    name,
-                    &lacks("fact"),
-                    facts().map(|fact| &fact.name).collect::<Vec<_>>(),
-                )?;
-                let keep = facts()
-                    .filter(|fact| fact.name == name)
-                    .flat_map(|fact| &fact.keep);
-                let mut kept: Vec<Vec<&str>> = keep.map(|path| path.split('.').collect()).collect();
-                for (depth, field) in rest.iter().enumerate() {
-                    if kept.iter().any(|path| path.len() == depth) {
-                        break;
-                    }
-                    self.among(
-                        field,
-                        &format!("the fact `{name}` does not keep"),
-                        kept.iter().map(|path| path[depth]),
-                    )?;
-                    kept.retain(|path| path[depth] == *field);
-                }
+            ["args", ref rest @ ..] => {
+                self.argument(rest)?;
                 Ok(())
             }
-            ["values", name, ..] => {
-                let known: Vec<_> = work()
-                    .filter_map(|work| {
-                        if let Work::Value(name, _) = work {
-                            Some(name)
-                        } else {
-                            None
-                        }
-                    })
-                    .collect();
-                let help = format!(
-                    "{} Supply it with `extend`, or narrow this entry's `for`",
-                    sentence(suggest(name, &known))
-                );
-                self.among(name, &lacks("value"), &known)
-                    .map_err(|problem| problem.help(help))
-            }
-            ["amount", ..] if !tool.has_amount() => Err(self
-                .problem("amount", lacks("amount"))
+            ["facts", name, ref rest @ ..] => self.fact(name, rest),
+            ["values", name, ..] => self.value(name),
+            ["amount", ..] if !self.tool.has_amount() => Err(self
+                .problem("amount", self.lacks("amount"))
                 .help("give the tool an `amount`, or narrow this entry's `for`")),
             ["user", ..] if !self.has_users => Err(self
                 .problem(
@@ -201,13 +166,52 @@ impl Check<'_> {
         }
     }
 
+    /// Checks that the tool has this fact, and that the fact keeps these nested fields.
+    fn fact(&self, name: &str, fields: &[&str]) -> Result<(), Problem> {
+        let mut known = Vec::new();
+        let mut kept: Vec<Vec<&str>> = Vec::new();
+        for step in &self.tool.steps {
+            if let Work::Fact(fact) = &step.work {
+                known.push(&fact.name);
+                if fact.name == name {
+                    kept.extend(fact.keep.iter().map(|path| path.split('.').collect()));
+                }
+            }
+        }
+        self.among(name, &self.lacks("fact"), known)?;
+        for (depth, field) in fields.iter().enumerate() {
+            // A kept path that ends here keeps everything below it.
+            if kept.iter().any(|path| path.len() == depth) {
+                break;
+            }
+            let what = format!("the fact `{name}` does not keep");
+            self.among(field, &what, kept.iter().map(|path| path[depth]))?;
+            kept.retain(|path| path[depth] == *field);
+        }
+        Ok(())
+    }
+
+    fn value(&self, name: &str) -> Result<(), Problem> {
+        let mut known = Vec::new();
+        for step in &self.tool.steps {
+            if let Work::Value(name, _) = &step.work {
+                known.push(name);
+            }
+        }
+        let help = format!(
+            "{} Supply it with `extend`, or narrow this entry's `for`",
+            sentence(suggest(name, &known))
+        );
+        self.among(name, &self.lacks("value"), &known)
+            .map_err(|problem| problem.help(help))
+    }
+
     /// What the schema says of an argument, if it says anything.
     fn argument(&self, steps: &[&str]) -> Result<Option<&Declared>, Problem> {
         let mut declared = &self.tool.schema.root;
-        for name in steps {
+        for (depth, name) in steps.iter().enumerate() {
             // An undeclared key that `additionalProperties` lets through is only believable below the top.
-            let free =
-                declared.additional.is_some() && !(std::ptr::eq(declared, &self.tool.schema.root));
+            let free = declared.additional.is_some() && depth > 0;
             if free && !declared.properties.contains_key(*name) {
                 return Ok(None);
             }
@@ -221,6 +225,7 @@ impl Check<'_> {
         Ok(Some(declared))
     }
 
+    /// Checks that `path` could equal `constant`.
     /// CEL finds `"150" == 150` false without complaint, so a deny that can never match would pass unseen.
     fn comparison(&self, path: &str, constant: &Value) -> Result<(), Problem> {
         let text = constant
@@ -243,23 +248,29 @@ impl Check<'_> {
                 let Ok(Some(declared)) = self.argument(rest) else {
                     return Ok(());
                 };
-                let fits = |name: &String| match constant {
-                    Value::Text(_) => name == "string",
-                    Value::Number(_) => name == "number" || name == "integer",
-                    _ => name == "boolean",
-                };
-                match &declared.choices {
-                    Some(choices)
-                        if constant.as_text().is_some() && !choices.contains(constant) =>
-                    {
-                        never(suggest(&text, choices.iter().filter_map(Value::as_id)))
-                    }
-                    _ if declared.types.is_empty() || declared.types.iter().any(fits) => Ok(()),
-                    _ => never(format!("it is of type {}", declared.types.join(" or "))),
+                if let Some(choices) = &declared.choices
+                    && constant.as_text().is_some()
+                    && !choices.contains(constant)
+                {
+                    return never(suggest(&text, choices.iter().filter_map(Value::as_id)));
                 }
+                let types = &declared.types;
+                if !types.is_empty() && !types.iter().any(|name| has_type(constant, name)) {
+                    return never(format!("it is of type {}", types.join(" or ")));
+                }
+                Ok(())
             }
             _ => Ok(()),
         }
+    }
+}
+
+/// Whether a constant is of the JSON Schema type called `name`.
+fn has_type(constant: &Value, name: &str) -> bool {
+    match constant {
+        Value::Text(_) => name == "string",
+        Value::Number(_) => name == "number" || name == "integer",
+        _ => name == "boolean",
     }
 }
 

@@ -1,5 +1,7 @@
 //! Agents and people, and the tokens that identify them.
 
+mod restrict;
+
 use std::{
     collections::{BTreeMap, HashMap},
     num::NonZeroU32,
@@ -10,12 +12,13 @@ use governor::Quota;
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
-use super::file::ConfigFile;
+use super::file::{AgentFile, ConfigFile, PersonFile};
 use crate::{
     domain::call::Signers,
     policy::yaml::{At, List, Problems, check_name, suggest},
 };
 
+/// Every agent and person in the configuration, found by name or by token.
 #[derive(Clone, Default)]
 pub struct Directory {
     pub agents: BTreeMap<String, Arc<Agent>>,
@@ -25,12 +28,14 @@ pub struct Directory {
     tokens: HashMap<[u8; 32], Holder>,
 }
 
+/// The agent or person that a token belongs to.
 #[derive(Clone)]
 enum Holder {
     Agent(String),
     Person(String),
 }
 
+/// A program that calls tools through the gateway, and what it may reach.
 #[derive(Clone)]
 pub struct Agent {
     pub name: String,
@@ -40,6 +45,7 @@ pub struct Agent {
     pub rate: Option<Quota>,
 }
 
+/// Someone who approves calls, runs the gateway or reads its records.
 #[derive(Clone, Default)]
 pub struct Person {
     pub name: String,
@@ -63,16 +69,26 @@ impl Target {
     pub fn new(text: &At<String>) -> Self {
         Self {
             text: text.clone(),
-            glob: text.contains(['*', '?']).then(|| WildMatch::new(text)),
+            glob: if text.contains(['*', '?']) {
+                Some(WildMatch::new(text))
+            } else {
+                None
+            },
         }
     }
 
     /// How exactly this names the tool, if at all: by glob 0, by action 1, by name 2.
     pub fn closeness(&self, tool: &str, action: &str) -> Option<u8> {
-        match &self.glob {
-            Some(glob) => (glob.matches(tool) || glob.matches(action)).then_some(0),
-            None if self.text.value == tool => Some(2),
-            None => (self.text.value == action).then_some(1),
+        if let Some(glob) = &self.glob {
+            let matches = glob.matches(tool) || glob.matches(action);
+            return if matches { Some(0) } else { None };
+        }
+        if self.text.value == tool {
+            Some(2)
+        } else if self.text.value == action {
+            Some(1)
+        } else {
+            None
         }
     }
 }
@@ -82,33 +98,6 @@ impl Agent {
         self.tools
             .iter()
             .any(|target| target.closeness(tool, action).is_some())
-    }
-
-    /// Leaves it those of `tools` that it has and that `entries` cover, however either is written.
-    fn keep_tools<'e>(&mut self, entries: impl Iterator<Item = &'e str>, tools: &[(&str, &str)]) {
-        let Some(place) = self.tools.first().map(|target| target.text.place.clone()) else {
-            return;
-        };
-        let target = |text: &str| {
-            Target::new(&At {
-                value: text.into(),
-                place: place.clone(),
-            })
-        };
-        let entries: Vec<_> = entries.map(target).collect();
-        let stays = |(tool, action): &(&str, &str)| {
-            self.may_call(tool, action)
-                && entries
-                    .iter()
-                    .any(|entry| entry.closeness(tool, action).is_some())
-        };
-        let (kept, lost): (Vec<_>, Vec<_>) = tools.iter().copied().partition(stays);
-        // A tool's name may also be the action of another.
-        let names = kept
-            .iter()
-            .map(|(tool, _)| tool)
-            .filter(|tool| lost.iter().all(|(_, action)| action != *tool));
-        self.tools = names.map(|tool| target(tool)).collect();
     }
 }
 
@@ -126,11 +115,12 @@ impl Person {
     }
 }
 
-/// The prefix lets redaction and secret scanners recognise one.
+/// Makes a random token. Its prefix lets redaction and secret scanners recognise it.
 pub fn new_token() -> String {
     format!("tk_{}", hex::encode(rand::random::<[u8; 24]>()))
 }
 
+/// The hash of a token, which is all that the configuration keeps of it.
 pub fn token_digest(token: &str) -> [u8; 32] {
     Sha256::digest(token).into()
 }
@@ -139,104 +129,95 @@ impl Directory {
     pub(super) fn new(file: &ConfigFile, problems: &mut Problems) -> Self {
         let mut directory = Self::default();
         for (name, person) in &file.people {
-            [name]
-                .into_iter()
-                .chain(List::items(&person.roles))
-                .for_each(|name| check_name(name, problems));
-            directory.add_tokens(
-                List::items(&person.token_sha256),
-                &Holder::Person(name.to_string()),
-                problems,
-            );
-            let roles = person
-                .roles
-                .as_ref()
-                .filter(|_| !person.blocked)
-                .map(List::texts)
-                .unwrap_or_default();
-            let email = person
-                .email
-                .as_ref()
-                .or(Some(name).filter(|name| name.contains('@')))
-                .and_then(|email| {
-                    problems.read(email, |text| {
-                        match (text.parse::<lettre::Address>(), directory.person_at(text)) {
-                            (Err(_), _) => Err("this is not an email address".into()),
-                            (_, Some(other)) => Err(format!(
-                                "`{}` has this address too; one person has one entry",
-                                other.name
-                            )),
-                            _ => Ok(text.to_ascii_lowercase()),
-                        }
-                    })
-                });
-            let person = Person {
-                name: name.to_string(),
-                roles,
-                email,
-                blocked: person.blocked,
-                ..Person::default()
-            };
-            directory.people.insert(name.to_string(), Arc::new(person));
+            directory.add_person(name, person, problems);
         }
         for (group, roles) in file.login.iter().flat_map(|login| &login.groups) {
-            roles
-                .items
-                .iter()
-                .for_each(|role| check_name(role, problems));
+            for role in &roles.items {
+                check_name(role, problems);
+            }
             directory.groups.insert(group.to_string(), roles.texts());
         }
         for (name, agent) in &file.agents {
-            check_name(name, problems);
-            directory.add_tokens(
-                &agent.token_sha256.items,
-                &Holder::Agent(name.to_string()),
-                problems,
-            );
-            // A misspelt owner would be free to approve.
-            if let Some(owner) = agent
-                .owner
-                .as_ref()
-                .filter(|owner| !directory.people.contains_key(&owner.value))
-            {
-                problems.add(
-                    owner
-                        .problem(format!("`{owner}` is not under `people`"))
-                        .help(suggest(owner, directory.people.keys())),
-                );
-            }
-            let agent = Agent {
-                name: name.to_string(),
-                owner: agent.owner.as_ref().map(At::to_string),
-                tools: agent.tools.items.iter().map(Target::new).collect(),
-                accounts: agent.accounts.as_ref().map(List::texts).unwrap_or_default(),
-                rate: agent
-                    .rate
-                    .as_ref()
-                    .and_then(|text| problems.read(text, rate)),
-            };
-            directory.agents.insert(name.to_string(), Arc::new(agent));
+            directory.add_agent(name, agent, problems);
         }
         directory
     }
 
+    fn add_person(&mut self, name: &At<String>, file: &PersonFile, problems: &mut Problems) {
+        check_name(name, problems);
+        for role in List::items(&file.roles) {
+            check_name(role, problems);
+        }
+        let holder = Holder::Person(name.to_string());
+        self.add_tokens(List::items(&file.token_sha256), &holder, problems);
+        let roles = match &file.roles {
+            Some(roles) if !file.blocked => roles.texts(),
+            _ => Vec::new(),
+        };
+        let email = match &file.email {
+            Some(email) => problems.read(email, |text| self.unused_email(text)),
+            None if name.contains('@') => problems.read(name, |text| self.unused_email(text)),
+            None => None,
+        };
+        let person = Person {
+            name: name.to_string(),
+            roles,
+            email,
+            blocked: file.blocked,
+            ..Person::default()
+        };
+        self.people.insert(name.to_string(), Arc::new(person));
+    }
+
+    /// The address in lower case, if it is valid and nobody has it yet.
+    fn unused_email(&self, text: &str) -> Result<String, String> {
+        if text.parse::<lettre::Address>().is_err() {
+            return Err("this is not an email address".into());
+        }
+        if let Some(other) = self.person_at(text) {
+            return Err(format!(
+                "`{}` has this address too; one person has one entry",
+                other.name
+            ));
+        }
+        Ok(text.to_ascii_lowercase())
+    }
+
+    fn add_agent(&mut self, name: &At<String>, file: &AgentFile, problems: &mut Problems) {
+        check_name(name, problems);
+        let holder = Holder::Agent(name.to_string());
+        self.add_tokens(&file.token_sha256.items, &holder, problems);
+        // A misspelt owner would be free to approve.
+        if let Some(owner) = &file.owner
+            && !self.people.contains_key(&owner.value)
+        {
+            let problem = owner.problem(format!("`{owner}` is not under `people`"));
+            problems.add(problem.help(suggest(owner, self.people.keys())));
+        }
+        let agent = Agent {
+            name: name.to_string(),
+            owner: file.owner.as_ref().map(At::to_string),
+            tools: file.tools.items.iter().map(Target::new).collect(),
+            accounts: file.accounts.iter().flat_map(List::texts).collect(),
+            rate: problems.read_optional(&file.rate, rate),
+        };
+        self.agents.insert(name.to_string(), Arc::new(agent));
+    }
+
     fn add_tokens(&mut self, digests: &[At<String>], holder: &Holder, problems: &mut Problems) {
-        for digest in digests {
-            problems.read(digest, |text| {
-                let mut bytes = [0; 32];
-                hex::decode_to_slice(text, &mut bytes)
-                    .map_err(|_| "this is not a token's digest; paste the 64 hex digits that `tillkeeper token` prints")?;
-                match self.tokens.insert(bytes, holder.clone()) {
-                    _ if bytes == token_digest("") => Err("this is the digest of an empty token; run `tillkeeper token`".into()),
-                    Some(Holder::Agent(other) | Holder::Person(other)) => {
-                        Err(format!("`{other}` has this token too; give each their own, from `tillkeeper token`"))
-                    }
-                    None => Ok(()),
-                }
-            });
+        for text in digests {
+            let Some(digest) = problems.read(text, parse_digest) else {
+                continue;
+            };
+            let earlier = self.tokens.insert(digest, holder.clone());
+            if let Some(Holder::Agent(other) | Holder::Person(other)) = earlier {
+                let problem = text.problem(format!("`{other}` has this token too"));
+                problems.add(problem.help("give each their own, from `tillkeeper token`"));
+            }
         }
     }
 
+    /// The agent that has this token.
     pub fn agent_with(&self, token: &str) -> Option<&Arc<Agent>> {
         match self.tokens.get(&token_digest(token))? {
             Holder::Agent(name) => self.agents.get(name),
@@ -244,6 +225,7 @@ impl Directory {
         }
     }
 
+    /// The person that has this email address, in any case.
     pub fn person_at(&self, email: &str) -> Option<&Arc<Person>> {
         self.people.values().find(|person| {
             person
@@ -264,99 +246,41 @@ impl Directory {
     /// Someone whom the company's login vouches for, with the roles of their entry and of their groups.
     pub fn member(&self, name: &str, groups: &[String]) -> Option<Person> {
         let entry = self.people.get(name).or_else(|| self.person_at(name));
-        let mut person = entry.map_or_else(
-            || Person {
+        let mut person = match entry {
+            Some(entry) => Person::clone(entry),
+            None => Person {
                 name: name.into(),
                 ..Person::default()
             },
-            |entry| (**entry).clone(),
-        );
-        person.groups = groups
-            .iter()
-            .filter(|group| self.groups.contains_key(*group))
-            .cloned()
-            .collect();
-        person.roles.extend(
-            groups
-                .iter()
-                .filter_map(|group| self.groups.get(group))
-                .flatten()
-                .cloned(),
-        );
+        };
+        for group in groups {
+            if let Some(roles) = self.groups.get(group) {
+                person.groups.push(group.clone());
+                person.roles.extend_from_slice(roles);
+            }
+        }
         person.roles.sort();
         person.roles.dedup();
         // Only an address can stand without an entry. Any other name has been removed.
-        (!person.blocked && (entry.is_some() || (name.contains('@') && !person.roles.is_empty())))
-            .then_some(person)
+        let is_known = entry.is_some() || (name.contains('@') && !person.roles.is_empty());
+        if person.blocked || !is_known {
+            return None;
+        }
+        Some(person)
     }
 
+    /// The person whose token has this digest, unless they are blocked.
     pub fn person_with(&self, digest: &[u8; 32]) -> Option<&Arc<Person>> {
         match self.tokens.get(digest)? {
             Holder::Person(name) => self.people.get(name).filter(|person| !person.blocked),
             Holder::Agent(_) => None,
         }
     }
-
-    /// Only what `file` still grants. It is read loosely, since a removal must work even while the rest is refused.
-    /// `tools` are those in force, each with its action.
-    pub fn restricted_to(&self, file: &serde_json::Value, tools: &[(&str, &str)]) -> Self {
-        let lists = |section: &str, name: &str, key: &str, wanted: &str| {
-            let same = |item: &serde_json::Value| {
-                item.as_str()
-                    .is_some_and(|text| text.eq_ignore_ascii_case(wanted))
-            };
-            let entry = &file[section][name][key];
-            same(entry) || entry.as_array().is_some_and(|items| items.iter().any(same))
-        };
-        let mut next = self.clone();
-        next.tokens.retain(|digest, holder| match holder {
-            Holder::Agent(name) => lists("agents", name, "token_sha256", &hex::encode(digest)),
-            Holder::Person(name) => lists("people", name, "token_sha256", &hex::encode(digest)),
-        });
-        for (name, person) in &mut next.people {
-            let (person, entry) = (Arc::make_mut(person), &file["people"][name]);
-            person.blocked |= entry.is_null() || entry["blocked"] == true;
-            person
-                .roles
-                .retain(|role| !person.blocked && lists("people", name, "roles", role));
-        }
-        for (name, entry) in file["people"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, entry)| entry["blocked"] == true)
-        {
-            let email = Some(entry["email"].as_str().unwrap_or(name).to_ascii_lowercase());
-            next.people.entry(name.clone()).or_insert_with(|| {
-                Arc::new(Person {
-                    name: name.clone(),
-                    email,
-                    blocked: true,
-                    ..Person::default()
-                })
-            });
-        }
-        for (group, roles) in &mut next.groups {
-            roles.retain(|role| lists("login", "groups", group, role));
-        }
-        for (name, agent) in &mut next.agents {
-            let agent = Arc::make_mut(agent);
-            let entry = &file["agents"][name]["tools"];
-            let listed = entry
-                .as_array()
-                .map_or(std::slice::from_ref(entry), Vec::as_slice);
-            agent.keep_tools(listed.iter().filter_map(|item| item.as_str()), tools);
-            agent
-                .accounts
-                .retain(|account| lists("agents", name, "accounts", account));
-        }
-        next
-    }
 }
 
 impl Signers for Directory {
     fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool {
-        let has = |person: &Person| person.roles.iter().any(|held| held == role);
+        let has = |person: &Person| person.roles.iter().any(|own| own == role);
         match self.people.get(person) {
             Some(person) if groups.is_empty() => has(person),
             _ => self
@@ -370,6 +294,20 @@ impl Signers for Directory {
             .get(agent)
             .is_some_and(|agent| agent.owner.as_deref() == Some(person))
     }
+}
+
+fn parse_digest(text: &str) -> Result<[u8; 32], String> {
+    let mut digest = [0; 32];
+    if hex::decode_to_slice(text, &mut digest).is_err() {
+        return Err(
+            "this is not a token's digest; paste the 64 hex digits that `tillkeeper token` prints"
+                .into(),
+        );
+    }
+    if digest == token_digest("") {
+        return Err("this is the digest of an empty token; run `tillkeeper token`".into());
+    }
+    Ok(digest)
 }
 
 fn rate(text: &str) -> Result<Quota, String> {

@@ -1,4 +1,4 @@
-//! The company's login, for people.
+//! The company's OpenID Connect provider, through which people sign in.
 
 use std::{
     path::{Path, PathBuf},
@@ -11,8 +11,9 @@ use super::{
     join,
     upstream::web_url,
 };
-use crate::policy::yaml::{At, List, Problems};
+use crate::policy::yaml::{At, Problems};
 
+/// The `login` section, checked and with its defaults filled in.
 #[derive(Clone)]
 pub struct Login {
     pub issuer: String,
@@ -33,15 +34,13 @@ impl Login {
         problems: &mut Problems,
     ) -> Option<Self> {
         // Under two names, one person could sign twice, or approve their own agent's calls.
-        for (name, _) in config
-            .people
-            .iter()
-            .filter(|(name, person)| person.email.is_none() && !name.contains('@'))
-        {
-            let problem = name.problem(format!(
-                "the company's login could not tell that someone is `{name}`"
-            ));
-            problems.add(problem.help("give every person the `email` that they sign in with"));
+        for (name, person) in &config.people {
+            if person.email.is_none() && !name.contains('@') {
+                let problem = name.problem(format!(
+                    "the company's login could not tell that someone is `{name}`"
+                ));
+                problems.add(problem.help("give every person the `email` that they sign in with"));
+            }
         }
         problems.read(&file.issuer, |url| web_url(url, false))?;
         Some(Self {
@@ -50,11 +49,10 @@ impl Login {
             trust_email: file.trust_email,
             client_secret: file.client_secret.clone(),
             groups_claim: file.groups_claim.clone().unwrap_or("groups".into()),
-            scopes: file
-                .scopes
-                .as_ref()
-                .map(List::texts)
-                .map_or("openid email profile".into(), |scopes| scopes.join(" ")),
+            scopes: match &file.scopes {
+                Some(scopes) => scopes.texts().join(" "),
+                None => "openid email profile".into(),
+            },
             session: duration(&file.session, problems).unwrap_or(Duration::from_secs(3600)),
             ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
         })

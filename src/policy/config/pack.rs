@@ -20,15 +20,17 @@ macro_rules! packs {
     };
 }
 
-/// Name, settings and policy.
+/// Each pack's name, settings and policy.
 const PACKS: &[(&str, &str, &str)] = packs!("adyen", "paypal", "square", "stripe");
 
+/// What the gateway knows of one provider, applied to one upstream.
 pub struct Pack {
     pub name: String,
     pub settings: Settings,
     pub policy: Arc<Source>,
 }
 
+/// A pack's `pack.yaml`: how the provider handles keys, accounts, errors and events.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -69,6 +71,7 @@ pub struct ErrorShape {
     pub retry_header: Option<String>,
 }
 
+/// How to verify and read the provider's events.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Webhooks {
@@ -108,7 +111,8 @@ pub enum Scheme {
     },
 }
 
-/// Where a provider's object says what. Of several paths, the first that is there counts.
+/// The paths of the fields in a provider's event or refund. Of several paths, the first that is
+/// there counts.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ObjectFields {
@@ -123,6 +127,7 @@ pub struct ObjectFields {
     pub says: Vec<StatusRule>,
 }
 
+/// The status that a provider's object reports when it meets these conditions.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StatusRule {
@@ -130,6 +135,7 @@ pub struct StatusRule {
     pub then: ProviderStatus,
 }
 
+/// A provider's endpoint that lists objects, and how to read its pages.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
@@ -140,6 +146,7 @@ pub struct Listing {
     pub each: ObjectFields,
 }
 
+/// How to ask for a listing's next page.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Paging {
@@ -150,6 +157,7 @@ pub enum Paging {
 }
 
 impl Pack {
+    /// Loads the named pack, with its policy bound to `upstream`.
     pub fn load(name: &At<String>, upstream: &str) -> Result<Self, Problem> {
         let (_, settings, policy) = PACKS
             .iter()
@@ -169,6 +177,7 @@ impl Pack {
         })
     }
 
+    /// The name and settings of every pack.
     pub fn all_settings() -> impl Iterator<Item = (&'static str, Settings)> {
         PACKS.iter().filter_map(|(name, settings, _)| {
             Some((*name, Source::new(*name, settings).parse().ok()?))

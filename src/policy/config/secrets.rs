@@ -14,7 +14,7 @@ use super::{Config, file::SecretSource, join};
 
 pub const SECRET_BYTES: usize = 64 << 10;
 
-/// Less a byte order mark and one final newline.
+/// A secret's text without a byte order mark and one final newline, which editors add.
 pub fn secret_text(text: &str) -> &str {
     text.strip_suffix("\r\n")
         .or(text.strip_suffix('\n'))
@@ -44,29 +44,43 @@ impl Config {
             .collect()
     }
 
-    /// A name under `secrets` never falls back on the vault, where an old value may lie.
+    /// The stored secrets, with those from files and the environment laid over them. A name under
+    /// `secrets` never falls back on the vault, where an old value may lie.
     pub fn with_outside_secrets(
         &self,
         stored: &BTreeMap<String, SecretString>,
     ) -> BTreeMap<String, SecretString> {
         let mut values = stored.clone();
         for (name, source) in &self.outside_secrets {
-            let mut text = Zeroizing::new(String::new());
-            match source {
-                SecretSource::Env(variable) => *text = env::var(variable).unwrap_or_default(),
-                SecretSource::File(path) => {
-                    _ = File::open(join(&self.folder, path))
-                        .and_then(|file| file.take(SECRET_BYTES as u64).read_to_string(&mut text))
-                }
+            let text = self.read_secret(source);
+            let value = secret_text(&text);
+            if value.is_empty() {
+                values.remove(name);
+            } else {
+                values.insert(name.clone(), value.into());
             }
-            values.remove(name);
-            values.extend(
-                Some(secret_text(&text))
-                    .filter(|value| !value.is_empty())
-                    .map(|value| (name.clone(), value.into())),
-            );
         }
         values
+    }
+
+    /// The text at `source`. One that is missing gives none, and the secret then counts as not set.
+    fn read_secret(&self, source: &SecretSource) -> Zeroizing<String> {
+        let mut text = Zeroizing::new(String::new());
+        match source {
+            SecretSource::Env(variable) => {
+                if let Ok(value) = env::var(variable) {
+                    *text = value;
+                }
+            }
+            SecretSource::File(path) => {
+                if let Ok(file) = File::open(join(&self.folder, path)) {
+                    file.take(SECRET_BYTES as u64)
+                        .read_to_string(&mut text)
+                        .ok();
+                }
+            }
+        }
+        text
     }
 
     /// What to tell someone when this secret has no value.

@@ -12,15 +12,18 @@ use super::{
     Pack, duration,
     file::{AuthFile, IdempotencyFile, Or, Protocol, UpstreamFile},
     join,
+    pack::Settings,
 };
 use crate::{
     domain::{
         time::parse_duration,
         wire::{json, mcp, path},
     },
-    policy::yaml::{At, Problems, check_name},
+    policy::yaml::{At, List, Problems, check_name},
+    system::net,
 };
 
+/// An API or MCP server that the gateway sends calls to, with its pack's settings applied.
 pub struct UpstreamConfig {
     pub name: String,
     /// With no final slash, unless it is an MCP endpoint. For a command, `command:` and its words.
@@ -40,7 +43,8 @@ pub struct UpstreamConfig {
     pub reconcile: Option<Duration>,
 }
 
-/// Each variant holds the names of secrets, never their values.
+/// How the gateway authenticates to an upstream. Each variant has the names of secrets, never
+/// their values.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Auth {
     None,
@@ -51,12 +55,15 @@ pub enum Auth {
     Env(Vec<(String, String)>),
 }
 
+/// How an upstream de-duplicates writes: where the key goes, how long it is remembered, and for
+/// which methods.
 pub struct Idempotency {
     pub place: KeyPlace,
     pub kept: Duration,
     pub methods: Vec<String>,
 }
 
+/// Where in a request the idempotency key travels.
 pub enum KeyPlace {
     /// The gateway puts its own key in this header.
     Header(String),
@@ -105,83 +112,29 @@ impl UpstreamConfig {
         problems: &mut Problems,
     ) -> Option<Self> {
         check_name(name, problems);
-        let pack = file
-            .pack
-            .as_ref()
-            .and_then(|pack| problems.keep(Pack::load(pack, name)));
-        let settings = pack.as_ref().map(|pack| &pack.settings);
-        let mut idempotency = match &file.idempotency {
-            Some(At {
-                value: Or::Mapping(own),
-                ..
-            }) => idempotency(own, problems),
-            Some(At {
-                value: Or::Word(word),
-                ..
-            }) if word == "none" => None,
-            Some(other) => {
-                problems.add(
-                    other
-                        .problem("this is not an idempotency setting")
-                        .help("write `{header: …, kept: …}` or `none`"),
-                );
-                None
-            }
-            None => {
-                settings.and_then(|settings| idempotency(settings.idempotency.as_ref()?, problems))
-            }
+        let pack = match &file.pack {
+            Some(pack) => problems.keep(Pack::load(pack, name)),
+            None => None,
         };
-        if let Some(idempotency) = idempotency
-            .as_mut()
-            .filter(|_| file.protocol == Protocol::Mcp)
+        let settings = pack.as_ref().map(|pack| &pack.settings);
+        let mut idempotency = choose_idempotency(file, settings, problems);
+        if let Some(idempotency) = &mut idempotency
+            && file.protocol == Protocol::Mcp
         {
             idempotency.methods = vec![mcp::CALL.into()];
         }
-        if let Some(secret) = file.webhook_secret.as_ref().filter(|_| file.pack.is_none()) {
-            problems.add(
-                secret
-                    .problem("only a pack knows how to read a provider's events")
-                    .help("add `pack`, or remove this"),
-            );
-        }
-        if let Some(every) = file
-            .reconcile
-            .as_ref()
-            .filter(|_| settings.is_none_or(|settings| settings.refunds.is_none()))
-        {
-            problems.add(
-                every
-                    .problem("this upstream has no list of refunds to compare")
-                    .help("remove this, and use `webhook_secret`"),
-            );
-        }
-        // Added to a pack's list: dropping its account header would send the call to another account.
-        let lists: Vec<_> = settings
-            .map(|settings| &settings.pass_headers)
-            .into_iter()
-            .chain(&file.pass_headers)
-            .collect();
-        let passed = lists
-            .iter()
-            .flat_map(|list| &list.items)
-            .filter_map(|name| problems.read(name, header_name))
-            .collect();
+        check_pack_keys(file, settings, problems);
+        let pass_headers = pass_headers(file, settings, problems);
         Some(Self {
             name: name.value.clone(),
             ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
-            mount: file
-                .mount
-                .as_ref()
-                .and_then(|text| problems.read(text, mount))
+            mount: problems
+                .read_optional(&file.mount, mount)
                 .unwrap_or_else(|| vec![name.value.clone()]),
-            auth: file
-                .auth
-                .as_ref()
-                .and_then(|entry| auth(entry, file.insecure, problems))
-                .unwrap_or(Auth::None),
+            auth: auth(file.auth.as_ref(), file.insecure, problems).unwrap_or(Auth::None),
             idempotency,
             timeout: duration(&file.timeout, problems).unwrap_or(Duration::from_secs(30)),
-            pass_headers: (!lists.is_empty()).then_some(passed),
+            pass_headers,
             url: address(name, file, problems)?,
             protocol: file.protocol,
             webhook_secret: file.webhook_secret.as_ref().map(At::to_string),
@@ -210,61 +163,112 @@ impl UpstreamConfig {
     }
 }
 
-/// Where calls go. Also refuses the keys that this kind of upstream would ignore.
+/// The upstream's own `idempotency`, or else its pack's.
+fn choose_idempotency(
+    file: &UpstreamFile,
+    pack: Option<&Settings>,
+    problems: &mut Problems,
+) -> Option<Idempotency> {
+    let Some(own) = &file.idempotency else {
+        return idempotency(pack?.idempotency.as_ref()?, problems);
+    };
+    match &own.value {
+        Or::Mapping(own) => idempotency(own, problems),
+        Or::Word(word) if word == "none" => None,
+        Or::Word(_) => {
+            let problem = own.problem("this is not an idempotency setting");
+            problems.add(problem.help("write `{header: …, kept: …}` or `none`"));
+            None
+        }
+    }
+}
+
+/// Refuses the keys that work only with a pack that supports them.
+fn check_pack_keys(file: &UpstreamFile, pack: Option<&Settings>, problems: &mut Problems) {
+    if let Some(secret) = &file.webhook_secret
+        && file.pack.is_none()
+    {
+        let problem = secret.problem("only a pack knows how to read a provider's events");
+        problems.add(problem.help("add `pack`, or remove this"));
+    }
+    let lists_refunds = pack.is_some_and(|pack| pack.refunds.is_some());
+    if let Some(every) = &file.reconcile
+        && !lists_refunds
+    {
+        let problem = every.problem("this upstream has no list of refunds to compare");
+        problems.add(problem.help("remove this, and use `webhook_secret`"));
+    }
+}
+
+/// The headers to forward, if they are restricted. The upstream's list adds to its pack's:
+/// dropping the pack's account header would send the call to another account.
+fn pass_headers(
+    file: &UpstreamFile,
+    pack: Option<&Settings>,
+    problems: &mut Problems,
+) -> Option<Vec<String>> {
+    if pack.is_none() && file.pass_headers.is_none() {
+        return None;
+    }
+    let mut names = Vec::new();
+    if let Some(pack) = pack {
+        names.extend(problems.read_each(&pack.pass_headers.items, header_name));
+    }
+    names.extend(problems.read_each(List::items(&file.pass_headers), header_name));
+    Some(names)
+}
+
+/// Reads where calls go, and refuses the keys that this kind of upstream would ignore.
 fn address(name: &At<String>, file: &UpstreamFile, problems: &mut Problems) -> Option<String> {
     let is_mcp = file.protocol == Protocol::Mcp;
     let keyed_by_header =
         matches!(file.idempotency.as_deref(), Some(Or::Mapping(own)) if own.header.is_some());
-    let (message, help) = match (&file.url, &file.command) {
-        _ if is_mcp
-            && (file.pack.is_some()
-                || file.mount.is_some()
-                || file.pass_headers.is_some()
-                || keyed_by_header) =>
-        {
-            (
-                "an MCP upstream has no `pack`, `mount`, `pass_headers` or idempotency `header`",
-                "remove it; agents reach its tools at /_tillkeeper/mcp",
-            )
-        }
-        _ if file
-            .auth
-            .as_ref()
-            .is_some_and(|auth| auth.env.is_some() != file.command.is_some()) =>
-        {
-            (
-                "`auth: {env: …}` goes with `command`, and the other kinds with `url`",
-                "change `auth`",
-            )
-        }
+    let has_http_keys = file.pack.is_some()
+        || file.mount.is_some()
+        || file.pass_headers.is_some()
+        || keyed_by_header;
+    if is_mcp && has_http_keys {
+        let message =
+            "an MCP upstream has no `pack`, `mount`, `pass_headers` or idempotency `header`";
+        let help = "remove it; agents reach its tools at /_tillkeeper/mcp";
+        problems.add(name.problem(message).help(help));
+        return None;
+    }
+    if let Some(auth) = &file.auth
+        && auth.env.is_some() != file.command.is_some()
+    {
+        let message = "`auth: {env: …}` goes with `command`, and the other kinds with `url`";
+        problems.add(name.problem(message).help("change `auth`"));
+        return None;
+    }
+    match (&file.url, &file.command) {
         (Some(url), None) if is_mcp => {
-            return problems
-                .read(url, |url| web_url(url, file.insecure))
-                .map(String::from);
+            let url = problems.read(url, |url| web_url(url, file.insecure))?;
+            Some(url.into())
         }
-        (Some(url), None) => return problems.read(url, |url| base_url(url, file.insecure)),
+        (Some(url), None) => problems.read(url, |url| base_url(url, file.insecure)),
         (None, Some(words)) if is_mcp && !words.is_empty() => {
-            return Some(format!("command:{}", json::write(&words.value)));
+            Some(format!("command:{}", json::write(&words.value)))
         }
-        _ => (
-            "an upstream has one address",
-            "give `url`, or else `protocol: mcp` and `command: [program, argument]`",
-        ),
-    };
-    problems.keep(Err(name.problem(message).help(help)))
+        _ => {
+            let help = "give `url`, or else `protocol: mcp` and `command: [program, argument]`";
+            problems.add(name.problem("an upstream has one address").help(help));
+            None
+        }
+    }
 }
 
+/// Reads a URL that is safe to send secrets to. `insecure` accepts plain `http` to any host.
 pub(super) fn web_url(text: &str, insecure: bool) -> Result<Url, String> {
     let url = Url::parse(text)
         .map_err(|error| format!("this is not a URL ({error}); write `https://api.example.com`"))?;
 
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("the URL holds a credential; store it with `tillkeeper secret set`, and name it under `auth`".into());
+    }
     match url.scheme() {
-        _ if !url.username().is_empty() || url.password().is_some() => {
-            Err("the URL holds a credential; store it with `tillkeeper secret set`, and name it under `auth`"
-                .into())
-        }
         "https" => Ok(url),
-        "http" if crate::system::net::is_loopback(&url) || insecure => Ok(url),
+        "http" if net::is_loopback(&url) || insecure => Ok(url),
         "http" => Err(
             "plain `http` is accepted only for loopback; use `https`, or set `insecure: true` on an upstream"
                 .into(),
@@ -273,6 +277,7 @@ pub(super) fn web_url(text: &str, insecure: bool) -> Result<Url, String> {
     }
 }
 
+/// Reads a URL that paths are added to, and drops its final slash.
 pub(super) fn base_url(text: &str, insecure: bool) -> Result<String, String> {
     let url = web_url(text, insecure)?;
     if url.query().is_some() || url.fragment().is_some() {
@@ -287,12 +292,12 @@ fn mount(text: &str) -> Result<Vec<String>, String> {
     } else {
         text.trim_end_matches('/')
     };
-    match path::segments(trimmed) {
-        Ok(segments) if segments.first().is_some_and(|first| first == "_tillkeeper") => {
-            Err("`/_tillkeeper` is the gateway's own; choose another mount".into())
-        }
-        result => result.map_err(|error| format!("{error}; write a mount such as `/shop`")),
+    let segments = path::segments(trimmed)
+        .map_err(|error| format!("{error}; write a mount such as `/shop`"))?;
+    if segments.first().is_some_and(|first| first == "_tillkeeper") {
+        return Err("`/_tillkeeper` is the gateway's own; choose another mount".into());
     }
+    Ok(segments)
 }
 
 fn header_name(text: &str) -> Result<String, String> {
@@ -301,52 +306,56 @@ fn header_name(text: &str) -> Result<String, String> {
     Ok(name.as_str().to_owned())
 }
 
-fn auth(file: &At<AuthFile>, insecure: bool, problems: &mut Problems) -> Option<Auth> {
-    let named = file
-        .headers
-        .iter()
-        .chain(&file.env)
-        .flat_map(|headers| headers.values());
-    [&file.bearer, &file.basic, &file.oauth2]
+fn auth(file: Option<&At<AuthFile>>, insecure: bool, problems: &mut Problems) -> Option<Auth> {
+    let file = file?;
+    let single = [&file.bearer, &file.basic, &file.oauth2]
         .into_iter()
-        .flatten()
-        .chain(named)
-        .for_each(|name| check_name(name, problems));
-    match (
+        .flatten();
+    let maps = [&file.headers, &file.env].into_iter().flatten();
+    for secret in single.chain(maps.flat_map(|map| map.values())) {
+        check_name(secret, problems);
+    }
+    let for_http = (
         &file.bearer,
         &file.basic,
         &file.headers,
         &file.oauth2,
         &file.token_url,
-    ) {
-        (None, None, None, None, None) if file.env.is_some() => {
-            let variables = file.env.iter().flatten();
-            Some(Auth::Env(
-                variables
-                    .map(|(name, secret)| (name.to_string(), secret.to_string()))
-                    .collect(),
-            ))
+    );
+    if let Some(env) = &file.env {
+        if !matches!(for_http, (None, None, None, None, None)) {
+            let problem = file.problem("`env` is the only credential of a command");
+            problems.add(problem.help("remove the others"));
+            return None;
         }
-        _ if file.env.is_some() => problems.keep(Err(file
-            .problem("`env` is the only credential of a command")
-            .help("remove the others"))),
+        let variables = env
+            .iter()
+            .map(|(name, secret)| (name.to_string(), secret.to_string()));
+        return Some(Auth::Env(variables.collect()));
+    }
+    match for_http {
         (Some(secret), None, None, None, None) => Some(Auth::Bearer(secret.to_string())),
         (None, Some(secret), None, None, None) => Some(Auth::Basic(secret.to_string())),
-        (None, None, Some(headers), None, None) => Some(Auth::Headers(
-            headers
-                .iter()
-                .filter_map(|(name, secret)| {
-                    Some((problems.read(name, header_name)?, secret.to_string()))
-                })
-                .collect(),
-        )),
+        (None, None, Some(headers), None, None) => {
+            let mut named = Vec::new();
+            for (name, secret) in headers {
+                if let Some(name) = problems.read(name, header_name) {
+                    named.push((name, secret.to_string()));
+                }
+            }
+            Some(Auth::Headers(named))
+        }
         (None, None, None, Some(secret), Some(url)) => Some(Auth::Oauth2 {
             secret: secret.to_string(),
             token_url: problems.read(url, |url| web_url(url, insecure))?.into(),
         }),
-        _ => problems.keep(Err(file
-            .problem("`auth` takes exactly one kind of credential")
-            .help("give `bearer`, `basic`, `headers`, or `oauth2` with `token_url`"))),
+        _ => {
+            let problem = file.problem("`auth` takes exactly one kind of credential");
+            problems.add(
+                problem.help("give `bearer`, `basic`, `headers`, or `oauth2` with `token_url`"),
+            );
+            None
+        }
     }
 }
 
@@ -355,24 +364,13 @@ fn idempotency(file: &IdempotencyFile, problems: &mut Problems) -> Option<Idempo
         (Some(header), None) => KeyPlace::Header(problems.read(header, header_name)?),
         (None, Some(field)) => KeyPlace::Field(field.clone()),
         _ => {
-            return problems.keep(Err(file
-                .kept
-                .problem("`idempotency` names no single key")
-                .help("give `header` or `field`")));
+            let problem = file.kept.problem("`idempotency` names no single key");
+            problems.add(problem.help("give `header` or `field`"));
+            return None;
         }
     };
-    let method = |text: &str| match text.to_uppercase() {
-        method if ["POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str()) => Ok(method),
-        _ => Err(format!(
-            "`{text}` is not a method that writes; use POST, PUT, PATCH or DELETE"
-        )),
-    };
     let methods = match &file.methods {
-        Some(list) => list
-            .items
-            .iter()
-            .filter_map(|text| problems.read(text, method))
-            .collect(),
+        Some(list) => problems.read_each(&list.items, write_method),
         None => vec!["POST".into()],
     };
     Some(Idempotency {
@@ -380,4 +378,14 @@ fn idempotency(file: &IdempotencyFile, problems: &mut Problems) -> Option<Idempo
         methods,
         kept: problems.read(&file.kept, parse_duration)?,
     })
+}
+
+fn write_method(text: &str) -> Result<String, String> {
+    let method = text.to_uppercase();
+    if !["POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str()) {
+        return Err(format!(
+            "`{text}` is not a method that writes; use POST, PUT, PATCH or DELETE"
+        ));
+    }
+    Ok(method)
 }

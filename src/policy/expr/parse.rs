@@ -34,29 +34,15 @@ const TYPES: [&str; 8] = [
 ];
 
 impl Expr {
+    /// Parses an expression, refusing unknown functions and work without a bound.
     pub fn parse(source: &At<String>) -> Result<Self, Problem> {
         if source.len() > MAX_BYTES {
             return Err(source
                 .problem("this expression is too long")
                 .help("move parts of it into the tool's `values`"));
         }
-        let mut tree = ENV
-            .parser()
-            .max_recursion_depth(MAX_DEPTH)
-            .parse(source)
-            .map_err(|errors| {
-                let first = errors
-                    .errors
-                    .first()
-                    .map(|error| error.msg.as_str())
-                    .unwrap_or_default();
-                source
-                    .problem(format!(
-                        "cannot read this expression: {}",
-                        first.split(" expecting {").next().unwrap_or(first)
-                    ))
-                    .help("it is CEL: write `&&`, `||`, `!`, `==`, and put text in straight quotes")
-            })?;
+        let parsed = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(source);
+        let mut tree = parsed.map_err(|errors| syntax_problem(source, &errors))?;
         let mut walk = Walk {
             source,
             locals: Vec::new(),
@@ -77,6 +63,17 @@ impl Expr {
     }
 }
 
+fn syntax_problem(source: &At<String>, errors: &cel::ParseErrors) -> Problem {
+    let first = errors.errors.first().map_or("", |error| &error.msg);
+    // The parser goes on to list every token that it would have accepted.
+    let reason = first.split(" expecting {").next().unwrap_or(first);
+    source
+        .problem(format!("cannot read this expression: {reason}"))
+        .help("it is CEL: write `&&`, `||`, `!`, `==`, and put text in straight quotes")
+}
+
+/// A pass over an expression's tree that checks it, rewrites parts of it, and lists what it
+/// reads.
 struct Walk<'a> {
     source: &'a At<String>,
     /// Each enclosing loop's own names.
@@ -116,17 +113,19 @@ impl Walk<'_> {
             }
             Node::Select(select) => self.visit(&mut select.operand)?,
             Node::Call(call) => {
-                call.target
-                    .as_deref_mut()
-                    .into_iter()
-                    .chain(&mut call.args)
-                    .try_for_each(|part| self.visit(part))?;
+                if let Some(target) = &mut call.target {
+                    self.visit(target)?;
+                }
+                for argument in &mut call.args {
+                    self.visit(argument)?;
+                }
                 self.check_call(call)?;
             }
-            Node::List(list) => list
-                .elements
-                .iter_mut()
-                .try_for_each(|item| self.visit(item))?,
+            Node::List(list) => {
+                for item in &mut list.elements {
+                    self.visit(item)?;
+                }
+            }
             Node::Map(map) => {
                 for entry in &mut map.entries {
                     if let EntryExpr::MapEntry(entry) = &mut entry.expr {
@@ -159,8 +158,9 @@ impl Walk<'_> {
         Ok(())
     }
 
+    /// Whether this name comes from the call, and is not a type or a loop's variable.
     fn is_global(&self, path: &str) -> bool {
-        let root = path.split('.').next().unwrap_or_default();
+        let root = path.split_once('.').map_or(path, |(root, _)| root);
         !TYPES.contains(&path) && !self.locals.iter().flatten().any(|local| local == root)
     }
 
@@ -194,47 +194,49 @@ impl Walk<'_> {
         }
         match (name, &mut called.args[..]) {
             (operators::EQUALS | operators::NOT_EQUALS | operators::IN, [left, right]) => {
-                for (path, other) in [(&*left, &*right), (&*right, &*left)] {
-                    let Some(path) = dotted(path).filter(|path| self.is_global(path)) else {
-                        continue;
-                    };
-                    let constants = match &other.expr {
-                        Node::List(list) if name == operators::IN => &list.elements[..],
-                        _ if name == operators::IN => &[],
-                        _ => std::slice::from_ref(other),
-                    };
-                    self.comparisons.extend(
-                        constants
-                            .iter()
-                            .filter_map(constant)
-                            .map(|value| (path.clone(), value)),
-                    );
-                }
+                self.note_comparison(name, left, right);
+                self.note_comparison(name, right, left);
             }
-            ("duration" | "timestamp", [argument]) => {
-                let Some(Value::Text(text)) = constant(argument) else {
-                    return Ok(());
-                };
-                // CEL has no days, but the rest of the file does.
-                if let ("duration", Ok(duration)) = (name, parse_duration(&text)) {
-                    argument.expr = Node::Literal(LiteralValue::String(
-                        format!("{}ms", millis(duration)).into(),
-                    ));
-                }
-                if Context::with_env(ENV.clone())
-                    .resolve(&call(name, vec![argument.clone()]))
-                    .is_err()
-                {
-                    let problem = self
-                        .source
-                        .place
-                        .word(&text)
-                        .problem(format!("`{text}` is not a {name}"));
-                    return Err(problem
-                        .help("write `duration('30d')` or `timestamp('2026-01-31T00:00:00Z')`"));
-                }
-            }
+            ("duration" | "timestamp", [argument]) => self.check_time(name, argument)?,
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Records the constants in `other`, if `side` is a name that is compared with them.
+    fn note_comparison(&mut self, operator: &str, side: &IdedExpr, other: &IdedExpr) {
+        let Some(path) = dotted(side).filter(|path| self.is_global(path)) else {
+            return;
+        };
+        let candidates = match (operator, &other.expr) {
+            (operators::IN, Node::List(list)) => &list.elements[..],
+            (operators::IN, _) => return,
+            _ => std::slice::from_ref(other),
+        };
+        for value in candidates.iter().filter_map(constant) {
+            self.comparisons.push((path.clone(), value));
+        }
+    }
+
+    /// Checks a constant argument of `duration` or `timestamp` now, so that it cannot fail during a call.
+    fn check_time(&self, function: &str, argument: &mut IdedExpr) -> Result<(), Problem> {
+        let Some(Value::Text(text)) = constant(argument) else {
+            return Ok(());
+        };
+        // CEL has no days, but the rest of the file does.
+        if function == "duration"
+            && let Ok(duration) = parse_duration(&text)
+        {
+            let in_milliseconds = format!("{}ms", millis(duration));
+            argument.expr = Node::Literal(LiteralValue::String(in_milliseconds.into()));
+        }
+        let trial = call(function, vec![argument.clone()]);
+        if Context::with_env(ENV.clone()).resolve(&trial).is_err() {
+            let place = self.source.place.word(&text);
+            let problem = place.problem(format!("`{text}` is not a {function}"));
+            return Err(
+                problem.help("write `duration('30d')` or `timestamp('2026-01-31T00:00:00Z')`")
+            );
         }
         Ok(())
     }
@@ -248,8 +250,8 @@ fn index_to_select(tree: &mut IdedExpr) {
             func_name, args, ..
         }) if func_name == operators::INDEX => {
             if let [operand, key] = &mut args[..]
-                && let Some(Value::Text(field)) =
-                    constant(key).filter(|key| key.as_text().is_some_and(|key| !key.contains('.')))
+                && let Some(Value::Text(field)) = constant(key)
+                && !field.contains('.')
             {
                 index_to_select(operand);
                 tree.expr = Node::Select(SelectExpr {
@@ -263,6 +265,7 @@ fn index_to_select(tree: &mut IdedExpr) {
     }
 }
 
+/// The dotted name that this tree is, if it is nothing else.
 fn dotted(tree: &IdedExpr) -> Option<String> {
     match &tree.expr {
         Node::Ident(name) => Some(name.clone()),

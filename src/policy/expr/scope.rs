@@ -5,7 +5,6 @@ use std::{borrow::Cow, collections::HashMap};
 use cel::{
     common::value::{CowVal, Val},
     context::VariableResolver,
-    objects::Key,
 };
 
 use super::Functions;
@@ -15,6 +14,7 @@ use crate::domain::{
     wire::{Map, Value},
 };
 
+/// The fields of `call` that an expression can read.
 pub const CALL_FIELDS: [&str; 9] = [
     "tool",
     "action",
@@ -27,6 +27,7 @@ pub const CALL_FIELDS: [&str; 9] = [
     "headers",
 ];
 
+/// All that an expression can read while it runs for one call.
 pub struct Scope<'a> {
     pub inputs: &'a Inputs,
     pub now: Time,
@@ -41,45 +42,26 @@ impl<'a> Scope<'a> {
     pub fn lookup(&self, path: &str) -> Option<Cow<'a, Value>> {
         let inputs = self.inputs;
         let (root, rest) = path.split_once('.').unwrap_or((path, ""));
-        let steps = || rest.split('.').filter(|step| !step.is_empty());
-        let within = |map: &'a Map| match steps().next() {
-            Some(first) => map.get(first)?.at(steps().skip(1)).map(Cow::Borrowed),
-            None => Some(Cow::Owned(Value::Map(map.clone()))),
-        };
-        let whole = |fields: &[&str]| -> Value {
-            fields
-                .iter()
-                .filter_map(|field| {
-                    Some((
-                        *field,
-                        self.lookup(&format!("{root}.{field}"))?.into_owned(),
-                    ))
-                })
-                .collect()
-        };
         let money = inputs.amount.and_then(|amount| amount.exact());
         Some(Cow::Owned(match (root, rest) {
-            ("args", _) => return inputs.args.at(steps()).map(Cow::Borrowed),
-            ("user", _) => return inputs.user.at(steps()).map(Cow::Borrowed),
-            ("facts", _) => return within(&inputs.facts),
-            ("values", _) => return within(&inputs.values),
+            ("args", _) => return inputs.args.at(steps(rest)).map(Cow::Borrowed),
+            ("user", _) => return inputs.user.at(steps(rest)).map(Cow::Borrowed),
+            ("facts", _) => return lookup_in(&inputs.facts, rest),
+            ("values", _) => return lookup_in(&inputs.values, rest),
             ("reply", _) if self.body_is_unreadable && rest.starts_with("body.") => return None,
             // Replies come in many shapes, so what one lacks reads as null.
-            ("reply", _) => {
-                return Some(
-                    self.reply?
-                        .at(steps())
-                        .map_or(Cow::Owned(Value::Null), Cow::Borrowed),
-                );
-            }
+            ("reply", _) => match self.reply?.at(steps(rest)) {
+                Some(value) => return Some(Cow::Borrowed(value)),
+                None => Value::Null,
+            },
             ("now", "") => Value::Time(self.now),
-            ("amount", "") => whole(&["minor", "currency"]),
+            ("amount", "") => self.whole(root, &["minor", "currency"]),
             ("amount", "minor") => money.map(|money| money.minor).into(),
             ("amount", "currency") => money.map(|money| money.currency.code()).into(),
-            ("agent", "") => whole(&["name", "owner"]),
+            ("agent", "") => self.whole(root, &["name", "owner"]),
             ("agent", "name") => inputs.agent.as_str().into(),
             ("agent", "owner") => inputs.owner.as_deref().into(),
-            ("call", "") => whole(&CALL_FIELDS),
+            ("call", "") => self.whole(root, &CALL_FIELDS),
             ("call", "tool") => inputs.tool.as_str().into(),
             ("call", "action") => inputs.action.as_str().into(),
             ("call", "upstream") => inputs.upstream.as_str().into(),
@@ -100,6 +82,30 @@ impl<'a> Scope<'a> {
                 .into(),
             _ => return None,
         }))
+    }
+
+    /// A map of these fields of `root`, for an expression that reads it whole.
+    fn whole(&self, root: &str, fields: &[&str]) -> Value {
+        let mut map = Map::new();
+        for field in fields {
+            if let Some(value) = self.lookup(&format!("{root}.{field}")) {
+                map.insert((*field).to_owned(), value.into_owned());
+            }
+        }
+        Value::Map(map)
+    }
+}
+
+fn steps(path: &str) -> impl Iterator<Item = &str> {
+    path.split('.').filter(|step| !step.is_empty())
+}
+
+/// The value at a dotted path in `map`. An empty path gives the whole map.
+fn lookup_in<'a>(map: &'a Map, path: &str) -> Option<Cow<'a, Value>> {
+    let mut steps = steps(path);
+    match steps.next() {
+        Some(first) => map.get(first)?.at(steps).map(Cow::Borrowed),
+        None => Some(Cow::Owned(Value::Map(map.clone()))),
     }
 }
 
@@ -135,7 +141,12 @@ fn to_cel(value: &Value) -> cel::Value {
     }
 }
 
-pub(super) fn from_cel(value: &cel::Value) -> Result<Value, String> {
+/// An expression gave something that JSON cannot carry, such as bytes or infinity.
+#[derive(Debug, thiserror::Error)]
+#[error("it gave {0}, which is not data")]
+pub(super) struct NotData(String);
+
+pub(super) fn from_cel(value: &cel::Value) -> Result<Value, NotData> {
     Ok(match value {
         cel::Value::Null => Value::Null,
         cel::Value::Bool(flag) => Value::Bool(*flag),
@@ -150,9 +161,12 @@ pub(super) fn from_cel(value: &cel::Value) -> Result<Value, String> {
             Value::List(items.iter().map(from_cel).collect::<Result<_, _>>()?)
         }
         cel::Value::Map(map) => {
-            let entry = |(key, item): (&Key, &cel::Value)| Ok((key.to_string(), from_cel(item)?));
-            Value::Map(map.map.iter().map(entry).collect::<Result<_, String>>()?)
+            let mut entries = Map::new();
+            for (key, item) in map.map.iter() {
+                entries.insert(key.to_string(), from_cel(item)?);
+            }
+            Value::Map(entries)
         }
-        other => return Err(format!("it gave {other:?}, which is not data")),
+        other => return Err(NotData(format!("{other:?}"))),
     })
 }

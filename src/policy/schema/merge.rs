@@ -6,7 +6,8 @@ use serde_json::{Value as Json, json};
 
 use crate::policy::yaml::{At, Place, Problem, suggest};
 
-/// `$ref` and `patternProperties` are left out: what is declared must be plain to see.
+/// The keywords that are supported. `$ref` and `patternProperties` are left out: what is
+/// declared must be plain to see.
 const KEYWORDS: &str = "type properties required additionalProperties items enum const minimum maximum exclusiveMinimum \
     exclusiveMaximum multipleOf minLength maxLength pattern format minItems maxItems uniqueItems minProperties maxProperties \
     dependentRequired oneOf anyOf allOf not if then else title description examples";
@@ -18,7 +19,8 @@ const NUMERIC: [&str; 5] = [
     "exclusiveMaximum",
     "multipleOf",
 ];
-/// To replace one of these would drop the tool's own condition.
+/// The keywords that an extension may not replace, since that would drop the tool's own
+/// condition.
 const CONDITIONS: [&str; 7] = [
     "oneOf",
     "anyOf",
@@ -29,25 +31,27 @@ const CONDITIONS: [&str; 7] = [
     "dependentRequired",
 ];
 
-/// An extension's keywords are laid over the tool's, at every depth.
+/// Merges the schemas into one. An extension's keywords are laid over the tool's, at every
+/// depth.
 pub(super) fn all(own: Option<&At<Json>>, extensions: &[&At<Json>]) -> Result<Json, Problem> {
     let mut document = json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false });
     if let Some(own) = own {
         Layer::add(&mut document, own, &mut Claims::new())?;
     }
     let mut claims = Claims::new();
-    extensions
-        .iter()
-        .try_for_each(|part| Layer::add(&mut document, part, &mut claims))?;
-    own.iter()
-        .chain(extensions)
-        .try_for_each(|part| check_bounds(part, &document, &part.place))?;
+    for part in extensions {
+        Layer::add(&mut document, part, &mut claims)?;
+    }
+    for part in own.iter().chain(extensions) {
+        check_bounds(part, &document, &part.place)?;
+    }
     Ok(document)
 }
 
 /// What extensions have set, by path. Two cannot differ, since order never matters.
 type Claims = BTreeMap<String, (Json, Place)>;
 
+/// One schema that is being laid over the merged document.
 struct Layer<'a> {
     place: &'a Place,
     claims: &'a mut Claims,
@@ -55,8 +59,9 @@ struct Layer<'a> {
 
 impl Layer<'_> {
     fn add(document: &mut Json, part: &At<Json>, claims: &mut Claims) -> Result<(), Problem> {
-        part.as_object()
-            .ok_or_else(|| part.problem("`args` must be the schema of an object"))?;
+        if !part.is_object() {
+            return Err(part.problem("`args` must be the schema of an object"));
+        }
         check_keywords(part, &part.place)?;
         Layer {
             place: &part.place,
@@ -81,9 +86,9 @@ impl Layer<'_> {
                     if all.is_null() {
                         *all = json!({});
                     }
-                    more.iter().try_for_each(|(name, inner)| {
-                        self.lay(&mut all[name], inner, &format!("{path}.{name}"))
-                    })?
+                    for (name, inner) in more {
+                        self.lay(&mut all[name], inner, &format!("{path}.{name}"))?;
+                    }
                 }
                 ("items" | "additionalProperties", slot, _) => self.lay(slot, value, &path)?,
                 ("required" | "allOf", Json::Array(all), Json::Array(more)) => add_new(all, more),
@@ -103,7 +108,9 @@ impl Layer<'_> {
     }
 
     fn set(&mut self, slot: &mut Json, value: &Json, path: &str) -> Result<(), Problem> {
-        self.claim(value, path).map(|()| *slot = value.clone())
+        self.claim(value, path)?;
+        *slot = value.clone();
+        Ok(())
     }
 
     fn claim(&mut self, value: &Json, path: &str) -> Result<(), Problem> {
@@ -112,7 +119,8 @@ impl Layer<'_> {
             .entry(path.into())
             .or_insert_with(|| (value.clone(), self.place.clone()));
         if first != value {
-            let word = self.place.word(path.rsplit('.').next().unwrap_or_default());
+            let key = path.rsplit_once('.').map_or(path, |(_, key)| key);
+            let word = self.place.word(key);
             return Err(word
                 .problem(format!("{other} sets `{path}` too"))
                 .help("keep one, or narrow its `for`"));
@@ -121,8 +129,9 @@ impl Layer<'_> {
     }
 }
 
-/// A bound ignores what is not a number, and without a numeric `type` a form's digits stay text.
-/// `declared` is the whole schema of the value that `schema` speaks of.
+/// Refuses a numeric bound on what could be text. A bound ignores what is not a number, and
+/// without a numeric `type` a form's digits stay text. `declared` is the whole schema of the
+/// value that `schema` speaks of.
 fn check_bounds(schema: &Json, declared: &Json, place: &Place) -> Result<(), Problem> {
     let kind = schema.get("type").unwrap_or(&declared["type"]);
     let admits = |name: &str| {
@@ -131,38 +140,32 @@ fn check_bounds(schema: &Json, declared: &Json, place: &Place) -> Result<(), Pro
                 .as_array()
                 .is_some_and(|kinds| kinds.contains(&name.into()))
     };
+    let is_numeric = !admits("string") && (admits("integer") || admits("number"));
     for (keyword, value) in schema.as_object().into_iter().flatten() {
-        let inner: Vec<(&Json, &Json)> = match keyword.as_str() {
-            bound
-                if NUMERIC.contains(&bound)
-                    && (admits("string") || !(admits("integer") || admits("number"))) =>
-            {
-                let problem = place
-                    .word(bound)
-                    .problem(format!("text would get past this `{bound}`"));
-                return Err(problem.help(
-                    "add `type: integer` or `type: number`; for money, use a rule's `up_to`",
-                ));
+        if NUMERIC.contains(&keyword.as_str()) && !is_numeric {
+            let problem = place
+                .word(keyword)
+                .problem(format!("text would get past this `{keyword}`"));
+            return Err(problem
+                .help("add `type: integer` or `type: number`; for money, use a rule's `up_to`"));
+        }
+        match (keyword.as_str(), value) {
+            ("properties", Json::Object(properties)) => {
+                for (name, inner) in properties {
+                    check_bounds(inner, &declared[keyword][name], place)?;
+                }
             }
-            "properties" => {
-                let fields = value.as_object().into_iter().flatten();
-                fields
-                    .map(|(name, inner)| (inner, &declared[keyword][name]))
-                    .collect()
+            ("items" | "additionalProperties", _) => {
+                check_bounds(value, &declared[keyword], place)?
             }
-            "items" | "additionalProperties" => vec![(value, &declared[keyword])],
-            "oneOf" | "anyOf" | "allOf" => value
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|one| (one, declared))
-                .collect(),
-            "not" | "if" | "then" | "else" => vec![(value, declared)],
-            _ => Vec::new(),
-        };
-        inner
-            .into_iter()
-            .try_for_each(|(schema, declared)| check_bounds(schema, declared, place))?;
+            ("oneOf" | "anyOf" | "allOf", Json::Array(choices)) => {
+                for choice in choices {
+                    check_bounds(choice, declared, place)?;
+                }
+            }
+            ("not" | "if" | "then" | "else", _) => check_bounds(value, declared, place)?,
+            _ => {}
+        }
     }
     Ok(())
 }
@@ -175,28 +178,32 @@ pub(super) fn add_new(all: &mut Vec<Json>, more: &[Json]) {
     }
 }
 
-/// JSON Schema ignores a keyword that it does not know, so a misspelt `maximum` would bound nothing.
+/// Refuses unknown keywords. JSON Schema ignores them, so a misspelt `maximum` would bound
+/// nothing.
 fn check_keywords(schema: &Json, place: &Place) -> Result<(), Problem> {
     for (keyword, value) in schema.as_object().into_iter().flatten() {
-        let inner: Vec<&Json> = match keyword.as_str() {
-            "properties" => value
-                .as_object()
-                .into_iter()
-                .flat_map(|properties| properties.values())
-                .collect(),
-            "oneOf" | "anyOf" | "allOf" => value.as_array().into_iter().flatten().collect(),
-            "items" | "additionalProperties" | "not" | "if" | "then" | "else" => vec![value],
-            known if KEYWORDS.split(' ').any(|name| name == known) => Vec::new(),
-            unknown => {
-                let problem = place.word(unknown).problem(format!(
-                    "`{unknown}` is not a schema keyword that is supported"
-                ));
-                return Err(problem.help(suggest(unknown, KEYWORDS.split(' '))));
+        if !KEYWORDS.split(' ').any(|known| known == keyword) {
+            let problem = place.word(keyword).problem(format!(
+                "`{keyword}` is not a schema keyword that is supported"
+            ));
+            return Err(problem.help(suggest(keyword, KEYWORDS.split(' '))));
+        }
+        match (keyword.as_str(), value) {
+            ("properties", Json::Object(properties)) => {
+                for inner in properties.values() {
+                    check_keywords(inner, place)?;
+                }
             }
-        };
-        inner
-            .into_iter()
-            .try_for_each(|schema| check_keywords(schema, place))?;
+            ("oneOf" | "anyOf" | "allOf", Json::Array(choices)) => {
+                for choice in choices {
+                    check_keywords(choice, place)?;
+                }
+            }
+            ("items" | "additionalProperties" | "not" | "if" | "then" | "else", _) => {
+                check_keywords(value, place)?
+            }
+            _ => {}
+        }
     }
     Ok(())
 }

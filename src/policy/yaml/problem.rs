@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{At, Source};
 
+/// A range of bytes in a file, kept so that a mistake there can be underlined.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub source: Arc<Source>,
@@ -29,15 +30,11 @@ impl Place {
         let alone = |at: &usize| {
             !rest[..*at].ends_with(joins) && !rest[at + word.len()..].starts_with(joins)
         };
-        let start = rest
-            .match_indices(word)
-            .map(|(at, _)| at)
-            .find(alone)
-            .map(|at| self.range.start + at);
-        start.map_or_else(
-            || self.clone(),
-            |start| Self::new(self.source.clone(), start..start + word.len()),
-        )
+        let Some(at) = rest.match_indices(word).map(|(at, _)| at).find(alone) else {
+            return self.clone();
+        };
+        let start = self.range.start + at;
+        Self::new(self.source.clone(), start..start + word.len())
     }
 
     /// The mistake of leaving a key empty, where this is the place of its value.
@@ -76,6 +73,7 @@ impl fmt::Display for Place {
     }
 }
 
+/// One mistake in a file: what is wrong, and perhaps where it is and how to mend it.
 #[derive(Clone, Debug)]
 pub struct Problem {
     message: String,
@@ -99,7 +97,7 @@ impl Problem {
         }
     }
 
-    /// With the file's lines and an underline.
+    /// Writes the problem with the file's lines and an underline.
     fn render(&self, output: &mut String) -> fmt::Result {
         let mut diagnostic = MietteDiagnostic::new(&self.message);
         diagnostic.help = self.help.clone();
@@ -119,11 +117,14 @@ impl Problem {
 /// One line, with none of the file's other text: this form goes to logs and the API.
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.place
-            .iter()
-            .try_for_each(|place| write!(f, "{place}: "))?;
+        if let Some(place) = &self.place {
+            write!(f, "{place}: ")?;
+        }
         f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+        if let Some(help) = &self.help {
+            write!(f, "; {help}")?;
+        }
+        Ok(())
     }
 }
 
@@ -141,11 +142,12 @@ impl Serialize for Problem {
     }
 }
 
+/// The mistakes found so far. They are gathered, so that one run reports many.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
-    const MOST: usize = 50;
+    const MAX_REPORTED: usize = 50;
 
     pub fn add(&mut self, problem: Problem) {
         let range = |problem: &Problem| {
@@ -157,16 +159,24 @@ impl Problems {
         // One slip in a rule that covers many tools is told once.
         let told =
             problem.place.is_some() && self.0.iter().any(|known| range(known) == range(&problem));
-        if self.0.len() < Self::MOST && !told {
+        if self.0.len() < Self::MAX_REPORTED && !told {
             self.0.push(problem);
         }
     }
 
+    /// Returns a result's value, or records its problem.
     pub fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.add(problem)).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(problem) => {
+                self.add(problem);
+                None
+            }
+        }
     }
 
-    /// Parses text. An error reads "what is wrong; how to mend it".
+    /// Parses text, or records why it could not. An error of `parse` reads "what is wrong; how to
+    /// mend it".
     pub fn read<T>(
         &mut self,
         text: &At<String>,
@@ -178,6 +188,31 @@ impl Problems {
         }))
     }
 
+    /// As [`Self::read`], for a key that may be absent.
+    pub fn read_optional<T>(
+        &mut self,
+        text: &Option<At<String>>,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        self.read(text.as_ref()?, parse)
+    }
+
+    /// As [`Self::read`], for each of several texts. Those that fail are left out.
+    pub fn read_each<T>(
+        &mut self,
+        texts: &[At<String>],
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Vec<T> {
+        let mut values = Vec::new();
+        for text in texts {
+            if let Some(value) = self.read(text, &parse) {
+                values.push(value);
+            }
+        }
+        values
+    }
+
+    /// Returns `value` if no mistake was found.
     pub fn finish<T>(self, value: T) -> Result<T, Self> {
         if self.0.is_empty() {
             Ok(value)
@@ -206,18 +241,12 @@ impl From<Problem> for Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .0
-                .iter()
-                .map(Problem::to_string)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
+        let lines: Vec<_> = self.0.iter().map(Problem::to_string).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 
-/// The nearest known name, or else the list of them.
+/// Help for an unknown name: the nearest known one, or else the list of them.
 pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -> String {
     const LISTED: usize = 16;
     let mut known: Vec<String> = known

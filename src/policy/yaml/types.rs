@@ -11,13 +11,14 @@ use super::{Place, Problem, READING};
 /// Serde carries only text, so `Source::explain` knows this error by these words.
 pub(super) const EMPTY_KEY: &str = "this key has no value";
 
-/// A value, and where it stands.
+/// A value from a file, and the place where it stands.
 #[derive(Clone, Debug)]
 pub struct At<T> {
     pub value: T,
     pub place: Place,
 }
 
+/// A mapping whose keys remember their places.
 pub type Entries<T> = BTreeMap<At<String>, T>;
 
 impl<T> At<T> {
@@ -86,7 +87,8 @@ impl<T: JsonSchema> JsonSchema for At<T> {
     }
 }
 
-/// For a key whose absence is the looser reading: a bare `passkey:` must not mean "no passkey".
+/// Refuses a key with no value, where its absence is the looser reading: a bare `passkey:` must
+/// not mean "no passkey".
 pub fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<T, D::Error> {

@@ -1,0 +1,100 @@
+//! Compiles limits, which bound the total or the count of calls within a window.
+
+use std::sync::Arc;
+
+use super::{Compiler, cause::Consequence, names::Stage};
+use crate::{
+    domain::{
+        call::{Cause, Effect, Tag},
+        time::{millis, parse_duration},
+        wire::json,
+    },
+    policy::{Limit, Tool, config::Target, file::LimitFile, yaml::List},
+};
+
+impl Compiler<'_> {
+    /// Compiles every limit, in order of name, and adds each to the tools that it covers.
+    pub(super) fn limits(&mut self, tools: &mut [Tool]) -> Vec<Arc<Limit>> {
+        let mut files: Vec<_> = self.files.iter().flat_map(|file| &file.limits).collect();
+        files.sort_by_key(|file| &file.name);
+        let mut limits = Vec::new();
+        for file in files {
+            if let Some(limit) = self.limit(file, tools) {
+                limits.push(limit);
+            }
+        }
+        limits
+    }
+
+    fn limit(&mut self, file: &LimitFile, tools: &mut [Tool]) -> Option<Arc<Limit>> {
+        self.check_limit_keys(file);
+        let consequence = Consequence {
+            effect: &file.effect,
+            approvers: &file.approvers,
+            expires: &file.expires,
+            reason: &file.reason,
+            answer: &file.answer,
+        };
+        let cause = self.cause(&file.name, &consequence);
+        let when = self.optional_expr(&file.when);
+        let per = self.exprs(List::items(&file.per));
+        let window = self.problems.read(&file.window, parse_duration)?;
+        let exprs: Vec<_> = when.iter().chain(&per).collect();
+        let covered = self.covered_tools(&file.targets, tools);
+
+        // The definition is all that decides which calls share a counter, down to how each tool derives what is read.
+        let settings = (
+            file.targets.texts(),
+            file.effect.value,
+            millis(window),
+            when.is_some(),
+        );
+        let mut definition = vec![json::write(&settings)];
+        definition.extend(exprs.iter().map(|expr| expr.source.to_string()));
+        for tool in &covered {
+            self.check_names(exprs.iter().copied(), tool, Stage::Judge);
+            self.check_measurable(&file.total, tool);
+            self.check_authority(&file.approvers, tool);
+            definition.extend(tool.derivation_of(exprs.iter().flat_map(|expr| &expr.paths)));
+        }
+        let details_kept = self.config.retention.details;
+        if !exprs.is_empty() && details_kept.is_some_and(|kept| kept < window) {
+            let problem = file.window.problem(
+                "`retention.details` would erase what this limit needs to count calls again",
+            );
+            self.problems
+                .add(problem.help("keep details at least as long as this window"));
+        }
+
+        let limit = Arc::new(Limit {
+            cause: Arc::new(Cause {
+                note: file.note.clone(),
+                labels: file.labels.clone(),
+                ..cause
+            }),
+            targets: file.targets.items.iter().map(Target::new).collect(),
+            total: self.threshold(&file.total),
+            count: file.count.map(i64::from),
+            when,
+            per,
+            window,
+            meter: Tag::of(&definition),
+        });
+        for tool in covered {
+            tool.limits.push(limit.clone());
+        }
+        Some(limit)
+    }
+
+    fn check_limit_keys(&mut self, file: &LimitFile) {
+        if file.effect.value == Effect::Allow {
+            let problem = file.effect.problem("a limit never allows");
+            self.problems.add(problem.help("use `hold` or `deny`"));
+        }
+        if file.total.is_none() && file.count.is_none() {
+            let problem = file.name.problem("this limit bounds nothing");
+            self.problems
+                .add(problem.help("give it a `total`, a `count` or both"));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Compiles `redact` entries, which say what to hide in a tool's replies.
+
+use regex::{Regex, RegexBuilder};
+
+use super::Compiler;
+use crate::{
+    domain::redact::Selector,
+    policy::{Tool, config::file::Protocol, yaml::List},
+};
+
+const PATTERN_BYTES: usize = 1 << 20;
+
+impl Compiler<'_> {
+    pub(super) fn redactions(&mut self, tools: &mut [Tool]) {
+        for file in self.files.iter().flat_map(|file| &file.redact) {
+            let fields = self
+                .problems
+                .read_each(List::items(&file.fields), str::parse);
+            let keep = self.problems.read_each(List::items(&file.keep), str::parse);
+            let patterns = self
+                .problems
+                .read_each(List::items(&file.patterns), pattern);
+            for tool in self.covered_tools(&file.targets, tools) {
+                let protocol = tool.upstream.protocol;
+                tool.redaction
+                    .fields
+                    .extend(for_protocol(&fields, protocol));
+                // An empty `keep` keeps nothing, so it differs from one that is absent.
+                if file.keep.is_some() {
+                    tool.redaction.keep.push(for_protocol(&keep, protocol));
+                }
+                tool.redaction.detect.extend(&file.detect);
+                tool.redaction.patterns.extend_from_slice(&patterns);
+            }
+        }
+    }
+}
+
+/// The selectors, and for MCP also their forms that reach inside a result.
+fn for_protocol(selectors: &[Selector], protocol: Protocol) -> Vec<Selector> {
+    let mut all = selectors.to_vec();
+    if protocol == Protocol::Mcp {
+        all.extend(selectors.iter().map(Selector::in_mcp_result));
+    }
+    all
+}
+
+fn pattern(text: &str) -> Result<Regex, String> {
+    let built = RegexBuilder::new(text).size_limit(PATTERN_BYTES).build();
+    built.map_err(|error| {
+        // The lines before the last repeat the pattern, which the problem underlines anyway.
+        let error = error.to_string();
+        let reason = error.lines().last().unwrap_or(&error);
+        format!("this is not a regular expression; {reason}")
+    })
+}
