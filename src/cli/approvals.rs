@@ -1,4 +1,4 @@
-//! Deciding held calls.
+//! `tillkeeper approvals`: lists held calls, and approves or rejects them.
 
 use std::io::{self, IsTerminal};
 
@@ -13,9 +13,9 @@ use super::{
     describe::{self, text},
     output,
 };
-use crate::domain::call::CallId;
+use crate::domain::{call::CallId, wire::Value};
 
-/// How long `approve` waits for the provider's answer, once no more signatures are needed.
+/// How long `approve` waits for the provider's reply, once no more signatures are needed.
 const RESULT_WAIT: &str = "wait=10";
 
 #[derive(Subcommand)]
@@ -84,36 +84,7 @@ pub async fn run(context: &Context, command: Command) -> Done {
                 Some(digest) => digest,
                 None => confirm(context, &client, id, yes).await?,
             };
-            let mut call = client
-                .post(
-                    &format!("/v1/approvals/{id}/approve"),
-                    &json!({ "digest": digest, "comment": comment }),
-                )
-                .await?;
-            let is_frozen = call.get("frozen").is_some();
-            if matches!(text(&call, "state").as_str(), "approved" | "executing") && !is_frozen {
-                let request = client
-                    .request(Method::GET, &format!("/v1/calls/{id}"))
-                    .header("prefer", RESULT_WAIT);
-                call = client.send(request).await.unwrap_or(call);
-            }
-            let mut summary = format!("Signed. {id} is now {}.", text(&call, "state"));
-            match text(&call, "state").as_str() {
-                "pending_approval" if text(&call, "digest") != digest => {
-                    summary += " It changed before it could be sent; look at it again."
-                }
-                "pending_approval" => {
-                    summary.extend(describe::needs(&call).map(|line| format!("\nIt needs {line}")))
-                }
-                "approved" if is_frozen => {
-                    summary += " Writes are frozen, so it waits for the freeze to be lifted."
-                }
-                "denied" | "failed" | "outcome_unknown" => {
-                    summary += &format!(" `tillkeeper calls show {id}` says why.")
-                }
-                _ => {}
-            }
-            context.show(&call, summary)
+            approve(context, &client, id, &digest, comment).await
         }
         Command::Reject {
             id,
@@ -131,10 +102,60 @@ pub async fn run(context: &Context, command: Command) -> Done {
     }
 }
 
+/// Signs the digest. If that lets the call run, waits briefly for its result.
+async fn approve(
+    context: &Context,
+    client: &Client,
+    id: CallId,
+    digest: &str,
+    comment: Option<String>,
+) -> Done {
+    let body = json!({ "digest": digest, "comment": comment });
+    let mut call = client
+        .post(&format!("/v1/approvals/{id}/approve"), &body)
+        .await?;
+    let is_frozen = call.get("frozen").is_some();
+    if matches!(text(&call, "state").as_str(), "approved" | "executing") && !is_frozen {
+        let request = client
+            .request(Method::GET, &format!("/v1/calls/{id}"))
+            .header("prefer", RESULT_WAIT);
+        // The signature stands even if the wait fails.
+        if let Ok(later) = client.send(request).await {
+            call = later;
+        }
+    }
+    context.show(&call, signed_summary(&call, id, digest, is_frozen))
+}
+
+/// Tells the signer what became of the call, and what it still waits for.
+fn signed_summary(call: &Value, id: CallId, signed_digest: &str, is_frozen: bool) -> String {
+    let state = text(call, "state");
+    let mut summary = format!("Signed. {id} is now {state}.");
+    match state.as_str() {
+        "pending_approval" if text(call, "digest") != signed_digest => {
+            summary += " It changed before it could be sent; look at it again.";
+        }
+        "pending_approval" => {
+            for line in describe::needs(call) {
+                summary += &format!("\nIt needs {line}");
+            }
+        }
+        "approved" if is_frozen => {
+            summary += " Writes are frozen, so it waits for the freeze to be lifted.";
+        }
+        "denied" | "failed" | "outcome_unknown" => {
+            summary += &format!(" `tillkeeper calls show {id}` says why.");
+        }
+        _ => {}
+    }
+    summary
+}
+
 /// Shows the call, and returns the digest of what was shown.
 async fn confirm(context: &Context, client: &Client, id: CallId, yes: bool) -> Done<String> {
     let call = client.get(&format!("/v1/approvals/{id}")).await?;
-    let (state, digest) = (text(&call, "state"), text(&call, "digest"));
+    let state = text(&call, "state");
+    let digest = text(&call, "digest");
     if state != "pending_approval" {
         return Err(
             format!("{id} is {state}, and does not wait for approval (not_pending)").into(),
@@ -151,13 +172,16 @@ async fn confirm(context: &Context, client: &Client, id: CallId, yes: bool) -> D
     if !io::stdin().is_terminal() {
         return Err(format!("nothing was signed, since there is no terminal to ask at; add `--digest {digest}` to sign the call above").into());
     }
-    let what = Some(text(&call, "amount.text"))
-        .filter(|amount| !amount.is_empty())
-        .unwrap_or("this call".into());
+    let amount = text(&call, "amount.text");
+    let what = if amount.is_empty() {
+        "this call"
+    } else {
+        &amount
+    };
     output::remark(&format!("\nApprove {what}? [y/N]"));
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+    let mut typed = String::new();
+    io::stdin().read_line(&mut typed)?;
+    if matches!(typed.trim().to_lowercase().as_str(), "y" | "yes") {
         Ok(digest)
     } else {
         Err("nothing was signed".into())

@@ -1,4 +1,4 @@
-//! `tillkeeper mcp`: passes each line of standard input to the MCP endpoint, unchanged, and prints the answer.
+//! `tillkeeper mcp`: passes each line of standard input to the MCP endpoint, unchanged, and prints the reply.
 
 use std::{io::Write, sync::Arc};
 
@@ -19,33 +19,32 @@ use crate::{domain::wire::mcp, system::net};
 const LINE_BYTES: u64 = 64 << 20;
 const AT_ONCE: usize = 64;
 
+/// Relays messages until standard input ends, then waits for those still under way.
 pub async fn run(context: &Context) -> Done {
     let client = Arc::new(Client::of_listener(context, true)?);
-    let (mut input, mut under_way) = (BufReader::new(tokio::io::stdin()), JoinSet::new());
+    let mut input = BufReader::new(tokio::io::stdin());
+    let mut under_way = JoinSet::new();
     loop {
         let mut line = Vec::new();
-        match (&mut input)
-            .take(LINE_BYTES)
-            .read_until(b'\n', &mut line)
-            .await? as u64
-        {
-            0 => break,
-            LINE_BYTES => return Err("a message is larger than 64 MiB".into()),
-            _ if line.trim_ascii().is_empty() => continue,
-            _ => {}
+        let mut bounded = (&mut input).take(LINE_BYTES);
+        let length = bounded.read_until(b'\n', &mut line).await?;
+        if length == 0 {
+            break;
+        }
+        if length as u64 == LINE_BYTES {
+            return Err("a message is larger than 64 MiB".into());
+        }
+        if line.trim_ascii().is_empty() {
+            continue;
         }
         if under_way.len() >= AT_ONCE {
             under_way.join_next().await;
         }
         let client = client.clone();
         under_way.spawn(async move {
-            if let Some(answer) = pass(&client, line).await {
-                writeln!(
-                    std::io::stdout().lock(),
-                    "{}",
-                    answer.replace(['\r', '\n'], " ")
-                )
-                .ok();
+            if let Some(reply) = pass(&client, line).await {
+                let reply = reply.replace(['\r', '\n'], " ");
+                writeln!(std::io::stdout().lock(), "{reply}").ok();
             }
         });
     }
@@ -53,9 +52,11 @@ pub async fn run(context: &Context) -> Done {
     Ok(())
 }
 
-async fn pass(client: &Client, line: Vec<u8>) -> Option<String> {
-    let message: Json = serde_json::from_slice(&line).unwrap_or_default();
-    let (method, params) = (message["method"].as_str(), &message["params"]);
+/// A request to the MCP endpoint, with the headers that mirror parts of the message.
+fn request_for(client: &Client, message: &Json) -> reqwest::RequestBuilder {
+    let method = message["method"].as_str();
+    let params = &message["params"];
+    let version = params["_meta"][mcp::VERSION_KEY].as_str();
     let name = method
         .and_then(mcp::named_by)
         .and_then(|key| params[key].as_str());
@@ -63,27 +64,31 @@ async fn pass(client: &Client, line: Vec<u8>) -> Option<String> {
         .request(Method::POST, "/_tillkeeper/mcp")
         .header("content-type", "application/json");
     for (header, value) in [
-        (
-            mcp::VERSION_HEADER,
-            params["_meta"][mcp::VERSION_KEY].as_str(),
-        ),
+        (mcp::VERSION_HEADER, version),
         ("mcp-method", method),
         ("mcp-name", name),
     ] {
-        request = value.into_iter().fold(request, |request, value| {
-            request.header(header, mcp::encode_header(value))
-        });
+        if let Some(value) = value {
+            request = request.header(header, mcp::encode_header(value));
+        }
     }
-    let problem = match net::fetch(request.body(line), REPLY_BYTES).await {
+    request
+}
+
+/// Sends one message, and returns the reply to print. A notification has none.
+async fn pass(client: &Client, line: Vec<u8>) -> Option<String> {
+    // A line that is not JSON is sent all the same, so that the gateway words the error.
+    let message: Json = serde_json::from_slice(&line).unwrap_or(Json::Null);
+    let request = request_for(client, &message).body(line);
+    let problem = match net::fetch(request, REPLY_BYTES).await {
         Ok((202, _)) => return None,
         Ok((_, body)) if body.contains(r#""jsonrpc":"2.0""#) => return Some(body),
         Ok((404, _)) => "That address is not an agents' listener.".into(),
         Ok((status, body)) => {
-            let error = serde_json::from_str::<Json>(&body).unwrap_or_default();
-            format!(
-                "The gateway answered {status}. {}",
-                error["error"]["message"].as_str().unwrap_or_default()
-            )
+            // A proxy in between may reply with something that is not JSON.
+            let reply: Json = serde_json::from_str(&body).unwrap_or(Json::Null);
+            let reason = reply["error"]["message"].as_str().unwrap_or("");
+            format!("The gateway answered {status}. {reason}")
         }
         Err(why) => format!(
             "No answer from the gateway ({why}). A call may have run: retry it only with the same key."

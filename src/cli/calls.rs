@@ -81,6 +81,7 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Lists the calls at `path` that pass this filter.
     pub async fn fetch(self, client: &Client, path: &str, state: Option<State>) -> Done<Value> {
         let filters = [
             ("state", state.map(|state| state.to_string())),
@@ -100,7 +101,7 @@ impl Filter {
 
 pub async fn run(context: &Context, command: Command) -> Done {
     let client = Client::new(context)?;
-    let (id, verb, body) = match command {
+    match command {
         Command::List { state, filter } => {
             let page = filter.fetch(&client, "/v1/calls", state).await?;
             let columns = [
@@ -112,32 +113,46 @@ pub async fn run(context: &Context, command: Command) -> Done {
                 ("AGENT", "agent"),
                 ("CREATED", "created_at"),
             ];
-            return context.show(
+            context.show(
                 &page,
                 describe::list(&page, columns, "There is no such call that you may see."),
-            );
+            )
         }
         Command::Show { id } => {
             let call = client.get(&format!("/v1/calls/{id}")).await?;
-            return context.show(&call, describe::call(&call));
+            context.show(&call, describe::call(&call))
         }
         Command::Receipt { id, since } => {
             let request = client
                 .request(Method::GET, &format!("/v1/calls/{id}/receipt"))
                 .query(&[("since", since)]);
-            return output::print(&serde_json::to_string_pretty(&client.send(request).await?)?);
+            let receipt = client.send(request).await?;
+            output::print(&serde_json::to_string_pretty(&receipt)?)
         }
-        Command::Cancel(Target { id, comment }) => (id, "cancel", json!({ "comment": comment })),
-        Command::Renew(Target { id, comment }) => (id, "renew", json!({ "comment": comment })),
-        Command::Resolve { target, outcome } => (
-            target.id,
-            "resolve",
-            json!({ "comment": target.comment, "outcome": outcome }),
-        ),
-    };
-    let call = client
-        .post(&format!("/v1/calls/{id}/{verb}"), &body)
-        .await?;
+        Command::Cancel(Target { id, comment }) => {
+            let body = json!({ "comment": comment });
+            change(context, &client, id, "cancel", &body).await
+        }
+        Command::Renew(Target { id, comment }) => {
+            let body = json!({ "comment": comment });
+            change(context, &client, id, "renew", &body).await
+        }
+        Command::Resolve { target, outcome } => {
+            let body = json!({ "comment": target.comment, "outcome": outcome });
+            change(context, &client, target.id, "resolve", &body).await
+        }
+    }
+}
+
+/// Posts a change to a call, and prints the state that results.
+async fn change(
+    context: &Context,
+    client: &Client,
+    id: CallId,
+    verb: &str,
+    body: &serde_json::Value,
+) -> Done {
+    let call = client.post(&format!("/v1/calls/{id}/{verb}"), body).await?;
     context.show(
         &call,
         format!("{} is {}.", text(&call, "id"), text(&call, "state")),
@@ -185,6 +200,7 @@ fn freezes(page: &Value) -> String {
     describe::list(page, columns, "Nothing is frozen.")
 }
 
+/// `tillkeeper freeze`: stops writes, or lists the freezes that stand.
 pub async fn freeze(
     context: &Context,
     Freeze {
@@ -215,6 +231,7 @@ pub async fn freeze(
     )
 }
 
+/// `tillkeeper unfreeze`: lifts the named freeze, or the only one.
 pub async fn unfreeze(context: &Context, Unfreeze { id, comment }: Unfreeze) -> Done {
     let client = Client::new(context)?;
     let page = client.get("/v1/freezes").await?;

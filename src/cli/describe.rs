@@ -1,7 +1,7 @@
 //! A call from the control API, as text for people.
 
 use super::output::{Sheet, table};
-use crate::domain::wire::Value;
+use crate::domain::{money::Sums, wire::Value};
 
 /// The field at a dotted path. Null is empty, and text has no quotes.
 pub fn text(value: &Value, path: &str) -> String {
@@ -16,6 +16,7 @@ fn plain(value: &Value) -> String {
     }
 }
 
+/// The list under `key`, which is empty if there is none.
 pub fn items<'v>(value: &'v Value, key: &str) -> &'v [Value] {
     if let Some(Value::List(items)) = value.get(key) {
         items
@@ -40,201 +41,183 @@ fn entries<'v>(value: &'v Value, path: &str) -> impl Iterator<Item = (&'v String
         .flatten()
 }
 
-/// `columns` are headings and paths.
+/// A page of the API as a table, or `none` if it is empty. Each column is a heading and a path.
 pub fn list<const N: usize>(page: &Value, columns: [(&str, &str); N], none: &str) -> String {
-    if items(page, "data").is_empty() {
+    let data = items(page, "data");
+    if data.is_empty() {
         return none.into();
     }
-    let cell = |item: &Value, path| {
-        if item
-            .get(path)
-            .is_some_and(|cell| matches!(cell, Value::List(_)))
-        {
-            joined(item, path, ", ")
-        } else {
-            text(item, path)
-        }
-    };
-    let rows = items(page, "data")
-        .iter()
-        .map(|item| columns.map(|(_, path)| cell(item, path)));
-    let more = page
-        .get("next")
-        .and_then(Value::as_text)
-        .map(|next| format!("There are more: add `--after {next}`."));
-    table(
-        [columns.map(|(heading, _)| heading.to_owned())]
-            .into_iter()
-            .chain(rows),
-    ) + &more.unwrap_or_default()
+    let mut rows = vec![columns.map(|(heading, _)| heading.to_owned())];
+    for item in data {
+        rows.push(columns.map(|(_, path)| cell(item, path)));
+    }
+    let mut listing = table(rows);
+    if let Some(next) = page.get("next").and_then(Value::as_text) {
+        listing += &format!("There are more: add `--after {next}`.");
+    }
+    listing
+}
+
+fn cell(item: &Value, path: &str) -> String {
+    match item.get(path) {
+        Some(Value::List(_)) => joined(item, path, ", "),
+        _ => text(item, path),
+    }
+}
+
+fn is_true(value: &Value, key: &str) -> bool {
+    value.get(key) == Some(&Value::Bool(true))
+}
+
+fn has(value: &Value, key: &str) -> bool {
+    value.get(key).is_some_and(|field| !field.is_null())
 }
 
 /// What is still needed, one requirement a line.
 pub fn needs(call: &Value) -> impl Iterator<Item = String> {
-    items(call, "requirements").iter().map(|needed| {
-        let signed = Some(joined(needed, "signed", ", ")).filter(|people| !people.is_empty());
-        let met = if needed.get("met") == Some(&Value::Bool(true)) {
-            ", met"
-        } else {
-            ""
-        };
-        let who = format!(
-            "{} of {}",
-            text(needed, "quorum"),
-            joined(needed, "roles", " or ")
-        );
-        let who = if needed.get("passkey").is_some() {
-            who + ", by passkey"
-        } else {
-            who
-        };
-        format!(
-            "{who} ({}): signed by {}{met}",
-            text(needed, "rule"),
-            signed.as_deref().unwrap_or("nobody")
-        )
-    })
+    items(call, "requirements").iter().map(requirement)
 }
 
+fn requirement(needed: &Value) -> String {
+    let quorum = text(needed, "quorum");
+    let roles = joined(needed, "roles", " or ");
+    let passkey = if needed.get("passkey").is_some() {
+        ", by passkey"
+    } else {
+        ""
+    };
+    let rule = text(needed, "rule");
+    let signed = joined(needed, "signed", ", ");
+    let signed = if signed.is_empty() { "nobody" } else { &signed };
+    let met = if is_true(needed, "met") { ", met" } else { "" };
+    format!("{quorum} of {roles}{passkey} ({rule}): signed by {signed}{met}")
+}
+
+/// Everything about one call, as labelled lines.
 pub fn call(call: &Value) -> String {
-    let (mut sheet, field) = (Sheet::default(), |path| text(call, path));
-    for (label, path) in [
-        ("Call", "id"),
-        ("State", "state"),
-        ("Settlement", "settlement"),
-        ("Amount", "amount.text"),
-    ] {
-        sheet.add(label, field(path));
+    let mut sheet = Sheet::default();
+    add_summary(&mut sheet, call);
+    add_decision(&mut sheet, call);
+    add_request(&mut sheet, call);
+    add_inputs(&mut sheet, call);
+    add_result(&mut sheet, call);
+    add_history(&mut sheet, call);
+    if text(call, "state") == "pending_approval" {
+        sheet.add("Expires", text(call, "expires_at"));
     }
+    sheet.add("Digest", text(call, "digest"));
+    sheet.finish()
+}
+
+fn add_summary(sheet: &mut Sheet, call: &Value) {
+    sheet.add("Call", text(call, "id"));
+    sheet.add("State", text(call, "state"));
+    sheet.add("Settlement", text(call, "settlement"));
+    sheet.add("Amount", text(call, "amount.text"));
     if call.get("frozen").is_some() {
         sheet.add("Frozen", "it waits for a freeze to be lifted");
     }
-    sheet.add(
-        "Asked",
-        format!(
-            "{} by {}, at {}",
-            field("tool"),
-            field("agent"),
-            field("created_at")
-        ),
-    );
-    for (label, path) in [
-        ("User", "user.sub"),
-        ("Subject", "subject"),
-        ("Customer", "customer"),
-        ("Account", "account"),
-        ("Reference", "reference"),
-    ] {
-        sheet.add(label, field(path));
-    }
+    let tool = text(call, "tool");
+    let agent = text(call, "agent");
+    let created_at = text(call, "created_at");
+    sheet.add("Asked", format!("{tool} by {agent}, at {created_at}"));
+    sheet.add("User", text(call, "user.sub"));
+    sheet.add("Subject", text(call, "subject"));
+    sheet.add("Customer", text(call, "customer"));
+    sheet.add("Account", text(call, "account"));
+    sheet.add("Reference", text(call, "reference"));
+}
+
+fn add_decision(sheet: &mut Sheet, call: &Value) {
     sheet.add("Rules", joined(call, "rules", ", "));
-    items(call, "reasons")
-        .iter()
-        .for_each(|reason| sheet.add("Reason", plain(reason)));
-    entries(call, "notes")
-        .for_each(|(rule, note)| sheet.add("Note", format!("{rule}: {}", plain(note))));
-    needs(call).for_each(|line| sheet.add("Needs", line));
+    for reason in items(call, "reasons") {
+        sheet.add("Reason", plain(reason));
+    }
+    for (rule, note) in entries(call, "notes") {
+        sheet.add("Note", format!("{rule}: {}", plain(note)));
+    }
+    for line in needs(call) {
+        sheet.add("Needs", line);
+    }
     for change in items(call, "changes") {
-        let value = |key| change.get(key).unwrap_or(&Value::Null);
-        sheet.add(
-            "Changed",
-            format!(
-                "{} was {}, and is now {}",
-                text(change, "what"),
-                value("was"),
-                value("now")
-            ),
-        );
+        let what = text(change, "what");
+        let was = change.get("was").unwrap_or(&Value::Null);
+        let now = change.get("now").unwrap_or(&Value::Null);
+        sheet.add("Changed", format!("{what} was {was}, and is now {now}"));
     }
-    if call.get("request").is_none_or(Value::is_null) {
+}
+
+fn add_request(sheet: &mut Sheet, call: &Value) {
+    if !has(call, "request") {
         sheet.add("Request", "erased under `retention`");
-    } else {
-        let query = Some(field("request.query"))
-            .filter(|query| !query.is_empty())
-            .map(|query| format!("?{query}"));
-        sheet.add(
-            "Request",
-            format!(
-                "{} {}{}{}",
-                field("request.method"),
-                field("url"),
-                field("request.path"),
-                query.unwrap_or_default()
-            ),
-        );
-        entries(call, "request.headers")
-            .for_each(|(name, value)| sheet.add("Request", format!("{name}: {}", plain(value))));
-        sheet.add("Body", field("request.body"));
+        return;
     }
-    let given = entries(call, "args").filter(|(_, value)| !value.is_null());
-    given.for_each(|(name, value)| sheet.add("Arguments", format!("{name} = {value}")));
-    entries(call, "facts")
-        .filter(|(_, fact)| !fact.is_null())
-        .for_each(|(name, fact)| sheet.add("Facts", format!("{name} = {fact}")));
+    let method = text(call, "request.method");
+    let url = text(call, "url");
+    let path = text(call, "request.path");
+    let query = text(call, "request.query");
+    let mark = if query.is_empty() { "" } else { "?" };
+    sheet.add("Request", format!("{method} {url}{path}{mark}{query}"));
+    for (name, value) in entries(call, "request.headers") {
+        sheet.add("Request", format!("{name}: {}", plain(value)));
+    }
+    sheet.add("Body", text(call, "request.body"));
+}
+
+/// Adds what the call is judged on: arguments, facts, limits and evidence.
+fn add_inputs(sheet: &mut Sheet, call: &Value) {
+    for (label, path) in [("Arguments", "args"), ("Facts", "facts")] {
+        for (name, value) in entries(call, path) {
+            if !value.is_null() {
+                sheet.add(label, format!("{name} = {value}"));
+            }
+        }
+    }
     for limit in items(call, "limits") {
-        let total = serde_json::from_str::<crate::domain::money::Sums>(&text(limit, "total"))
-            .unwrap_or_default();
-        let above = if limit.get("exceeded") == Some(&Value::Bool(true)) {
+        let name = text(limit, "name");
+        let count = text(limit, "count");
+        let total: Sums = serde_json::from_str(&text(limit, "total")).unwrap_or_default();
+        let above = if is_true(limit, "exceeded") {
             "; this call goes above it"
         } else {
             ""
         };
         sheet.add(
             "Limits",
-            format!(
-                "{}: earlier calls {}, for {total}{above}",
-                text(limit, "name"),
-                text(limit, "count")
-            ),
+            format!("{name}: earlier calls {count}, for {total}{above}"),
         );
     }
-    if call
-        .get("evidence")
-        .is_some_and(|evidence| !evidence.is_null())
-    {
+    if has(call, "evidence") {
+        let evidence = text(call, "evidence.text");
         sheet.add(
             "Evidence",
-            format!("(the agent's words, unverified) {}", field("evidence.text")),
+            format!("(the agent's words, unverified) {evidence}"),
         );
     }
-    sheet.add(
-        "Result",
-        format!(
-            "{} {}{}",
-            field("result.status"),
-            field("result.body"),
-            field("result.withheld")
-        )
-        .trim(),
-    );
-    for (label, path) in [
-        ("Answer", "answer"),
-        ("Upstream key", "upstream_key"),
-        ("Provider's id", "provider_id"),
-        ("Renews", "renews"),
-        ("Renewed as", "renewed_as"),
-        ("Next try", "retry_at"),
-    ] {
-        sheet.add(label, field(path));
-    }
+}
+
+fn add_result(sheet: &mut Sheet, call: &Value) {
+    let status = text(call, "result.status");
+    let body = text(call, "result.body");
+    let withheld = text(call, "result.withheld");
+    sheet.add("Result", format!("{status} {body}{withheld}").trim());
+    sheet.add("Answer", text(call, "answer"));
+    sheet.add("Upstream key", text(call, "upstream_key"));
+    sheet.add("Provider's id", text(call, "provider_id"));
+    sheet.add("Renews", text(call, "renews"));
+    sheet.add("Renewed as", text(call, "renewed_as"));
+    sheet.add("Next try", text(call, "retry_at"));
+}
+
+fn add_history(sheet: &mut Sheet, call: &Value) {
     for event in items(call, "history") {
-        let comment = event
-            .get("comment")
-            .map(|comment| format!(": {}", plain(comment)))
-            .unwrap_or_default();
-        sheet.add(
-            "History",
-            format!(
-                "{} {} ({}){comment}",
-                text(event, "time"),
-                text(event, "event"),
-                text(event, "actor")
-            ),
-        );
+        let time = text(event, "time");
+        let name = text(event, "event");
+        let actor = text(event, "actor");
+        let mut line = format!("{time} {name} ({actor})");
+        if let Some(comment) = event.get("comment") {
+            line += &format!(": {}", plain(comment));
+        }
+        sheet.add("History", line);
     }
-    if field("state") == "pending_approval" {
-        sheet.add("Expires", field("expires_at"));
-    }
-    sheet.add("Digest", field("digest"));
-    sheet.finish()
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::Write,
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -34,6 +34,7 @@ pub struct Options {
     starter: bool,
 }
 
+/// An example configuration and its policy files, embedded in the binary.
 pub struct Template {
     name: &'static str,
     pub config: &'static str,
@@ -73,6 +74,7 @@ macro_rules! provider {
     };
 }
 
+/// Writes the chosen set-up, then prints the first tokens and what to do next.
 pub fn run(context: &Context, options: &Options) -> Done {
     let template = match (options.pack.as_deref(), options.starter) {
         (Some("adyen"), _) => {
@@ -115,84 +117,88 @@ pub fn variable(name: &str) -> String {
 }
 
 impl Template {
-    /// Writes nothing if any of the files exists. Returns each agent's and person's new token.
+    /// Writes the set-up into `folder`, or nothing if any of its files exists.
+    /// Returns each agent's and person's new token.
     pub fn write(&self, folder: &Path, config: &str) -> Done<BTreeMap<String, String>> {
-        let example: serde_json::Value = Source::new(CONFIG, config)
-            .parse()
-            .map_err(|problem| problem.to_string())?;
-        let (mut config, mut tokens) = (
-            config.replace(&format!("../policies/{}", self.name), "../policies"),
-            BTreeMap::new(),
-        );
-        for (name, entry) in ["agents", "people"]
-            .into_iter()
-            .filter_map(|section| example[section].as_object())
-            .flatten()
-        {
-            let token = tokens.entry(name.clone()).or_insert_with(new_token);
-            config = config.replace(
-                entry["token_sha256"]
-                    .as_str()
-                    .ok_or("the example lacks a digest")?,
-                &hex::encode(token_digest(token)),
-            );
-        }
-        let mut contents = vec![
-            (
-                "data/master.key".to_owned(),
-                format!("{}\n", *MasterKey::generate().to_base64()),
-            ),
-            ("data/.gitignore".into(), "*\n".into()),
-            (
-                TOKENS.into(),
-                tokens
-                    .iter()
-                    .map(|(name, token)| format!("{}={token}\n", variable(name)))
-                    .collect(),
-            ),
-        ];
-        contents.extend(
-            super::policy::schemas()
-                .map(|(name, schema)| (format!("config/schemas/{name}.json"), schema)),
-        );
-        contents.extend(self.policies.iter().map(|(name, text)| {
-            (
-                format!("policies/{name}"),
-                text.replace("../../config", "../config"),
-            )
-        }));
-        contents.push((CONFIG.into(), config));
+        let (config, tokens) = self.with_new_tokens(config)?;
+        let contents = self.contents(config, &tokens);
 
         // A store with no key beside it is waiting for its own key, not a new one.
         let names = contents
             .iter()
             .map(|(name, _)| name.as_str())
             .chain(["data/tillkeeper.db"]);
-        if let Some(path) = names
-            .rev()
-            .map(|name| folder.join(name))
-            .find(|path| path.symlink_metadata().is_ok())
-        {
-            return Err(format!(
-                "{} exists, and `init` never overwrites; name an empty folder",
-                path.display()
-            )
-            .into());
+        for name in names.rev() {
+            let path = folder.join(name);
+            if path.symlink_metadata().is_ok() {
+                let path = path.display();
+                return Err(format!(
+                    "{path} exists, and `init` never overwrites; name an empty folder"
+                )
+                .into());
+            }
         }
         for (name, text) in &contents {
             let path = folder.join(name);
-            let create = || {
-                path.parent().map(fs::create_dir_all).transpose()?;
-                let mut file = if name.starts_with("data/") {
-                    files::create_private(&path)
-                } else {
-                    fs::File::create_new(&path)
-                }?;
-                file.write_all(text.as_bytes())
-                    .and_then(|()| file.sync_all())
-            };
-            create().map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+            let is_private = name.starts_with("data/");
+            create(&path, text, is_private)
+                .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
         }
         Ok(tokens)
     }
+
+    /// The example configuration with a new token's digest for each agent and person, and those tokens.
+    fn with_new_tokens(&self, config: &str) -> Done<(String, BTreeMap<String, String>)> {
+        let example: serde_json::Value = Source::new(CONFIG, config)
+            .parse()
+            .map_err(|problem| problem.to_string())?;
+        let mut config = config.replace(&format!("../policies/{}", self.name), "../policies");
+        let mut tokens = BTreeMap::new();
+        for section in ["agents", "people"] {
+            for (name, entry) in example[section].as_object().into_iter().flatten() {
+                let token = tokens.entry(name.clone()).or_insert_with(new_token);
+                let old_digest = entry["token_sha256"]
+                    .as_str()
+                    .ok_or("the example lacks a digest")?;
+                config = config.replace(old_digest, &hex::encode(token_digest(token)));
+            }
+        }
+        Ok((config, tokens))
+    }
+
+    /// The name and text of each file, in the order in which they are written.
+    fn contents(&self, config: String, tokens: &BTreeMap<String, String>) -> Vec<(String, String)> {
+        let key_file = format!("{}\n", *MasterKey::generate().to_base64());
+        let tokens_file = tokens
+            .iter()
+            .map(|(name, token)| format!("{}={token}\n", variable(name)))
+            .collect();
+        let mut contents = vec![
+            ("data/master.key".to_owned(), key_file),
+            ("data/.gitignore".into(), "*\n".into()),
+            (TOKENS.into(), tokens_file),
+        ];
+        for (name, schema) in super::policy::schemas() {
+            contents.push((format!("config/schemas/{name}.json"), schema));
+        }
+        for (name, text) in self.policies {
+            let text = text.replace("../../config", "../config");
+            contents.push((format!("policies/{name}"), text));
+        }
+        contents.push((CONFIG.into(), config));
+        contents
+    }
+}
+
+fn create(path: &Path, text: &str, is_private: bool) -> io::Result<()> {
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    let mut file = if is_private {
+        files::create_private(path)?
+    } else {
+        fs::File::create_new(path)?
+    };
+    file.write_all(text.as_bytes())?;
+    file.sync_all()
 }

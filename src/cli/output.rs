@@ -13,6 +13,7 @@ use super::{Context, Done};
 use crate::domain::wire::text::escape;
 pub use crate::domain::wire::text::one_line;
 
+/// Prints to standard output, escaping whatever could mislead a terminal.
 pub fn print(text: &str) -> Done {
     match writeln!(io::stdout(), "{}", escape(text.trim_end(), &['\n', '\t'])) {
         // The reader, such as `head`, has all that it wants.
@@ -21,19 +22,20 @@ pub fn print(text: &str) -> Done {
     }
 }
 
-/// For people, beside the data on standard output.
+/// Prints a note for people to standard error, so that it stays out of the data.
 pub fn remark(text: &str) {
     writeln!(io::stderr(), "{}", escape(text.trim_end(), &['\n', '\t'])).ok();
 }
 
+/// Prints an error, and returns the exit code for it.
 pub fn fail(error: &dyn Error) -> ExitCode {
     let text = error.to_string();
     // A rendered diagnostic is indented, and has its own mark.
-    remark(&if text.starts_with(' ') {
-        text
+    if text.starts_with(' ') {
+        remark(&text);
     } else {
-        format!("error: {text}")
-    });
+        remark(&format!("error: {text}"));
+    }
     ExitCode::FAILURE
 }
 
@@ -48,7 +50,7 @@ impl Context {
     }
 }
 
-/// Aligns the columns. Each cell stays on its line.
+/// Lays out rows in aligned columns. Each cell stays on its line.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows
         .into_iter()
@@ -60,49 +62,49 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
             .max()
             .unwrap_or(0)
     });
-    let line = |row: &[String; N]| {
-        let padding = |cell: &String, width: usize| " ".repeat(2 + width - cell.chars().count());
-        let text: String = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| cell.clone() + &padding(cell, width))
-            .collect();
-        text.trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+    let mut text = String::new();
+    for row in &rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            line += cell;
+            line += &" ".repeat(2 + width - cell.chars().count());
+        }
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
 }
 
 /// Labelled lines. An empty value is left out, and a label that repeats is written once.
 #[derive(Default)]
-pub struct Sheet(Vec<[String; 2]>, String);
+pub struct Sheet {
+    rows: Vec<[String; 2]>,
+    last_label: String,
+}
 
 impl Sheet {
     pub fn add(&mut self, label: &str, value: impl ToString) {
         let value = value.to_string();
-        if !value.is_empty() {
-            self.0.push([
-                if self.1 == label {
-                    String::new()
-                } else {
-                    label.into()
-                },
-                value,
-            ]);
-            self.1 = label.into();
+        if value.is_empty() {
+            return;
         }
+        let shown = if self.last_label == label { "" } else { label };
+        self.rows.push([shown.into(), value]);
+        self.last_label = label.into();
     }
 
     pub fn finish(self) -> String {
-        table(self.0)
+        table(self.rows)
     }
 }
 
+/// A number and its noun, such as `1 rule` or `2 rules`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Draws nothing unless standard error is a terminal.
+/// A progress bar. It draws nothing unless standard error is a terminal.
 pub fn progress(length: u64) -> indicatif::ProgressBar {
     let style =
         indicatif::ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");

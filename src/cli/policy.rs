@@ -5,6 +5,7 @@ mod coverage;
 mod draft;
 mod explain;
 mod history;
+mod openapi;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 

@@ -1,6 +1,6 @@
 //! Looks through source code for providers' keys and hosts. What it finds is named, never printed.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use regex::bytes::Regex;
 use serde::Serialize;
@@ -24,6 +24,7 @@ const SKIPPED: [&str; 7] = [
     ".venv",
 ];
 
+/// A line of source code through which an agent could reach a provider directly.
 #[derive(Serialize)]
 pub struct Place {
     pub file: String,
@@ -31,75 +32,88 @@ pub struct Place {
     pub what: String,
 }
 
-pub fn find(folder: &Path, config: &Config) -> Done<Vec<Place>> {
-    let (mut wanted, mut hosts) = (Vec::new(), std::collections::BTreeSet::new());
-    for (name, settings) in Pack::all_settings() {
-        wanted.push((
-            Regex::new(&settings.key_pattern)?,
-            format!("what looks like a key for {name}"),
-        ));
-        hosts.extend(settings.hosts);
-    }
-    let urls = config
-        .upstreams
-        .values()
-        .filter_map(|upstream| url::Url::parse(&upstream.url).ok());
-    hosts.extend(
-        urls.filter(|url| !net::is_loopback(url))
-            .filter_map(|url| url.host_str().map(String::from)),
-    );
-    for host in hosts {
-        wanted.push((
-            Regex::new(&format!(r"(?i-u)\b{}\b", regex::escape(&host)))?,
-            format!("the host {host}"),
-        ));
-    }
+/// Something to look for, and what to call it when it is found.
+struct Sign {
+    pattern: Regex,
+    what: String,
+}
 
-    let (mut places, mut waiting, mut files) = (Vec::new(), vec![folder.to_owned()], 0);
+/// Searches every file under `folder`, and returns the places sorted by file and line.
+pub fn find(folder: &Path, config: &Config) -> Done<Vec<Place>> {
+    let signs = signs(config)?;
+    let mut places = Vec::new();
+    let mut waiting = vec![folder.to_owned()];
+    let mut files = 0;
     while let Some(path) = waiting.pop() {
         let unreadable = |error| format!("cannot read {}: {error}", path.display());
-        // Links inside are not followed.
-        let about = if path == folder {
+        // Links inside the folder are not followed.
+        let metadata = if path == folder {
             path.metadata()
         } else {
             path.symlink_metadata()
-        }
-        .map_err(unreadable)?;
+        };
+        let metadata = metadata.map_err(unreadable)?;
         files += 1;
         if files > MAX_FILES {
-            return Err(format!(
-                "{} has more than {MAX_FILES} files; name a smaller folder",
-                folder.display()
-            )
-            .into());
-        } else if about.is_dir() {
-            let entries = fs::read_dir(&path)
-                .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-                .map_err(unreadable)?;
-            waiting.extend(
-                entries
-                    .iter()
-                    .filter(|entry| !SKIPPED.iter().any(|name| entry.file_name() == *name))
-                    .map(fs::DirEntry::path),
+            let folder = folder.display();
+            return Err(
+                format!("{folder} has more than {MAX_FILES} files; name a smaller folder").into(),
             );
-        } else if about.is_file() && about.len() <= FILE_BYTES {
-            let bytes = fs::read(&path).map_err(unreadable)?;
-            for (pattern, what) in wanted
-                .iter()
-                .filter(|(pattern, _)| pattern.is_match(&bytes))
-            {
-                let lines = bytes
-                    .split(|byte| *byte == b'\n')
-                    .zip(1..)
-                    .filter(|(text, _)| pattern.is_match(text));
-                places.extend(lines.map(|(_, line)| Place {
-                    file: path.display().to_string(),
-                    line,
-                    what: what.clone(),
-                }));
+        }
+        if metadata.is_dir() {
+            for entry in fs::read_dir(&path).map_err(unreadable)? {
+                let entry = entry.map_err(unreadable)?;
+                if !SKIPPED.iter().any(|name| entry.file_name() == *name) {
+                    waiting.push(entry.path());
+                }
             }
+        } else if metadata.is_file() && metadata.len() <= FILE_BYTES {
+            let bytes = fs::read(&path).map_err(unreadable)?;
+            search(&path, &bytes, &signs, &mut places);
         }
     }
     places.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
     Ok(places)
+}
+
+/// Every pack's keys and hosts, and the hosts of the configured upstreams.
+fn signs(config: &Config) -> Done<Vec<Sign>> {
+    let mut signs = Vec::new();
+    let mut hosts = BTreeSet::new();
+    for (name, settings) in Pack::all_settings() {
+        signs.push(Sign {
+            pattern: Regex::new(&settings.key_pattern)?,
+            what: format!("what looks like a key for {name}"),
+        });
+        hosts.extend(settings.hosts);
+    }
+    for upstream in config.upstreams.values() {
+        if let Ok(url) = url::Url::parse(&upstream.url)
+            && !net::is_loopback(&url)
+            && let Some(host) = url.host_str()
+        {
+            hosts.insert(host.to_owned());
+        }
+    }
+    for host in hosts {
+        signs.push(Sign {
+            pattern: Regex::new(&format!(r"(?i-u)\b{}\b", regex::escape(&host)))?,
+            what: format!("the host {host}"),
+        });
+    }
+    Ok(signs)
+}
+
+fn search(path: &Path, bytes: &[u8], signs: &[Sign], places: &mut Vec<Place>) {
+    for sign in signs.iter().filter(|sign| sign.pattern.is_match(bytes)) {
+        for (text, line) in bytes.split(|byte| *byte == b'\n').zip(1..) {
+            if sign.pattern.is_match(text) {
+                places.push(Place {
+                    file: path.display().to_string(),
+                    line,
+                    what: sign.what.clone(),
+                });
+            }
+        }
+    }
 }

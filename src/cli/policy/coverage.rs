@@ -1,16 +1,14 @@
 //! `policy coverage`: what policy makes of each write route in an OpenAPI file.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::{bypass, draft};
+use super::{
+    bypass, draft,
+    openapi::{self, Operation},
+};
 use crate::{
     cli::{
         Context, Done,
@@ -23,10 +21,6 @@ use crate::{
         yaml::suggest,
     },
 };
-
-const FILE_BYTES: u64 = 64 << 20;
-const MONEY_WORDS: &str = "refund payout transfer revers credit balance charge payment pay capture void dispute withdraw \
-    invoice coupon discount gift cancel amount price";
 
 #[derive(clap::Args)]
 #[command(
@@ -48,121 +42,117 @@ pub struct Options {
     source: Option<PathBuf>,
 }
 
+/// An operation of the OpenAPI file, and what policy makes of it.
 #[derive(Serialize)]
-pub struct Route<'d> {
-    pub method: String,
-    /// Below the upstream's URL.
-    pub path: String,
-    status: &'static str,
-    pub moves_money: bool,
-    pub tools: Vec<String>,
-    #[serde(skip)]
-    pub item: &'d Json,
+struct Route<'d> {
+    #[serde(flatten)]
+    operation: Operation<'d>,
+    status: Status,
+    moves_money: bool,
+    tools: Vec<String>,
 }
 
-impl Route<'_> {
-    pub fn operation(&self) -> &Json {
-        &self.item[self.method.to_lowercase()]
+/// How freely agents can use a route, from the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Refused,
+    Governed,
+    AllowedUnconditionally,
+}
+
+impl Status {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Refused => "refused",
+            Self::Governed => "governed",
+            Self::AllowedUnconditionally => "allowed unconditionally",
+        }
     }
 }
 
-const STATUSES: [&str; 3] = ["refused", "governed", "allowed_unconditionally"];
-
+/// Prints the report. It fails if money could move unchecked, so that CI can run it.
 pub fn run(context: &Context, config: &Config, policy: &Policy, options: Options) -> Done {
-    let document = options.openapi.as_deref().map(read).transpose()?;
+    let document = options.openapi.as_deref().map(openapi::read).transpose()?;
     let mut routes = Vec::new();
+    let mut text = String::new();
     if let Some(document) = &document {
-        let only = config
-            .upstreams
-            .keys()
-            .next()
-            .filter(|_| config.upstreams.len() == 1);
-        let name = options
-            .upstream
-            .as_ref()
-            .or(only)
-            .map_or("", String::as_str);
-        let unknown = || {
-            format!(
-                "name the upstream with --upstream; {}",
-                suggest(name, config.upstreams.keys())
-            )
-        };
-        let upstream = config.upstreams.get(name).ok_or_else(unknown)?;
+        let upstream = choose_upstream(config, options.upstream.as_deref())?;
         routes = list(document, upstream, config, policy);
         if options.draft {
-            return output::print(&draft::tools(document, name, &routes));
+            let without_tool = routes.iter().filter(|route| route.tools.is_empty());
+            let operations: Vec<_> = without_tool.map(|route| &route.operation).collect();
+            return output::print(&draft::tools(&upstream.name, &operations));
         }
-        routes.retain(|route| route.method != "GET");
+        routes.retain(|route| route.operation.method != "GET");
+        text += &describe_routes(&routes);
     }
-    let bypasses = options
-        .source
-        .as_deref()
-        .map(|folder| bypass::find(folder, config))
-        .transpose()?;
-
-    let row = |route: &Route<'_>| {
-        let mark = if route.moves_money { "money" } else { "" };
-        [
-            route.status.replace('_', " "),
-            mark.into(),
-            route.method.clone(),
-            route.path.clone(),
-            route.tools.join(", "),
-        ]
-    };
-    let mut text = table(routes.iter().map(row));
-    if document.is_some() {
-        let [refused, governed, open] =
-            STATUSES.map(|status| routes.iter().filter(|route| route.status == status).count());
-        text += &format!(
-            "{}: {governed} governed, {refused} refused, {open} allowed unconditionally.\n",
-            count(routes.len(), "write route")
-        );
-    }
-    if let Some(found) = &bypasses {
-        text += &table(
-            found
-                .iter()
-                .map(|one| [format!("{}:{}", one.file, one.line), one.what.clone()]),
-        );
-        text += &format!(
-            "{} could go around the gateway.",
-            count(found.len(), "place")
-        );
+    let mut bypasses = None;
+    if let Some(folder) = &options.source {
+        let found = bypass::find(folder, config)?;
+        text += &describe_bypasses(&found);
+        bypasses = Some(found);
     }
     context.show(&json!({ "routes": routes, "bypasses": bypasses }), text)?;
-    if routes
-        .iter()
-        .any(|route| route.moves_money && route.status == STATUSES[2])
-    {
+
+    let is_unchecked =
+        |route: &Route<'_>| route.moves_money && route.status == Status::AllowedUnconditionally;
+    if routes.iter().any(is_unchecked) {
         return Err("a route that looks as if it moves money is allowed unconditionally".into());
     }
-    bypasses
-        .filter(|found| !found.is_empty())
-        .map_or(Ok(()), |_| {
-            Err("give the agent the gateway's address and its own token instead".into())
-        })
+    if bypasses.is_some_and(|found| !found.is_empty()) {
+        return Err("give the agent the gateway's address and its own token instead".into());
+    }
+    Ok(())
 }
 
-fn read(path: &Path) -> Done<Json> {
-    let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(FILE_BYTES).read_to_string(&mut text));
-    read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    let text = text.trim_start_matches('\u{feff}');
-    let document: Result<Json, String> = match text.trim_start().starts_with('{') {
-        true => serde_json::from_str(text).map_err(|error| error.to_string()),
-        // The usual budget is for small files. This one's size is bounded already.
-        false => serde_saphyr::from_str_with_options(text, serde_saphyr::options! { budget: serde_saphyr::budget! { max_nodes: 20_000_000, max_events: 40_000_000 }, with_snippet: false }).map_err(|error| error.to_string()),
+/// The upstream that was named, or else the only one.
+fn choose_upstream<'c>(config: &'c Config, name: Option<&str>) -> Done<&'c UpstreamConfig> {
+    let upstreams = &config.upstreams;
+    let chosen = match name {
+        Some(name) => upstreams.get(name),
+        None if upstreams.len() == 1 => upstreams.values().next(),
+        None => None,
     };
-    match document.map_err(|why| format!("{}: {why}", path.display()))? {
-        document if document["paths"].is_object() => Ok(document),
-        _ => Err(format!(
-            "{} has no `paths`, so it is not an OpenAPI file",
-            path.display()
-        )
-        .into()),
-    }
+    let Some(upstream) = chosen else {
+        let help = suggest(name.unwrap_or(""), upstreams.keys());
+        return Err(format!("name the upstream with --upstream; {help}").into());
+    };
+    Ok(upstream)
+}
+
+fn describe_routes(routes: &[Route<'_>]) -> String {
+    let rows = table(routes.iter().map(route_row));
+    let with = |status| routes.iter().filter(|route| route.status == status).count();
+    format!(
+        "{rows}{}: {} governed, {} refused, {} allowed unconditionally.\n",
+        count(routes.len(), "write route"),
+        with(Status::Governed),
+        with(Status::Refused),
+        with(Status::AllowedUnconditionally),
+    )
+}
+
+fn route_row(route: &Route<'_>) -> [String; 5] {
+    let mark = if route.moves_money { "money" } else { "" };
+    [
+        route.status.label().into(),
+        mark.into(),
+        route.operation.method.into(),
+        route.operation.path.clone(),
+        route.tools.join(", "),
+    ]
+}
+
+fn describe_bypasses(found: &[bypass::Place]) -> String {
+    let rows = found
+        .iter()
+        .map(|place| [format!("{}:{}", place.file, place.line), place.what.clone()]);
+    format!(
+        "{}{} could go around the gateway.",
+        table(rows),
+        count(found.len(), "place")
+    )
 }
 
 fn list<'d>(
@@ -171,76 +161,48 @@ fn list<'d>(
     config: &Config,
     policy: &Policy,
 ) -> Vec<Route<'d>> {
-    let path_of = |url: &str| {
-        url.split_once("://")
-            .map_or(url, |(_, rest)| rest.find('/').map_or("", |at| &rest[at..]))
-            .trim_end_matches('/')
-            .to_owned()
-    };
-    let base = path_of(
-        document["servers"][0]["url"]
-            .as_str()
-            .or(document["basePath"].as_str())
-            .unwrap_or_default(),
-    );
     let mut routes = Vec::new();
-    for (path, item) in document["paths"].as_object().into_iter().flatten() {
-        let (whole, item) = (format!("{base}{path}"), draft::resolve(document, item));
-        let path = whole
-            .strip_prefix(&path_of(&upstream.url))
-            .filter(|rest| rest.starts_with('/'))
-            .unwrap_or(path);
-        let segments: Vec<_> = path
-            .split_terminator('/')
-            .skip(1)
-            .map(String::from)
-            .collect();
-        for method in ["GET", "POST", "PUT", "PATCH", "DELETE"]
-            .into_iter()
-            .filter(|method| item[method.to_lowercase()].is_object())
-        {
-            // A template such as `/orders/{id}/{action}` stands for narrower routes too.
-            let narrower = || {
-                let template = format!("{method} {path}").parse().ok();
-                let fits = |tool: &&Arc<Tool>| {
-                    tool.upstream.name == upstream.name
-                        && template.iter().any(|template| {
-                            tool.routes.iter().any(|route| route.overlaps(template))
-                        })
-                };
-                policy.tools.values().filter(fits).cloned().collect()
-            };
-            let tools = policy
-                .router
-                .find_below(&upstream.name, method, &segments)
-                .map_or_else(narrower, <[_]>::to_vec);
-            let status = STATUSES[tools
-                .iter()
-                .map(|tool| openness(tool, config))
-                .max()
-                .unwrap_or(0)];
-            let mut route = Route {
-                method: method.into(),
-                path: path.into(),
-                status,
-                moves_money: false,
-                tools: Vec::new(),
-                item,
-            };
-            let names = draft::arguments(document, &route).0["properties"]
-                .as_object()
-                .map(|all| all.keys().cloned().collect::<Vec<_>>());
-            let words = format!("{path} {}", names.unwrap_or_default().join(" ")).to_lowercase();
-            route.moves_money = MONEY_WORDS.split(' ').any(|word| words.contains(word));
-            route.tools = tools.iter().map(|tool| tool.name.clone()).collect();
-            routes.push(route);
-        }
+    for operation in openapi::operations(document, &upstream.url) {
+        let tools = tools_for(&operation, &upstream.name, policy);
+        let freest = tools.iter().map(|tool| status(tool, config)).max();
+        routes.push(Route {
+            status: freest.unwrap_or(Status::Refused),
+            moves_money: operation.moves_money(),
+            tools: tools.iter().map(|tool| tool.name.clone()).collect(),
+            operation,
+        });
     }
     routes
 }
 
-/// An index into `STATUSES`.
-fn openness(tool: &Tool, config: &Config) -> usize {
+/// The tools that a request for this operation could reach.
+fn tools_for(operation: &Operation<'_>, upstream: &str, policy: &Policy) -> Vec<Arc<Tool>> {
+    let segments: Vec<_> = operation
+        .path
+        .split_terminator('/')
+        .skip(1)
+        .map(String::from)
+        .collect();
+    if let Some(tools) = policy
+        .router
+        .find_below(upstream, operation.method, &segments)
+    {
+        return tools.to_vec();
+    }
+    // A template such as `/orders/{id}/{action}` stands for narrower routes too.
+    let Ok(template) = operation.route().parse() else {
+        return Vec::new();
+    };
+    policy
+        .tools
+        .values()
+        .filter(|tool| tool.upstream.name == upstream)
+        .filter(|tool| tool.routes.iter().any(|route| route.overlaps(&template)))
+        .cloned()
+        .collect()
+}
+
+fn status(tool: &Tool, config: &Config) -> Status {
     let enforced = || tool.rules.iter().filter(|rule| !rule.shadow);
     let always = |effect| {
         enforced().any(|rule| {
@@ -256,13 +218,13 @@ fn openness(tool: &Tool, config: &Config) -> usize {
         || always(Effect::Deny)
         || enforced().all(|rule| rule.cause.effect == Effect::Deny)
     {
-        return 0;
+        return Status::Refused;
     }
     let is_checked = !tool.limits.is_empty()
         || enforced().any(|rule| rule.cause.effect != Effect::Allow && !rule.otherwise);
     if always(Effect::Allow) && !is_checked {
-        2
+        Status::AllowedUnconditionally
     } else {
-        1
+        Status::Governed
     }
 }
