@@ -45,6 +45,7 @@ pub use error::{OpenError, Outage, StoreError};
 pub use items::ItemKind;
 pub use keys::SealedSecrets;
 pub use log::{RecordFilter, StoredRecord};
+pub use migrations::FORMAT;
 pub use open::Opening;
 pub use outbox::{Backlog, Claimed};
 pub use upkeep::Health;

@@ -1,21 +1,21 @@
 //! `doctor`: every check that can be made without sending a call, each failure with its fix.
 
-use std::{net::TcpListener, os::unix::fs::PermissionsExt, sync::Arc};
+use std::{cmp::Ordering, net::TcpListener, os::unix::fs::PermissionsExt, sync::Arc};
 
 use serde::Serialize;
 use serde_json::json;
 
 use super::{
     Context, Done,
-    output::{count, table},
+    output::{count, remark, table},
 };
 use crate::{
     domain::time::Time,
     gateway::live_config::LiveConfig,
     http::server::certificate,
     policy::{Policy, config::Config},
-    store::{Health, Opening, RecordFilter, Store, vault::MasterKey},
-    system::net,
+    store::{FORMAT, Health, Opening, RecordFilter, Store, vault::MasterKey},
+    system::{faults, net},
 };
 
 /// Leases have a margin of a few seconds.
@@ -59,10 +59,12 @@ pub async fn run(context: &Context) -> Done {
             check.message.replace('\n', " | "),
         ]
     });
-    context.show(
-        &json!({ "ok": failed == 0, "checks": checks.0 }),
-        table(rows),
-    )?;
+    let report =
+        json!({ "ok": failed == 0, "checks": checks.0, "warnings": faults::WARNING.as_slice() });
+    context.show(&report, table(rows))?;
+    if let Some(warning) = faults::WARNING {
+        remark(&format!("warning: {warning}"));
+    }
     match failed {
         0 => Ok(()),
         _ => Err(format!(
@@ -134,6 +136,17 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
         |key| format!("its fingerprint is {}", key.fingerprint()),
     );
     let store = checks.add("store", store, |_| "it opens with this key".into())?;
+    checks.add("format", store.format().await, |format| {
+        match format.cmp(&FORMAT) {
+            Ordering::Equal => format!("it is {format}, this release's own"),
+            Ordering::Less => {
+                format!("it is {format}; `serve` or `migrate` will bring it to {FORMAT}")
+            }
+            Ordering::Greater => {
+                format!("it is {format}, from a later release, which lets this one go on")
+            }
+        }
+    });
     let Health {
         unsafe_settings,
         clock_ahead_ms: ahead,

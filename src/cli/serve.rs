@@ -10,11 +10,14 @@ use crate::{
     http::server::{Role, Server},
     policy::config::StoreAddress,
     store::Opening,
-    system::files,
+    system::{faults, files},
 };
 
 pub async fn run(context: &Context, role: Role) -> Done {
     let server = Server::start(&context.config, role).await?;
+    if let Some(warning) = faults::WARNING {
+        tracing::warn!("{warning}");
+    }
     let urls = [
         ("agents", &server.agents_url),
         ("control", &server.control_url),

@@ -2,7 +2,7 @@
 
 use super::{OpenError, StoreError, database::Connection};
 
-pub(super) const FORMAT: i64 = 1;
+pub const FORMAT: i64 = 1;
 
 /// Whether this release may write to a store whose head has this format.
 pub(super) async fn check_writable(

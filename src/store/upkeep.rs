@@ -19,6 +19,11 @@ pub struct Health {
 }
 
 impl Store {
+    /// The format that the store has now. It need not be this release's own.
+    pub async fn format(&self) -> Result<i64, StoreError> {
+        self.write(|transaction| transaction.format).await
+    }
+
     /// Whether a transaction can run. It also picks up a rotated keyring.
     pub async fn check(&self) -> Result<(), StoreError> {
         self.write(|_| {}).await

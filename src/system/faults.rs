@@ -1,6 +1,16 @@
 //! Hooks through which tests set the clock, crash the process and fail the store.
 //! A release build has the empty versions.
 
+/// What `serve` and `doctor` say of a build that has the hooks.
+pub const WARNING: Option<&str> = if cfg!(debug_assertions) {
+    Some(
+        "this is a debug build: whoever sets its environment can set its clock and crash it, through hooks for tests. \
+         For real money, install with `cargo install --locked --path .`, without `--debug`",
+    )
+} else {
+    None
+};
+
 #[cfg(debug_assertions)]
 pub use hooks::*;
 #[cfg(not(debug_assertions))]

@@ -135,3 +135,14 @@ fn a_proxy_is_used_only_when_it_is_set() {
         assert_eq!(told.try_iter().count(), tunnels);
     }
 }
+
+#[test]
+fn serve_and_doctor_warn_of_a_build_that_obeys_the_test_hooks() {
+    let app = App::running();
+    assert_has(&app.log(), "this is a debug build");
+    assert_has(&app.run("doctor").text, "warning: this is a debug build");
+    assert_has(
+        &app.run("doctor --json").json()["warnings"],
+        "without `--debug`",
+    );
+}
