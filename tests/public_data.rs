@@ -14,6 +14,10 @@
 )]
 mod product {
     pub mod domain;
+    pub mod system {
+        pub mod clock;
+        pub mod faults;
+    }
 }
 mod support;
 
@@ -24,7 +28,7 @@ use domain::{
     },
     redact, wire,
 };
-use product::domain;
+use product::{domain, system};
 use support::*;
 
 fn text(name: &str) -> String {

@@ -4,12 +4,16 @@
 #[allow(dead_code, unused_imports)]
 mod product {
     pub mod domain;
+    pub mod system {
+        pub mod clock;
+        pub mod faults;
+    }
 }
 
 use std::sync::LazyLock;
 
 use domain::{audit, call, money, redact, time, wire};
-use product::domain;
+use product::{domain, system};
 use redact::{Detector, Redactor, Rules, Secrets};
 use wire::{Shape, Value};
 
