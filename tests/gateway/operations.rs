@@ -142,7 +142,7 @@ fn serve_and_doctor_warn_of_a_build_that_obeys_the_test_hooks() {
     assert_has(&app.log(), "this is a debug build");
     assert_has(&app.run("doctor").text, "warning: this is a debug build");
     assert_has(
-        &app.run("doctor --json").json()["warnings"],
+        &serde_json::from_str::<Json>(&app.run("doctor --json").stdout).unwrap()["warnings"],
         "without `--debug`",
     );
 }
