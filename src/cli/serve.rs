@@ -45,7 +45,7 @@ pub async fn migrate(context: &Context, from: Option<std::path::PathBuf>) -> Don
             from.display()
         ));
     }
-    context.store(Opening::Create).await?.check().await?;
+    context.store(Opening::Migrate).await?.check().await?;
     output::print("The store is up to date.")
 }
 

@@ -77,6 +77,14 @@ pub enum OpenError {
         "the store has format {stored}, which is newer than this tillkeeper knows ({known}); run the newer release"
     )]
     Newer { stored: i64, known: i64 },
+    #[error(
+        "the store has format {stored}, and this tillkeeper needs {known}; back it up, and run `tillkeeper migrate`"
+    )]
+    Older { stored: i64, known: i64 },
+    #[error(
+        "an upgrade of the store has begun and not ended; if none is running, `tillkeeper migrate` or `serve` will finish it"
+    )]
+    Unfinished,
     #[error("name the PostgreSQL store first, under `store` or in DATABASE_URL")]
     NotPostgres,
     #[error("{} is not a file; name the SQLite store", .0.display())]

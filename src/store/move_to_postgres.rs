@@ -5,7 +5,9 @@ use std::path::Path;
 use super::{
     OpenError, Opening, Store, StoreError,
     database::{Connection, Database},
-    keys, migrations, open,
+    keys,
+    migrations::{self, FORMAT},
+    open,
     sql::{Insert, Kind, OnConflict, Param, Row, Table, marks},
     tables,
     vault::MasterKey,
@@ -21,7 +23,7 @@ pub struct Moved {
 }
 
 impl Store {
-    /// If it fails, PostgreSQL stays empty and it can be run again.
+    /// A file of an older format is upgraded first. If the move fails, PostgreSQL stays empty and it can be run again.
     pub async fn move_in(fixed: &Fixed, file: &Path) -> Result<Moved, StoreError> {
         let StoreAddress::Postgres(url) = &fixed.store else {
             return Err(OpenError::NotPostgres.into());
@@ -33,13 +35,24 @@ impl Store {
         let mut from = Database::sqlite(file).connect().await?;
         let mut to = Database::postgres(url)?.connect().await?;
 
-        let head = from.begin("SELECT format FROM head").await?.pop();
-        let format: i64 = head
-            .ok_or_else(|| StoreError::Damaged("the head".into()))?
-            .get(0)?;
-        migrations::check_writable(&mut from, format.saturating_abs()).await?;
+        let format = migrations::stored_format(&mut from).await?;
+        // A later release's file may have columns that would be left behind.
+        if format.saturating_abs() > FORMAT {
+            return Err(OpenError::Newer {
+                stored: format.saturating_abs(),
+                known: FORMAT,
+            }
+            .into());
+        }
         let master = MasterKey::load(&fixed.key_file).map_err(OpenError::from)?;
         keys::open_vault(&mut from, &master).await?;
+        if open::exists(&mut to).await? {
+            return Err(OpenError::NotEmpty.into());
+        }
+        // Both sides then have the tables of `tables.rs`.
+        migrations::upgrade(&mut from, &master).await?;
+
+        from.begin("SELECT 1").await?;
         if !open::begin_creating(&mut to).await? {
             return Err(OpenError::NotEmpty.into());
         }

@@ -1,4 +1,4 @@
-//! Opens a store, creating it if it is new.
+//! Opens a store, creating it if it is new and upgrading it if it is old.
 
 use std::{
     fs::File,
@@ -14,8 +14,8 @@ use super::{
     database::{Connection, Database},
     head::Head,
     keys,
-    migrations::{self, FORMAT},
-    sql::{OnConflict, Statement},
+    migrations::{self, FORMAT, Status},
+    sql::{Insert, OnConflict, Statement},
     tables::KeyringRow,
     vault::{Keyring, MasterKey, Vault},
     watch::Watchers,
@@ -35,8 +35,10 @@ const CREATION_LOCK: &str = "SELECT pg_advisory_xact_lock(1953066092)";
 /// Who is opening the store, which decides what they may do to it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Opening {
-    /// Creates the store if need be. A SQLite file takes one server only.
+    /// Creates or upgrades the store if need be. A SQLite file takes one server only.
     Server,
+    /// Creates or upgrades the store if need be. It works beside a server, unless it must upgrade a SQLite file.
+    Migrate,
     /// Creates the store if need be, and works beside a server.
     Create,
     /// Works beside a server, and refuses a store that does not exist.
@@ -46,6 +48,11 @@ pub enum Opening {
 }
 
 impl Opening {
+    /// An upgrade may stop older replicas and cannot be undone, so no other command does one in passing.
+    fn upgrades(self) -> bool {
+        matches!(self, Self::Server | Self::Migrate)
+    }
+
     fn may_create(self) -> bool {
         !matches!(self, Self::Existing | Self::Alone)
     }
@@ -79,13 +86,25 @@ impl Store {
             }
             create(&mut connection, &master).await?;
         }
-        for row in connection
-            .run("SELECT format FROM head", Vec::new())
-            .await?
-        {
-            migrations::check_writable(&mut connection, row.get(0)?).await?;
+        // An older format is no reason to refuse someone who is about to upgrade it.
+        let format = migrations::stored_format(&mut connection).await?;
+        if !(0..FORMAT).contains(&format) || !opening.upgrades() {
+            migrations::check_writable(&mut connection, format).await?;
         }
         let vault = keys::open_vault(&mut connection, &master).await?;
+        match migrations::status(&mut connection).await? {
+            Status::Current => {}
+            status if opening.upgrades() => {
+                // A SQLite file is never upgraded under a server that is using it.
+                let _no_server = match (&fixed.store, &server_lock) {
+                    (StoreAddress::Sqlite(path), None) => Some(lock_file(path, opening)?),
+                    _ => None,
+                };
+                upgrade(&mut connection, &master, status).await?;
+            }
+            Status::Older(_) => {}
+            Status::Unfinished => return Err(OpenError::Unfinished.into()),
+        }
 
         let surroundings = Surroundings {
             channels: config.notify.clone(),
@@ -102,6 +121,23 @@ impl Store {
         };
         Ok(writer::spawn(Arc::new(shared), connection))
     }
+}
+
+async fn upgrade(
+    connection: &mut Connection,
+    master: &MasterKey,
+    status: Status,
+) -> Result<(), StoreError> {
+    if let Status::Older(format) = status {
+        tracing::warn!(
+            "upgrading the store from format {format} to {FORMAT}; if this is cut short, it goes on at the next start"
+        );
+    } else {
+        tracing::warn!("going on with the upgrade of the store to format {FORMAT}");
+    }
+    migrations::upgrade(connection, master).await?;
+    tracing::info!("the store has format {FORMAT}");
+    Ok(())
 }
 
 fn ensure_master_key(file: &Path) -> Result<(), OpenError> {
@@ -173,7 +209,7 @@ pub(super) async fn begin_creating(connection: &mut Connection) -> Result<bool, 
     if exists(connection).await? {
         return Ok(false);
     }
-    connection.define(include_str!("schema.sql")).await?;
+    migrations::define_tables(connection).await?;
     Ok(true)
 }
 
@@ -191,6 +227,9 @@ async fn create(connection: &mut Connection, master: &MasterKey) -> Result<(), S
             .await?;
         connection
             .change(Statement::insert(head, OnConflict::Fail))
+            .await?;
+        connection
+            .insert(vec![Insert::new(migrations::all_done(), OnConflict::Fail)])
             .await?;
     }
     connection.script("COMMIT").await

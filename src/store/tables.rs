@@ -50,6 +50,17 @@ tables! {
         sealed: Sealed,
     }
 
+    /// One row for each format after the first that the store has reached, or is on its way to.
+    FormatRow in "formats" by (format) {
+        format: i64,
+        /// A release may write to the store if its own format is at least this.
+        oldest_writer: i64,
+        /// How many steps of this format's migration have ended.
+        steps_done: i64,
+        /// Where the next step goes on from, if it has begun.
+        resume_after: i64,
+    }
+
     /// The keyring, wrapped by each master key that may open it.
     KeyringRow in "keyrings" by (master) {
         master: String,

@@ -25,6 +25,7 @@ mod keys;
 mod limits;
 mod mcp_door;
 mod mcp_upstreams;
+mod migrations;
 mod notifications;
 mod operations;
 mod outcomes;

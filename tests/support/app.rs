@@ -140,6 +140,8 @@ pub struct App {
     pub shop: Shop,
     pub config: Json,
     pub database: Database,
+    /// What its commands run. It may be an earlier release.
+    pub binary: PathBuf,
     now: AtomicI64,
     folder: tempfile::TempDir,
 }
@@ -183,6 +185,7 @@ impl App {
             shop,
             config,
             database,
+            binary: BINARY.into(),
             now: START.into(),
             folder,
         };
@@ -324,8 +327,9 @@ impl App {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = binary();
+        let mut command = Command::new(&self.binary);
         command
+            .env_clear()
             .args(line.split_whitespace())
             .current_dir(self.folder.path());
         command
@@ -481,19 +485,17 @@ impl App {
 
     /// All that is at rest: the log, and the store's files or every cell of its tables.
     pub fn at_rest(&self) -> String {
-        let tables =
-            "head keyrings secrets policies calls requests results idempotency_keys counters records nodes"
-                .split(' ');
-        let pieces = match self.database.is_postgres() {
-            true => self.database.run(
-                &tables
-                    .map(|table| format!("SELECT * FROM {table};"))
-                    .collect::<String>(),
-            ),
-            false => fs::read_dir(self.path("data"))
-                .unwrap()
+        let pieces: Vec<_> = if self.database.is_postgres() {
+            self.database
+                .tables()
+                .iter()
+                .flat_map(|table| self.database.run(&format!("SELECT * FROM {table}")))
+                .collect()
+        } else {
+            let files = fs::read_dir(self.path("data")).unwrap();
+            files
                 .map(|entry| fs::read(entry.unwrap().path()).unwrap())
-                .collect(),
+                .collect()
         };
         self.log() + &String::from_utf8_lossy(&pieces.concat())
     }

@@ -37,6 +37,29 @@ impl Database {
         !self.name.is_empty()
     }
 
+    /// Every table, from the database's own catalogue.
+    pub fn tables(&self) -> Vec<String> {
+        self.texts(if self.is_postgres() {
+            "SELECT tablename::text FROM pg_tables WHERE schemaname NOT IN ('pg_catalog', 'information_schema') ORDER BY 1"
+        } else {
+            "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY 1"
+        })
+    }
+
+    /// Every cell that the statements return, as text.
+    pub fn texts(&self, sql: &str) -> Vec<String> {
+        self.run(sql)
+            .into_iter()
+            .map(|cell| String::from_utf8(cell).unwrap())
+            .collect()
+    }
+
+    pub fn format(&self) -> i64 {
+        self.texts("SELECT CAST(format AS TEXT) FROM head")[0]
+            .parse()
+            .unwrap()
+    }
+
     /// Runs statements behind the gateway's back.
     pub fn run(&self, sql: &str) -> Vec<Vec<u8>> {
         run(&self.url, sql)

@@ -1,4 +1,4 @@
-//! A store with a call in every state, for tests of what an upgrade must keep.
+//! A store with a call in every state, and what must be true of it after an upgrade.
 
 use super::*;
 
@@ -68,4 +68,71 @@ pub fn write(app: &mut App) -> Json {
     );
     app.kill();
     calls
+}
+
+/// Each call must show as it did. Only the one that was being sent may have moved on, since its sender is gone.
+pub fn assert_unchanged(app: &App, calls: &Json) {
+    for (state, was) in calls.as_object().unwrap() {
+        let now = app.call(was["id"].as_str().unwrap());
+        for (name, value) in was.as_object().unwrap() {
+            let may_change = name == "retry_at" || (state == "executing" && name != "request");
+            assert!(
+                may_change || now[name] == *value,
+                "{name} of the {state} call: {} was {value}",
+                now[name]
+            );
+        }
+    }
+}
+
+/// Lifts the freeze, and checks that the store still remembers: keys, repeats, unknown outcomes and the budget.
+/// Nothing is sent for any of them.
+pub fn assert_remembered(app: &App, calls: &Json) {
+    let received = || {
+        app.shop
+            .writes()
+            .iter()
+            .filter(|write| write.json["order_id"] != "o-approved")
+            .count()
+    };
+    let before = received();
+    app.run_as("ops", "unfreeze").ok();
+    let replayed = app.refund("o-succeeded", 5).key("succeeded").send().ok();
+    assert_eq!(
+        (json!(replayed.id()), &replayed.json),
+        (
+            calls["succeeded"]["id"].clone(),
+            &calls["succeeded"]["result"]["body"]
+        )
+    );
+    app.refund("o-other", 5)
+        .key("succeeded")
+        .send()
+        .is(422, "idempotency_conflict");
+    app.refund("o-succeeded", 5)
+        .key("new")
+        .send()
+        .is(403, "duplicate");
+    app.refund("o-rejected", 240)
+        .key("rejected")
+        .send()
+        .is(403, "rejected");
+    app.refund("o-outcome_unknown", 6)
+        .send()
+        .is(409, "in_progress");
+
+    // With the 22 USD that it has counted, this goes above the budget. Without them, it would be refused as too large.
+    app.refund("o-budget", 8979)
+        .send()
+        .is(403, "limit_exceeded");
+    assert_eq!(received(), before);
+}
+
+/// The whole log verifies under the old keys, and extends the old checkpoint.
+pub fn assert_log_extends(app: &App) {
+    let keys = app.read("keys.txt");
+    app.export("after");
+    assert_eq!(app.read("keys.txt"), keys);
+    app.run("audit verify after --key keys.txt --since checkpoint")
+        .ok();
 }

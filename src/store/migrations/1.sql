@@ -1,8 +1,6 @@
--- Format 1. For SQLite, BIGINT becomes INTEGER and BYTEA becomes BLOB.
--- Times are milliseconds since the epoch. A `_tag` is a keyed hash. Plain columns beside a `sealed` one are
--- only its index: every decision reads the sealed form.
+-- Format 1, as it was released. Never edit it: a change is a step in `migrations.rs`. `tables.rs` says what each
+-- column means. For SQLite, BIGINT becomes INTEGER, BYTEA becomes BLOB, and a keyed table has no row id.
 
--- One row. Every transaction locks it, so the order of commits is the order of the log.
 CREATE TABLE head (
     id BIGINT PRIMARY KEY,
     format BIGINT NOT NULL,
@@ -10,7 +8,6 @@ CREATE TABLE head (
     sealed BYTEA NOT NULL
 );
 
--- The keyring, wrapped by each master key that may open it.
 CREATE TABLE keyrings (master TEXT PRIMARY KEY, ordinal BIGINT NOT NULL, sealed BYTEA NOT NULL);
 
 CREATE TABLE secrets (name TEXT PRIMARY KEY, updated_at BIGINT NOT NULL, sealed BYTEA NOT NULL);
@@ -24,23 +21,17 @@ CREATE TABLE calls (
     tool TEXT NOT NULL,
     created_at BIGINT NOT NULL,
     state TEXT NOT NULL,
-    -- The roles that may decide it, as `,a,b,`.
     roles TEXT,
     due_at BIGINT,
     ended_at BIGINT,
     erased BIGINT NOT NULL,
-    -- Set while it is open.
     identity_tag BIGINT,
-    -- Set while a new call could repeat it.
     repeat_tag BIGINT,
     subject_tag BIGINT,
-    -- In place of `repeat_tag`, if only a call on the same subject could repeat it. One index then serves both.
     subject_repeat_tag BIGINT,
-    -- The version at which its send ended, or the largest number while it is in flight.
     busy_until BIGINT,
     customer_tag BIGINT,
     reference_tag BIGINT,
-    -- Of the provider's id for it or, while that is not known, of the key that it was sent under.
     provider_tag BIGINT,
     sealed BYTEA NOT NULL
 );
@@ -67,7 +58,6 @@ CREATE TABLE idempotency_keys (tag BYTEA PRIMARY KEY, number BIGINT NOT NULL) /*
 CREATE TABLE counters (tag BYTEA PRIMARY KEY, idle_from BIGINT, sealed BYTEA NOT NULL);
 CREATE INDEX counters_idle ON counters (idle_from) WHERE idle_from IS NOT NULL;
 
--- A pruned record keeps only its position and hash.
 CREATE TABLE records (
     position BIGINT PRIMARY KEY,
     hash BYTEA NOT NULL,
@@ -79,10 +69,8 @@ CREATE TABLE records (
 );
 CREATE INDEX records_by_call ON records (call_id) WHERE call_id IS NOT NULL;
 
--- Every eighth level of the Merkle tree. The levels between are computed when a proof needs them.
 CREATE TABLE nodes (level BIGINT NOT NULL, position BIGINT NOT NULL, hash BYTEA NOT NULL, PRIMARY KEY (level, position));
 
--- Notifications that have yet to be delivered.
 CREATE TABLE outbox (
     id TEXT PRIMARY KEY,
     channel BIGINT NOT NULL,
@@ -95,5 +83,4 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_due ON outbox (channel, due_at);
 CREATE INDEX outbox_failing ON outbox (channel) WHERE problem IS NOT NULL;
 
--- Sessions, passkeys, challenges and enrolment links, each under a keyed hash of its kind and name.
 CREATE TABLE items (tag BYTEA PRIMARY KEY, expires_at BIGINT NOT NULL, sealed BYTEA NOT NULL);

@@ -1,0 +1,187 @@
+//! Upgrading a store, on the fixtures of format 1. `tests/upgrade.rs` does the same beside the first release's binary.
+
+use std::fs;
+
+use crate::support::*;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+
+fn fixture(name: &str) -> Vec<u8> {
+    fs::read(format!("{FIXTURES}/{name}")).unwrap()
+}
+
+/// A store of format 1 on the database under test, with nothing running, and its calls as the first release showed them.
+fn format_1() -> (App, Json) {
+    let mut app = App::new();
+    let folder = if app.database.is_postgres() {
+        // This fixture was made by `history::write`.
+        app = history::app();
+        app.database
+            .run(&String::from_utf8(fixture("format-1-postgres/store.sql")).unwrap());
+        app.write("checkpoint", fixture("format-1-postgres/checkpoint"));
+        app.advance(2 * HOUR);
+        "format-1-postgres"
+    } else {
+        app.write("data/tillkeeper.db", fixture("format-1/store.db"));
+        app.write("checkpoint", fixture("format-1/export/checkpoint"));
+        app.advance(HOUR);
+        "format-1"
+    };
+    app.write("keys.txt", fixture(&format!("{folder}/keys.txt")));
+    assert_eq!(app.database.format(), 1);
+    let calls = serde_json::from_slice(&fixture(&format!("{folder}/calls.json"))).unwrap();
+    (app, calls)
+}
+
+/// Every cell of the tables that format 1 has, but for the head's number.
+fn contents(app: &App) -> Vec<Vec<u8>> {
+    let mut cells = app.database.run("SELECT sealed FROM head");
+    for table in app
+        .database
+        .tables()
+        .iter()
+        .filter(|table| !["head", "formats"].contains(&table.as_str()))
+    {
+        cells.extend(
+            app.database
+                .run(&format!("SELECT * FROM {table} ORDER BY 1, 2")),
+        );
+    }
+    cells
+}
+
+#[test]
+fn serve_upgrades_by_itself_and_a_waiting_call_then_runs_once() {
+    let (mut app, calls) = format_1();
+    app.restart();
+    assert_has(&app.log(), "upgrading the store from format 1 to 2");
+    assert_eq!(app.database.format(), 2);
+    history::assert_unchanged(&app, &calls);
+    if app.database.is_postgres() {
+        history::assert_remembered(&app, &calls);
+    } else {
+        app.run_as("ops", "unfreeze").ok();
+    }
+
+    // The mock is at a new address, so the old approval comes back for a signature.
+    let id = calls["approved"]["id"].as_str().unwrap();
+    app.reaches_in_time(id, "pending_approval");
+    app.approve("lead", id).ok();
+    app.reaches(id, "succeeded");
+    let bodies: Vec<_> = app
+        .shop
+        .writes()
+        .into_iter()
+        .map(|write| json!(write.body))
+        .collect();
+    assert_eq!(bodies, [calls["approved"]["request"]["body"].clone()]);
+    history::assert_log_extends(&app);
+}
+
+#[test]
+fn a_kill_at_any_step_of_a_migration_loses_nothing() {
+    let mut steps = Vec::new();
+    for nth in 1..100 {
+        let (mut app, calls) = format_1();
+        let before = contents(&app);
+        app.write("fault", format!("crash {nth}"));
+        let status = app.run("migrate").status;
+        let Some(step) = app.read("fault").strip_prefix("hit ").map(String::from) else {
+            assert_eq!(status, 0);
+            break;
+        };
+        assert_ne!(status, 0);
+        assert!(contents(&app) == before, "after a kill at {step}");
+
+        app.run("migrate").ok();
+        assert!(contents(&app) == before, "after going on from {step}");
+        assert_eq!(app.database.format(), 2);
+        app.restart();
+        history::assert_unchanged(&app, &calls);
+        steps.push(step);
+    }
+    // The tables, a page of calls, and the look that finds no more.
+    assert_eq!(
+        steps
+            .iter()
+            .filter(|step| *step == "migration.committed")
+            .count(),
+        3,
+        "{steps:?}"
+    );
+}
+
+#[test]
+fn other_commands_leave_an_older_store_as_it_is_and_refuse_a_half_upgraded_one() {
+    let (mut app, _) = format_1();
+    app.secret("other", "value");
+    app.export("export");
+    assert_has(
+        &app.run("doctor").text,
+        "it is 1; `serve` or `migrate` will bring it to 2",
+    );
+    assert_eq!(app.database.format(), 1);
+
+    // The fourth step comes after the first commit.
+    app.write("fault", "crash 4");
+    app.run("migrate");
+    assert_eq!(app.read("fault"), "hit migration.committed");
+    app.run("secret list")
+        .fails("`tillkeeper migrate` or `serve` will finish it");
+    app.restart();
+    assert_has(&app.log(), "going on with the upgrade");
+    assert_has(&app.run("secret list").ok(), "other");
+}
+
+#[test]
+fn a_wrong_master_key_upgrades_nothing() {
+    let (app, _) = format_1();
+    app.write(
+        "data/master.key",
+        "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=\n",
+    );
+    app.run("migrate").fails("the master key is wrong");
+    assert_eq!(app.database.format(), 1);
+}
+
+#[test]
+fn an_upgrade_mends_plain_columns_and_steps_over_a_damaged_call() {
+    let (app, _) = format_1();
+    let columns = || {
+        app.database
+            .run("SELECT * FROM calls WHERE number > 1 ORDER BY number")
+    };
+    let before = columns();
+    app.database.run(
+        "UPDATE calls SET state = 'failed', subject_tag = NULL, identity_tag = NULL WHERE number > 1;
+         UPDATE calls SET sealed = (SELECT sealed FROM calls WHERE number = 2) WHERE number = 1",
+    );
+    let output = app.run("migrate");
+    assert_has(&output.text, "call number 1 was altered or is damaged");
+    output.ok();
+    assert!(columns() == before);
+}
+
+#[test]
+fn a_later_format_lets_this_release_go_on_only_if_it_says_so() {
+    let mut app = App::running();
+    app.refund("o-1", 5).send().ok();
+    app.database.run(
+        "ALTER TABLE calls ADD COLUMN later TEXT;
+         ALTER TABLE head ADD COLUMN later TEXT;
+         INSERT INTO formats VALUES (3, 2, 1, 0);
+         UPDATE head SET format = 3",
+    );
+    app.refund("o-2", 5).send().ok();
+    app.restart();
+    app.refund("o-3", 5).send().ok();
+    app.run("migrate").ok();
+    assert_eq!(app.database.format(), 3);
+
+    app.database
+        .run("INSERT INTO formats VALUES (4, 3, 0, 0); UPDATE head SET format = 4");
+    app.refund("o-4", 5).send().is(503, "unavailable");
+    app.kill();
+    app.run("serve").fails("run the newer release");
+    assert_eq!(app.shop.count(), 3);
+}

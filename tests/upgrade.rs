@@ -1,0 +1,196 @@
+//! A store that the first release's own binary writes, opened by this one. `TILLKEEPER_TEST_FIRST_RELEASE` names that
+//! binary, in a debug build. It runs on SQLite and, with `TILLKEEPER_TEST_POSTGRES`, on PostgreSQL.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
+
+mod support;
+
+use std::path::PathBuf;
+
+use support::*;
+
+fn first_release() -> PathBuf {
+    let path = std::env::var_os("TILLKEEPER_TEST_FIRST_RELEASE");
+    path.expect("set TILLKEEPER_TEST_FIRST_RELEASE to a debug build of commit 08f1fbe")
+        .into()
+}
+
+fn on_first_release(mut app: App) -> App {
+    app.binary = first_release();
+    let app = app.start();
+    assert_eq!(app.database.format(), 1);
+    app
+}
+
+#[test]
+fn all_that_the_first_release_stored_opens_whole_and_goes_on() {
+    let listener = Shop::start();
+    listener.books().mood = Some(Box::new(|| json_reply(500, "{}")));
+    let mut app = history::app().set(
+        "notify",
+        json!([{ "webhook": listener.url, "secret": "hook", "on": "rejected" }]),
+    );
+    app.binary = first_release();
+    app.secret("hook", "whsec_c2VjcmV0LWtleQ==");
+    let mut app = on_first_release(app);
+    let login = Request::new(&app.server().control, "POST /login")
+        .form(&format!("token={}", token("lead")))
+        .send();
+    let cookie = login
+        .header("set-cookie")
+        .unwrap()
+        .split(';')
+        .next()
+        .unwrap();
+    let calls = history::write(&mut app);
+    let id = |state: &str| calls[state]["id"].as_str().unwrap();
+    let sent = app.shop.count();
+
+    app.binary = BINARY.into();
+    app.restart();
+    assert_eq!(app.database.format(), 2);
+    history::assert_unchanged(&app, &calls);
+    Request::new(&app.server().control, "GET /")
+        .header("cookie", cookie)
+        .send()
+        .ok();
+    history::assert_remembered(&app, &calls);
+
+    // Both waiting calls run on the signatures and digests that they had.
+    assert_eq!(
+        app.reaches_in_time(id("approved"), "succeeded")["digest"],
+        calls["approved"]["digest"]
+    );
+    for person in ["finance-2", "finance-3"] {
+        app.approve_digest(
+            person,
+            id("pending_approval"),
+            &calls["pending_approval"]["digest"],
+        )
+        .ok();
+    }
+    app.reaches(id("pending_approval"), "succeeded");
+
+    listener.books().mood = None;
+    app.advance(HOUR);
+    app.reaches(id("executing"), "outcome_unknown");
+    until("the queued notification is delivered", || {
+        listener.books().paid.len() == 1
+    });
+    assert_eq!(listener.books().paid[0].json["data"]["id"], id("rejected"));
+    let bodies: Vec<_> = app.shop.writes()[sent..]
+        .iter()
+        .map(|write| json!(write.body))
+        .collect();
+    assert_eq!(
+        bodies,
+        ["approved", "pending_approval"].map(|state| calls[state]["request"]["body"].clone())
+    );
+    history::assert_log_extends(&app);
+}
+
+#[test]
+fn a_first_release_that_is_left_running_sends_nothing_after_an_upgrade() {
+    let mut app = on_first_release(App::new());
+    let held = app.refund("o-1", 240).send().held();
+    let digest = app.call(&held)["digest"].take();
+
+    app.binary = BINARY.into();
+    if app.database.is_postgres() {
+        app.run("migrate").ok();
+        app.refund("o-2", 5).send().is(503, "unavailable");
+        app.approve_digest("lead", &held, &digest)
+            .is(503, "unavailable");
+        assert_eq!(app.get("/readyz").status, 503);
+        app.kill();
+    } else {
+        app.run("migrate").fails("stop it first");
+        assert_eq!(app.database.format(), 1);
+        app.kill();
+        app.run("migrate").ok();
+    }
+    app.binary = first_release();
+    app.run("serve").fails("run the newer release");
+    assert_eq!(app.shop.count(), 0);
+}
+
+#[test]
+fn the_first_release_goes_on_after_this_ones_commands_and_from_its_backup() {
+    let mut app = on_first_release(App::new());
+    app.refund("o-1", 5).key("k").send().ok();
+    app.binary = BINARY.into();
+    app.secret("other", "value");
+    app.export("export");
+    if !app.database.is_postgres() {
+        app.run("backup data/copy.db").ok();
+        app.change("store", "sqlite://../data/copy.db");
+    }
+    app.binary = first_release();
+    app.restart();
+    app.refund("o-1", 5).key("k").send().ok();
+    app.refund("o-2", 5).send().ok();
+    assert_eq!(app.shop.count(), 2);
+}
+
+#[test]
+fn a_migration_of_many_pages_ends_although_it_is_killed_again_and_again() {
+    const CALLS: usize = 1200;
+    let limit =
+        format!("limits: [{{ name: all, for: refund, window: 7d, count: {CALLS}, effect: deny }}]");
+    let mut app = on_first_release(App::new().with(&limit));
+    together(8, |thread| {
+        for number in (thread..CALLS).step_by(8) {
+            app.refund(&format!("o-{number}"), 5)
+                .key(&number.to_string())
+                .send()
+                .ok();
+        }
+    });
+    app.kill();
+    let columns = |app: &App| app.database.run("SELECT * FROM calls ORDER BY number");
+    let before = columns(&app);
+    // If a page were skipped, its calls would keep this.
+    app.database.run("UPDATE calls SET subject_tag = NULL");
+
+    // Each run gets one transaction done, and dies in the next.
+    app.binary = BINARY.into();
+    let mut kills = 0;
+    loop {
+        app.write("fault", "crash 7");
+        if app.run("migrate").status == 0 {
+            break;
+        }
+        kills += 1;
+        assert!(kills < 10, "it does not go on from where it was");
+    }
+    app.write("fault", "");
+    assert!(kills >= 3, "{kills}");
+    assert!(columns(&app) == before);
+
+    app.restart();
+    app.refund("o-700", 5).key("700").send().ok();
+    app.refund("o-1199", 5).send().is(403, "duplicate");
+    app.refund("o-new", 5).send().is(403, "limit_exceeded");
+    assert_eq!(app.shop.count(), CALLS);
+}
+
+#[test]
+fn processes_that_start_together_share_one_upgrade() {
+    let mut app = on_first_release(history::app());
+    let calls = history::write(&mut app);
+    app.binary = BINARY.into();
+    let outputs = together(4, |_| app.run("migrate"));
+    assert!(outputs.iter().any(|output| output.status == 0));
+    // Only one process at a time may upgrade a SQLite file.
+    for output in outputs.into_iter().filter(|output| output.status != 0) {
+        assert!(!app.database.is_postgres(), "{}", output.text);
+        output.fails("stop it first");
+    }
+    app.restart();
+    history::assert_unchanged(&app, &calls);
+}
