@@ -231,3 +231,41 @@ fn the_signing_key_rotates_and_old_checkpoints_still_verify() {
         "before that key was retired",
     );
 }
+
+#[test]
+fn sessions_and_undelivered_notifications_are_sealed_at_rest_too() {
+    let listener = Shop::start();
+    listener.books().mood = Some(Box::new(|| json_reply(500, "{}")));
+    let app = App::new().set(
+        "notify",
+        json!([{ "webhook": listener.url, "secret": "hook" }]),
+    );
+    app.secret("hook", "whsec_c2VjcmV0LWtleQ==");
+    let app = app.start();
+    app.refund("o-private", 240).send().held();
+    until("delivery has failed", || {
+        app.log().contains("it answered 500")
+    });
+    assert_has(&listener.writes()[0].body, "o-private");
+    let login = Request::new(&app.server().control, "POST /login")
+        .form(&format!("token={}", token("lead")))
+        .send();
+    let session = login
+        .header("set-cookie")
+        .unwrap()
+        .split(['=', ';'])
+        .nth(1)
+        .unwrap();
+
+    let at_rest = app.at_rest();
+    let outbox = app.database.texts("SELECT id FROM outbox");
+    assert_has(&at_rest, &outbox[0]);
+    let item = app.database.run("SELECT sealed FROM items").remove(0);
+    assert_has(
+        &at_rest,
+        String::from_utf8_lossy(&item).trim_matches(|c: char| !c.is_ascii_alphanumeric()),
+    );
+    for sealed in ["o-private", session, "Token"] {
+        assert!(!at_rest.contains(sealed), "{sealed}");
+    }
+}

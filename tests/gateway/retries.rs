@@ -158,7 +158,13 @@ fn hanging_up_does_not_cut_a_payment_off_from_its_record() {
     let mut connection = Connection::open(&app.server().agents);
     connection.write(&app.refund("o-1", 5).wire());
     until("the shop has it", || app.shop.count() == 1);
-    drop(connection);
+    // The server closes its own side once it has seen the hang-up, and has dropped the request.
+    connection
+        .0
+        .get_ref()
+        .shutdown(std::net::Shutdown::Write)
+        .unwrap();
+    assert_eq!(connection.rest(), "");
     app.shop.release();
     app.reaches(
         app.get("/v1/calls").data()[0]["id"].as_str().unwrap(),
