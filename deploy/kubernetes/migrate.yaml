@@ -1,4 +1,4 @@
-# Run it to its end before each rollout.
+# Run it to its end before each rollout. If docs/runbook.md says that the upgrade cannot roll, stop every replica first.
 apiVersion: batch/v1
 kind: Job
 metadata:
