@@ -48,9 +48,11 @@ mod hooks {
         let Some((kind @ ("crash" | "fail"), nth)) = order.split_once(' ') else {
             return false;
         };
-        if (kind == "fail" && !name.starts_with("store."))
-            || nth.parse() != Ok(STEPS.fetch_add(1, Ordering::SeqCst) + 1)
-        {
+        if kind == "fail" && !name.starts_with("store.") {
+            return false;
+        }
+        let count = STEPS.fetch_add(1, Ordering::SeqCst) + 1;
+        if nth.parse() != Ok(count) {
             return false;
         }
         STEPS.store(0, Ordering::SeqCst);

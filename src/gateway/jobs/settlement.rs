@@ -52,32 +52,46 @@ async fn receive(
     let secret = live
         .secret(secret)
         .map_err(|_| Code::Unavailable.because("The webhook's secret is not set yet."))?;
-    let (settings, actor) = (&pack.settings, format!("webhook:{}", config.name));
+    let settings = &pack.settings;
+    let actor = format!("webhook:{}", config.name);
     for event in signature::events(pack, secret, upstream, posted).await? {
         let Some(notice) = reading::notice(&settings.webhooks.events, settings, &event) else {
             continue;
         };
-        let calls = match (notice.status, known_call(store, upstream, &notice).await?) {
-            (ProviderStatus::Disputed, _) => calls_of_subject(store, upstream, &notice).await?,
-            (_, Some(call)) => vec![call],
-            // The event may have overtaken the reply that gives its id. That reply may also have been recorded just now.
-            _ if awaits_its_id(store, upstream, &notice).await? => {
-                return Err(Code::Unavailable
-                    .because("A call on this payment is under way. Send the event again."));
-            }
-            _ => match known_call(store, upstream, &notice).await? {
-                None => unnamed_call(store, upstream, &notice)
-                    .await?
-                    .into_iter()
-                    .collect(),
-                Some(call) => vec![call],
-            },
-        };
-        for call in calls {
+        for call in calls_concerned(store, upstream, &notice).await? {
             apply(store, call.id, &notice, &actor).await?;
         }
     }
     Ok(())
+}
+
+/// The calls that a notice is about. It refuses if that cannot be known yet, so that the provider posts it again.
+async fn calls_concerned(
+    store: &Store,
+    upstream: &Upstream,
+    notice: &Notice,
+) -> Result<Vec<Arc<Call>>, Refusal> {
+    let known = known_call(store, upstream, notice).await?;
+    if notice.status == ProviderStatus::Disputed {
+        return Ok(calls_of_subject(store, upstream, notice).await?);
+    }
+    if let Some(call) = known {
+        return Ok(vec![call]);
+    }
+    // The event may have overtaken the reply that gives its id.
+    if awaits_its_id(store, upstream, notice).await? {
+        return Err(
+            Code::Unavailable.because("A call on this payment is under way. Send the event again.")
+        );
+    }
+    // That reply may also have been recorded since the first look.
+    if let Some(call) = known_call(store, upstream, notice).await? {
+        return Ok(vec![call]);
+    }
+    Ok(unnamed_call(store, upstream, notice)
+        .await?
+        .into_iter()
+        .collect())
 }
 
 /// The call that the notice names by the provider's id, or by our key.
@@ -87,13 +101,14 @@ async fn known_call(
     notice: &Notice,
 ) -> Result<Option<Arc<Call>>, StoreError> {
     let name = &upstream.config.name;
-    match (store.call_named(name, &notice.id).await?, &notice.key) {
-        (None, Some(key)) => Ok(store
-            .call_named(name, key)
-            .await?
-            .filter(|call| call.provider_id.is_none())),
-        (found, _) => Ok(found),
+    if let Some(call) = store.call_named(name, &notice.id).await? {
+        return Ok(Some(call));
     }
+    let Some(key) = &notice.key else {
+        return Ok(None);
+    };
+    let call = store.call_named(name, key).await?;
+    Ok(call.filter(|call| call.provider_id.is_none()))
 }
 
 /// A paid call whose reply gave no id. The store finds only calls in doubt by their key.
@@ -123,29 +138,8 @@ async fn awaits_its_id(
     notice: &Notice,
 ) -> Result<bool, StoreError> {
     let mut calls = calls_of_subject(store, upstream, notice).await?;
-    for state in [State::Executing, State::OutcomeUnknown]
-        .into_iter()
-        .filter(|_| notice.subject.is_none())
-    {
-        let filter = CallFilter {
-            state: Some(state),
-            oldest_first: true,
-            limit: CALLS_OF_SUBJECT,
-            ..CallFilter::default()
-        };
-        let began_before = |call: &Arc<Call>| {
-            notice
-                .created
-                .is_none_or(|made| call.sending.first_at <= Some(made + reconcile::SLACK))
-        };
-        calls.extend(
-            store
-                .calls(&filter)
-                .await?
-                .0
-                .into_iter()
-                .filter(began_before),
-        );
+    if notice.subject.is_none() {
+        calls.extend(calls_in_doubt(store, notice).await?);
     }
     Ok(calls.iter().any(|call| {
         call.inputs.upstream == upstream.config.name
@@ -154,6 +148,28 @@ async fn awaits_its_id(
     }))
 }
 
+/// The oldest calls with no outcome yet that were first sent early enough to have caused the notice.
+async fn calls_in_doubt(store: &Store, notice: &Notice) -> Result<Vec<Arc<Call>>, StoreError> {
+    let began_before = |call: &Arc<Call>| {
+        notice
+            .created
+            .is_none_or(|made| call.sending.first_at <= Some(made + reconcile::SLACK))
+    };
+    let mut calls = Vec::new();
+    for state in [State::Executing, State::OutcomeUnknown] {
+        let filter = CallFilter {
+            state: Some(state),
+            oldest_first: true,
+            limit: CALLS_OF_SUBJECT,
+            ..CallFilter::default()
+        };
+        let (page, _) = store.calls(&filter).await?;
+        calls.extend(page.into_iter().filter(began_before));
+    }
+    Ok(calls)
+}
+
+/// This upstream's newest writes on the payment that the notice names.
 async fn calls_of_subject(
     store: &Store,
     upstream: &Upstream,
@@ -173,13 +189,15 @@ async fn calls_of_subject(
     Ok(calls)
 }
 
+/// Records a notice on a call. Returns whether it told anything new.
 async fn apply(
     store: &Store,
     id: CallId,
     notice: &Notice,
     actor: &str,
 ) -> Result<bool, StoreError> {
-    let (notice, actor) = (notice.clone(), actor.to_owned());
+    let notice = notice.clone();
+    let actor = actor.to_owned();
     store
         .transact(ReadSet::call(id), move |set| {
             set.apply_notice(id, &notice, &actor)

@@ -13,6 +13,7 @@ const UNDER_WAY: usize = 1024;
 const AT_ONCE: usize = 64;
 const STORE_WAIT: Duration = Duration::from_secs(5);
 
+/// One agent's rate limit, and its share of the calls that run at once.
 pub struct Pace {
     pub(super) quota: Option<Quota>,
     rate: Option<DefaultDirectRateLimiter>,
@@ -40,6 +41,7 @@ impl Pace {
         }
     }
 
+    /// Lets one request in, or refuses it if the agent is over its rate or has too many under way.
     pub async fn enter(&self) -> Result<Place, Refusal> {
         let slow_down = |why: &str| {
             Code::RateLimited.because(format!(

@@ -67,6 +67,7 @@ pub async fn invite(
     Ok((secret, now + LINK_LIFE))
 }
 
+/// Voids a person's passkeys, and the links and sessions that go with them.
 pub async fn remove_passkeys(store: &Store, person: &str, actor: &str) -> Result<(), StoreError> {
     let generation: u64 = rand::random();
     let record = Line::new(AuditEvent::PasskeyRemoved, Time::now(), actor)

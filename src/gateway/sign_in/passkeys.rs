@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use tokio::sync::Semaphore;
 use webauthn_rs::prelude::{
-    Passkey, PasskeyAuthentication, PasskeyRegistration, Url, Uuid, Webauthn, WebauthnBuilder,
+    AuthenticationResult, Passkey, PasskeyAuthentication, PasskeyRegistration, Url, Uuid, Webauthn,
+    WebauthnBuilder,
 };
 
 use super::{holders::Holder, random_name};
@@ -26,7 +27,8 @@ const MAX_PASSKEYS: usize = 10;
 /// Anyone may ask for a challenge to sign in with, and each is a write.
 static CHALLENGES: Semaphore = Semaphore::const_new(4);
 
-/// The library will not take a chosen challenge, so its own is bound to this in a row that is used once.
+/// What an assertion is for. The library will not take a chosen challenge, so its own is bound to this in a row
+/// that is used once.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "decision")]
 pub enum Purpose {
@@ -34,6 +36,7 @@ pub enum Purpose {
     Approve { call: CallId, digest: String },
 }
 
+/// A challenge that has been given out, as it is stored until it is used.
 #[derive(Serialize, Deserialize)]
 struct Challenge {
     holder: Holder,
@@ -68,8 +71,8 @@ async fn passkeys(gateway: &Gateway, holder: &Holder) -> Result<Vec<Passkey>, Re
         .unwrap_or_default())
 }
 
-/// `None` if their passkeys have been removed since.
-async fn still(gateway: &Gateway, holder: Option<Holder>) -> Result<Option<Holder>, Refusal> {
+/// The holder, or `None` if their passkeys have been removed since.
+async fn if_current(gateway: &Gateway, holder: Option<Holder>) -> Result<Option<Holder>, Refusal> {
     let Some(holder) = holder else {
         return Ok(None);
     };
@@ -84,8 +87,9 @@ fn no_link() -> Refusal {
     Code::NotFound.because("This link has been used, or has expired. Ask an admin for a new one.")
 }
 
+/// The options with which a browser makes a passkey for the person whose link this is.
 pub async fn begin_enrolment(gateway: &Gateway, link: &str) -> Result<Json, Refusal> {
-    let holder = still(gateway, gateway.store.item(ItemKind::Link, link).await?)
+    let holder = if_current(gateway, gateway.store.item(ItemKind::Link, link).await?)
         .await?
         .ok_or_else(no_link)?;
     let person = &holder.person;
@@ -118,6 +122,7 @@ pub async fn begin_enrolment(gateway: &Gateway, link: &str) -> Result<Json, Refu
     Ok(json!({ "challenge": link, "options": options.public_key }))
 }
 
+/// Checks and stores the passkey that the browser made, and uses up the link.
 pub async fn finish_enrolment(
     gateway: &Gateway,
     link: &str,
@@ -131,7 +136,7 @@ pub async fn finish_enrolment(
     let passkey = relying_party(gateway)?
         .finish_passkey_registration(&serde_json::from_str(credential).map_err(refused)?, &state)
         .map_err(refused)?;
-    let holder = still(
+    let holder = if_current(
         gateway,
         gateway.store.take_item(ItemKind::Link, link).await?,
     )
@@ -158,11 +163,15 @@ pub async fn finish_enrolment(
         .await?)
 }
 
+/// Makes a challenge for one of this person's passkeys to sign, for one purpose.
 pub async fn challenge(gateway: &Gateway, person: &str, purpose: Purpose) -> Result<Json, Refusal> {
-    let _turn = (purpose == Purpose::SignIn)
-        .then(|| CHALLENGES.try_acquire())
-        .transpose()
-        .map_err(|_| Code::RateLimited.because("Try again in a moment."))?;
+    let _turn = match purpose {
+        Purpose::SignIn => {
+            let busy = |_| Code::RateLimited.because("Try again in a moment.");
+            Some(CHALLENGES.try_acquire().map_err(busy)?)
+        }
+        Purpose::Approve { .. } => None,
+    };
     let holder = Holder::current(&gateway.store, person).await?;
     let known = passkeys(gateway, &holder).await?;
     if known.is_empty() {
@@ -172,15 +181,13 @@ pub async fn challenge(gateway: &Gateway, person: &str, purpose: Purpose) -> Res
     let (options, state) = relying_party(gateway)?
         .start_passkey_authentication(&known)
         .map_err(refused)?;
-    let (name, challenge) = (
-        random_name(),
-        Challenge {
-            holder,
-            purpose,
-            options: json!(options.public_key),
-            state,
-        },
-    );
+    let name = random_name();
+    let challenge = Challenge {
+        holder,
+        purpose,
+        options: json!(options.public_key),
+        state,
+    };
     gateway
         .store
         .put_item(
@@ -194,7 +201,7 @@ pub async fn challenge(gateway: &Gateway, person: &str, purpose: Purpose) -> Res
     Ok(json!({ "challenge": name, "options": challenge.options }))
 }
 
-/// Whose assertion it is, and the proof for the record.
+/// Checks an assertion, and uses up its challenge. Returns whose it is, and the proof for the record.
 pub async fn verify(
     gateway: &Gateway,
     name: &str,
@@ -202,6 +209,7 @@ pub async fn verify(
     purpose: &Purpose,
 ) -> Result<(Holder, Clean), Refusal> {
     let stale = || refused("its challenge has been used, has expired, or was for something else");
+    // A read comes first, so that a made-up name costs no write.
     gateway
         .store
         .item::<serde::de::IgnoredAny>(ItemKind::Challenge, name)
@@ -216,7 +224,7 @@ pub async fn verify(
     } = challenge
         .filter(|challenge| challenge.purpose == *purpose)
         .ok_or_else(stale)?;
-    let holder = still(gateway, Some(holder))
+    let holder = if_current(gateway, Some(holder))
         .await?
         .ok_or_else(|| refused("it has been removed"))?;
     let assertion = serde_json::from_str(assertion).map_err(refused)?;
@@ -225,11 +233,9 @@ pub async fn verify(
         .map_err(refused)?;
 
     let mut all = passkeys(gateway, &holder).await?;
-    if all
-        .iter_mut()
-        .find_map(|passkey| passkey.update_credential(&result))
-        .ok_or_else(|| refused("it has been removed"))?
-    {
+    let has_changed =
+        update_counter(&mut all, &result).ok_or_else(|| refused("it has been removed"))?;
+    if has_changed {
         gateway
             .store
             .put_item(ItemKind::Passkeys, &holder.key(), &all, Time::NEVER, None)
@@ -242,10 +248,18 @@ pub async fn verify(
     ))
 }
 
+/// Notes a use on the passkey that signed. Returns whether that changed it, or `None` if it is not among these.
+fn update_counter(passkeys: &mut [Passkey], result: &AuthenticationResult) -> Option<bool> {
+    for passkey in passkeys {
+        if let Some(has_changed) = passkey.update_credential(result) {
+            return Some(has_changed);
+        }
+    }
+    None
+}
+
+/// Whether this person has a passkey enrolled.
 pub async fn has_any(gateway: &Gateway, person: &str) -> Result<bool, Refusal> {
-    Ok(
-        !passkeys(gateway, &Holder::current(&gateway.store, person).await?)
-            .await?
-            .is_empty(),
-    )
+    let holder = Holder::current(&gateway.store, person).await?;
+    Ok(!passkeys(gateway, &holder).await?.is_empty())
 }

@@ -21,51 +21,59 @@ pub(super) fn text(object: &Value, path: &str) -> Option<String> {
     }
 }
 
+/// Whether the object has one of the allowed values at each path.
 pub(super) fn matches(conditions: &Conditions, object: &Value) -> bool {
     conditions
         .iter()
         .all(|(path, allowed)| text(object, path).is_some_and(|text| allowed.contains(&text)))
 }
 
-/// `None` if it has no id, or says nothing of interest.
-pub(super) fn notice(
-    reading: &ObjectFields,
-    settings: &Settings,
-    object: &Value,
-) -> Option<Notice> {
-    let first = |paths: &List| paths.items.iter().find_map(|path| text(object, path));
-    let optional = |paths: &Option<List>| paths.as_ref().and_then(first);
-    let amount = || {
-        let currency = optional(&reading.currency)?.parse().ok()?;
-        let decimals = settings
-            .decimals
-            .iter()
-            .filter_map(|(code, decimals)| Some((code.parse().ok()?, *decimals)))
-            .collect();
-        let minor = Units {
-            major: false,
-            decimals,
-        }
-        .minor(parse_decimal(&optional(&reading.amount)?)?, currency)
-        .ok()?;
-        Some(Money { minor, currency })
-    };
-    let time = |text: String| {
-        text.parse::<i64>()
-            .ok()
-            .map(|seconds| Time(seconds.saturating_mul(1000)))
-            .or(text.parse().ok())
-    };
+/// What a provider's event or refund tells. `None` if it has no id, or no status rule fits it.
+pub(super) fn notice(fields: &ObjectFields, settings: &Settings, object: &Value) -> Option<Notice> {
+    let id = first_text(object, &fields.id)?;
+    let rule = fields
+        .says
+        .iter()
+        .find(|rule| matches(&rule.r#where, object))?;
     Some(Notice {
-        id: first(&reading.id)?,
-        status: reading
-            .says
-            .iter()
-            .find(|saying| matches(&saying.r#where, object))?
-            .then,
-        subject: optional(&reading.subject),
-        amount: amount(),
-        key: optional(&reading.key),
-        created: optional(&reading.created).and_then(time),
+        id,
+        status: rule.then,
+        subject: optional_text(object, &fields.subject),
+        amount: amount(fields, settings, object),
+        key: optional_text(object, &fields.key),
+        created: optional_text(object, &fields.created).and_then(|text| time(&text)),
     })
+}
+
+/// The text at the first of these paths that has any.
+fn first_text(object: &Value, paths: &List) -> Option<String> {
+    paths.items.iter().find_map(|path| text(object, path))
+}
+
+fn optional_text(object: &Value, paths: &Option<List>) -> Option<String> {
+    first_text(object, paths.as_ref()?)
+}
+
+fn amount(fields: &ObjectFields, settings: &Settings, object: &Value) -> Option<Money> {
+    let currency = optional_text(object, &fields.currency)?.parse().ok()?;
+    let number = parse_decimal(&optional_text(object, &fields.amount)?)?;
+    let decimals = settings
+        .decimals
+        .iter()
+        .filter_map(|(code, decimals)| Some((code.parse().ok()?, *decimals)))
+        .collect();
+    let units = Units {
+        major: false,
+        decimals,
+    };
+    let minor = units.minor(number, currency).ok()?;
+    Some(Money { minor, currency })
+}
+
+/// Providers write a time as seconds since the epoch, or as a date and time.
+fn time(text: &str) -> Option<Time> {
+    match text.parse::<i64>() {
+        Ok(seconds) => Some(Time(seconds.saturating_mul(1000))),
+        Err(_) => text.parse().ok(),
+    }
 }

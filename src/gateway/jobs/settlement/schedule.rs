@@ -12,6 +12,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_secs(1);
 
+/// Starts each reconciliation that is due, for as long as the gateway runs.
 pub async fn run(gateway: Arc<Gateway>) {
     let mut trouble = Trouble::new("scheduling `reconcile`");
     loop {
