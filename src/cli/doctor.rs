@@ -1,7 +1,15 @@
 //! `doctor`: every check that can be made without sending a call, each failure with its fix.
 
-use std::{cmp::Ordering, net::TcpListener, os::unix::fs::PermissionsExt, sync::Arc};
+use std::{
+    cmp::Ordering,
+    io,
+    net::{SocketAddr, TcpListener},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+};
 
+use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 
@@ -10,8 +18,8 @@ use super::{
     output::{count, remark, table},
 };
 use crate::{
-    domain::time::Time,
-    gateway::live_config::LiveConfig,
+    domain::{audit::Line, time::Time},
+    gateway::{jobs::notify, live_config::LiveConfig, sign_in::oidc},
     http::server::certificate,
     policy::{Policy, config::Config},
     store::{FORMAT, Health, Opening, RecordFilter, Store, vault::MasterKey},
@@ -21,6 +29,7 @@ use crate::{
 /// Leases have a margin of a few seconds.
 const CLOCK_SLACK_MS: i64 = 2000;
 
+/// One line of the report.
 #[derive(Serialize)]
 struct Check {
     name: String,
@@ -28,26 +37,48 @@ struct Check {
     message: String,
 }
 
+/// The report so far, in the order in which the checks ran.
 #[derive(Default)]
 struct Checks(Vec<Check>);
 
 impl Checks {
+    fn pass(&mut self, name: &str, message: impl Into<String>) {
+        self.0.push(Check {
+            name: name.into(),
+            ok: true,
+            message: message.into(),
+        });
+    }
+
+    fn fail(&mut self, name: &str, message: impl Into<String>) {
+        self.0.push(Check {
+            name: name.into(),
+            ok: false,
+            message: message.into(),
+        });
+    }
+
+    /// Passes with what `describe` says of the value, or fails with the error's text. Returns the value.
     fn add<T>(
         &mut self,
         name: &str,
         result: Result<T, impl ToString>,
-        told: impl FnOnce(&T) -> String,
+        describe: impl FnOnce(&T) -> String,
     ) -> Option<T> {
-        let message = result.as_ref().map_or_else(ToString::to_string, told);
-        self.0.push(Check {
-            name: name.into(),
-            ok: result.is_ok(),
-            message,
-        });
-        result.ok()
+        match result {
+            Ok(value) => {
+                self.pass(name, describe(&value));
+                Some(value)
+            }
+            Err(error) => {
+                self.fail(name, error.to_string());
+                None
+            }
+        }
     }
 }
 
+/// Runs the checks and prints them. It fails if any of them did.
 pub async fn run(context: &Context) -> Done {
     let mut checks = Checks::default();
     let ran_all = examine(context, &mut checks).await.is_some();
@@ -65,21 +96,17 @@ pub async fn run(context: &Context) -> Done {
     if let Some(warning) = faults::WARNING {
         remark(&format!("warning: {warning}"));
     }
-    match failed {
-        0 => Ok(()),
-        _ => Err(format!(
-            "{} failed{}",
-            count(failed, "check"),
-            if ran_all {
-                ""
-            } else {
-                ", and the rest could not run"
-            }
-        )
-        .into()),
+    if failed == 0 {
+        return Ok(());
     }
+    let mut summary = format!("{} failed", count(failed, "check"));
+    if !ran_all {
+        summary += ", and the rest could not run";
+    }
+    Err(summary.into())
 }
 
+/// Runs the checks in order. Returns `None` at a failure that the rest cannot run after.
 async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     let config = checks.add("configuration", Config::load(&context.config), |_| {
         context.config.display().to_string()
@@ -93,49 +120,89 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
             count(policy.rules.len(), "rule")
         )
     });
-    for (key, address) in [
-        ("listen.agents", fixed.agents),
-        ("listen.control", fixed.control),
-    ] {
-        let told = match TcpListener::bind(address).map_err(|error| (error.kind(), error)) {
-            Ok(_) => Ok(format!("{address} is free")),
-            Err((std::io::ErrorKind::AddrInUse, _)) => Ok(format!(
-                "{address} is in use, as it is when the gateway runs"
-            )),
-            Err((_, error)) => Err(format!(
-                "cannot listen on {address}: {error}; change `{key}`"
-            )),
-        };
-        checks.add(key, told, String::clone);
-    }
+    check_address(checks, "listen.agents", fixed.agents);
+    check_address(checks, "listen.control", fixed.control);
     if let Some(files) = &fixed.tls {
         checks.add("certificate", certificate::read(files), |(_, end)| {
             format!("it lasts until {end}")
         });
     }
 
+    let store = Store::open(&config, Opening::Existing).await;
+    check_master_key(checks, &fixed.key_file);
+    let store = checks.add("store", store, |_| "it opens with this key".into())?;
+    check_store(checks, &store).await?;
+
+    let stored = checks.add("vault", store.secrets().await, |stored| {
+        format!("it holds {}", count(stored.count(), "secret"))
+    })?;
+    let tagger = &store.vault().tagger;
+    let live = match LiveConfig::new(
+        config,
+        Arc::new(policy?),
+        &stored,
+        tagger,
+        None,
+        Time::now(),
+    ) {
+        Ok(live) => live,
+        Err(error) => {
+            checks.fail("upstreams", error.to_string());
+            return None;
+        }
+    };
+    for name in live.config.secrets() {
+        checks.add(&format!("secret {name}"), live.check_secret(name), |()| {
+            "it is set".into()
+        });
+    }
+    check_upstreams(checks, &live).await;
+    check_databases(checks, &live).await;
+    for channel in live.config.notify.iter() {
+        checks.add(&channel.name(), notify::check(&live, channel), |()| {
+            "its secret fits; nothing was sent".into()
+        });
+    }
+    check_sign_in(checks, &live).await;
+    Some(())
+}
+
+fn check_address(checks: &mut Checks, key: &str, address: SocketAddr) {
+    match TcpListener::bind(address) {
+        Ok(_) => checks.pass(key, format!("{address} is free")),
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            checks.pass(
+                key,
+                format!("{address} is in use, as it is when the gateway runs"),
+            );
+        }
+        Err(error) => checks.fail(
+            key,
+            format!("cannot listen on {address}: {error}; change `{key}`"),
+        ),
+    }
+}
+
+fn check_master_key(checks: &mut Checks, file: &Path) {
+    const NAME: &str = "master key";
     let is_open_to_all = !MasterKey::is_from_environment()
-        && fixed
-            .key_file
+        && file
             .metadata()
             .is_ok_and(|about| about.permissions().mode() & 0o007 != 0);
-    let private = if is_open_to_all {
-        Err(format!(
-            "any user can read it; run `chmod 600 {}`",
-            fixed.key_file.display()
-        ))
-    } else {
-        Ok(())
-    };
-    let store = Store::open(&config, Opening::Existing).await;
-    checks.add(
-        "master key",
-        MasterKey::load(&fixed.key_file)
-            .map_err(|error| error.to_string())
-            .and_then(|key| private.map(|()| key)),
-        |key| format!("its fingerprint is {}", key.fingerprint()),
-    );
-    let store = checks.add("store", store, |_| "it opens with this key".into())?;
+    match MasterKey::load(file) {
+        Err(error) => checks.fail(NAME, error.to_string()),
+        Ok(_) if is_open_to_all => {
+            checks.fail(
+                NAME,
+                format!("any user can read it; run `chmod 600 {}`", file.display()),
+            );
+        }
+        Ok(key) => checks.pass(NAME, format!("its fingerprint is {}", key.fingerprint())),
+    }
+}
+
+/// Returns `None` if the store cannot be written.
+async fn check_store(checks: &mut Checks, store: &Store) -> Option<()> {
     checks.add("format", store.format().await, |format| {
         match format.cmp(&FORMAT) {
             Ordering::Equal => format!("it is {format}, this release's own"),
@@ -147,120 +214,101 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
             }
         }
     });
-    let Health {
-        unsafe_settings,
-        clock_ahead_ms: ahead,
-    } = checks.add("writing", store.health().await, |_| "a commit works".into())?;
-    let lossy = format!(
-        "a crash could lose a commit, and so pay twice; turn on {}",
-        unsafe_settings.join(", ")
-    );
-    checks.add(
-        "durability",
-        unsafe_settings.is_empty().then_some(()).ok_or(lossy),
-        |()| "commits reach the disk".into(),
-    );
-
+    let health = checks.add("writing", store.health().await, |_| "a commit works".into())?;
+    if health.unsafe_settings.is_empty() {
+        checks.pass("durability", "commits reach the disk");
+    } else {
+        let settings = health.unsafe_settings.join(", ");
+        checks.fail(
+            "durability",
+            format!("a crash could lose a commit, and so pay twice; turn on {settings}"),
+        );
+    }
     checks.add("freezes", store.global().await, |global| {
         match global.freezes.len() {
             0 => "there are none".into(),
             _ => "writes are frozen; see `tillkeeper freeze --list`".into(),
         }
     });
+    check_clock(checks, store, &health).await;
+    Some(())
+}
 
-    let newest = store
-        .records(&RecordFilter {
-            newest_first: true,
-            limit: 1,
-            ..RecordFilter::default()
-        })
-        .await
-        .unwrap_or_default();
-    let written = newest
-        .iter()
-        .find_map(|record| {
-            serde_json::from_str::<crate::domain::audit::Line>(record.line.as_ref()?).ok()
-        })
-        .map(|line| line.time);
-    let skew = match written.filter(|time| time.0 > Time::now().0 + CLOCK_SLACK_MS) {
-        _ if ahead.abs() > CLOCK_SLACK_MS => Err(format!(
-            "it differs from the database's by {} s; run NTP on both",
-            ahead.abs() / 1000
-        )),
-        Some(time) => Err(format!(
-            "it is behind the log's last record, of {time}; run NTP"
-        )),
-        None => Ok(()),
-    };
-    checks.add("clock", skew, |()| "it agrees with the store".into());
-
-    let stored = checks.add("vault", store.secrets().await, |stored| {
-        format!("it holds {}", count(stored.count(), "secret"))
-    })?;
-    let live = LiveConfig::new(
-        config,
-        Arc::new(policy?),
-        &stored,
-        &store.vault().tagger,
-        None,
-        Time::now(),
-    );
-    let live = live
-        .map_err(|why| checks.add("upstreams", Err::<(), _>(why), |()| String::new()))
-        .ok()?;
-    for name in live.config.secrets() {
-        checks.add(&format!("secret {name}"), live.check_secret(name), |()| {
-            "it is set".into()
-        });
-    }
-    let reached =
-        futures_util::future::join_all(live.upstreams.values().map(|upstream| upstream.reach()))
-            .await;
-    for ((name, upstream), reached) in live.upstreams.iter().zip(reached) {
-        let advice = |why| {
-            if upstream.problem().is_some() {
-                why
-            } else {
-                format!("{why}; check its address, `ca_file` and `egress`")
-            }
-        };
-        checks.add(&format!("upstream {name}"), reached.map_err(advice), |()| {
-            "it can be reached; no call was sent".into()
-        });
-    }
-    for (name, database) in &live.databases {
-        let reached = async {
-            database
-                .clone()?
-                .reach()
-                .await
-                .map_err(|why| format!("{why}; check its URL"))
-        };
-        checks.add(&format!("database {name}"), reached.await, |()| {
-            "it answers".into()
-        });
-    }
-    for channel in live.config.notify.iter() {
-        checks.add(
-            &channel.name(),
-            crate::gateway::jobs::notify::check(&live, channel),
-            |()| "its secret fits; nothing was sent".into(),
+async fn check_clock(checks: &mut Checks, store: &Store, health: &Health) {
+    let ahead_ms = health.clock_ahead_ms;
+    if ahead_ms.abs() > CLOCK_SLACK_MS {
+        let seconds = ahead_ms.abs() / 1000;
+        checks.fail(
+            "clock",
+            format!("it differs from the database's by {seconds} s; run NTP on both"),
         );
+    } else if let Some(time) = last_record_time(store).await
+        && time.0 > Time::now().0 + CLOCK_SLACK_MS
+    {
+        checks.fail(
+            "clock",
+            format!("it is behind the log's last record, of {time}; run NTP"),
+        );
+    } else {
+        checks.pass("clock", "it agrees with the store");
     }
+}
+
+/// `None` if the log is empty, or its last record cannot be read.
+async fn last_record_time(store: &Store) -> Option<Time> {
+    let filter = RecordFilter {
+        newest_first: true,
+        limit: 1,
+        ..RecordFilter::default()
+    };
+    let records = store.records(&filter).await.ok()?;
+    let line: Line = serde_json::from_str(records.first()?.line.as_ref()?).ok()?;
+    Some(line.time)
+}
+
+async fn check_upstreams(checks: &mut Checks, live: &LiveConfig) {
+    let reached = join_all(live.upstreams.values().map(|upstream| upstream.reach())).await;
+    for ((name, upstream), reached) in live.upstreams.iter().zip(reached) {
+        let name = format!("upstream {name}");
+        match reached {
+            Ok(()) => checks.pass(&name, "it can be reached; no call was sent"),
+            // An error about a secret has its own advice.
+            Err(error) if upstream.problem().is_some() => checks.fail(&name, error.to_string()),
+            Err(error) => checks.fail(
+                &name,
+                format!("{error}; check its address, `ca_file` and `egress`"),
+            ),
+        }
+    }
+}
+
+async fn check_databases(checks: &mut Checks, live: &LiveConfig) {
+    for (name, database) in &live.databases {
+        let name = format!("database {name}");
+        match database {
+            Ok(database) => match database.reach().await {
+                Ok(()) => checks.pass(&name, "it answers"),
+                Err(error) => checks.fail(&name, format!("{error}; check its URL")),
+            },
+            Err(error) => checks.fail(&name, error.to_string()),
+        }
+    }
+}
+
+async fn check_sign_in(checks: &mut Checks, live: &LiveConfig) {
     if let Some(login) = &live.config.login {
-        let reached = crate::http::console::reach_login(login)
-            .await
-            .map_err(|why| format!("{why}; check `login.issuer`"));
-        checks.add("login", reached, |()| "the provider answers".into());
+        match oidc::reach(login).await {
+            Ok(()) => checks.pass("login", "the provider answers"),
+            Err(error) => checks.fail("login", format!("{error}; check `login.issuer`")),
+        }
     }
     if let Some(users) = &live.users {
-        let keys = users
-            .fetch()
-            .await
-            .map_err(|why| format!("{why}; check `users.jwks_url`"));
-        checks.add("users", keys, |keys| {
-            format!("the login publishes {}", count(keys.len(), "key"))
-        });
+        match users.fetch().await {
+            Ok(keys) => checks.pass(
+                "users",
+                format!("the login publishes {}", count(keys.len(), "key")),
+            ),
+            Err(error) => checks.fail("users", format!("{error}; check `users.jwks_url`")),
+        }
     }
-    Some(())
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     domain::{time::Time, wire::json},
     gateway::{
-        jobs::settlement::reconcile::{self, Finding},
+        jobs::settlement::reconcile::{self, Comparison, Finding},
         live_config::LiveConfig,
     },
     policy::{Policy, yaml::suggest},
@@ -24,13 +24,9 @@ pub struct Options {
     since: Option<Time>,
 }
 
-pub async fn run(
-    context: &Context,
-    Options {
-        upstream: name,
-        since,
-    }: Options,
-) -> Done {
+/// Reconciles one upstream now, and prints what was found.
+pub async fn run(context: &Context, options: Options) -> Done {
+    let name = options.upstream;
     let mut config = context.load()?;
     crate::system::net::use_egress(config.fixed.egress.as_ref());
     let policy = Policy::load(&config).map_err(|problems| problems.render())?;
@@ -50,49 +46,42 @@ pub async fn run(
     )?;
 
     store.set_surroundings(live.surroundings());
-    let since = since.unwrap_or(Time::now() - reconcile::USUAL_PERIOD);
-    let found = reconcile::run(
-        &store,
-        &live,
-        live.upstreams.get(&name).ok_or(unknown)?,
-        since,
-    )
-    .await;
-    let found = found.map_err(|why| format!("`{name}` was not reconciled: {why}"))?;
-    let mut text = format!(
-        "Since {since}, {name} lists {}; {} passed through the gateway.\n",
-        count(found.listed, "refund"),
-        found.matched
-    );
-    text.extend(
-        found
-            .resolved
-            .iter()
-            .map(|id| format!("{id} was unknown, and is now succeeded.\n")),
-    );
-    let row = |Finding {
-                   kind,
-                   provider_id,
-                   call,
-                   amount,
-                   message,
-               }: &Finding| {
-        let [call, amount] = [
-            call.map(|id| id.to_string()),
-            amount.map(|amount| amount.to_string()),
-        ]
-        .map(Option::unwrap_or_default);
-        [
-            json::write(kind).replace('"', ""),
-            provider_id.clone().unwrap_or_default(),
-            call,
-            amount,
-            message.clone(),
-        ]
-    };
-    context.show(&found, text + &table(found.findings.iter().map(row)))?;
-    match found.findings.len() {
+    let since = options
+        .since
+        .unwrap_or(Time::now() - reconcile::USUAL_PERIOD);
+    let upstream = live.upstreams.get(&name).ok_or(unknown)?;
+    let comparison = reconcile::run(&store, &live, upstream, since)
+        .await
+        .map_err(|error| format!("`{name}` was not reconciled: {error}"))?;
+    context.show(&comparison, describe(&comparison, &name, since))?;
+    match comparison.findings.len() {
         0 => Ok(()),
         findings => Err(format!("{} for a person to look at", count(findings, "finding")).into()),
     }
+}
+
+fn describe(comparison: &Comparison, upstream: &str, since: Time) -> String {
+    let mut text = format!(
+        "Since {since}, {upstream} lists {}; {} passed through the gateway.\n",
+        count(comparison.listed, "refund"),
+        comparison.matched
+    );
+    for id in &comparison.resolved {
+        text += &format!("{id} was unknown, and is now succeeded.\n");
+    }
+    text + &table(comparison.findings.iter().map(row))
+}
+
+fn row(finding: &Finding) -> [String; 5] {
+    [
+        json::write(&finding.kind).replace('"', ""),
+        cell(finding.provider_id.as_ref()),
+        cell(finding.call),
+        cell(finding.amount),
+        finding.message.clone(),
+    ]
+}
+
+fn cell(value: Option<impl ToString>) -> String {
+    value.map_or(String::new(), |value| value.to_string())
 }

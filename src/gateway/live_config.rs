@@ -13,7 +13,11 @@ use secrecy::{ExposeSecret, SecretString};
 pub use pace::Place;
 
 use self::pace::Pace;
-use super::{facts::sql::Database, sign_in::user_token::UserVerifier, upstream::Upstream};
+use super::{
+    facts::sql::{Database, UrlError},
+    sign_in::user_token::UserVerifier,
+    upstream::{BuildError, Upstream},
+};
 use crate::{
     domain::{
         call::{Refusal, Signers, Tag, Tagger},
@@ -22,6 +26,7 @@ use crate::{
     },
     policy::{Policy, Tool, admit::Surroundings, config::Config},
     store::{SealedSecrets, StoreError},
+    system::net,
 };
 
 type SecretValues = BTreeMap<String, SecretString>;
@@ -31,17 +36,44 @@ type SecretValues = BTreeMap<String, SecretString>;
 pub enum LoadError {
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("{0}")]
-    Client(String),
+    #[error(transparent)]
+    Upstream(#[from] BuildError),
+    #[error(transparent)]
+    UsersClient(net::ClientError),
 }
 
+/// A secret that the configuration names has no value. The text says which, and how to set it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{advice}")]
+pub struct MissingSecret {
+    advice: String,
+}
+
+impl MissingSecret {
+    fn new(config: &Config, name: &str) -> Self {
+        Self {
+            advice: config.lacks_secret(name),
+        }
+    }
+}
+
+/// Why a database for facts cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum DatabaseError {
+    #[error(transparent)]
+    Missing(MissingSecret),
+    #[error("the secret `{secret}`: {error}")]
+    BadUrl { secret: String, error: UrlError },
+}
+
+/// The configuration and policy in force, with the clients that were made from them and from the secrets.
 #[derive(Clone)]
 pub struct LiveConfig {
     pub config: Config,
     pub policy: Arc<Policy>,
     pub upstreams: BTreeMap<String, Arc<Upstream>>,
     /// Each database for facts, or why it cannot be used.
-    pub databases: BTreeMap<String, Result<Arc<Database>, String>>,
+    pub databases: BTreeMap<String, Result<Arc<Database>, DatabaseError>>,
     pub users: Option<Arc<UserVerifier>>,
     /// Every secret, in a form that can be searched for and not read.
     pub secrets: Arc<Secrets>,
@@ -58,7 +90,7 @@ pub struct LiveConfig {
 }
 
 impl LiveConfig {
-    /// Hands each secret to the code that uses it. From `before` it keeps what has not changed and holds state: rates,
+    /// Hands each secret to the code that uses it. From `before` it keeps what has not changed and has state: rates,
     /// local MCP servers, and the users' keys.
     pub fn new(
         config: Config,
@@ -86,30 +118,14 @@ impl LiveConfig {
                 tagger,
                 running,
             );
-            upstreams.insert(name.clone(), Arc::new(upstream.map_err(LoadError::Client)?));
+            upstreams.insert(name.clone(), Arc::new(upstream?));
         }
         let mut databases = BTreeMap::new();
         for (name, secret) in &config.databases {
             databases.insert(name.clone(), open_database(&config, secret, &values));
         }
-        let users = match (
-            &config.users,
-            before.and_then(|before| before.users.as_ref()),
-        ) {
-            (None, _) => None,
-            (Some(settings), Some(verifier)) if verifier.is_for(settings) => Some(verifier.clone()),
-            (Some(settings), _) => Some(Arc::new(
-                UserVerifier::new(settings).map_err(LoadError::Client)?,
-            )),
-        };
-        let mut pace = BTreeMap::new();
-        for (name, agent) in &config.directory.agents {
-            let own = match before.and_then(|before| before.pace.get(name)) {
-                Some(kept) if kept.quota == agent.rate => kept.clone(),
-                _ => Arc::new(Pace::new(agent.rate)),
-            };
-            pace.insert(name.clone(), own);
-        }
+        let users = user_verifier(&config, before)?;
+        let pace = paces(&config, before);
 
         let secret_names = values.keys().cloned().collect();
         let secrets_fingerprint = fingerprint(&values, tagger);
@@ -145,26 +161,27 @@ impl LiveConfig {
         }
     }
 
-    /// Every configured agent has one.
+    /// The limit on how fast this agent may call. Every configured agent has one.
     pub(super) fn pace(&self, agent: &str) -> Result<&Arc<Pace>, Refusal> {
         self.pace.get(agent).ok_or_else(Tool::unknown)
     }
 
     /// The secret of a webhook, a notification or the login. It never gives a provider's credential.
-    pub fn secret(&self, name: &str) -> Result<&str, String> {
+    pub fn secret(&self, name: &str) -> Result<&str, MissingSecret> {
         let value = self.own_secrets.get(name).map(ExposeSecret::expose_secret);
-        value.ok_or_else(|| self.config.lacks_secret(name))
+        value.ok_or_else(|| MissingSecret::new(&self.config, name))
     }
 
     /// Whether any kind of secret has a value, and if not how to give it one.
-    pub fn check_secret(&self, name: &str) -> Result<(), String> {
+    pub fn check_secret(&self, name: &str) -> Result<(), MissingSecret> {
         if self.secret_names.contains(name) {
             Ok(())
         } else {
-            Err(self.config.lacks_secret(name))
+            Err(MissingSecret::new(&self.config, name))
         }
     }
 
+    /// What hides this tool's private fields, and every secret.
     pub fn redactor<'a>(&'a self, tool: &'a Tool) -> Redactor<'a> {
         Redactor {
             rules: &tool.redaction,
@@ -172,7 +189,7 @@ impl LiveConfig {
         }
     }
 
-    /// For a stored call, whose tool may be gone.
+    /// The redactor for a stored call, whose tool may be gone.
     pub fn redactor_for(&self, tool: &str) -> Redactor<'_> {
         match self.policy.tools.get(tool) {
             Some(tool) => self.redactor(tool),
@@ -194,9 +211,11 @@ impl LiveConfig {
             }
         }
         for name in self.config.secrets() {
-            if let Err(missing) = self.check_secret(name)
-                && !problems.iter().any(|told| told.ends_with(&missing))
-            {
+            let Err(missing) = self.check_secret(name) else {
+                continue;
+            };
+            let missing = missing.to_string();
+            if !problems.iter().any(|told| told.ends_with(&missing)) {
                 problems.push(missing);
             }
         }
@@ -219,14 +238,47 @@ fn open_database(
     config: &Config,
     secret: &str,
     values: &SecretValues,
-) -> Result<Arc<Database>, String> {
+) -> Result<Arc<Database>, DatabaseError> {
     let url = values
         .get(secret)
-        .ok_or_else(|| config.lacks_secret(secret))?;
+        .ok_or_else(|| DatabaseError::Missing(MissingSecret::new(config, secret)))?;
     match Database::new(url.expose_secret(), &config.folder) {
         Ok(database) => Ok(Arc::new(database)),
-        Err(why) => Err(format!("the secret `{secret}`: {why}")),
+        Err(error) => Err(DatabaseError::BadUrl {
+            secret: secret.into(),
+            error,
+        }),
     }
+}
+
+/// The verifier of users' tokens. An unchanged one is kept, with the keys that it has fetched.
+fn user_verifier(
+    config: &Config,
+    before: Option<&LiveConfig>,
+) -> Result<Option<Arc<UserVerifier>>, LoadError> {
+    let Some(settings) = &config.users else {
+        return Ok(None);
+    };
+    if let Some(kept) = before.and_then(|before| before.users.as_ref())
+        && kept.is_for(settings)
+    {
+        return Ok(Some(kept.clone()));
+    }
+    let verifier = UserVerifier::new(settings).map_err(LoadError::UsersClient)?;
+    Ok(Some(Arc::new(verifier)))
+}
+
+/// Each agent's pace. One whose rate is unchanged is kept, so that a reload does not reset it.
+fn paces(config: &Config, before: Option<&LiveConfig>) -> BTreeMap<String, Arc<Pace>> {
+    let mut paces = BTreeMap::new();
+    for (name, agent) in &config.directory.agents {
+        let pace = match before.and_then(|before| before.pace.get(name)) {
+            Some(kept) if kept.quota == agent.rate => kept.clone(),
+            _ => Arc::new(Pace::new(agent.rate)),
+        };
+        paces.insert(name.clone(), pace);
+    }
+    paces
 }
 
 fn own_secret_names(config: &Config) -> BTreeSet<&String> {

@@ -1,6 +1,7 @@
-//! Who is calling: people's tokens, sessions and passkeys, and customers' tokens.
+//! Who is calling: people's tokens, sessions, passkeys and OIDC logins, and customers' tokens.
 
 pub mod holders;
+pub mod oidc;
 pub mod passkeys;
 pub mod sessions;
 pub mod user_token;

@@ -1,6 +1,7 @@
 //! The only code that keeps a provider's credential, attaches it, or sends to a provider.
 //!
-//! A write needs a [`Clearance`] and a read a [`ReadPermit`]. `credential.rs` makes the headers, and `web.rs` attaches them.
+//! A write needs a [`Clearance`] and a read a [`ReadPermit`]. `credential.rs` makes the headers, and
+//! `attach_credential` in `web.rs` puts them on a request.
 
 mod credential;
 mod mcp;
@@ -8,18 +9,16 @@ mod pool;
 mod reply;
 mod web;
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use secrecy::SecretString;
 
-pub use reply::Reply;
+pub use reply::{DocumentError, Reply};
 
 use self::{
-    credential::Credentials,
+    credential::{CredentialError, Credentials},
+    mcp::SessionError,
+    pool::ConnectError,
     web::{Outgoing, Web},
 };
 use crate::{
@@ -30,27 +29,31 @@ use crate::{
     policy::{
         ReadPermit,
         admit::SendTerms,
-        config::{KeyPlace, UpstreamConfig, file::Protocol},
+        config::{Config, KeyPlace, UpstreamConfig, file::Protocol},
     },
     store::Clearance,
-    system::faults,
+    system::{faults, net},
 };
 
+/// How long a connection may have been idle and still be used for a read.
 const READ_IDLE: Duration = Duration::from_secs(30);
-/// Time to record the answer before the lease ends.
+/// Time to record the reply before the lease ends.
 const LEASE_MARGIN: Duration = Duration::from_secs(3);
 
+/// One provider's API or MCP server, with the credential and the connections for calling it.
 pub struct Upstream {
     pub config: Arc<UpstreamConfig>,
     credentials: Arc<Credentials>,
     link: Link,
 }
 
+/// How an upstream is reached.
 enum Link {
     Web(Box<Web>),
     Mcp(Arc<mcp::Server>),
 }
 
+/// What came of one request to an upstream. Only after `NotSent` is it certain that no money moved.
 pub enum Exchange {
     /// No byte of the request left.
     NotSent(String),
@@ -59,54 +62,59 @@ pub enum Exchange {
     Unknown(String),
 }
 
+/// Why an upstream could not be made from its configuration.
+#[derive(Debug, thiserror::Error)]
+pub enum BuildError {
+    #[error("the URL of `{upstream}`: {error}")]
+    BadUrl {
+        upstream: String,
+        error: http::uri::InvalidUri,
+    },
+    #[error("the URL of `{upstream}` has no host")]
+    NoHost { upstream: String },
+    #[error(transparent)]
+    Tls(#[from] net::TlsError),
+    #[error(transparent)]
+    TokenClient(#[from] net::ClientError),
+}
+
+/// Why no call could be sent to an upstream now.
+#[derive(Debug, thiserror::Error)]
+pub enum ReachError {
+    #[error(transparent)]
+    Credential(#[from] CredentialError),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Session(#[from] SessionError),
+    #[error("no connection in time")]
+    Timeout,
+}
+
 impl Upstream {
-    /// A local MCP server goes on running from `before`, unless its command or its secrets have changed.
+    /// Prepares an upstream for calls. A local MCP server goes on running from `before`, unless its command or its
+    /// secrets have changed.
     pub fn new(
         config: Arc<UpstreamConfig>,
-        whole: &crate::policy::config::Config,
+        whole: &Config,
         values: &BTreeMap<String, SecretString>,
         secrets: Arc<Secrets>,
         tagger: &Tagger,
         before: Option<&Self>,
-    ) -> Result<Self, String> {
-        let missing = config
-            .auth
-            .secrets()
-            .into_iter()
-            .find(|name| !values.contains_key(*name))
-            .map(|name| whole.lacks_secret(name));
-        let (credentials, response_bytes) = (
-            Arc::new(Credentials::new(&config, values, missing, secrets, tagger)?),
-            whole.bounds.response_bytes,
-        );
-        let same = |before: &&Self| {
-            (
-                &before.config.command,
-                &before.config.auth,
-                before.credentials.fingerprint,
-            ) == (&config.command, &config.auth, credentials.fingerprint)
-        };
-        let link = match (
-            config.protocol,
-            before.filter(same).map(|before| &before.link),
-        ) {
-            (Protocol::Http, _) => Link::Web(Box::new(Web::new(
-                &config,
-                credentials.clone(),
-                response_bytes,
-            )?)),
-            (Protocol::Mcp, before) => {
-                let running = if let Some(Link::Mcp(server)) = before {
-                    Some(&**server)
-                } else {
-                    None
-                };
-                Link::Mcp(mcp::Server::new(
-                    config.clone(),
-                    credentials.clone(),
-                    response_bytes,
-                    running,
-                )?)
+    ) -> Result<Self, BuildError> {
+        let credentials = Arc::new(Credentials::new(&config, whole, values, secrets, tagger)?);
+        let response_bytes = whole.bounds.response_bytes;
+        let link = match config.protocol {
+            Protocol::Http => {
+                let web = Web::new(&config, credentials.clone(), response_bytes)?;
+                Link::Web(Box::new(web))
+            }
+            Protocol::Mcp => {
+                let running =
+                    before.and_then(|before| before.unchanged_server(&config, &credentials));
+                let server =
+                    mcp::Server::new(config.clone(), credentials.clone(), response_bytes, running)?;
+                Link::Mcp(server)
             }
         };
         Ok(Self {
@@ -116,13 +124,28 @@ impl Upstream {
         })
     }
 
+    /// This upstream's MCP server, if the new settings have the same command and secrets.
+    fn unchanged_server(
+        &self,
+        config: &UpstreamConfig,
+        credentials: &Credentials,
+    ) -> Option<&mcp::Server> {
+        let is_unchanged = self.config.command == config.command
+            && self.config.auth == config.auth
+            && self.credentials.fingerprint == credentials.fingerprint;
+        match &self.link {
+            Link::Mcp(server) if is_unchanged => Some(server),
+            _ => None,
+        }
+    }
+
     /// Why no call can be sent, if a secret is missing or unusable.
     pub fn problem(&self) -> Option<&str> {
         self.credentials.problem()
     }
 
     /// Whether a call could be sent now. It makes none.
-    pub async fn reach(&self) -> Result<(), String> {
+    pub async fn reach(&self) -> Result<(), ReachError> {
         let reach = async {
             match &self.link {
                 Link::Web(web) => web.reach().await,
@@ -131,9 +154,10 @@ impl Upstream {
         };
         tokio::time::timeout(self.config.timeout, reach)
             .await
-            .unwrap_or(Err("no connection in time".into()))
+            .unwrap_or(Err(ReachError::Timeout))
     }
 
+    /// The terms that the store records before a write is sent: its lease, and for how long a resend is safe.
     pub fn terms(&self, method: &str, inputs: &Inputs) -> SendTerms {
         let keyed =
             self.config
@@ -150,17 +174,6 @@ impl Upstream {
             lease: Clearance::VALID_FOR + self.config.timeout + LEASE_MARGIN,
             resend_for: keyed.map(|idempotency| idempotency.kept / 2),
             credential: self.credentials.fingerprint,
-        }
-    }
-
-    fn outgoing<'r>(&self, request: &'r Request) -> Outgoing<'r> {
-        let end_by = Instant::now() + self.config.timeout;
-        Outgoing {
-            request,
-            key: None,
-            awaits: None,
-            start_by: end_by,
-            end_by,
         }
     }
 
@@ -185,7 +198,7 @@ impl Upstream {
         let outgoing = Outgoing {
             key,
             start_by: clearance.deadline(),
-            ..self.outgoing(request)
+            ..Outgoing::within(self.config.timeout, request)
         };
         let exchange = match &self.link {
             Link::Web(web) => web.write(outgoing).await,
@@ -197,10 +210,10 @@ impl Upstream {
 
     /// Sends a request that changes nothing, and tries once more if its connection had been closed.
     pub async fn read(&self, permit: &ReadPermit) -> Exchange {
-        let request = permit.request();
+        let outgoing = Outgoing::within(self.config.timeout, permit.request());
         match &self.link {
-            Link::Web(web) => web.read(self.outgoing(request)).await,
-            Link::Mcp(server) => Box::pin(server.read(self.outgoing(request))).await,
+            Link::Web(web) => web.read(outgoing).await,
+            Link::Mcp(server) => Box::pin(server.read(outgoing)).await,
         }
     }
 }

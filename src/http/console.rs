@@ -10,8 +10,6 @@ mod oidc;
 mod policy;
 mod session;
 
-pub use oidc::reach_login;
-
 use std::sync::Arc;
 
 use askama::{Template, filters::Escaper};

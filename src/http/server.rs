@@ -3,12 +3,12 @@
 pub mod certificate;
 mod listener;
 
-use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use hyper::body::Incoming;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
-    task::JoinSet,
+    task::{JoinError, JoinSet},
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -16,14 +16,22 @@ use tower::ServiceExt;
 
 pub use listener::Listener;
 
-use super::{agents, api};
-use crate::gateway::{Gateway, StartError, Startup};
+use self::{
+    certificate::{Certificate, CertificateError},
+    listener::BindError,
+};
+use super::{agents, api, console};
+use crate::{
+    gateway::{Gateway, StartError, Startup},
+    policy::config::Fixed,
+};
 
 /// Beyond the slowest upstream's timeout, how long sends get to be recorded when the server stops.
 const STOP_MARGIN: Duration = Duration::from_secs(10);
 /// After the sends have ended, how long their replies get to reach the agents.
 const REPLY_GRACE: Duration = Duration::from_secs(2);
 
+/// Which parts of the gateway one process runs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Everything,
@@ -32,20 +40,23 @@ pub enum Role {
     Worker(Option<SocketAddr>),
 }
 
+/// Why the server could not start, or could not go on.
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
     #[error(transparent)]
     Start(#[from] StartError),
-    #[error("{0}")]
-    Other(String),
+    #[error("cannot listen for signals: {0}")]
+    Signals(io::Error),
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    /// Carries how the part's task ended.
+    #[error("a part of the server failed: {0:?}")]
+    PartEnded(Option<Result<(), JoinError>>),
 }
 
-impl From<String> for ServerError {
-    fn from(message: String) -> Self {
-        Self::Other(message)
-    }
-}
-
+/// A running gateway, with its listeners and background work.
 pub struct Server {
     pub agents_url: Option<String>,
     pub control_url: Option<String>,
@@ -57,53 +68,24 @@ pub struct Server {
 }
 
 impl Server {
+    /// Opens the store, binds the listeners that `role` needs, and begins to serve.
     pub async fn start(config_path: &Path, role: Role) -> Result<Self, ServerError> {
-        let listen_for =
-            |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
-        let (hangup, stop_signals) = (
-            listen_for(SignalKind::hangup())?,
-            [
-                listen_for(SignalKind::terminate())?,
-                listen_for(SignalKind::interrupt())?,
-            ],
-        );
+        let listen_for = |kind| signal(kind).map_err(ServerError::Signals);
+        let hangup = listen_for(SignalKind::hangup())?;
+        let stop_signals = [
+            listen_for(SignalKind::terminate())?,
+            listen_for(SignalKind::interrupt())?,
+        ];
         let startup = Startup::open(config_path, role != Role::Everything).await?;
         let fixed = startup.fixed().clone();
-        let certificate = fixed
-            .tls
-            .as_ref()
-            .map(certificate::Certificate::load)
-            .transpose()?;
-        let tls = certificate
-            .as_ref()
-            .map(|certificate| certificate.acceptor())
-            .transpose()?;
-        let (agents, control, routes) = match role {
-            Role::Worker(address) => (None, address, api::probes()),
-            _ => (
-                Some(fixed.agents),
-                Some(fixed.control),
-                api::routes().merge(crate::http::console::routes()),
-            ),
+        let certificate = match &fixed.tls {
+            Some(files) => Some(Certificate::load(files)?),
+            None => None,
         };
-        let bind = |address: Option<SocketAddr>, key| {
-            address
-                .map(|address| Listener::bind(address, key, tls.clone()))
-                .transpose()
-        };
-        let (agents, control) = (
-            bind(agents, "listen.agents")?,
-            bind(control, "listen.control")?,
-        );
+        let listeners = Listeners::bind(&fixed, role, certificate.as_ref())?;
+        let own_url = listeners.own_url(&fixed);
+        let Listeners { agents, control } = listeners;
 
-        let own_url = control
-            .as_ref()
-            .filter(|_| agents.is_some())
-            .map_or(format!("http://{}", fixed.control), Listener::url);
-        // Browsers make passkeys for a name, and not for an address.
-        let own_url = own_url
-            .replace("//127.0.0.1:", "//localhost:")
-            .replace("//0.0.0.0:", "//localhost:");
         let mut background = JoinSet::new();
         let gateway = startup
             .start(own_url, role != Role::NoWorker, hangup, &mut background)
@@ -111,55 +93,71 @@ impl Server {
         let mut server = Self {
             agents_url: agents.as_ref().map(Listener::url),
             control_url: control.as_ref().map(Listener::url),
-            gateway: gateway.clone(),
+            gateway,
             background,
             connections: TaskTracker::new(),
             stopping: CancellationToken::new(),
             stop_signals,
         };
 
-        certificate.map(|certificate| server.background.spawn(certificate.follow()));
+        if let Some(certificate) = certificate {
+            server.background.spawn(certificate.follow());
+        }
         if let Some(listener) = control {
-            let service = api::service(routes, gateway.clone());
-            let answer = move |request: http::Request<Incoming>| service.clone().oneshot(request);
-            server.background.spawn(listener.serve(
-                answer,
-                gateway.clone(),
-                server.connections.clone(),
-                server.stopping.clone(),
-            ));
+            server.serve_control(listener, role);
         }
         if let Some(listener) = agents {
-            let shared = gateway.clone();
-            let answer = move |request| {
-                let gateway = shared.clone();
-                async move { Ok(agents::handle(gateway, request).await) }
-            };
-            server.background.spawn(listener.serve(
-                answer,
-                gateway,
-                server.connections.clone(),
-                server.stopping.clone(),
-            ));
+            server.serve_agents(listener);
         }
         Ok(server)
     }
 
+    fn serve_control(&mut self, listener: Listener, role: Role) {
+        let routes = match role {
+            Role::Worker(_) => api::probes(),
+            Role::Everything | Role::NoWorker => api::routes().merge(console::routes()),
+        };
+        let service = api::service(routes, self.gateway.clone());
+        let handler = move |request: http::Request<Incoming>| service.clone().oneshot(request);
+        self.background.spawn(listener.serve(
+            handler,
+            self.gateway.clone(),
+            self.connections.clone(),
+            self.stopping.clone(),
+        ));
+    }
+
+    fn serve_agents(&mut self, listener: Listener) {
+        let gateway = self.gateway.clone();
+        let handler = move |request| {
+            let gateway = gateway.clone();
+            async move { Ok(agents::handle(gateway, request).await) }
+        };
+        self.background.spawn(listener.serve(
+            handler,
+            self.gateway.clone(),
+            self.connections.clone(),
+            self.stopping.clone(),
+        ));
+    }
+
     /// Serves until SIGTERM or SIGINT.
-    pub async fn run(mut self) -> Result<(), String> {
+    pub async fn run(mut self) -> Result<(), ServerError> {
         let [terminate, interrupt] = &mut self.stop_signals;
         let result = tokio::select! {
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
             // A gateway whose worker or listener has died must not go on looking healthy.
-            ended = self.background.join_next() => Err(format!("a part of the server failed: {ended:?}")),
+            ended = self.background.join_next() => Err(ServerError::PartEnded(ended)),
         };
         self.stop().await;
         result
     }
 
+    /// Takes no more calls, and waits for those under way to be sent and recorded.
     pub async fn stop(mut self) {
-        let (gateway, live) = (&self.gateway, self.gateway.live_config());
+        let gateway = &self.gateway;
+        let live = gateway.live_config();
         gateway.begin_stopping();
         tracing::info!("stopping, after the calls that are under way");
         self.background.shutdown().await;
@@ -171,7 +169,7 @@ impl Server {
             .values()
             .map(|upstream| upstream.timeout)
             .max()
-            .unwrap_or_default();
+            .unwrap_or(Duration::ZERO);
         let finish = async {
             gateway.calls_ended().await;
             timeout(REPLY_GRACE, self.connections.wait()).await.ok();
@@ -183,5 +181,43 @@ impl Server {
                 "stopped before everything was recorded; sends that were under way will show as unknown"
             );
         }
+    }
+}
+
+/// The sockets of one process. A worker has none for agents, and may have none at all.
+struct Listeners {
+    agents: Option<Listener>,
+    control: Option<Listener>,
+}
+
+impl Listeners {
+    fn bind(
+        fixed: &Fixed,
+        role: Role,
+        certificate: Option<&Arc<Certificate>>,
+    ) -> Result<Self, ServerError> {
+        let tls = certificate.map(Certificate::acceptor).transpose()?;
+        let bind_control = |address| Listener::bind(address, "listen.control", tls.clone());
+        Ok(match role {
+            Role::Worker(address) => Self {
+                agents: None,
+                control: address.map(bind_control).transpose()?,
+            },
+            Role::Everything | Role::NoWorker => Self {
+                agents: Some(Listener::bind(fixed.agents, "listen.agents", tls.clone())?),
+                control: Some(bind_control(fixed.control)?),
+            },
+        })
+    }
+
+    /// Where people find the console, if `public_url` is not set. A worker has none, so it names the configured one.
+    fn own_url(&self, fixed: &Fixed) -> String {
+        let url = match &self.control {
+            Some(control) if self.agents.is_some() => control.url(),
+            _ => format!("http://{}", fixed.control),
+        };
+        // Browsers make passkeys for a name, and not for an address.
+        url.replace("//127.0.0.1:", "//localhost:")
+            .replace("//0.0.0.0:", "//localhost:")
     }
 }

@@ -25,6 +25,7 @@ struct Metrics {
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
 
+/// A histogram of how long one kind of work takes.
 pub struct Timer(LazyLock<Histogram>);
 
 pub static READS: Timer = Timer::new();
@@ -43,9 +44,12 @@ impl Timer {
     }
 }
 
+/// Counts committed audit records, by event.
 pub fn recorded(events: impl Iterator<Item = String>) {
     let mut counts = std::collections::BTreeMap::<_, u64>::new();
-    events.for_each(|event| *counts.entry(event).or_default() += 1);
+    for event in events {
+        *counts.entry(event).or_default() += 1;
+    }
     for (event, count) in counts {
         METRICS
             .records
@@ -54,11 +58,16 @@ pub fn recorded(events: impl Iterator<Item = String>) {
     }
 }
 
-pub fn reload_failed(failed: bool) {
-    METRICS.reload_failed.set(failed.into());
+/// Shows that the files on disk are refused, until [`reload_succeeded`].
+pub fn reload_failed() {
+    METRICS.reload_failed.set(1);
 }
 
-/// `None` if it could not finish.
+pub fn reload_succeeded() {
+    METRICS.reload_failed.set(0);
+}
+
+/// Shows how many findings an upstream's last `reconcile` had: `None` if it could not finish.
 pub fn reconciled(upstream: &str, findings: Option<usize>) {
     METRICS
         .findings
@@ -66,10 +75,17 @@ pub fn reconciled(upstream: &str, findings: Option<usize>) {
         .set(findings.map_or(-1, |count| count as i64));
 }
 
-pub fn notified(delivered: bool) {
+pub fn notification_delivered() {
     METRICS
         .notifications
-        .get_or_create(&[("result", if delivered { "delivered" } else { "failed" })])
+        .get_or_create(&[("result", "delivered")])
+        .inc();
+}
+
+pub fn notification_failed() {
+    METRICS
+        .notifications
+        .get_or_create(&[("result", "failed")])
         .inc();
 }
 
@@ -77,7 +93,7 @@ pub fn certificate_expires(at_ms: i64) {
     METRICS.certificate_expiry.set(at_ms / 1000);
 }
 
-/// Read from the store, and so the same on every replica.
+/// The counts that are read from the store, and so are the same on every replica.
 #[derive(Clone, Copy)]
 pub struct StoreGauges {
     pub waiting: i64,
@@ -85,15 +101,31 @@ pub struct StoreGauges {
     pub freezes: i64,
 }
 
+/// The text of `/metrics`. `gauges` is `None` if the store could not be read.
 pub fn render(gauges: Option<StoreGauges>) -> String {
-    // An alert on an increase would miss the first event of a series that did not exist before it.
-    drop(
-        METRICS
-            .records
-            .get_or_create(&[("event", "call.alarm".into())]),
-    );
-    drop(METRICS.notifications.get_or_create(&[("result", "failed")]));
-    let (mut registry, all) = (Registry::with_prefix("tillkeeper"), &*METRICS);
+    create_alerting_series();
+    let mut registry = Registry::with_prefix("tillkeeper");
+    register_process_metrics(&mut registry);
+    register_store_gauges(&mut registry, gauges);
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).ok();
+    text
+}
+
+/// An alert on an increase would miss the first event of a series that did not exist before it.
+fn create_alerting_series() {
+    METRICS
+        .records
+        .get_or_create(&[("event", "call.alarm".into())])
+        .inc_by(0);
+    METRICS
+        .notifications
+        .get_or_create(&[("result", "failed")])
+        .inc_by(0);
+}
+
+fn register_process_metrics(registry: &mut Registry) {
+    let all = &*METRICS;
     registry.register(
         "records",
         "Audit records that this process committed",
@@ -134,6 +166,9 @@ pub fn render(gauges: Option<StoreGauges>) -> String {
         "One batch of the store, from lock to commit",
         COMMITS.0.clone(),
     );
+}
+
+fn register_store_gauges(registry: &mut Registry, gauges: Option<StoreGauges>) {
     registry.register(
         "store_up",
         "1 if the store could be read",
@@ -157,7 +192,4 @@ pub fn render(gauges: Option<StoreGauges>) -> String {
         );
         registry.register("freezes", "Freezes that stand", ConstGauge::new(freezes));
     }
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).ok();
-    text
 }

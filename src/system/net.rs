@@ -2,14 +2,17 @@
 
 use std::{
     error::Error,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use rustls::{
     ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
+    pki_types::{
+        CertificateDer,
+        pem::{self, PemObject},
+    },
 };
 
 /// The bound on a reply from a login provider or a token endpoint.
@@ -20,6 +23,39 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     Arc::new(roots)
 });
+
+/// Why certificates could not be read, or TLS could not be set up with them.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("cannot read the certificates in {file}: {error}")]
+    Unreadable { file: PathBuf, error: pem::Error },
+    #[error("{file} holds no certificate; it must be PEM")]
+    NoCertificate { file: PathBuf },
+    #[error("{file}: {error}")]
+    BadRoot { file: PathBuf, error: rustls::Error },
+    #[error("{0}")]
+    Settings(rustls::Error),
+}
+
+/// Why an HTTP client could not be made.
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("{}", describe(.0))]
+    Build(reqwest::Error),
+}
+
+/// Why [`fetch`] got no reply that it could return.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error("{}", describe(.0))]
+    Transport(reqwest::Error),
+    #[error("the reply is larger than {0} bytes")]
+    TooLarge(usize),
+    #[error("the reply is not UTF-8")]
+    NotUtf8,
+}
 
 /// The proxy for outgoing HTTP, and the hosts that are reached without it.
 #[derive(Clone, PartialEq)]
@@ -49,13 +85,15 @@ pub fn proxy_for(host: &str) -> Option<&'static http::Uri> {
 }
 
 /// Reads the certificates in a PEM file, which must have at least one.
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let file = path.display();
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let certificates: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
-        .map_err(|error| format!("cannot read the certificates in {file}: {error}"))?;
+        .map_err(|error| TlsError::Unreadable {
+            file: path.into(),
+            error,
+        })?;
     if certificates.is_empty() {
-        return Err(format!("{file} holds no certificate; it must be PEM"));
+        return Err(TlsError::NoCertificate { file: path.into() });
     }
     Ok(certificates)
 }
@@ -66,18 +104,21 @@ pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 /// TLS settings that trust the system's roots, and those in `ca_file`.
-pub fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
+pub fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, TlsError> {
     let mut roots = SYSTEM_ROOTS.clone();
     if let Some(path) = ca_file {
         for certificate in certificates(path)? {
             Arc::make_mut(&mut roots)
                 .add(certificate)
-                .map_err(|error| format!("{}: {error}", path.display()))?;
+                .map_err(|error| TlsError::BadRoot {
+                    file: path.into(),
+                    error,
+                })?;
         }
     }
     Ok(ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
+        .map_err(TlsError::Settings)?
         .with_root_certificates(roots)
         .with_no_client_auth())
 }
@@ -87,7 +128,7 @@ pub fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
     clippy::disallowed_methods,
     reason = "this is where the options are spelled out"
 )]
-pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<reqwest::Client, String> {
+pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<reqwest::Client, ClientError> {
     reqwest::Client::builder()
         .tls_backend_preconfigured(tls(ca_file)?)
         .redirect(reqwest::redirect::Policy::none())
@@ -100,21 +141,25 @@ pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<reqwest::Clie
         .pool_idle_timeout(Duration::from_secs(5))
         .user_agent(concat!("tillkeeper/", env!("CARGO_PKG_VERSION")))
         .build()
-        .map_err(|error| describe(&error))
+        .map_err(ClientError::Build)
 }
 
 /// Sends a request, and returns the status and at most `max` bytes of text.
-pub async fn fetch(request: reqwest::RequestBuilder, max: usize) -> Result<(u16, String), String> {
-    let failed = |error: reqwest::Error| describe(&error.without_url());
+pub async fn fetch(
+    request: reqwest::RequestBuilder,
+    max: usize,
+) -> Result<(u16, String), FetchError> {
+    // A URL may be a secret, as Slack's are.
+    let failed = |error: reqwest::Error| FetchError::Transport(error.without_url());
     let mut response = request.send().await.map_err(failed)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         if body.len() + chunk.len() > max {
-            return Err(format!("the reply is larger than {max} bytes"));
+            return Err(FetchError::TooLarge(max));
         }
         body.extend_from_slice(&chunk);
     }
-    let text = String::from_utf8(body).map_err(|_| "the reply is not UTF-8")?;
+    let text = String::from_utf8(body).map_err(|_| FetchError::NotUtf8)?;
     Ok((response.status().as_u16(), text))
 }
 
@@ -127,6 +172,7 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
     parts.join(": ")
 }
 
+/// Whether the URL names this machine, so that traffic to it needs no TLS.
 pub fn is_loopback(url: &url::Url) -> bool {
     match url.host() {
         Some(url::Host::Domain(domain)) => domain == "localhost",

@@ -30,17 +30,31 @@ impl Drop for Telemetry {
     }
 }
 
+/// Why logs or traces could not be started.
+#[derive(Debug, thiserror::Error)]
+pub enum TelemetryError {
+    #[error("TILLKEEPER_LOG_FORMAT is `text` or `json`")]
+    UnknownLogFormat,
+    #[error("cannot export traces: {0}")]
+    Exporter(opentelemetry_otlp::ExporterBuildError),
+}
+
+#[derive(Clone, Copy)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
 /// Starts logging to standard error. A server also exports traces, if an OTLP endpoint is set.
-pub fn start(is_server: bool) -> Result<Telemetry, String> {
-    let is_json = match env::var("TILLKEEPER_LOG_FORMAT").as_deref() {
-        Ok("json") => true,
-        Ok("text" | "") | Err(_) => false,
-        Ok(_) => return Err("TILLKEEPER_LOG_FORMAT is `text` or `json`".into()),
-    };
-    let usual = match (is_server, is_json) {
-        (true, true) => "error,tillkeeper=info,calls=info",
-        (true, false) => "error,tillkeeper=info",
-        (false, _) => "error,tillkeeper=warn",
+pub fn start(is_server: bool) -> Result<Telemetry, TelemetryError> {
+    let format = log_format()?;
+    let usual = if is_server {
+        match format {
+            LogFormat::Json => "error,tillkeeper=info,calls=info",
+            LogFormat::Text => "error,tillkeeper=info",
+        }
+    } else {
+        "error,tillkeeper=warn"
     };
     let filter = EnvFilter::new(format!(
         "{},{TRACES}=off",
@@ -50,20 +64,13 @@ pub fn start(is_server: bool) -> Result<Telemetry, String> {
         .with_writer(io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    let lines = if is_json {
-        lines.json().flatten_event(true).boxed()
-    } else {
-        lines.with_ansi(io::stderr().is_terminal()).boxed()
+    let lines = match format {
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
     };
 
-    let is_wanted = [
-        "OTEL_EXPORTER_OTLP_ENDPOINT",
-        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
-    ]
-    .iter()
-    .any(|name| env::var_os(name).is_some());
-    let provider = if is_server && is_wanted {
-        Some(provider().map_err(|error| format!("cannot export traces: {error}"))?)
+    let provider = if is_server && has_otlp_endpoint() {
+        Some(provider().map_err(TelemetryError::Exporter)?)
     } else {
         None
     };
@@ -79,6 +86,19 @@ pub fn start(is_server: bool) -> Result<Telemetry, String> {
         .with(spans)
         .init();
     Ok(Telemetry(provider))
+}
+
+fn log_format() -> Result<LogFormat, TelemetryError> {
+    match env::var("TILLKEEPER_LOG_FORMAT").as_deref() {
+        Ok("json") => Ok(LogFormat::Json),
+        Ok("text" | "") | Err(_) => Ok(LogFormat::Text),
+        Ok(_) => Err(TelemetryError::UnknownLogFormat),
+    }
+}
+
+fn has_otlp_endpoint() -> bool {
+    env::var_os("OTEL_EXPORTER_OTLP_ENDPOINT").is_some()
+        || env::var_os("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").is_some()
 }
 
 fn provider() -> Result<SdkTracerProvider, opentelemetry_otlp::ExporterBuildError> {

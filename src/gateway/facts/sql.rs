@@ -10,7 +10,7 @@ use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, PgPool, Row, TypeInfo, ValueRef,
     pool::PoolOptions,
     postgres::PgConnectOptions,
-    sqlite::{SqliteConnectOptions, SqliteRow},
+    sqlite::{SqliteColumn, SqliteConnectOptions, SqliteRow},
 };
 
 use tokio::sync::Semaphore;
@@ -25,24 +25,61 @@ const CONNECTIONS: u32 = 8;
 /// How many steps SQLite takes between looks at the time.
 const SQLITE_STEPS: i32 = 10_000;
 
+/// One of the company's databases, from which facts are read.
 pub enum Database {
     /// Opened afresh for each query. A connection that was kept would go on reading a file that has been replaced.
     Sqlite(Box<SqliteConnectOptions>, Semaphore),
     Postgres(PgPool),
 }
 
+/// Why a database's URL cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum UrlError {
+    /// Carries the text of `StoreAddress::parse`.
+    #[error("{0}")]
+    Address(String),
+    #[error("the database's URL is malformed")]
+    Malformed,
+}
+
+/// Why a query gave no fact.
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error("the database did not answer in time")]
+    Timeout,
+    #[error("a parameter or a column has the wrong type")]
+    WrongType,
+    #[error("the query returned more than one row")]
+    SeveralRows,
+    #[error("{0}")]
+    Failed(sqlx::Error),
+}
+
+impl From<sqlx::Error> for QueryError {
+    fn from(error: sqlx::Error) -> Self {
+        // A data exception (SQLSTATE class 22) quotes the value that it could not read, so its text is dropped.
+        let code = error.as_database_error().and_then(|error| error.code());
+        if code.is_some_and(|code| code.starts_with("22") && code.len() == 5) {
+            return Self::WrongType;
+        }
+        Self::Failed(error)
+    }
+}
+
+/// Binds parameters for either database. `$fraction` is the type in which it takes a number that is not whole.
 macro_rules! query {
     ($sql:expr, $params:expr, $fraction:ty) => {{
-        // Not prepared for reuse: PostgreSQL would hold the next call to this call's parameter types.
+        // Not prepared for reuse: PostgreSQL would expect this call's parameter types of the next.
         let mut query = sqlx::query(AssertSqlSafe($sql)).persistent(false);
         for param in $params {
             query = match (param, param.as_id().map(str::parse::<i64>)) {
                 (Value::Null, _) => query.bind(None::<String>),
                 (Value::Bool(flag), _) => query.bind(*flag),
                 (Value::Number(_), Some(Ok(whole))) => query.bind(whole),
-                (Value::Number(text), _) => {
-                    query.bind(text.parse::<$fraction>().map_err(|error| sqlx::Error::Encode(error.into()))?)
-                }
+                (Value::Number(text), _) => query.bind(
+                    text.parse::<$fraction>()
+                        .map_err(|error| sqlx::Error::Encode(error.into()))?,
+                ),
                 (Value::Text(text), _) => query.bind(text.clone()),
                 (Value::Time(time), _) => query.bind(time.to_string()),
                 (other, _) => query.bind(other.to_string()),
@@ -54,8 +91,10 @@ macro_rules! query {
 
 impl Database {
     /// Connects only when it is first read.
-    pub fn new(url: &str, folder: &Path) -> Result<Self, String> {
-        Ok(match StoreAddress::parse(url, folder)? {
+    pub fn new(url: &str, folder: &Path) -> Result<Self, UrlError> {
+        let address = StoreAddress::parse(url, folder)
+            .map_err(|error| UrlError::Address(error.to_string()))?;
+        Ok(match address {
             StoreAddress::Sqlite(path) => {
                 let options = SqliteConnectOptions::new()
                     .filename(path)
@@ -65,8 +104,7 @@ impl Database {
                 Self::Sqlite(Box::new(options), Semaphore::new(CONNECTIONS as usize))
             }
             StoreAddress::Postgres(url) => {
-                let options = PgConnectOptions::from_str(&url)
-                    .map_err(|_| "the database's URL is malformed")?;
+                let options = PgConnectOptions::from_str(&url).map_err(|_| UrlError::Malformed)?;
                 let settings = [
                     ("default_transaction_read_only", "on".into()),
                     ("statement_timeout", TIMEOUT.as_millis().to_string()),
@@ -82,29 +120,21 @@ impl Database {
         })
     }
 
-    pub async fn reach(&self) -> Result<(), String> {
-        self.look_up("SELECT 1 AS one", &[]).await.map(drop)
+    /// Whether the database can be queried now.
+    pub async fn reach(&self) -> Result<(), QueryError> {
+        self.look_up("SELECT 1 AS one", &[]).await?;
+        Ok(())
     }
 
-    pub async fn look_up(&self, query: &str, params: &[Value]) -> Result<Lookup, String> {
-        let rows = tokio::time::timeout(TIMEOUT, self.rows(query, params))
+    /// Runs a query that must give one row or none.
+    pub async fn look_up(&self, query: &str, params: &[Value]) -> Result<Lookup, QueryError> {
+        let mut rows = tokio::time::timeout(TIMEOUT, self.rows(query, params))
             .await
-            .map_err(|_| "the database did not answer in time")?;
-        let mut rows = rows.map_err(|error| match error.as_database_error() {
-            // A data exception quotes the value that it could not read.
-            Some(error)
-                if error
-                    .code()
-                    .is_some_and(|code| code.starts_with("22") && code.len() == 5) =>
-            {
-                "a parameter or a column has the wrong type".to_owned()
-            }
-            _ => error.to_string(),
-        })?;
-        match rows.pop() {
-            Some(_) if !rows.is_empty() => Err("the query returned more than one row".into()),
-            row => Ok(row.map_or(Lookup::NotFound, Lookup::Found)),
+            .map_err(|_| QueryError::Timeout)??;
+        if rows.len() > 1 {
+            return Err(QueryError::SeveralRows);
         }
+        Ok(rows.pop().map_or(Lookup::NotFound, Lookup::Found))
     }
 
     /// As a subquery, the text can only be one statement, and only a read. The line break ends a final comment.
@@ -147,17 +177,23 @@ impl Database {
 }
 
 fn sqlite_row(row: &SqliteRow) -> Result<Value, sqlx::Error> {
-    let field = |column: &sqlx::sqlite::SqliteColumn| {
-        let (index, declared) = (column.ordinal(), column.type_info().name());
-        let raw = row.try_get_raw(index)?;
-        let value = match raw.type_info().name() {
-            _ if raw.is_null() => Value::Null,
-            "INTEGER" if declared == "BOOLEAN" => Value::Bool(row.try_get_unchecked(index)?),
-            "INTEGER" => row.try_get_unchecked::<i64, _>(index)?.into(),
-            "REAL" => Value::from_serde(&row.try_get_unchecked::<f64, _>(index)?.into()),
-            _ => Value::Text(row.try_get_unchecked(index)?),
-        };
-        Ok((column.name().to_owned(), value))
-    };
-    row.columns().iter().map(field).collect()
+    row.columns()
+        .iter()
+        .map(|column| Ok((column.name().to_owned(), sqlite_value(row, column)?)))
+        .collect()
+}
+
+fn sqlite_value(row: &SqliteRow, column: &SqliteColumn) -> Result<Value, sqlx::Error> {
+    let index = column.ordinal();
+    let raw = row.try_get_raw(index)?;
+    if raw.is_null() {
+        return Ok(Value::Null);
+    }
+    let declared = column.type_info().name();
+    Ok(match raw.type_info().name() {
+        "INTEGER" if declared == "BOOLEAN" => Value::Bool(row.try_get_unchecked(index)?),
+        "INTEGER" => row.try_get_unchecked::<i64, _>(index)?.into(),
+        "REAL" => Value::from_serde(&row.try_get_unchecked::<f64, _>(index)?.into()),
+        _ => Value::Text(row.try_get_unchecked(index)?),
+    })
 }

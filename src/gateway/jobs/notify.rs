@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio::task::JoinSet;
 
+use self::mail::MailError;
 use super::trouble::Trouble;
 use crate::{
     domain::{
@@ -18,8 +19,14 @@ use crate::{
         redact::Redactor,
         time::Time,
     },
-    gateway::{Gateway, live_config::LiveConfig},
-    policy::config::{Channel, Destination},
+    gateway::{
+        Gateway,
+        live_config::{LiveConfig, MissingSecret},
+    },
+    policy::{
+        admit::Notification,
+        config::{Channel, Destination},
+    },
     store::{Claimed, StoreError},
     system::{metrics, net},
 };
@@ -32,6 +39,37 @@ const FIRST_DELAY: Duration = Duration::from_secs(2);
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 const MAX_BATCHES: usize = 64;
 
+/// Why a notification was not delivered, or could not be.
+#[derive(Debug, thiserror::Error)]
+pub enum DeliveryError {
+    /// Carries the text of the store's error.
+    #[error("{0}")]
+    Unreadable(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("its call is gone")]
+    NoCall,
+    #[error("its channel names no secret")]
+    NoSecretNamed,
+    #[error(transparent)]
+    Secret(#[from] MissingSecret),
+    #[error("its secret is not `whsec_` and base64")]
+    BadSigningKey,
+    #[error("its secret is not a URL")]
+    BadUrl,
+    #[error(transparent)]
+    Client(#[from] net::ClientError),
+    #[error(transparent)]
+    Fetch(#[from] net::FetchError),
+    #[error("it answered {status}")]
+    Refused { status: u16 },
+    #[error(transparent)]
+    Mail(#[from] MailError),
+    #[error("no answer in time")]
+    Timeout,
+}
+
+/// Works on every channel's notifications for as long as the gateway runs.
 pub async fn run(gateway: Arc<Gateway>) {
     let mut trouble = Trouble::new("working on the outbox");
     let mut under_way = JoinSet::new();
@@ -91,12 +129,12 @@ async fn attempt(
     claimed: Claimed,
 ) -> Result<(), StoreError> {
     let delivered = tokio::time::timeout(TIMEOUT, deliver(gateway, live, channel, &claimed)).await;
-    let delivered = delivered.unwrap_or(Err("no answer in time".into()));
-    metrics::notified(delivered.is_ok());
-    let Err(why) = delivered else {
+    let Err(error) = delivered.unwrap_or(Err(DeliveryError::Timeout)) else {
+        metrics::notification_delivered();
         return gateway.store.record_delivery(claimed.id, None).await;
     };
-    let why = Redactor::basic(&live.secrets).text(&why);
+    metrics::notification_failed();
+    let why = Redactor::basic(&live.secrets).text(&error.to_string());
     tracing::warn!(tries = claimed.tries, "{} failed: {why}", channel.name());
     let delay = FIRST_DELAY * (1 << claimed.tries.saturating_sub(1).min(16));
     let retry_at = Time::now() + delay.min(LONGEST_DELAY);
@@ -111,92 +149,110 @@ async fn deliver(
     live: &LiveConfig,
     channel: &Channel,
     claimed: &Claimed,
-) -> Result<(), String> {
-    let notification = claimed.notification.as_ref().map_err(ToString::to_string)?;
+) -> Result<(), DeliveryError> {
+    let notification = match &claimed.notification {
+        Ok(notification) => notification,
+        Err(error) => return Err(DeliveryError::Unreadable(error.to_string())),
+    };
     let call = gateway
         .store
         .call(notification.id)
-        .await
-        .map_err(|error| error.to_string())?
-        .ok_or("its call is gone")?;
+        .await?
+        .ok_or(DeliveryError::NoCall)?;
     let still_waits = call.state() == State::PendingApproval
         && call.hold.as_ref().map(|hold| hold.expires_at) == notification.expires_at;
     if notification.event == CallEvent::Expiring && !still_waits {
         return Ok(());
     }
     let link = format!("{}/calls/{}", gateway.public_url(), notification.id);
-    let secret = channel
-        .secret
-        .as_ref()
-        .map(|name| live.secret(name))
-        .transpose()?
-        .unwrap_or_default();
-    let post = |url: &str| {
-        Ok::<_, String>(
-            net::client(None, TIMEOUT)?
-                .post(url)
-                .header("content-type", "application/json"),
-        )
-    };
     let request = match &channel.destination {
         Destination::Webhook(url) => {
-            let body = json!({ "type": format!("call.{}", notification.event), "timestamp": notification.time, "data": notification, "url": link }).to_string();
-            let time = Time::now().0 / 1000;
-            let signature = hmac::sign(
-                &signing_key(secret)?,
-                format!("{}.{time}.{body}", claimed.id).as_bytes(),
-            );
-            let request = post(url)?
-                .header("webhook-id", &claimed.id)
-                .header("webhook-timestamp", time);
-            request
-                .header(
-                    "webhook-signature",
-                    format!("v1,{}", STANDARD.encode(signature)),
-                )
-                .body(body)
+            let key = signing_key(secret_of(live, channel)?)?;
+            webhook_request(url, &key, &claimed.id, notification, &link)?
         }
-        Destination::Slack(url) => post(url.as_deref().unwrap_or(secret))?
-            .body(render::slack(notification, &link).to_string()),
+        Destination::Slack(url) => {
+            let url = match url {
+                Some(url) => url,
+                None => secret_of(live, channel)?,
+            };
+            post_json(url)?.body(render::slack(notification, &link).to_string())
+        }
         Destination::Email { to, from } => {
-            return mail::send(
-                secret,
-                from,
-                mail::recipients(to, &call, live),
-                notification,
-                &link,
-            )
-            .await;
+            let url = secret_of(live, channel)?;
+            let recipients = mail::recipients(to, &call, live);
+            return Ok(mail::send(url, from, recipients, notification, &link).await?);
         }
     };
-    match net::fetch(request, net::SMALL_REPLY_BYTES).await? {
-        (200..300, _) => Ok(()),
-        (status, _) => Err(format!("it answered {status}")),
+    let (status, _) = net::fetch(request, net::SMALL_REPLY_BYTES).await?;
+    match status {
+        200..300 => Ok(()),
+        _ => Err(DeliveryError::Refused { status }),
     }
 }
 
-fn signing_key(secret: &str) -> Result<hmac::Key, String> {
+fn secret_of<'a>(live: &'a LiveConfig, channel: &Channel) -> Result<&'a str, DeliveryError> {
+    let name = channel
+        .secret
+        .as_ref()
+        .ok_or(DeliveryError::NoSecretNamed)?;
+    Ok(live.secret(name)?)
+}
+
+fn post_json(url: &str) -> Result<reqwest::RequestBuilder, net::ClientError> {
+    let client = net::client(None, TIMEOUT)?;
+    Ok(client.post(url).header("content-type", "application/json"))
+}
+
+/// A post that is signed as Standard Webhooks says. `id` is the same on every try, so a receiver can drop repeats.
+fn webhook_request(
+    url: &str,
+    key: &hmac::Key,
+    id: &str,
+    notification: &Notification,
+    link: &str,
+) -> Result<reqwest::RequestBuilder, net::ClientError> {
+    let body = json!({
+        "type": format!("call.{}", notification.event),
+        "timestamp": notification.time,
+        "data": notification,
+        "url": link,
+    })
+    .to_string();
+    let time = Time::now().0 / 1000;
+    let signature = hmac::sign(key, format!("{id}.{time}.{body}").as_bytes());
+    Ok(post_json(url)?
+        .header("webhook-id", id)
+        .header("webhook-timestamp", time)
+        .header(
+            "webhook-signature",
+            format!("v1,{}", STANDARD.encode(signature)),
+        )
+        .body(body))
+}
+
+fn signing_key(secret: &str) -> Result<hmac::Key, DeliveryError> {
     let key = STANDARD
         .decode(secret.trim_start_matches("whsec_"))
-        .map_err(|_| "its secret is not `whsec_` and base64")?;
+        .map_err(|_| DeliveryError::BadSigningKey)?;
     Ok(hmac::Key::new(hmac::HMAC_SHA256, &key))
 }
 
 /// Whether the channel's secret is of the right kind. It sends nothing.
-pub fn check(live: &LiveConfig, channel: &Channel) -> Result<(), String> {
-    let Some(secret) = channel
-        .secret
-        .as_ref()
-        .map(|name| live.secret(name))
-        .transpose()?
-    else {
+pub fn check(live: &LiveConfig, channel: &Channel) -> Result<(), DeliveryError> {
+    let Some(name) = &channel.secret else {
         return Ok(());
     };
+    let secret = live.secret(name)?;
     match channel.destination {
-        Destination::Webhook(_) => signing_key(secret).map(drop),
-        Destination::Slack(_) => url::Url::parse(secret)
-            .map(drop)
-            .map_err(|_| "its secret is not a URL".into()),
-        Destination::Email { .. } => mail::transport(secret).map(drop),
+        Destination::Webhook(_) => {
+            signing_key(secret)?;
+        }
+        Destination::Slack(_) => {
+            url::Url::parse(secret).map_err(|_| DeliveryError::BadUrl)?;
+        }
+        Destination::Email { .. } => {
+            mail::transport(secret)?;
+        }
     }
+    Ok(())
 }

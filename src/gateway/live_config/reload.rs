@@ -52,12 +52,12 @@ impl Files {
     /// `before` spares parsing a configuration that has not changed.
     fn read(path: &Path, before: Option<&Self>) -> Self {
         let config = Config::read(path);
-        let mut policy_folder = before
-            .map(|files| files.policy_folder.clone())
-            .unwrap_or_default();
-        let mut ca_files = before
-            .map(|files| files.ca_files.clone())
-            .unwrap_or_default();
+        let mut policy_folder = PathBuf::new();
+        let mut ca_files = Vec::new();
+        if let Some(before) = before {
+            policy_folder = before.policy_folder.clone();
+            ca_files = before.ca_files.clone();
+        }
         if let Ok(source) = &config
             && before.is_none_or(|files| files.config.as_ref().ok() != Some(source))
             && let Ok(parsed) = Config::parse(source, path)
@@ -78,6 +78,7 @@ impl Files {
         }
     }
 
+    /// Reads and compiles the configuration at `path`, and the policy that it names.
     pub fn load(path: &Path) -> Result<(Self, Config, Policy), Problems> {
         let files = Self::read(path, None);
         let (config, policy) = files.compile()?;
@@ -91,12 +92,18 @@ impl Files {
     }
 
     fn same(&self, other: &Self) -> bool {
-        fn text<T>(result: &Result<T, Problems>) -> Result<&T, String> {
-            result.as_ref().map_err(Problems::to_string)
-        }
-        text(&self.config) == text(&other.config)
-            && text(&self.policies) == text(&other.policies)
+        same_reading(&self.config, &other.config)
+            && same_reading(&self.policies, &other.policies)
             && self.roots == other.roots
+    }
+}
+
+/// Whether two reads gave the same content, or failed in the same words.
+fn same_reading<T: PartialEq>(one: &Result<T, Problems>, other: &Result<T, Problems>) -> bool {
+    match (one, other) {
+        (Ok(one), Ok(other)) => one == other,
+        (Err(one), Err(other)) => one.to_string() == other.to_string(),
+        _ => false,
     }
 }
 
@@ -111,6 +118,7 @@ pub struct Reloader {
     secrets: SealedSecrets,
 }
 
+/// Why changed files were not put in force.
 #[derive(Debug, thiserror::Error)]
 enum ReloadError {
     #[error("{0}")]
@@ -122,6 +130,7 @@ enum ReloadError {
 }
 
 impl Reloader {
+    /// Puts the first version in force.
     pub async fn new(
         files: Files,
         config: Config,
@@ -151,6 +160,7 @@ impl Reloader {
         })
     }
 
+    /// Polls for changes for as long as the gateway runs. SIGHUP forces a reload.
     pub async fn run(mut self, mut hangup: Signal) {
         let mut trouble = Trouble::new("reading the secrets");
         let mut seen = self.tried.clone();
@@ -171,7 +181,7 @@ impl Reloader {
             if is_forced || (is_stable && !seen.same(&self.tried)) {
                 self.reload(seen.clone()).await;
             }
-            // A store that hangs must not hold up the files, through which tokens are withdrawn.
+            // A store that hangs must not delay the files, through which tokens are withdrawn.
             let followed = timeout(POLL * 2, self.follow_secrets()).await;
             trouble.check(followed.unwrap_or_else(|_| Err(Outage::Timeout.into())));
         }
@@ -212,7 +222,7 @@ impl Reloader {
                 "`listen`, `store`, `key_file`, `egress` and the paths under `tls` change only when the server is restarted"
             );
         }
-        metrics::reload_failed(false);
+        metrics::reload_succeeded();
         let policy = live.policy.clone();
         self.install(live);
         tracing::info!(policy = policy.hash, "loaded the configuration and policy");
@@ -276,7 +286,7 @@ impl Reloader {
                 "the changed files are refused, and the last good ones stay in force: {error}"
             );
         }
-        metrics::reload_failed(true);
+        metrics::reload_failed();
         self.live.store(Arc::new(LiveConfig {
             error: Some(error),
             ..kept

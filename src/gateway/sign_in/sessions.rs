@@ -3,14 +3,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use super::{holders::Holder, random_name};
 use crate::{
     domain::{
         audit::{AuditEvent, Line},
         call::{Code, Refusal},
-        seal::{Purpose, Sealed},
         time::Time,
     },
     gateway::{Gateway, control::Control, live_config::LiveConfig},
@@ -112,6 +111,7 @@ impl Gateway {
         Ok(Control::new(self.clone(), live, person))
     }
 
+    /// Starts a console session for whoever the proof names, and records it.
     pub async fn start_session(&self, proof: Proof) -> Result<NewSession, Refusal> {
         let live = self.live_config();
         let Some(person) = proof.person(&live.config) else {
@@ -133,7 +133,7 @@ impl Gateway {
         Ok(NewSession { secret, life })
     }
 
-    /// `None` if there is no such session, or its person no longer counts.
+    /// Signs a person in by their session's secret. `None` if there is no such session, or they no longer count.
     pub async fn resume_session(
         self: &Arc<Self>,
         secret: &str,
@@ -163,17 +163,5 @@ impl Gateway {
     /// What this session's forms must carry, so that another site cannot post one.
     pub fn csrf_token(&self, secret: &str) -> String {
         hex::encode(self.store.vault().tagger.tag("csrf", [secret]).0)
-    }
-
-    /// Seals the state of a login that has begun, for the browser to keep.
-    pub fn seal_login(&self, attempt: &impl Serialize) -> Vec<u8> {
-        self.store.vault().seal_json(Purpose::Login, "", attempt).0
-    }
-
-    pub fn open_login<T: DeserializeOwned>(&self, sealed: Vec<u8>) -> Option<T> {
-        self.store
-            .vault()
-            .open_json(Purpose::Login, "", &Sealed(sealed))
-            .ok()
     }
 }

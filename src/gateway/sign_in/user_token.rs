@@ -30,9 +30,10 @@ const FETCH_PAUSE: Duration = Duration::from_secs(5);
 const CLOCK_LEEWAY: Duration = Duration::from_secs(30);
 const MAX_KEYS: usize = 64;
 
+/// Checks JWTs from one issuer, whose keys it fetches and keeps for a while.
 pub struct UserVerifier {
     settings: Users,
-    /// What `ca_file` held when `client` was made.
+    /// What was in `ca_file` when `client` was made.
     root: Option<Vec<u8>>,
     client: reqwest::Client,
     keys: ArcSwap<Keys>,
@@ -40,18 +41,54 @@ pub struct UserVerifier {
     tried: Mutex<Time>,
 }
 
+/// Why the issuer's keys could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum KeysError {
+    #[error(transparent)]
+    Fetch(#[from] net::FetchError),
+    #[error("it answered {status} with no key set")]
+    NoKeySet { status: u16 },
+}
+
+/// One of the issuer's public keys.
+pub struct PublishedKey {
+    id: Option<String>,
+    key: DecodingKey,
+}
+
+impl PublishedKey {
+    /// `None` if this entry of a key set is not fit for checking signatures.
+    fn read(entry: serde_json::Value) -> Option<Self> {
+        let jwk: Jwk = serde_json::from_value(entry).ok()?;
+        if jwk.common.public_key_use == Some(PublicKeyUse::Encryption) {
+            return None;
+        }
+        let key = DecodingKey::from_jwk(&jwk).ok()?;
+        // Anyone who can read a published HMAC key can sign with it.
+        if key.family() == AlgorithmFamily::Hmac {
+            return None;
+        }
+        Some(Self {
+            id: jwk.common.key_id,
+            key,
+        })
+    }
+}
+
+/// The issuer's keys, as they were when last fetched.
 #[derive(Default)]
 struct Keys {
     fetched: Time,
-    keys: Vec<(Option<String>, DecodingKey)>,
+    keys: Vec<PublishedKey>,
 }
 
 impl Keys {
+    /// The keys with this id, or all of them for a token that names none.
     fn named<'k>(&'k self, id: Option<&'k String>) -> impl Iterator<Item = &'k DecodingKey> {
         self.keys
             .iter()
-            .filter(move |(own, _)| id.is_none() || own.as_ref() == id)
-            .map(|(_, key)| key)
+            .filter(move |published| id.is_none() || published.id.as_ref() == id)
+            .map(|published| &published.key)
     }
 }
 
@@ -59,6 +96,7 @@ fn read_root(settings: &Users) -> Option<Vec<u8>> {
     std::fs::read(settings.ca_file.as_ref()?).ok()
 }
 
+/// The refusal of a call whose `Tillkeeper-User` token is not good.
 pub fn bad_user(why: &str) -> Refusal {
     Code::Unauthenticated.because(format!(
         "The Tillkeeper-User token was refused: {why}. Nothing was sent."
@@ -66,7 +104,7 @@ pub fn bad_user(why: &str) -> Refusal {
 }
 
 impl UserVerifier {
-    pub fn new(settings: &Users) -> Result<Self, String> {
+    pub fn new(settings: &Users) -> Result<Self, net::ClientError> {
         let root = read_root(settings);
         let client = net::client(settings.ca_file.as_deref(), FETCH_TIMEOUT)?;
         Ok(Self {
@@ -83,7 +121,7 @@ impl UserVerifier {
         self.settings == *settings && self.root == read_root(settings)
     }
 
-    /// The token's claims.
+    /// Checks a token's signature, issuer, audience and times, and returns its claims.
     pub async fn verify(&self, token: &str) -> Result<Value, Refusal> {
         let header =
             jsonwebtoken::decode_header(token).map_err(|_| bad_user("it is not a signed JWT"))?;
@@ -93,44 +131,22 @@ impl UserVerifier {
         validation.set_audience(&[&self.settings.audience]);
         validation.set_required_spec_claims(&["iss", "aud", "sub"]);
         // The library would read the system's clock.
-        (validation.validate_exp, validation.validate_nbf) = (false, false);
+        validation.validate_exp = false;
+        validation.validate_nbf = false;
         let claims = keys
             .named(header.kid.as_ref())
             .find_map(|key| jsonwebtoken::decode::<Value>(token, key, &validation).ok());
         let claims = claims
             .ok_or_else(|| bad_user("its signature, issuer, audience or subject is wrong"))?
             .claims;
-
-        let time = |name| {
-            claims.get(name).map(|claim| {
-                Some(Time(
-                    claim
-                        .as_id()?
-                        .split('.')
-                        .next()?
-                        .parse::<i64>()
-                        .ok()?
-                        .checked_mul(1000)?,
-                ))
-            })
-        };
-        let now = Time::now();
-        if time("exp")
-            .flatten()
-            .is_none_or(|expiry| expiry + CLOCK_LEEWAY <= now)
-        {
-            return Err(bad_user(
-                "it has expired, or has no expiry; the user must sign in again",
-            ));
-        }
-        if time("nbf").is_some_and(|start| start.is_none_or(|start| start - CLOCK_LEEWAY > now)) {
-            return Err(bad_user("it is not valid yet"));
-        }
+        check_times(&claims, Time::now())?;
         Ok(claims)
     }
 
+    /// The issuer's keys, fetched again if they are old or lack this id.
     async fn keys_for(&self, id: Option<&String>) -> Result<Arc<Keys>, Refusal> {
-        let (keys, now) = (self.keys.load_full(), Time::now());
+        let keys = self.keys.load_full();
+        let now = Time::now();
         let known = keys.named(id).next().is_some() && keys.fetched + USABLE_FOR > now;
         if known && keys.fetched + FRESH_FOR > now {
             return Ok(keys);
@@ -141,7 +157,9 @@ impl UserVerifier {
         } else {
             Some(self.tried.lock().await)
         };
-        if let Some(mut tried) = turn.filter(|tried| **tried + FETCH_PAUSE <= now) {
+        if let Some(mut tried) = turn
+            && *tried + FETCH_PAUSE <= now
+        {
             match self.fetch().await {
                 Ok(keys) => self.keys.store(Arc::new(Keys { fetched: now, keys })),
                 Err(why) => {
@@ -153,14 +171,17 @@ impl UserVerifier {
             }
             *tried = Time::now();
         }
-        Some(self.keys.load_full()).filter(|keys| keys.fetched + USABLE_FOR > now).ok_or_else(|| {
-            Code::Unavailable.because(
+        let keys = self.keys.load_full();
+        if keys.fetched + USABLE_FOR <= now {
+            return Err(Code::Unavailable.because(
                 "The login provider's keys cannot be read. Nothing was sent. Retry with the same key.",
-            )
-        })
+            ));
+        }
+        Ok(keys)
     }
 
-    pub async fn fetch(&self) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
+    /// Reads the keys that the issuer publishes now.
+    pub async fn fetch(&self) -> Result<Vec<PublishedKey>, KeysError> {
         #[derive(Deserialize)]
         struct Set {
             keys: Vec<serde_json::Value>,
@@ -170,25 +191,37 @@ impl UserVerifier {
             net::SMALL_REPLY_BYTES,
         )
         .await?;
-        let set: Set = serde_json::from_str(&body)
-            .ok()
-            .filter(|_| status == 200)
-            .ok_or(format!("it answered {status} with no key set"))?;
-        let usable = |entry| {
-            let jwk = serde_json::from_value::<Jwk>(entry)
-                .ok()
-                .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
-            // Anyone who can read a published HMAC key can sign with it.
-            let key = DecodingKey::from_jwk(&jwk)
-                .ok()
-                .filter(|key| key.family() != AlgorithmFamily::Hmac)?;
-            Some((jwk.common.key_id, key))
-        };
+        if status != 200 {
+            return Err(KeysError::NoKeySet { status });
+        }
+        let set: Set = serde_json::from_str(&body).map_err(|_| KeysError::NoKeySet { status })?;
         Ok(set
             .keys
             .into_iter()
-            .filter_map(usable)
+            .filter_map(PublishedKey::read)
             .take(MAX_KEYS)
             .collect())
     }
+}
+
+/// A token must have an expiry. A time that cannot be read counts against it.
+fn check_times(claims: &Value, now: Time) -> Result<(), Refusal> {
+    let expiry = claims.get("exp").and_then(claimed_time);
+    if expiry.is_none_or(|expiry| expiry + CLOCK_LEEWAY <= now) {
+        return Err(bad_user(
+            "it has expired, or has no expiry; the user must sign in again",
+        ));
+    }
+    if let Some(start) = claims.get("nbf")
+        && claimed_time(start).is_none_or(|start| start - CLOCK_LEEWAY > now)
+    {
+        return Err(bad_user("it is not valid yet"));
+    }
+    Ok(())
+}
+
+/// Reads seconds since the epoch, and drops any fraction.
+fn claimed_time(claim: &Value) -> Option<Time> {
+    let seconds: i64 = claim.as_id()?.split('.').next()?.parse().ok()?;
+    Some(Time(seconds.checked_mul(1000)?))
 }

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderName, HeaderValue, header};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, task::JoinError};
 
 use crate::{
     domain::{
@@ -14,22 +14,24 @@ use crate::{
         redact::Secrets,
         time::Time,
     },
-    policy::config::{Auth, UpstreamConfig},
+    policy::config::{Auth, Config, UpstreamConfig},
     system::net,
 };
 
 /// The life of an access token whose issuer does not say.
 const DEFAULT_TOKEN_SECONDS: u64 = 300;
 
+/// The headers that authenticate one request, and the secrets to redact from its reply.
 pub(super) struct Credential {
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub secrets: Arc<Secrets>,
 }
 
+/// The source of one upstream's [`Credential`]: fixed headers, or an OAuth 2 token that is renewed.
 pub(super) struct Credentials {
     /// Changes when a secret does, or the place of the idempotency key.
     pub fingerprint: Option<Tag>,
-    /// For a command.
+    /// The variables that a local MCP server is started with.
     pub environment: Vec<(String, SecretString)>,
     kind: Kind,
 }
@@ -37,12 +39,17 @@ pub(super) struct Credentials {
 enum Kind {
     Fixed(Arc<Credential>),
     Oauth2(Arc<Oauth2>),
+    /// A secret is missing or malformed. The text tells the operator what to do.
     Unusable(String),
 }
 
 /// An access token, and until when to use it.
-type Token = (Arc<Credential>, Time);
+struct Token {
+    credential: Arc<Credential>,
+    use_until: Time,
+}
 
+/// Fetches access tokens by the client credentials grant.
 struct Oauth2 {
     client: reqwest::Client,
     token_url: String,
@@ -51,98 +58,152 @@ struct Oauth2 {
     token: Arc<Mutex<Option<Token>>>,
 }
 
-fn sensitive(name: HeaderName, text: &str) -> Option<(HeaderName, HeaderValue)> {
+/// Why there is no credential to send a request with.
+#[derive(Debug, thiserror::Error)]
+pub enum CredentialError {
+    /// Carries the text of [`Credentials::problem`].
+    #[error("{0}")]
+    Unusable(String),
+    #[error("no access token: {0}")]
+    Fetch(net::FetchError),
+    #[error("the token endpoint answered {status} with no usable access token")]
+    NoToken { status: u16 },
+    #[error("{0}")]
+    Task(JoinError),
+}
+
+/// Why the configured secrets cannot be written as headers.
+#[derive(Debug, thiserror::Error)]
+enum HeaderError {
+    #[error("the secret `{0}` has no value")]
+    NoValue(String),
+    #[error("the secret `{0}` must be `id:secret`; run `tillkeeper secret set {0}`")]
+    NotAPair(String),
+    #[error(
+        "the secret `{0}` has a character that a header cannot carry; run `tillkeeper secret set {0}`"
+    )]
+    BadCharacter(String),
+    #[error("bad header name")]
+    BadName,
+}
+
+/// A header value that is kept out of debug output. `None` if a header cannot carry the text.
+fn sensitive(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text).ok()?;
     value.set_sensitive(true);
-    Some((name, value))
+    Some(value)
 }
 
 fn headers(
     auth: &Auth,
     values: &BTreeMap<String, SecretString>,
-) -> Result<Vec<(HeaderName, HeaderValue)>, String> {
-    let header = |name: HeaderName, secret: &str, write: fn(&str) -> Option<String>| {
-        let fix = format!("run `tillkeeper secret set {secret}`");
-        let text = values
-            .get(secret)
-            .and_then(|value| write(value.expose_secret()))
-            .ok_or_else(|| format!("the secret `{secret}` must be `id:secret`; {fix}"))?;
-        sensitive(name, &text).ok_or_else(|| {
-            format!("the secret `{secret}` has a character that a header cannot carry; {fix}")
-        })
+) -> Result<Vec<(HeaderName, HeaderValue)>, HeaderError> {
+    let value_of = |secret: &str| match values.get(secret) {
+        Some(value) => Ok(value.expose_secret()),
+        None => Err(HeaderError::NoValue(secret.into())),
     };
+    let header_value = |secret: &str, text: &str| {
+        sensitive(text).ok_or_else(|| HeaderError::BadCharacter(secret.into()))
+    };
+    let mut headers = Vec::new();
     match auth {
-        Auth::None | Auth::Env(_) => Ok(Vec::new()),
-        Auth::Bearer(secret) => Ok(vec![header(header::AUTHORIZATION, secret, |value| {
-            Some(format!("Bearer {value}"))
-        })?]),
-        Auth::Basic(secret) | Auth::Oauth2 { secret, .. } => {
-            let basic = |value: &str| {
-                value
-                    .contains(':')
-                    .then(|| format!("Basic {}", STANDARD.encode(value)))
-            };
-            Ok(vec![header(header::AUTHORIZATION, secret, basic)?])
+        Auth::None | Auth::Env(_) => {}
+        Auth::Bearer(secret) => {
+            let text = format!("Bearer {}", value_of(secret)?);
+            headers.push((header::AUTHORIZATION, header_value(secret, &text)?));
         }
-        Auth::Headers(named) => (named.iter())
-            .map(|(name, secret)| {
-                header(
-                    name.parse().map_err(|_| "bad header name")?,
-                    secret,
-                    |value| Some(value.into()),
-                )
-            })
-            .collect(),
+        Auth::Basic(secret) | Auth::Oauth2 { secret, .. } => {
+            let pair = value_of(secret)?;
+            if !pair.contains(':') {
+                return Err(HeaderError::NotAPair(secret.clone()));
+            }
+            let text = format!("Basic {}", STANDARD.encode(pair));
+            headers.push((header::AUTHORIZATION, header_value(secret, &text)?));
+        }
+        Auth::Headers(named) => {
+            for (name, secret) in named {
+                let name = name.parse().map_err(|_| HeaderError::BadName)?;
+                headers.push((name, header_value(secret, value_of(secret)?)?));
+            }
+        }
+    }
+    Ok(headers)
+}
+
+/// `None` if one of the upstream's secrets has no value.
+fn fingerprint(
+    config: &UpstreamConfig,
+    values: &BTreeMap<String, SecretString>,
+    tagger: &Tagger,
+) -> Option<Tag> {
+    let mut parts = Vec::new();
+    for name in config.auth.secrets() {
+        parts.push(values.get(name)?.expose_secret());
+    }
+    if let Some(idempotency) = &config.idempotency {
+        parts.push(idempotency.place.name());
+    }
+    Some(tagger.tag("credential", parts))
+}
+
+fn environment(
+    auth: &Auth,
+    values: &BTreeMap<String, SecretString>,
+) -> Vec<(String, SecretString)> {
+    let Auth::Env(variables) = auth else {
+        return Vec::new();
+    };
+    variables
+        .iter()
+        .filter_map(|(name, secret)| Some((name.clone(), values.get(secret)?.clone())))
+        .collect()
+}
+
+impl Kind {
+    fn new(
+        config: &UpstreamConfig,
+        whole: &Config,
+        values: &BTreeMap<String, SecretString>,
+        secrets: Arc<Secrets>,
+    ) -> Result<Self, net::ClientError> {
+        for name in config.auth.secrets() {
+            if !values.contains_key(name) {
+                return Ok(Self::Unusable(whole.lacks_secret(name)));
+            }
+        }
+        let credential = match headers(&config.auth, values) {
+            Ok(headers) => Credential { headers, secrets },
+            Err(error) => return Ok(Self::Unusable(error.to_string())),
+        };
+        let Auth::Oauth2 { token_url, .. } = &config.auth else {
+            return Ok(Self::Fixed(Arc::new(credential)));
+        };
+        Ok(Self::Oauth2(Arc::new(Oauth2 {
+            client: net::client(config.ca_file.as_deref(), config.timeout)?,
+            token_url: token_url.clone(),
+            login: credential,
+            token: Arc::default(),
+        })))
     }
 }
 
 impl Credentials {
+    /// A missing or malformed secret is no error here, so that the other upstreams can still serve.
     pub fn new(
         config: &UpstreamConfig,
+        whole: &Config,
         values: &BTreeMap<String, SecretString>,
-        missing: Option<String>,
         secrets: Arc<Secrets>,
         tagger: &Tagger,
-    ) -> Result<Self, String> {
-        let used: Option<Vec<_>> = config
-            .auth
-            .secrets()
-            .into_iter()
-            .map(|name| Some(values.get(name)?.expose_secret()))
-            .collect();
-        let kind = match (
-            missing.map_or_else(|| headers(&config.auth, values), Err),
-            &config.auth,
-        ) {
-            (Err(why), _) => Kind::Unusable(why),
-            (Ok(headers), Auth::Oauth2 { token_url, .. }) => Kind::Oauth2(Arc::new(Oauth2 {
-                client: net::client(config.ca_file.as_deref(), config.timeout)?,
-                token_url: token_url.clone(),
-                login: Credential { headers, secrets },
-                token: Arc::default(),
-            })),
-            (Ok(headers), _) => Kind::Fixed(Arc::new(Credential { headers, secrets })),
-        };
-        let key_name = config
-            .idempotency
-            .as_ref()
-            .map(|idempotency| idempotency.place.name());
-        let variables = if let Auth::Env(named) = &config.auth {
-            &named[..]
-        } else {
-            &[]
-        };
-        let environment = variables
-            .iter()
-            .filter_map(|(name, secret)| Some((name.clone(), values.get(secret)?.clone())));
+    ) -> Result<Self, net::ClientError> {
         Ok(Self {
-            fingerprint: used
-                .map(|used| tagger.tag("credential", used.into_iter().chain(key_name))),
-            environment: environment.collect(),
-            kind,
+            kind: Kind::new(config, whole, values, secrets)?,
+            fingerprint: fingerprint(config, values, tagger),
+            environment: environment(&config.auth, values),
         })
     }
 
+    /// Why no request can be sent, if a secret is missing or malformed.
     pub fn problem(&self) -> Option<&str> {
         match &self.kind {
             Kind::Unusable(why) => Some(why),
@@ -150,39 +211,45 @@ impl Credentials {
         }
     }
 
-    pub async fn current(&self) -> Result<Arc<Credential>, String> {
+    /// The credential for a request that is sent now. An access token is fetched first, if one is due.
+    pub async fn current(&self) -> Result<Arc<Credential>, CredentialError> {
         match &self.kind {
             Kind::Fixed(credential) => Ok(credential.clone()),
-            Kind::Unusable(why) => Err(why.clone()),
+            Kind::Unusable(why) => Err(CredentialError::Unusable(why.clone())),
             Kind::Oauth2(oauth) => Box::pin(oauth.current()).await,
         }
     }
 
-    /// The upstream answered 401, so an access token is fetched afresh next time.
+    /// Notes that the upstream gave this credential a 401, so that an access token is fetched afresh next time.
     pub fn refused(&self, credential: &Arc<Credential>) {
         if let Kind::Oauth2(oauth) = &self.kind
             && let Ok(mut token) = oauth.token.try_lock()
         {
-            token.take_if(|(current, _)| Arc::ptr_eq(current, credential));
+            token.take_if(|current| Arc::ptr_eq(&current.credential, credential));
         }
     }
 }
 
 impl Oauth2 {
-    async fn current(self: &Arc<Self>) -> Result<Arc<Credential>, String> {
+    async fn current(self: &Arc<Self>) -> Result<Arc<Credential>, CredentialError> {
         let mut token = self.token.clone().lock_owned().await;
-        if let Some((credential, _)) = token.as_ref().filter(|(_, until)| *until > Time::now()) {
-            return Ok(credential.clone());
+        if let Some(current) = token.as_ref()
+            && current.use_until > Time::now()
+        {
+            return Ok(current.credential.clone());
         }
         // In a task of its own, so that a token which comes too late for this call is there for the next.
         let oauth = self.clone();
-        let fetch = async move { Ok(token.insert(oauth.fetch().await?).0.clone()) };
-        tokio::spawn(fetch)
-            .await
-            .map_err(|error| error.to_string())?
+        let fetch = async move {
+            let fresh = oauth.fetch().await?;
+            let credential = fresh.credential.clone();
+            *token = Some(fresh);
+            Ok(credential)
+        };
+        tokio::spawn(fetch).await.map_err(CredentialError::Task)?
     }
 
-    async fn fetch(&self) -> Result<Token, String> {
+    async fn fetch(&self) -> Result<Token, CredentialError> {
         #[derive(Deserialize)]
         struct Granted {
             access_token: String,
@@ -197,22 +264,17 @@ impl Oauth2 {
             net::SMALL_REPLY_BYTES,
         )
         .await
-        .map_err(|why| format!("no access token: {why}"))?;
-        let unusable =
-            || format!("the token endpoint answered {status} with no usable access token");
-        let granted: Granted = serde_json::from_str(&body)
-            .ok()
-            .filter(|_| status == 200)
-            .ok_or_else(unusable)?;
+        .map_err(CredentialError::Fetch)?;
+        let unusable = || CredentialError::NoToken { status };
+        if status != 200 {
+            return Err(unusable());
+        }
+        let granted: Granted = serde_json::from_str(&body).map_err(|_| unusable())?;
         let mut secrets = (*self.login.secrets).clone();
         secrets.add(&granted.access_token);
-        let header = sensitive(
-            header::AUTHORIZATION,
-            &format!("Bearer {}", granted.access_token),
-        )
-        .ok_or_else(unusable)?;
+        let bearer = sensitive(&format!("Bearer {}", granted.access_token)).ok_or_else(unusable)?;
         let credential = Arc::new(Credential {
-            headers: vec![header],
+            headers: vec![(header::AUTHORIZATION, bearer)],
             secrets: Arc::new(secrets),
         });
         // Some issuers write the number as text.
@@ -220,6 +282,9 @@ impl Oauth2 {
             .expires_in
             .and_then(|life| life.as_u64().or_else(|| life.as_str()?.parse().ok()));
         let life = Duration::from_secs(seconds.unwrap_or(DEFAULT_TOKEN_SECONDS));
-        Ok((credential, Time::now() + (life - life / 5)))
+        Ok(Token {
+            credential,
+            use_until: Time::now() + (life - life / 5),
+        })
     }
 }

@@ -1,58 +1,73 @@
-//! An MCP server as an upstream. The held bytes are a tool's arguments; the envelope and the session are of the moment.
+//! An MCP server as an upstream. A call keeps only a tool's arguments. The JSON-RPC envelope and the session are added
+//! when it is sent, since a hold may outlive them.
 
 mod child;
+mod envelope;
+mod mirror;
 mod session;
 
 use std::sync::{Arc, atomic::AtomicU64};
 
-use serde::Deserialize;
 use tokio::{sync::Mutex, time::timeout_at};
 
-use self::session::Session;
-use super::{Credentials, Exchange, Outgoing, Reply, Web};
+pub use session::SessionError;
+
+use self::session::{Rpc, RpcExchange, Session};
+use super::{BuildError, Credentials, Exchange, Outgoing, ReachError, Reply, Web};
 use crate::{
-    domain::wire::{
-        Shape, json,
-        mcp::{self, Message},
-        path,
+    domain::{
+        call::Request,
+        wire::{Shape, WireError, json, mcp, path},
     },
     policy::config::UpstreamConfig,
 };
 
+/// Whether a request may change something, which decides whether it may be tried twice.
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Read,
+    Write,
+}
+
+/// One MCP server, reached over HTTP or run as a child process, and its current session.
 pub(super) struct Server {
     config: Arc<UpstreamConfig>,
     credentials: Arc<Credentials>,
     /// `None` for a command.
     web: Option<Web>,
     response_bytes: usize,
-    /// Locked while one is opened.
+    /// Locked while a session is opened, so that a crowd opens one.
     session: Arc<Mutex<Option<Arc<Session>>>>,
     next_id: Arc<AtomicU64>,
 }
 
 impl Server {
+    /// Prepares a server. A local one takes over the program of `running`, or else starts its own at once.
     pub fn new(
         config: Arc<UpstreamConfig>,
         credentials: Arc<Credentials>,
         response_bytes: usize,
         running: Option<&Self>,
-    ) -> Result<Arc<Self>, String> {
+    ) -> Result<Arc<Self>, BuildError> {
         let is_local = config.command.is_some();
-        let web = (!is_local)
-            .then(|| Web::new(&config, credentials.clone(), response_bytes))
-            .transpose()?;
-        let kept = running
-            .filter(|_| is_local)
-            .map(|server| (server.session.clone(), server.next_id.clone()));
-        let (session, next_id) = kept.unwrap_or_default();
-        let server = Arc::new(Self {
+        let web = if is_local {
+            None
+        } else {
+            Some(Web::new(&config, credentials.clone(), response_bytes)?)
+        };
+        let mut server = Self {
             config,
             credentials,
             web,
             response_bytes,
-            session,
-            next_id,
-        });
+            session: Arc::default(),
+            next_id: Arc::default(),
+        };
+        if is_local && let Some(running) = running {
+            server.session = running.session.clone();
+            server.next_id = running.next_id.clone();
+        }
+        let server = Arc::new(server);
         if is_local {
             // A program may take longer to start than a clearance lasts.
             let starting = server.clone();
@@ -69,7 +84,7 @@ impl Server {
     async fn session(
         self: &Arc<Self>,
         stale: Option<&Arc<Session>>,
-    ) -> Result<Arc<Session>, String> {
+    ) -> Result<Arc<Session>, SessionError> {
         let mut slot = self.session.clone().lock_owned().await;
         slot.take_if(|open| {
             open.has_ended() || stale.is_some_and(|stale| Arc::ptr_eq(open, stale))
@@ -78,162 +93,106 @@ impl Server {
             return Ok(open.clone());
         }
         let server = self.clone();
-        let open = async move { Ok(slot.insert(Arc::new(Session::open(&server).await?)).clone()) };
-        tokio::spawn(open)
-            .await
-            .map_err(|error| error.to_string())?
-    }
-
-    pub async fn reach(self: &Arc<Self>) -> Result<(), String> {
-        self.session(None).await.map(drop)
-    }
-
-    /// A hold may outlive its session. That is found out first, so that the call itself is sent once.
-    pub async fn write(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Exchange {
-        let live = async {
-            let session = self.session(None).await?;
-            if session.responds(self).await {
-                Ok(session)
-            } else {
-                self.session(Some(&session)).await
-            }
+        let open = async move {
+            let session = Arc::new(Session::open(&server).await?);
+            *slot = Some(session.clone());
+            Ok(session)
         };
-        match timeout_at(outgoing.start_by.min(outgoing.end_by).into(), live).await {
-            Ok(Ok(session)) => self.call(&session, outgoing, true).await,
-            Ok(Err(why)) => Exchange::NotSent(why),
+        tokio::spawn(open).await.map_err(SessionError::Task)?
+    }
+
+    /// A session that has just been seen to work.
+    async fn responding_session(self: &Arc<Self>) -> Result<Arc<Session>, SessionError> {
+        let session = self.session(None).await?;
+        if session.responds(self).await {
+            return Ok(session);
+        }
+        self.session(Some(&session)).await
+    }
+
+    /// Opens a session, and calls no tool.
+    pub async fn reach(self: &Arc<Self>) -> Result<(), ReachError> {
+        self.session(None).await?;
+        Ok(())
+    }
+
+    /// Calls a tool that may move money. The session is checked first, so that the call itself is sent once.
+    pub async fn write(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Exchange {
+        let start_by = outgoing.start_by.min(outgoing.end_by);
+        match timeout_at(start_by.into(), self.responding_session()).await {
+            Ok(Ok(session)) => self.call(&session, outgoing, Effect::Write).await,
+            Ok(Err(error)) => Exchange::NotSent(error.to_string()),
             Err(_) => Exchange::NotSent("no MCP session in time".into()),
         }
     }
 
+    /// Calls a tool that changes nothing. If it was not sent, it is tried once more in a new session.
     pub async fn read(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Exchange {
         let mut stale = None;
         loop {
             let session =
                 match timeout_at(outgoing.end_by.into(), self.session(stale.as_ref())).await {
                     Ok(Ok(session)) => session,
-                    Ok(Err(why)) => return Exchange::NotSent(why),
+                    Ok(Err(error)) => return Exchange::NotSent(error.to_string()),
                     Err(_) => return Exchange::NotSent("no MCP session in time".into()),
                 };
-            match self.call(&session, outgoing, false).await {
+            match self.call(&session, outgoing, Effect::Read).await {
                 Exchange::NotSent(_) if stale.is_none() => stale = Some(session),
                 exchange => return exchange,
             }
         }
     }
 
-    async fn call(&self, session: &Session, outgoing: Outgoing<'_>, is_write: bool) -> Exchange {
-        let request = outgoing.request;
-        let name = path::segments(&request.target).unwrap_or_default().concat();
-        let params = format!(
-            r#""name":{},"arguments":{}"#,
-            json::write(&name),
-            request.body
-        );
-        let mut headers = vec![("mcp-name".to_owned(), mcp::encode_header(&name))];
-        if let Some(mirrored) = session.mirrored.get(&name) {
-            let args = json::parse(&request.body, Shape::TRUSTED).unwrap_or_default();
-            for (header, path) in mirrored {
-                let value = args
-                    .at(path.iter().map(String::as_str))
-                    .filter(|value| !value.is_null());
-                let text = value.map(|value| {
-                    value
-                        .as_id()
-                        .map_or_else(|| value.to_string(), mcp::encode_header)
-                });
-                headers.extend(text.map(|text| (header.clone(), text)));
+    async fn call(&self, session: &Session, outgoing: Outgoing<'_>, effect: Effect) -> Exchange {
+        let rpc = match tool_call(session, outgoing.request, effect) {
+            Ok(rpc) => rpc,
+            Err(error) => {
+                return Exchange::NotSent(format!("the request cannot be written: {error}"));
             }
+        };
+        let RpcExchange { id, exchange } = session.send(self, rpc, outgoing).await;
+        let Exchange::Answered(reply) = exchange else {
+            return exchange;
+        };
+        // The protocol says 404 for a session that has ended. Some servers say 400, which only a read may trust.
+        let says_ended = reply.status == 404 || (reply.status == 400 && effect == Effect::Read);
+        if session.id.is_none() || !says_ended {
+            return envelope::open(reply, id);
         }
-        match session
-            .ask(self, mcp::CALL, &params, headers, outgoing, is_write)
-            .await
+        // A server may also pass on a 404 from behind the tool, after running it.
+        if effect == Effect::Write
+            && (envelope::responds_to(&reply, id) || !session.is_gone(self).await)
         {
-            // The protocol says 404 for a session that has ended. Some servers say 400, which only a read may trust.
-            (id, Exchange::Answered(reply))
-                if session.id.is_some()
-                    && (reply.status == 404 || (reply.status == 400 && !is_write)) =>
-            {
-                // A server may also pass on a 404 from behind the tool, after running it.
-                let answered = Message::read(&reply.decoded().unwrap_or_default())
-                    .is_some_and(|message| message.answers() == Some(id));
-                match is_write && (answered || !session.is_gone(self).await) {
-                    true => Exchange::Unknown(
-                        "it answered 404, and its session may not have ended".into(),
-                    ),
-                    false => Exchange::NotSent("the MCP session had ended".into()),
-                }
-            }
-            (id, Exchange::Answered(reply)) => unwrap(reply, id),
-            (_, failure) => failure,
+            return Exchange::Unknown("it answered 404, and its session may not have ended".into());
         }
+        Exchange::NotSent("the MCP session had ended".into())
     }
 }
 
-/// Takes off the envelope, and gives the result the status that an HTTP API would have.
-fn unwrap(reply: Reply, id: u64) -> Exchange {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Signs {
-        result_type: Option<String>,
-        is_error: Option<bool>,
-        task: Option<serde::de::IgnoredAny>,
-        code: Option<i64>,
+/// The `tools/call` for a request, whose target is the tool's name and whose body is its arguments.
+fn tool_call(
+    session: &Session,
+    request: &Request,
+    effect: Effect,
+) -> Result<Rpc<'static>, WireError> {
+    let name = path::segments(&request.target)?.concat();
+    let mut headers = vec![("mcp-name".to_owned(), mcp::encode_header(&name))];
+    if let Some(mirrors) = session.mirrors.get(&name) {
+        let arguments = json::parse(&request.body, Shape::TRUSTED)?;
+        for mirror in mirrors {
+            if let Some(value) = mirror.value_in(&arguments) {
+                headers.push((mirror.header.clone(), value));
+            }
+        }
     }
-    let body = reply.decoded().unwrap_or_default();
-    let message = Message::read(&body).filter(|message| message.answers() == Some(id));
-    let part = message.and_then(|message| {
-        Some((
-            message.error.is_some(),
-            message.error.or(message.result)?.get(),
-        ))
-    });
-    let read = part
-        .and_then(|(failed, text)| Some((failed, text, serde_json::from_str::<Signs>(text).ok()?)));
-    let (status, text) = match read {
-        _ if reply.status >= 300 => return Exchange::Answered(reply),
-        None => {
-            return Exchange::Unknown(
-                "its answer is too large, or is not a JSON-RPC response".into(),
-            );
-        }
-        // Only these are raised before a tool runs.
-        Some((
-            true,
-            text,
-            Signs {
-                code: Some(mcp::PARSE_ERROR | -32601..=-32600 | -32022..=-32020),
-                ..
-            },
-        )) => (400, text),
-        // Some servers also raise this when a tool has run, and its result fails their own schema.
-        Some((
-            true,
-            text,
-            Signs {
-                code: Some(mcp::INVALID_PARAMS),
-                ..
-            },
-        )) => (422, text),
-        Some((true, text, _)) => (500, text),
-        Some((_, _, signs))
-            if signs.task.is_some()
-                || signs
-                    .result_type
-                    .as_ref()
-                    .is_some_and(|kind| kind != "complete") =>
-        {
-            return Exchange::Unknown(
-                "it started a task or asked for input, so it may still act".into(),
-            );
-        }
-        Some((_, text, signs)) => (
-            if signs.is_error == Some(true) {
-                422
-            } else {
-                200
-            },
-            text,
+    Ok(Rpc {
+        method: mcp::CALL,
+        params: format!(
+            r#""name":{},"arguments":{}"#,
+            json::write(&name),
+            request.body
         ),
-    };
-    Exchange::Answered(reply.narrowed(status, body.slice_ref(text.as_bytes())))
+        headers,
+        effect,
+    })
 }

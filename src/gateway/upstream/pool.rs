@@ -20,6 +20,7 @@ use crate::system::net;
 const IDLE_CONNECTIONS: usize = 256;
 const HEADER_BYTES: usize = 128 << 10;
 
+/// The idle connections to one upstream, and what it takes to open another.
 pub(super) struct Pool {
     uri: Uri,
     tls: rustls::ClientConfig,
@@ -27,9 +28,18 @@ pub(super) struct Pool {
     idle: Mutex<VecDeque<(SendRequest<Full<Bytes>>, Instant)>>,
 }
 
+/// An HTTP/1.1 connection that is ready for one request.
 pub(super) struct Connection {
     pub sender: SendRequest<Full<Bytes>>,
+    /// Whether it has been idle in the pool, in which time the server may have closed it.
     pub reused: bool,
+}
+
+/// Why a connection could not be opened, with each cause down to the system's.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", net::describe(&**cause))]
+pub struct ConnectError {
+    cause: Box<dyn std::error::Error + Send + Sync>,
 }
 
 impl Pool {
@@ -42,7 +52,7 @@ impl Pool {
     }
 
     /// A connection that has been idle for less than `max`, or else a new one.
-    pub async fn take(&self, max: Duration) -> Result<Connection, String> {
+    pub async fn take(&self, max: Duration) -> Result<Connection, ConnectError> {
         let newest = || {
             self.idle
                 .lock()
@@ -60,7 +70,7 @@ impl Pool {
         Box::pin(self.connect()).await
     }
 
-    async fn connect(&self) -> Result<Connection, String> {
+    async fn connect(&self) -> Result<Connection, ConnectError> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -68,7 +78,7 @@ impl Pool {
             .with_tls_config(self.tls.clone())
             .https_or_http()
             .enable_http1();
-        let stream = match net::proxy_for(self.uri.host().unwrap_or_default()) {
+        let stream = match self.uri.host().and_then(net::proxy_for) {
             Some(proxy) => {
                 secure
                     .wrap_connector(Tunnel::new(proxy.clone(), tcp))
@@ -77,12 +87,14 @@ impl Pool {
             }
             None => secure.wrap_connector(tcp).oneshot(self.uri.clone()).await,
         };
-        let stream = stream.map_err(|error| net::describe(&*error))?;
+        let stream = stream.map_err(|cause| ConnectError { cause })?;
         let handshake = http1::Builder::new()
             .max_buf_size(HEADER_BYTES)
             .handshake(stream)
             .await;
-        let (sender, connection) = handshake.map_err(|error| net::describe(&error))?;
+        let (sender, connection) = handshake.map_err(|error| ConnectError {
+            cause: error.into(),
+        })?;
         tokio::spawn(connection);
         Ok(Connection {
             sender,
@@ -90,8 +102,10 @@ impl Pool {
         })
     }
 
+    /// Keeps a connection for later, and closes those that are too many or too old.
     pub fn put_back(&self, connection: Connection) {
-        let (mut idle, now) = (self.idle.lock(), Instant::now());
+        let mut idle = self.idle.lock();
+        let now = Instant::now();
         idle.push_back((connection.sender, now));
         while idle.len() > IDLE_CONNECTIONS
             || idle

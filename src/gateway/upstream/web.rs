@@ -1,4 +1,4 @@
-//! One exchange over HTTP.
+//! Sends one request over HTTP, and tells a request that never left from one that may have arrived.
 
 use std::{
     sync::Arc,
@@ -10,12 +10,17 @@ use http::{HeaderName, HeaderValue, Uri, header};
 use http_body_util::Full;
 use tokio::time::timeout_at;
 
-use super::{Exchange, READ_IDLE, Reply, credential::Credentials, pool::Pool};
+use super::{
+    BuildError, Exchange, READ_IDLE, ReachError, Reply,
+    credential::{Credential, Credentials},
+    pool::Pool,
+};
 use crate::{domain::call::Request, policy::config::UpstreamConfig, system::net};
 
 /// A connection that the server has just closed makes an unknown outcome, so writes take only fresh ones.
 const WRITE_IDLE: Duration = Duration::from_millis(750);
 
+/// The HTTP client of one upstream.
 pub(super) struct Web {
     pool: Pool,
     credentials: Arc<Credentials>,
@@ -24,15 +29,57 @@ pub(super) struct Web {
     response_bytes: usize,
 }
 
+/// A request that is about to be sent, with its deadlines.
 #[derive(Clone, Copy)]
 pub(super) struct Outgoing<'a> {
     pub request: &'a Request,
     /// The idempotency header, and our key.
     pub key: Option<(&'a str, &'a str)>,
-    /// If the reply is an event stream, only the answer to this JSON-RPC id is wanted.
+    /// If the reply is an event stream, only the response to this JSON-RPC id is wanted.
     pub awaits: Option<u64>,
+    /// After this, no byte of the request may leave.
     pub start_by: Instant,
+    /// After this, the reply is no longer waited for.
     pub end_by: Instant,
+}
+
+impl<'a> Outgoing<'a> {
+    /// A request with no key, which has `timeout` from now to start and end in.
+    pub fn within(timeout: Duration, request: &'a Request) -> Self {
+        let end_by = Instant::now() + timeout;
+        Self {
+            request,
+            key: None,
+            awaits: None,
+            start_by: end_by,
+            end_by,
+        }
+    }
+}
+
+/// How one try at a request ended.
+enum Attempt {
+    Ended(Exchange),
+    /// No reply came on a connection that had been idle. The server may have closed it before the request arrived,
+    /// or after, so only a read may be tried again.
+    BrokeAfterIdle(String),
+}
+
+impl Attempt {
+    fn not_sent(why: impl Into<String>) -> Self {
+        Self::Ended(Exchange::NotSent(why.into()))
+    }
+
+    fn unknown(why: impl Into<String>) -> Self {
+        Self::Ended(Exchange::Unknown(why.into()))
+    }
+
+    fn into_exchange(self) -> Exchange {
+        match self {
+            Self::Ended(exchange) => exchange,
+            Self::BrokeAfterIdle(why) => Exchange::Unknown(why),
+        }
+    }
 }
 
 impl Web {
@@ -40,17 +87,19 @@ impl Web {
         config: &UpstreamConfig,
         credentials: Arc<Credentials>,
         response_bytes: usize,
-    ) -> Result<Self, String> {
-        let uri: Uri = config
-            .url
-            .parse()
-            .map_err(|error| format!("the URL of `{}`: {error}", config.name))?;
+    ) -> Result<Self, BuildError> {
+        let uri: Uri = config.url.parse().map_err(|error| BuildError::BadUrl {
+            upstream: config.name.clone(),
+            error,
+        })?;
         let host = uri
             .authority()
             .and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
         Ok(Self {
-            host: host.ok_or_else(|| format!("the URL of `{}` has no host", config.name))?,
+            host: host.ok_or_else(|| BuildError::NoHost {
+                upstream: config.name.clone(),
+            })?,
             base_path: if path == "/" && !config.url.ends_with('/') {
                 String::new()
             } else {
@@ -63,27 +112,29 @@ impl Web {
     }
 
     /// Connects, and sends nothing.
-    pub async fn reach(&self) -> Result<(), String> {
+    pub async fn reach(&self) -> Result<(), ReachError> {
         self.credentials.current().await?;
-        self.pool.take(Duration::ZERO).await.map(drop)
+        self.pool.take(Duration::ZERO).await?;
+        Ok(())
     }
 
+    /// Sends a request that may move money. Once a byte of it has left, it is not tried again.
     pub async fn write(&self, outgoing: Outgoing<'_>) -> Exchange {
-        self.exchange(outgoing, WRITE_IDLE).await.0
+        self.attempt(outgoing, WRITE_IDLE).await.into_exchange()
     }
 
+    /// Sends a request that changes nothing. If an idle connection breaks, it tries once more on a new one.
     pub async fn read(&self, outgoing: Outgoing<'_>) -> Exchange {
-        match self.exchange(outgoing, READ_IDLE).await {
-            (Exchange::Unknown(_), true) => {
-                Box::pin(self.exchange(outgoing, Duration::ZERO)).await.0
-            }
-            (exchange, _) => exchange,
+        match self.attempt(outgoing, READ_IDLE).await {
+            Attempt::Ended(exchange) => exchange,
+            Attempt::BrokeAfterIdle(_) => Box::pin(self.attempt(outgoing, Duration::ZERO))
+                .await
+                .into_exchange(),
         }
     }
 
-    /// Also says whether it failed on a connection that had been idle, and so may have been closed.
-    async fn exchange(&self, outgoing: Outgoing<'_>, idle: Duration) -> (Exchange, bool) {
-        let not_sent = |why: String| (Exchange::NotSent(why), false);
+    /// Sends the request at most once, on a connection that has been idle for less than `max_idle`.
+    async fn attempt(&self, outgoing: Outgoing<'_>, max_idle: Duration) -> Attempt {
         let Outgoing {
             request,
             key,
@@ -94,22 +145,26 @@ impl Web {
         let start_by = start_by.min(end_by);
         let credential = match timeout_at(start_by.into(), self.credentials.current()).await {
             Ok(Ok(credential)) => credential,
-            Ok(Err(why)) => return not_sent(why),
-            Err(_) => return not_sent("no access token came in time".into()),
+            Ok(Err(error)) => return Attempt::not_sent(error.to_string()),
+            Err(_) => return Attempt::not_sent("no access token came in time"),
         };
-        let mut message = match self.message(request, key, &credential.headers) {
+        let mut message = match self.message(request, key) {
             Ok(message) => message,
-            Err(error) => return not_sent(format!("the request cannot be written: {error}")),
+            Err(error) => {
+                return Attempt::not_sent(format!("the request cannot be written: {error}"));
+            }
         };
+        attach_credential(&mut message, &credential);
+
         // Ends when a fresh connection has been tried, or the idle ones and the time have run out.
         loop {
-            let mut connection = match timeout_at(start_by.into(), self.pool.take(idle)).await {
+            let mut connection = match timeout_at(start_by.into(), self.pool.take(max_idle)).await {
                 Ok(Ok(connection)) => connection,
-                Ok(Err(why)) => return not_sent(format!("no connection: {why}")),
-                Err(_) => return not_sent("no connection in time".into()),
+                Ok(Err(error)) => return Attempt::not_sent(format!("no connection: {error}")),
+                Err(_) => return Attempt::not_sent("no connection in time"),
             };
             if Instant::now() >= start_by {
-                return not_sent("its time to start had passed".into());
+                return Attempt::not_sent("its time to start had passed");
             }
             let response = match timeout_at(
                 end_by.into(),
@@ -124,57 +179,51 @@ impl Web {
                         message = unsent;
                         continue;
                     }
-                    Some(_) => return not_sent("the upstream closed the connection".into()),
+                    Some(_) => return Attempt::not_sent("the upstream closed the connection"),
                     None => {
-                        return (
-                            Exchange::Unknown(format!(
-                                "no answer: {}",
-                                net::describe(error.error())
-                            )),
-                            connection.reused,
-                        );
+                        let why = format!("no answer: {}", net::describe(error.error()));
+                        if connection.reused {
+                            return Attempt::BrokeAfterIdle(why);
+                        }
+                        return Attempt::unknown(why);
                     }
                 },
-                Err(_) => return (Exchange::Unknown("no answer in time".into()), false),
+                Err(_) => return Attempt::unknown("no answer in time"),
             };
             if response.status() == 401 {
                 self.credentials.refused(&credential);
             }
-            let reply = timeout_at(
+            let secrets = credential.secrets.clone();
+            let reply = match timeout_at(
                 end_by.into(),
-                Reply::read(
-                    response,
-                    awaits,
-                    self.response_bytes,
-                    credential.secrets.clone(),
-                ),
+                Reply::read(response, awaits, self.response_bytes, secrets),
             )
-            .await;
-            return match reply.unwrap_or_else(|_| Err("the answer did not end in time".into())) {
-                Ok(reply) => {
-                    if reply.is_whole() {
-                        self.pool.put_back(connection);
-                    }
-                    (Exchange::Answered(reply), false)
-                }
-                Err(why) => (Exchange::Unknown(why), false),
+            .await
+            {
+                Ok(Ok(reply)) => reply,
+                Ok(Err(error)) => return Attempt::unknown(error.to_string()),
+                Err(_) => return Attempt::unknown("the answer did not end in time"),
             };
+            if reply.is_whole() {
+                self.pool.put_back(connection);
+            }
+            return Attempt::Ended(Exchange::Answered(reply));
         }
     }
 
+    /// The request as it goes on the wire, but for the credential.
     fn message(
         &self,
         request: &Request,
         key: Option<(&str, &str)>,
-        credential: &[(HeaderName, HeaderValue)],
     ) -> Result<http::Request<Full<Bytes>>, http::Error> {
-        let start = http::Request::builder()
+        let mut builder = http::Request::builder()
             .method(request.method.as_str())
-            .uri(format!("{}{}", self.base_path, request.target));
-        let builder = request.headers.iter().fold(
-            start.header(header::HOST, &self.host),
-            |builder, (name, value)| builder.header(name, value),
-        );
+            .uri(format!("{}{}", self.base_path, request.target))
+            .header(header::HOST, &self.host);
+        for (name, value) in &request.headers {
+            builder = builder.header(name, value);
+        }
         let mut message =
             builder.body(Full::new(Bytes::copy_from_slice(request.body.as_bytes())))?;
         let headers = message.headers_mut();
@@ -188,9 +237,13 @@ impl Web {
         if let Some((name, key)) = key {
             headers.insert(HeaderName::try_from(name)?, key.try_into()?);
         }
-        for (name, value) in credential {
-            headers.insert(name, value.clone());
-        }
         Ok(message)
+    }
+}
+
+/// Puts the provider's credential on a request, in place of any header of the same name.
+fn attach_credential(message: &mut http::Request<Full<Bytes>>, credential: &Credential) {
+    for (name, value) in &credential.headers {
+        message.headers_mut().insert(name, value.clone());
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     convert::Infallible,
+    io,
     net::SocketAddr,
     pin::pin,
     sync::{
@@ -40,10 +41,20 @@ const MAX_HEADERS: usize = 100;
 const IDLE: Duration = Duration::from_secs(60);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
+/// A bound socket, which serves HTTP once [`Listener::serve`] runs.
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
+}
+
+/// Why an address could not be listened on.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {error}; stop what is using it, or change `{key}`")]
+pub struct BindError {
+    address: SocketAddr,
+    key: String,
+    error: io::Error,
 }
 
 /// What one connection is doing.
@@ -54,6 +65,32 @@ struct Activity {
     evicted: CancellationToken,
 }
 
+impl Activity {
+    /// Counts a request as under way, until the result is dropped.
+    fn start_request(self: &Arc<Self>) -> UnderWay {
+        self.started.fetch_add(1, Ordering::Relaxed);
+        self.under_way.fetch_add(1, Ordering::Relaxed);
+        UnderWay(self.clone())
+    }
+
+    /// Returns once the connection has made no first request within `check_every`, or has been idle for [`IDLE`].
+    async fn gone_quiet(&self, check_every: Duration) {
+        let mut seen = 0;
+        let mut quiet_since = Instant::now();
+        loop {
+            sleep(check_every).await;
+            let started = self.started.load(Ordering::Relaxed);
+            if started != seen || self.under_way.load(Ordering::Relaxed) > 0 {
+                seen = started;
+                quiet_since = Instant::now();
+            } else if started == 0 || quiet_since.elapsed() >= IDLE {
+                return;
+            }
+        }
+    }
+}
+
+/// A request that is being served.
 struct UnderWay(Arc<Activity>);
 
 impl Drop for UnderWay {
@@ -68,7 +105,7 @@ struct Open(Arc<Mutex<BTreeMap<u64, Arc<Activity>>>>);
 
 impl Open {
     /// Closes the oldest connection that has never made a request, or else the oldest idle one,
-    /// so that a crowd of silent clients cannot keep honest ones out.
+    /// so that a crowd of silent clients cannot keep honest ones out. Returns whether there was one to close.
     fn evict(&self) -> bool {
         let mut open = self.0.lock();
         let silent = open
@@ -78,34 +115,42 @@ impl Open {
             open.iter()
                 .find(|(_, activity)| activity.under_way.load(Ordering::Relaxed) == 0)
         });
-        victim
-            .map(|(number, _)| *number)
-            .and_then(|number| open.remove(&number))
-            .inspect(|activity| activity.evicted.cancel())
-            .is_some()
+        let Some((&number, activity)) = victim else {
+            return false;
+        };
+        activity.evicted.cancel();
+        open.remove(&number);
+        true
     }
 }
 
 impl Listener {
-    /// `key` is the setting that names the address.
-    pub fn bind(address: SocketAddr, key: &str, tls: Option<TlsAcceptor>) -> Result<Self, String> {
-        let listen = || {
-            let socket = if address.is_ipv4() {
-                TcpSocket::new_v4()
-            } else {
-                TcpSocket::new_v6()
-            }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(address)?;
-            let socket = socket.listen(BACKLOG)?;
-            Ok(Self {
-                address: socket.local_addr()?,
-                socket,
-                tls,
-            })
+    /// Binds to `address`. `key` is the setting that names it, for the error.
+    pub fn bind(
+        address: SocketAddr,
+        key: &str,
+        tls: Option<TlsAcceptor>,
+    ) -> Result<Self, BindError> {
+        Self::listen(address, tls).map_err(|error| BindError {
+            address,
+            key: key.into(),
+            error,
+        })
+    }
+
+    fn listen(address: SocketAddr, tls: Option<TlsAcceptor>) -> io::Result<Self> {
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()?
+        } else {
+            TcpSocket::new_v6()?
         };
-        listen().map_err(|error: std::io::Error| {
-            format!("cannot listen on {address}: {error}; stop what is using it, or change `{key}`")
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let socket = socket.listen(BACKLOG)?;
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+            tls,
         })
     }
 
@@ -117,9 +162,10 @@ impl Listener {
         )
     }
 
+    /// Accepts connections until it is dropped, and gives each of their requests to `handler`.
     pub async fn serve<F, B>(
         self,
-        answer: impl Fn(http::Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+        handler: impl Fn(http::Request<Incoming>) -> F + Clone + Send + Sync + 'static,
         gateway: Arc<Gateway>,
         connections: TaskTracker,
         stopping: CancellationToken,
@@ -143,23 +189,21 @@ impl Listener {
             stream.set_nodelay(true).ok();
             let activity = Arc::new(Activity::default());
             open.0.lock().insert(number, activity.clone());
-            let (open, tls, answer, stopping, bounds) = (
-                open.clone(),
-                self.tls.clone(),
-                answer.clone(),
-                stopping.clone(),
-                gateway.live_config().config.bounds,
-            );
+            let open = open.clone();
+            let tls = self.tls.clone();
+            let handler = handler.clone();
+            let stopping = stopping.clone();
+            let bounds = gateway.live_config().config.bounds;
             connections.spawn(async move {
                 let served = async {
                     match tls {
-                        None => serve_one(stream, answer, &activity, bounds, &stopping).await,
+                        None => serve_one(stream, handler, &activity, bounds, &stopping).await,
                         Some(tls) => {
                             Box::pin(async {
                                 if let Ok(Ok(stream)) =
                                     timeout(bounds.read_timeout, tls.accept(stream)).await
                                 {
-                                    serve_one(stream, answer, &activity, bounds, &stopping).await;
+                                    serve_one(stream, handler, &activity, bounds, &stopping).await;
                                 }
                             })
                             .await
@@ -175,7 +219,7 @@ impl Listener {
 
 async fn serve_one<F, B>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    answer: impl Fn(http::Request<Incoming>) -> F,
+    handler: impl Fn(http::Request<Incoming>) -> F,
     activity: &Arc<Activity>,
     bounds: Bounds,
     stopping: &CancellationToken,
@@ -184,15 +228,14 @@ async fn serve_one<F, B>(
     B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
 {
     let service = service_fn(|request| {
-        activity.started.fetch_add(1, Ordering::Relaxed);
-        activity.under_way.fetch_add(1, Ordering::Relaxed);
-        let (under_way, reply) = (UnderWay(activity.clone()), Box::pin(answer(request)));
+        let under_way = activity.start_request();
+        let reply = Box::pin(handler(request));
         async move {
             let _under_way = under_way;
             reply.await
         }
     });
-    // hyper's own refusal has no JSON body, so it gets room for the doors to refuse first.
+    // hyper's own refusal has no JSON body, so it gets room for our handlers to refuse first.
     let header_room = 2 * bounds.header_bytes + (16 << 10);
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder
@@ -209,18 +252,7 @@ async fn serve_one<F, B>(
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
 
     // hyper times neither the bytes that tell the two protocols apart nor an HTTP/2 connection that says nothing.
-    let watchdog = async {
-        let (mut seen, mut quiet_since) = (0, Instant::now());
-        loop {
-            sleep(bounds.read_timeout).await;
-            let started = activity.started.load(Ordering::Relaxed);
-            if started != seen || activity.under_way.load(Ordering::Relaxed) > 0 {
-                (seen, quiet_since) = (started, Instant::now());
-            } else if started == 0 || quiet_since.elapsed() >= IDLE {
-                return;
-            }
-        }
-    };
+    let watchdog = activity.gone_quiet(bounds.read_timeout);
     tokio::select! {
         biased;
         _ = connection.as_mut() => {}

@@ -9,7 +9,7 @@ use crate::{
         time::Time,
         wire::{Value, path::encode_query_value},
     },
-    gateway::upstream::{Exchange, Upstream},
+    gateway::upstream::{DocumentError, Exchange, Upstream},
     policy::{
         ReadPermit,
         config::pack::{Listing, Paging, Settings},
@@ -18,99 +18,164 @@ use crate::{
 
 const MAX_PAGES: usize = 2000;
 
-/// By the provider's id.
+/// Why a list could not be read whole.
+#[derive(Debug, thiserror::Error)]
+pub enum ListingError {
+    /// `list` is the list's path, with the account if it is for one.
+    #[error("page {number} of {list}: {error}")]
+    Page {
+        number: usize,
+        list: String,
+        error: PageError,
+    },
+    #[error("the list has more than {} pages; name a later `--since`", MAX_PAGES)]
+    TooLong,
+}
+
+/// What was wrong with one page of a list.
+#[derive(Debug, thiserror::Error)]
+pub enum PageError {
+    /// Carries the text of an [`Exchange`] that had no reply.
+    #[error("{0}")]
+    NoReply(String),
+    #[error("the provider's rate limit was reached (429); try again later")]
+    RateLimited,
+    #[error("the provider answered {status}; check that the key may read this list")]
+    Refused { status: u16 },
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+    #[error("it is not in the shape of a list")]
+    NotAList,
+    #[error("an item has no readable id or amount")]
+    BadItem,
+    #[error("it leads back to itself")]
+    Loop,
+}
+
+/// One page of a list.
+struct Page {
+    /// Its items that are not older than the time asked for.
+    notices: Vec<Notice>,
+    /// The query parameter that asks for the next page, as `name=value`.
+    next: Option<String>,
+}
+
+/// Reads one account's list back to `since`. The notices are keyed by the provider's id.
 pub(super) async fn read(
     upstream: &Upstream,
     settings: &Settings,
     listing: &Listing,
     account: Option<&String>,
     since: Time,
-) -> Result<BTreeMap<String, Notice>, String> {
+) -> Result<BTreeMap<String, Notice>, ListingError> {
     let first = listing
         .path
         .replace("{time}", &encode_query_value(&since.to_string()));
-    let headers: Vec<_> = settings
-        .account_header
-        .clone()
-        .zip(account.cloned())
-        .into_iter()
-        .collect();
-    let (mut notices, mut target) = (BTreeMap::new(), first.clone());
+    let mut headers = Vec::new();
+    if let Some(header) = &settings.account_header
+        && let Some(account) = account
+    {
+        headers.push((header.clone(), account.clone()));
+    }
+    let mut notices = BTreeMap::new();
+    let mut target = first.clone();
     for number in 1..=MAX_PAGES {
-        let at = |why: &str| {
-            let whose = account
-                .map(|account| format!(" in {account}"))
-                .unwrap_or_default();
-            format!(
-                "page {number} of {}{whose}: {why}",
-                first.split('?').next().unwrap_or_default()
-            )
+        let at_page = |error| ListingError::Page {
+            number,
+            list: name_of(&first, account),
+            error,
         };
         let permit = ReadPermit::get(target, headers.clone());
-        let page = match upstream.read(&permit).await {
-            Exchange::Answered(reply) if reply.status == 200 => {
-                reply.document().map_err(|why| at(&why))?
-            }
-            Exchange::Answered(reply) if reply.status == 429 => {
-                return Err(at(
-                    "the provider's rate limit was reached (429); try again later",
-                ));
-            }
-            Exchange::Answered(reply) => {
-                return Err(at(&format!(
-                    "the provider answered {}; check that the key may read this list",
-                    reply.status
-                )));
-            }
-            Exchange::NotSent(why) | Exchange::Unknown(why) => return Err(at(&why)),
-        };
-        let broken = || at("it is not in the shape of a list");
-        let items = match (page.get(&listing.items), &listing.paging) {
-            (Some(Value::List(items)), _) => &items[..],
-            (None, Paging::Cursor(cursor))
-                if page
-                    .as_map()
-                    .is_some_and(|page| page.keys().all(|key| key == cursor)) =>
-            {
-                &[]
-            }
-            _ => return Err(broken()),
-        };
-        let mut is_past = false;
-        for item in items {
-            let notice = reading::notice(&listing.each, settings, item)
-                .filter(|notice| notice.amount.is_some());
-            let notice = notice.ok_or_else(|| at("an item has no readable id or amount"))?;
-            is_past = notice.created.is_some_and(|created| created < since);
-            if !is_past {
-                notices.insert(notice.id.clone(), notice);
-            }
+        let document = fetch(upstream, &permit).await.map_err(at_page)?;
+        let page = Page::read(&document, settings, listing, since).map_err(at_page)?;
+        for notice in page.notices {
+            notices.insert(notice.id.clone(), notice);
         }
-        let next = match &listing.paging {
-            Paging::Cursor(name) => reading::text(&page, name)
-                .filter(|cursor| !cursor.is_empty())
-                .map(|cursor| (name, cursor)),
-            Paging::AfterLast { more, parameter } => match page.get(more) {
-                Some(Value::Bool(more)) if !more || is_past => None,
-                Some(Value::Bool(true)) => Some((
-                    parameter,
-                    items
-                        .last()
-                        .and_then(|last| reading::text(last, "id"))
-                        .ok_or_else(broken)?,
-                )),
-                _ => return Err(broken()),
-            },
-        };
-        let Some((parameter, cursor)) = next else {
+        let Some(next) = page.next else {
             return Ok(notices);
         };
-        target = format!("{first}&{parameter}={}", encode_query_value(&cursor));
+        target = format!("{first}&{next}");
         if target == permit.request().target {
-            return Err(at("it leads back to itself"));
+            return Err(at_page(PageError::Loop));
         }
     }
-    Err(format!(
-        "the list has more than {MAX_PAGES} pages; name a later `--since`"
-    ))
+    Err(ListingError::TooLong)
+}
+
+/// What an error calls a list.
+fn name_of(target: &str, account: Option<&String>) -> String {
+    let path = target.split_once('?').map_or(target, |(path, _)| path);
+    match account {
+        Some(account) => format!("{path} in {account}"),
+        None => path.into(),
+    }
+}
+
+async fn fetch(upstream: &Upstream, permit: &ReadPermit) -> Result<Value, PageError> {
+    let reply = match upstream.read(permit).await {
+        Exchange::Answered(reply) => reply,
+        Exchange::NotSent(why) | Exchange::Unknown(why) => return Err(PageError::NoReply(why)),
+    };
+    match reply.status {
+        200 => Ok(reply.document()?),
+        429 => Err(PageError::RateLimited),
+        status => Err(PageError::Refused { status }),
+    }
+}
+
+impl Page {
+    fn read(
+        document: &Value,
+        settings: &Settings,
+        listing: &Listing,
+        since: Time,
+    ) -> Result<Self, PageError> {
+        let items = items(document, listing)?;
+        let mut notices = Vec::new();
+        let mut last_is_too_old = false;
+        for item in items {
+            let notice = reading::notice(&listing.each, settings, item)
+                .filter(|notice| notice.amount.is_some())
+                .ok_or(PageError::BadItem)?;
+            last_is_too_old = notice.created.is_some_and(|created| created < since);
+            if !last_is_too_old {
+                notices.push(notice);
+            }
+        }
+        let query = |name: &str, value: &str| format!("{name}={}", encode_query_value(value));
+        let next = match &listing.paging {
+            Paging::Cursor(name) => reading::text(document, name)
+                .filter(|cursor| !cursor.is_empty())
+                .map(|cursor| query(name, &cursor)),
+            Paging::AfterLast { more, parameter } => {
+                let Some(Value::Bool(has_more)) = document.get(more) else {
+                    return Err(PageError::NotAList);
+                };
+                if *has_more && !last_is_too_old {
+                    let last_id = items.last().and_then(|last| reading::text(last, "id"));
+                    Some(query(parameter, &last_id.ok_or(PageError::NotAList)?))
+                } else {
+                    None
+                }
+            }
+        };
+        Ok(Self { notices, next })
+    }
+}
+
+fn items<'d>(document: &'d Value, listing: &Listing) -> Result<&'d [Value], PageError> {
+    if let Some(items) = document.get(&listing.items) {
+        let Value::List(items) = items else {
+            return Err(PageError::NotAList);
+        };
+        return Ok(items);
+    }
+    // A provider that pages by cursor may leave an empty list out. The page then has nothing but its cursor.
+    if let Paging::Cursor(cursor) = &listing.paging
+        && let Some(fields) = document.as_map()
+        && fields.keys().all(|key| key == cursor)
+    {
+        return Ok(&[]);
+    }
+    Err(PageError::NotAList)
 }

@@ -1,9 +1,9 @@
 //! A local MCP server: a child process that reads and writes one message a line.
 
-use std::{collections::HashMap, env, path::PathBuf, process::Stdio, sync::Arc, time::Instant};
+use std::{collections::HashMap, env, io, path::Path, process::Stdio, sync::Arc, time::Instant};
 
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout, Command},
@@ -18,30 +18,49 @@ use crate::{
     system::body::Buffered,
 };
 
-/// All that it inherits. The master key and the store's URL are not for it.
+/// The only variables that the program inherits. The master key and the store's URL are not for it.
 const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
 
+/// A running MCP server. The program is killed when this is dropped.
 pub(super) struct Child {
     pipe: Arc<Pipe>,
     _reader: AbortOnDropHandle<()>,
 }
 
+/// The program's input, and the requests that wait for a line of its output.
 struct Pipe {
     /// `None` after a write that did not finish.
     input: Mutex<Option<ChildStdin>>,
-    /// `None` once the program's output has ended.
+    /// By JSON-RPC id. `None` once the program's output has ended.
     waiting: parking_lot::Mutex<Option<HashMap<u64, oneshot::Sender<Vec<u8>>>>>,
 }
 
+/// Why a local MCP server could not be started.
+#[derive(Debug, thiserror::Error)]
+pub enum SpawnError {
+    #[error("the command is empty")]
+    EmptyCommand,
+    #[error("cannot start `{program}`: {error}; check `command`")]
+    CannotStart { program: String, error: io::Error },
+    #[error("the program has no output")]
+    NoOutput,
+}
+
 impl Child {
+    /// Runs the command `words` in `folder`. A line of output longer than `max` bytes ends it.
     pub fn start(
-        (words, folder): &(Vec<String>, PathBuf),
+        words: &[String],
+        folder: &Path,
         secrets: &[(String, SecretString)],
         max: usize,
-    ) -> Result<Self, String> {
-        let (program, arguments) = words.split_first().ok_or("the command is empty")?;
+    ) -> Result<Self, SpawnError> {
+        let (program, arguments) = words.split_first().ok_or(SpawnError::EmptyCommand)?;
+        let cannot_start = |error| SpawnError::CannotStart {
+            program: program.clone(),
+            error,
+        };
         let path = if program.contains('/') {
-            std::path::absolute(folder.join(program)).unwrap_or_default()
+            std::path::absolute(folder.join(program)).map_err(cannot_start)?
         } else {
             program.into()
         };
@@ -67,8 +86,8 @@ impl Child {
             .process_group(0)
             .kill_on_drop(true)
             .spawn()
-            .map_err(|error| format!("cannot start `{program}`: {error}; check `command`"))?;
-        let output = process.stdout.take().ok_or("the program has no output")?;
+            .map_err(cannot_start)?;
+        let output = process.stdout.take().ok_or(SpawnError::NoOutput)?;
         let pipe = Arc::new(Pipe {
             input: Mutex::new(process.stdin.take()),
             waiting: Some(HashMap::new()).into(),
@@ -77,7 +96,7 @@ impl Child {
         let reader = tokio::spawn(async move {
             let _process = process;
             shared.listen(output, max).await;
-            shared.waiting.lock().take();
+            *shared.waiting.lock() = None;
         });
         Ok(Self {
             pipe,
@@ -89,45 +108,39 @@ impl Child {
         self.pipe.waiting.lock().is_none()
     }
 
-    pub async fn exchange(
-        &self,
-        Outgoing {
-            request,
-            awaits,
-            start_by,
-            end_by,
-            ..
-        }: Outgoing<'_>,
-        credentials: &Credentials,
-    ) -> Exchange {
+    /// Writes one request, and waits for the line that responds to it.
+    pub async fn exchange(&self, outgoing: Outgoing<'_>, credentials: &Credentials) -> Exchange {
         const ENDED: &str = "the program has ended; run its `command` by hand to see why";
-        let start_by = start_by.min(end_by);
-        let (Ok(credential), Ok(mut input)) = (
-            credentials.current().await,
-            timeout_at(start_by.into(), self.pipe.input.lock()).await,
-        ) else {
-            return Exchange::NotSent("the program is not reading".into());
+        const NOT_READING: &str = "the program is not reading";
+        let start_by = outgoing.start_by.min(outgoing.end_by);
+        let Ok(credential) = credentials.current().await else {
+            return Exchange::NotSent(NOT_READING.into());
         };
-        let (sender, answer) = oneshot::channel();
-        match &mut *self.pipe.waiting.lock() {
-            _ if Instant::now() >= start_by => {
-                return Exchange::NotSent("its time to start had passed".into());
-            }
-            Some(waiting) if input.is_some() => {
-                waiting.retain(|_, sender| !sender.is_closed());
-                waiting.extend(awaits.map(|id| (id, sender)));
-            }
-            _ => return Exchange::NotSent(ENDED.into()),
+        let Ok(mut input) = timeout_at(start_by.into(), self.pipe.input.lock()).await else {
+            return Exchange::NotSent(NOT_READING.into());
+        };
+        let response = self.pipe.expect_response(outgoing.awaits);
+        if Instant::now() >= start_by {
+            return Exchange::NotSent("its time to start had passed".into());
         }
+        let Some(response) = response else {
+            return Exchange::NotSent(ENDED.into());
+        };
+        if input.is_none() {
+            return Exchange::NotSent(ENDED.into());
+        }
+
+        // From here on, the request may have arrived.
         let exchange = async move {
-            write_line(&mut input, &request.body).await?;
+            write_line(&mut input, &outgoing.request.body).await?;
             drop(input);
-            let (line, mut buffered) = (answer.await.ok()?, Buffered::default());
+            let line = response.await.ok()?;
+            let mut buffered = Buffered::default();
             buffered.grow_to(line.len(), &LARGE_REPLIES).await;
             buffered.bytes = line.into();
             Some(Reply::of_message(buffered, credential.secrets.clone()))
         };
-        match timeout_at(end_by.into(), exchange).await {
+        match timeout_at(outgoing.end_by.into(), exchange).await {
             Ok(Some(reply)) => Exchange::Answered(reply),
             Ok(None) => Exchange::Unknown(ENDED.into()),
             Err(_) => Exchange::Unknown("no answer in time".into()),
@@ -135,7 +148,7 @@ impl Child {
     }
 }
 
-/// Half a line would spoil the next, so the pipe is put back only after a whole one.
+/// Writes one message. Half a line would spoil the next, so the pipe is put back only after a whole one.
 async fn write_line(input: &mut Option<ChildStdin>, text: &str) -> Option<()> {
     let mut open = input.take()?;
     // JSON has line breaks only between its tokens.
@@ -147,7 +160,20 @@ async fn write_line(input: &mut Option<ChildStdin>, text: &str) -> Option<()> {
 }
 
 impl Pipe {
-    /// Returns when the output ends, or a line is longer than `max`.
+    /// Where the response to `id` will arrive, or `None` if the output has ended. A notification has no id, and its
+    /// receiver is closed at once.
+    fn expect_response(&self, id: Option<u64>) -> Option<oneshot::Receiver<Vec<u8>>> {
+        let (sender, receiver) = oneshot::channel();
+        let mut waiting = self.waiting.lock();
+        let waiting = waiting.as_mut()?;
+        waiting.retain(|_, sender| !sender.is_closed());
+        if let Some(id) = id {
+            waiting.insert(id, sender);
+        }
+        Some(receiver)
+    }
+
+    /// Hands each response to its request. Returns when the output ends, or a line is longer than `max`.
     async fn listen(&self, output: ChildStdout, max: usize) -> Option<()> {
         let mut output = BufReader::new(output);
         loop {
@@ -162,22 +188,27 @@ impl Pipe {
                 continue;
             };
             if let Some(id) = message.answers() {
-                self.waiting
-                    .lock()
-                    .as_mut()?
-                    .remove(&id)
-                    .map(|sender| sender.send(line));
-            } else if let (Some(method), false, Ok(mut input)) =
-                (message.method, message.id.is_null(), self.input.try_lock())
+                let sender = self.waiting.lock().as_mut()?.remove(&id);
+                if let Some(sender) = sender {
+                    // The request may have given up.
+                    sender.send(line).ok();
+                }
+            } else if let Some(method) = &message.method
+                && !message.id.is_null()
+                && let Ok(mut input) = self.input.try_lock()
             {
-                let answer = match method.as_str() {
-                    "ping" => json!({ "jsonrpc": "2.0", "id": message.id, "result": {} }),
-                    _ => {
-                        json!({ "jsonrpc": "2.0", "id": message.id, "error": { "code": mcp::NO_SUCH_METHOD, "message": "Not offered." } })
-                    }
-                };
-                write_line(&mut input, &answer.to_string()).await?;
+                let response = response_to(method, &message.id);
+                write_line(&mut input, &response.to_string()).await?;
             }
         }
     }
+}
+
+/// Our response to a request from the program. The gateway offers it nothing but `ping`.
+fn response_to(method: &str, id: &Json) -> Json {
+    if method == "ping" {
+        return json!({ "jsonrpc": "2.0", "id": id, "result": {} });
+    }
+    let error = json!({ "code": mcp::NO_SUCH_METHOD, "message": "Not offered." });
+    json!({ "jsonrpc": "2.0", "id": id, "error": error })
 }

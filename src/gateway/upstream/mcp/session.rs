@@ -1,102 +1,181 @@
-//! Finds out which revision a server speaks, and asks it things in that one.
+//! A session with an MCP server: finds out which revision it speaks, and sends it requests in that one.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering, time::Instant};
+use std::{collections::BTreeMap, sync::atomic::Ordering};
 
 use serde_json::{Value as Json, json};
+use tokio::task::JoinError;
 
-use super::{Exchange, Outgoing, Server, child::Child};
-use crate::domain::{call::Request, wire::mcp};
+use super::{
+    Effect, Exchange, Outgoing, Server,
+    child::{Child, SpawnError},
+    mirror::Mirror,
+};
+use crate::domain::{call::Request, redact::Withheld, wire::mcp};
 
 const MAX_TOOL_PAGES: usize = 100;
 
+/// What a handshake with a server agreed. For a local server it also owns the running program.
 #[derive(Default)]
 pub(super) struct Session {
-    /// Empty until a handshake has ended.
+    /// The protocol's revision. Empty until a handshake has ended.
     version: String,
+    /// The id that the server gave the session, if it keeps sessions.
     pub id: Option<String>,
     child: Option<Child>,
     /// By tool: the arguments that the server wants mirrored in headers.
-    pub mirrored: BTreeMap<String, Vec<(String, Vec<String>)>>,
+    pub mirrors: BTreeMap<String, Vec<Mirror>>,
+}
+
+/// A JSON-RPC request, before the session gives it an id and an envelope.
+pub(super) struct Rpc<'a> {
+    pub method: &'a str,
+    /// The members of `params` without the braces. They are text, so that arguments keep their bytes.
+    pub params: String,
+    pub headers: Vec<(String, String)>,
+    pub effect: Effect,
+}
+
+/// What came of an [`Rpc`], and the id that its response must carry.
+pub(super) struct RpcExchange {
+    pub id: u64,
+    pub exchange: Exchange,
+}
+
+/// The server's response to one of the protocol's own requests.
+struct Response {
+    result: Json,
+    session_id: Option<String>,
+}
+
+/// Why a session could not be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    /// Carries the text of `Credentials::problem`.
+    #[error("{0}")]
+    UnusableCredential(String),
+    #[error(transparent)]
+    Spawn(#[from] SpawnError),
+    #[error("no MCP session: {0}")]
+    Handshake(ProtocolError),
+    #[error("{0}")]
+    Task(JoinError),
+}
+
+/// Why one of the protocol's own requests failed.
+#[derive(Debug, thiserror::Error)]
+pub enum ProtocolError {
+    /// Carries the text of an [`Exchange`] that had no reply.
+    #[error("{0}")]
+    NoReply(String),
+    #[error(transparent)]
+    Unreadable(#[from] Withheld),
+    #[error("it refused `{method}`, with status {status}")]
+    Refused { method: &'static str, status: u16 },
+    #[error("it speaks another revision")]
+    OtherRevision,
+    #[error("it named no revision")]
+    NoRevision,
 }
 
 impl Session {
-    pub async fn open(server: &Server) -> Result<Self, String> {
-        server.credentials.problem().map_or(Ok(()), Err)?;
-        let start = |command| {
-            Child::start(
-                command,
-                &server.credentials.environment,
+    /// Starts the server's program, if it has one, and agrees on a revision.
+    pub async fn open(server: &Server) -> Result<Self, SessionError> {
+        if let Some(problem) = server.credentials.problem() {
+            return Err(SessionError::UnusableCredential(problem.into()));
+        }
+        let mut session = Self::default();
+        if let Some((words, folder)) = &server.config.command {
+            let environment = &server.credentials.environment;
+            session.child = Some(Child::start(
+                words,
+                folder,
+                environment,
                 server.response_bytes,
-            )
-        };
-        let mut session = Self {
-            child: server.config.command.as_ref().map(start).transpose()?,
-            ..Self::default()
-        };
-        // An old program may exit on a message that it does not know, so it is greeted the old way first.
-        let opened = match session.child.is_some() {
-            true => match session.initialize(server).await {
-                Err(why) => session.discover(server).await.map_err(|_| why),
-                opened => opened,
-            },
-            false if session.discover(server).await.is_ok() => Ok(()),
-            false => session.initialize(server).await,
-        };
-        opened
-            .map(|()| session)
-            .map_err(|why| format!("no MCP session: {why}"))
-    }
-
-    async fn discover(&mut self, server: &Server) -> Result<(), String> {
-        self.version = mcp::MODERN.into();
-        let (result, _) = self.result_of(server, "server/discover", json!({})).await?;
-        if !result["supportedVersions"]
-            .as_array()
-            .is_some_and(|versions| versions.contains(&mcp::MODERN.into()))
-        {
-            return Err("it speaks another revision".into());
+            )?);
         }
-        let mut params = Some(json!({})).filter(|_| self.child.is_none());
-        for _ in 0..MAX_TOOL_PAGES {
-            let Some(page) = params else { break };
-            let (list, _) = self.result_of(server, "tools/list", page).await?;
-            for tool in list["tools"].as_array().into_iter().flatten() {
-                let found = mirrored(&tool["inputSchema"], &[]);
-                self.mirrored.extend(
-                    tool["name"]
-                        .as_str()
-                        .filter(|_| !found.is_empty())
-                        .map(|name| (name.into(), found)),
-                );
-            }
-            params = list["nextCursor"]
-                .as_str()
-                .map(|cursor| json!({ "cursor": cursor }));
-        }
-        Ok(())
-    }
-
-    async fn initialize(&mut self, server: &Server) -> Result<(), String> {
-        self.version.clear();
-        let params = json!({ "protocolVersion": mcp::LEGACY[0], "capabilities": {}, "clientInfo": mcp::implementation() });
-        let (result, id) = self.result_of(server, "initialize", params).await?;
-        (self.version, self.id) = (
-            result["protocolVersion"]
-                .as_str()
-                .ok_or("it named no revision")?
-                .into(),
-            id,
-        );
-        self.result_of(server, "notifications/initialized", json!({}))
+        session
+            .handshake(server)
             .await
-            .ok();
+            .map_err(SessionError::Handshake)?;
+        Ok(session)
+    }
+
+    /// Tries both handshakes. If neither works, the error is that of `initialize`.
+    async fn handshake(&mut self, server: &Server) -> Result<(), ProtocolError> {
+        if self.child.is_none() {
+            if self.discover(server).await.is_ok() {
+                return Ok(());
+            }
+            return self.initialize(server).await;
+        }
+        // An old program may exit on a message that it does not know, so it is greeted the old way first.
+        let Err(error) = self.initialize(server).await else {
+            return Ok(());
+        };
+        self.discover(server).await.map_err(|_| error)
+    }
+
+    /// The handshake of the modern revision.
+    async fn discover(&mut self, server: &Server) -> Result<(), ProtocolError> {
+        self.version = mcp::MODERN.into();
+        let response = self.ask(server, "server/discover", json!({})).await?;
+        let is_supported = response.result["supportedVersions"]
+            .as_array()
+            .is_some_and(|versions| versions.contains(&mcp::MODERN.into()));
+        if !is_supported {
+            return Err(ProtocolError::OtherRevision);
+        }
+        // A program's pipe carries no headers.
+        if self.child.is_none() {
+            self.find_mirrors(server).await?;
+        }
         Ok(())
     }
 
+    async fn find_mirrors(&mut self, server: &Server) -> Result<(), ProtocolError> {
+        let mut params = json!({});
+        for _ in 0..MAX_TOOL_PAGES {
+            let page = self.ask(server, "tools/list", params).await?.result;
+            for tool in page["tools"].as_array().into_iter().flatten() {
+                let mirrors = Mirror::all_in(&tool["inputSchema"]);
+                if let Some(name) = tool["name"].as_str()
+                    && !mirrors.is_empty()
+                {
+                    self.mirrors.insert(name.into(), mirrors);
+                }
+            }
+            let Some(cursor) = page["nextCursor"].as_str() else {
+                break;
+            };
+            params = json!({ "cursor": cursor });
+        }
+        Ok(())
+    }
+
+    /// The handshake of the older revisions.
+    async fn initialize(&mut self, server: &Server) -> Result<(), ProtocolError> {
+        self.version.clear();
+        let params = json!({
+            "protocolVersion": mcp::LEGACY[0],
+            "capabilities": {},
+            "clientInfo": mcp::implementation(),
+        });
+        let response = self.ask(server, "initialize", params).await?;
+        let version = response.result["protocolVersion"].as_str();
+        self.version = version.ok_or(ProtocolError::NoRevision)?.into();
+        self.id = response.session_id;
+        // A notification has no response, so there is nothing to check.
+        self.request(server, "notifications/initialized", json!({}))
+            .await;
+        Ok(())
+    }
+
+    /// Whether the server's program has exited.
     pub fn has_ended(&self) -> bool {
         self.child.as_ref().is_some_and(Child::has_ended)
     }
 
+    /// A method that changes nothing, in this session's revision.
     fn probe(&self) -> &'static str {
         if self.version == mcp::MODERN {
             "server/discover"
@@ -105,81 +184,98 @@ impl Session {
         }
     }
 
+    /// Whether the session still works. A remote server that gave no id has no session to lose, and is not asked.
     pub async fn responds(&self, server: &Server) -> bool {
-        (self.id.is_none() && self.child.is_none())
-            || self
-                .result_of(server, self.probe(), json!({}))
-                .await
-                .is_ok()
-    }
-
-    /// Only a 404 says so. Any other failure proves nothing.
-    pub async fn is_gone(&self, server: &Server) -> bool {
-        matches!(self.request(server, self.probe(), json!({})).await, Exchange::Answered(reply) if reply.status == 404)
-    }
-
-    async fn request(&self, server: &Server, method: &str, params: Json) -> Exchange {
-        let (params, end_by) = (params.to_string(), Instant::now() + server.config.timeout);
-        let outgoing = Outgoing {
-            request: &Request::default(),
-            key: None,
-            awaits: None,
-            start_by: end_by,
-            end_by,
-        };
-        self.ask(
-            server,
-            method,
-            &params[1..params.len() - 1],
-            Vec::new(),
-            outgoing,
-            false,
-        )
-        .await
-        .1
-    }
-
-    /// For the protocol's own requests. Also returns the reply's session id.
-    async fn result_of(
-        &self,
-        server: &Server,
-        method: &str,
-        params: Json,
-    ) -> Result<(Json, Option<String>), String> {
-        match self.request(server, method, params).await {
-            Exchange::Answered(reply) => {
-                let mut message: Json =
-                    serde_json::from_slice(&reply.decoded().map_err(|why| why.to_string())?)
-                        .unwrap_or_default();
-                let result = message.get_mut("result").map(Json::take);
-                let refused = || format!("it refused `{method}`, with status {}", reply.status);
-                Ok((
-                    result.ok_or_else(refused)?,
-                    reply.header(mcp::SESSION_HEADER).map(String::from),
-                ))
-            }
-            Exchange::NotSent(why) | Exchange::Unknown(why) => Err(why),
+        if self.id.is_none() && self.child.is_none() {
+            return true;
         }
+        self.ask(server, self.probe(), json!({})).await.is_ok()
     }
 
-    /// `params` is the inside of an object. Returns the JSON-RPC id too.
-    pub async fn ask(
+    /// Whether the server has ended the session. Only a 404 says so: any other failure proves nothing.
+    pub async fn is_gone(&self, server: &Server) -> bool {
+        let exchange = self.request(server, self.probe(), json!({})).await;
+        matches!(exchange, Exchange::Answered(reply) if reply.status == 404)
+    }
+
+    /// Sends one of the protocol's own requests, and reads its result.
+    async fn ask(
         &self,
         server: &Server,
-        method: &str,
-        params: &str,
-        mut headers: Vec<(String, String)>,
-        outgoing: Outgoing<'_>,
-        is_write: bool,
-    ) -> (u64, Exchange) {
+        method: &'static str,
+        params: Json,
+    ) -> Result<Response, ProtocolError> {
+        let reply = match self.request(server, method, params).await {
+            Exchange::Answered(reply) => reply,
+            Exchange::NotSent(why) | Exchange::Unknown(why) => {
+                return Err(ProtocolError::NoReply(why));
+            }
+        };
+        let refused = || ProtocolError::Refused {
+            method,
+            status: reply.status,
+        };
+        let mut message: Json = serde_json::from_slice(&reply.decoded()?).map_err(|_| refused())?;
+        Ok(Response {
+            result: message.get_mut("result").ok_or_else(refused)?.take(),
+            session_id: reply.header(mcp::SESSION_HEADER).map(String::from),
+        })
+    }
+
+    /// Sends one of the protocol's own requests. `params` is an object.
+    async fn request(&self, server: &Server, method: &str, params: Json) -> Exchange {
+        let object = params.to_string();
+        let rpc = Rpc {
+            method,
+            params: object[1..object.len() - 1].into(),
+            headers: Vec::new(),
+            effect: Effect::Read,
+        };
+        // `send` supplies the request, and takes only the deadlines from here.
+        let placeholder = Request::default();
+        let outgoing = Outgoing::within(server.config.timeout, &placeholder);
+        self.send(server, rpc, outgoing).await.exchange
+    }
+
+    /// Sends `rpc` in this session, with the key and the deadlines of `outgoing`.
+    pub async fn send(&self, server: &Server, rpc: Rpc<'_>, outgoing: Outgoing<'_>) -> RpcExchange {
         let id = server.next_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let awaits = Some(id).filter(|_| !method.starts_with("notifications/"));
-        let meta = json!({
-            mcp::VERSION_KEY: mcp::MODERN,
-            mcp::CAPABILITIES_KEY: {},
-            "io.modelcontextprotocol/clientInfo": mcp::implementation(),
-        });
+        let awaits = if rpc.method.starts_with("notifications/") {
+            None
+        } else {
+            Some(id)
+        };
+        let request = &Request {
+            method: "POST".into(),
+            target: String::new(),
+            body: self.body(&rpc, awaits),
+            headers: self.with_standard_headers(rpc.headers, rpc.method),
+        };
+        let outgoing = Outgoing {
+            request,
+            awaits,
+            ..outgoing
+        };
+        let exchange = match (&self.child, &server.web) {
+            (Some(child), _) => child.exchange(outgoing, &server.credentials).await,
+            (None, Some(web)) => match rpc.effect {
+                Effect::Write => web.write(outgoing).await,
+                Effect::Read => web.read(outgoing).await,
+            },
+            (None, None) => Exchange::NotSent("the program is not running".into()),
+        };
+        RpcExchange { id, exchange }
+    }
+
+    /// The JSON-RPC message. A notification has no `id`.
+    fn body(&self, rpc: &Rpc<'_>, id: Option<u64>) -> String {
+        let Rpc { method, params, .. } = rpc;
         let meta = if self.version == mcp::MODERN {
+            let meta = json!({
+                mcp::VERSION_KEY: mcp::MODERN,
+                mcp::CAPABILITIES_KEY: {},
+                "io.modelcontextprotocol/clientInfo": mcp::implementation(),
+            });
             format!(r#""_meta":{meta}"#)
         } else {
             String::new()
@@ -189,56 +285,30 @@ impl Session {
         } else {
             ","
         };
-        let numbered = awaits
-            .map(|id| format!(r#""id":{id},"#))
-            .unwrap_or_default();
-        let body = format!(
-            r#"{{"jsonrpc":"2.0",{numbered}"method":"{method}","params":{{{params}{comma}{meta}}}}}"#
-        );
-
-        let standard = [
-            ("content-type", "application/json"),
-            ("accept", "application/json, text/event-stream"),
-            ("mcp-method", method),
-            (mcp::VERSION_HEADER, &self.version),
-            (mcp::SESSION_HEADER, self.id.as_deref().unwrap_or_default()),
-        ];
-        headers.extend(
-            standard
-                .into_iter()
-                .filter(|(_, value)| !value.is_empty())
-                .map(|(name, value)| (name.into(), value.into())),
-        );
-        let request = &Request {
-            method: "POST".into(),
-            target: String::new(),
-            headers,
-            body,
+        let id = match id {
+            Some(id) => format!(r#""id":{id},"#),
+            None => String::new(),
         };
-        let outgoing = Outgoing {
-            request,
-            awaits,
-            ..outgoing
-        };
-        let exchange = match (&self.child, &server.web) {
-            (Some(child), _) => child.exchange(outgoing, &server.credentials).await,
-            (_, Some(web)) if is_write => web.write(outgoing).await,
-            (_, Some(web)) => web.read(outgoing).await,
-            (None, None) => Exchange::NotSent("the program is not running".into()),
-        };
-        (id, exchange)
+        format!(r#"{{"jsonrpc":"2.0",{id}"method":"{method}","params":{{{params}{comma}{meta}}}}}"#)
     }
-}
 
-/// Each `x-mcp-header` in a schema, with the path of its argument. serde_json bounds the depth.
-fn mirrored(schema: &Json, path: &[String]) -> Vec<(String, Vec<String>)> {
-    let own = schema["x-mcp-header"]
-        .as_str()
-        .map(|name| (format!("mcp-param-{name}"), path.to_vec()));
-    let properties = schema["properties"].as_object().into_iter().flatten();
-    own.into_iter()
-        .chain(properties.flat_map(|(name, inner)| {
-            mirrored(inner, &[path, std::slice::from_ref(name)].concat())
-        }))
-        .collect()
+    fn with_standard_headers(
+        &self,
+        mut headers: Vec<(String, String)>,
+        method: &str,
+    ) -> Vec<(String, String)> {
+        let mut add = |name: &str, value: &str| {
+            if !value.is_empty() {
+                headers.push((name.into(), value.into()));
+            }
+        };
+        add("content-type", "application/json");
+        add("accept", "application/json, text/event-stream");
+        add("mcp-method", method);
+        add(mcp::VERSION_HEADER, &self.version);
+        if let Some(id) = &self.id {
+            add(mcp::SESSION_HEADER, id);
+        }
+        headers
+    }
 }

@@ -1,0 +1,280 @@
+//! Matches a provider's listed refunds with our calls, and notes each difference.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use super::{ACTOR, SLACK};
+use crate::{
+    domain::{
+        call::{Call, CallId, Notice, ProviderStatus, Settlement, State},
+        money::Amount,
+        time::Time,
+    },
+    gateway::{
+        jobs::settlement::{apply, calls_of_subject, known_call},
+        upstream::Upstream,
+    },
+    store::{CallFilter, Store, StoreError},
+};
+
+/// Providers give whole seconds. A refund from before our send is someone else's.
+const ROUNDING: Duration = Duration::from_secs(2);
+const PAGE: usize = 500;
+
+/// What one reconciliation found.
+#[derive(Default, Serialize)]
+pub struct Comparison {
+    /// How many refunds the provider listed, and how many are ours.
+    pub listed: usize,
+    pub matched: usize,
+    /// Unknown outcomes that proved to have been paid.
+    pub resolved: Vec<CallId>,
+    pub findings: Vec<Finding>,
+}
+
+/// A difference between the provider's list and our calls, for a person to look at.
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub provider_id: Option<String>,
+    pub call: Option<CallId>,
+    pub amount: Option<Amount>,
+    pub message: String,
+}
+
+/// The kinds of [`Finding`].
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Bypass,
+    Reversed,
+    PaidButFailed,
+    AmountDiffers,
+    Unclear,
+    NotListed,
+    StillUnknown,
+}
+
+/// The refunds that a provider lists.
+#[derive(Default)]
+pub(super) struct Listed {
+    /// By the provider's id.
+    pub refunds: BTreeMap<String, Notice>,
+    /// The ids of those whose idempotency key, or lack of one, the provider has told.
+    pub keyed: BTreeSet<String>,
+}
+
+impl Listed {
+    /// Whether this call could have made this refund. An id or a key decides, where the provider gives one.
+    fn may_come_from(&self, refund: &Notice, call: &Call, timeout: Duration) -> bool {
+        if call.provider_id.as_ref() == Some(&refund.id) {
+            return true;
+        }
+        if self.keyed.contains(&refund.id) {
+            return refund.key.is_some() && call.upstream_key == refund.key;
+        }
+        fits(call, refund, timeout)
+    }
+}
+
+/// Whether the listed refund tells something that the call does not have yet.
+fn changes_call(refund: &Notice, call: &Call) -> bool {
+    if call.provider_id.is_none() {
+        return true;
+    }
+    match refund.status {
+        ProviderStatus::Confirmed => call.settlement == Some(Settlement::Submitted),
+        ProviderStatus::Reversed => call.settlement != Some(Settlement::Reversed),
+        ProviderStatus::Submitted | ProviderStatus::Disputed => false,
+    }
+}
+
+/// Whether the refund is just what this call asked for, made while it was being sent.
+fn fits(call: &Call, refund: &Notice, timeout: Duration) -> bool {
+    let sending = &call.sending;
+    let (Some(first_sent), Some(last_sent), Some(made)) =
+        (sending.first_at, sending.started_at, refund.created)
+    else {
+        return false;
+    };
+    let in_doubt =
+        call.state().is_in_flight() || call.state() == State::Succeeded || sending.resolved;
+    in_doubt
+        && call.provider_id.is_none()
+        && call.inputs.action == "refund"
+        && call.inputs.amount == refund.amount.map(Amount::Exact)
+        && first_sent - ROUNDING <= made
+        && made <= last_sent + timeout + SLACK
+}
+
+impl Comparison {
+    fn report(&mut self, kind: Kind, refund: &Notice, call: Option<CallId>, message: String) {
+        let amount = refund.amount.map(Amount::Exact);
+        self.findings.push(Finding {
+            kind,
+            provider_id: Some(refund.id.clone()),
+            call,
+            amount,
+            message,
+        });
+    }
+
+    fn report_call(&mut self, kind: Kind, call: &Call, message: &str) {
+        self.findings.push(Finding {
+            kind,
+            provider_id: call.provider_id.clone(),
+            call: Some(call.id),
+            amount: call.inputs.amount,
+            message: message.into(),
+        });
+    }
+
+    /// Pairs each listed refund with the call that made it. Returns the calls that were matched.
+    pub(super) async fn match_refunds(
+        &mut self,
+        store: &Store,
+        upstream: &Upstream,
+        listed: &Listed,
+    ) -> Result<BTreeSet<CallId>, StoreError> {
+        let mut claimed = BTreeSet::new();
+        // By call: the refunds that fit it and no other.
+        let mut rivals = BTreeMap::<CallId, Vec<(Arc<Call>, &Notice)>>::new();
+        for refund in listed.refunds.values() {
+            if let Some(call) = known_call(store, upstream, refund).await? {
+                claimed.insert(call.id);
+                self.apply_refund(store, &call, refund).await?;
+                continue;
+            }
+            let mut calls = calls_of_subject(store, upstream, refund).await?;
+            calls.retain(|call| listed.may_come_from(refund, call, upstream.config.timeout));
+            match &calls[..] {
+                [] => self.report(
+                    Kind::Bypass,
+                    refund,
+                    None,
+                    "It did not pass through the gateway.".into(),
+                ),
+                [call] => rivals
+                    .entry(call.id)
+                    .or_default()
+                    .push((call.clone(), refund)),
+                _ => self.report(
+                    Kind::Unclear,
+                    refund,
+                    None,
+                    "More than one call fits it.".into(),
+                ),
+            }
+        }
+        for (id, fitting) in rivals {
+            for (call, refund) in &fitting {
+                if fitting.len() == 1 && !claimed.contains(&id) {
+                    claimed.insert(id);
+                    self.apply_refund(store, call, refund).await?;
+                } else {
+                    self.report(
+                        Kind::Unclear,
+                        refund,
+                        Some(id),
+                        "It is one of several refunds that fit this call.".into(),
+                    );
+                }
+            }
+        }
+        Ok(claimed)
+    }
+
+    /// Brings a call up to date with its refund, and reports where the two disagree.
+    async fn apply_refund(
+        &mut self,
+        store: &Store,
+        call: &Call,
+        refund: &Notice,
+    ) -> Result<(), StoreError> {
+        self.matched += 1;
+        if changes_call(refund, call) {
+            let was_applied = apply(store, call.id, refund, ACTOR).await?;
+            if was_applied && call.state() != State::Succeeded {
+                self.resolved.push(call.id);
+            }
+        }
+        if refund.status == ProviderStatus::Reversed && call.state() != State::Failed {
+            self.report(
+                Kind::Reversed,
+                refund,
+                Some(call.id),
+                "It failed after the provider had accepted it.".into(),
+            );
+        }
+        if refund.status != ProviderStatus::Reversed
+            && call.state() == State::Failed
+            && !call.sending.resolved
+        {
+            self.report(
+                Kind::PaidButFailed,
+                refund,
+                Some(call.id),
+                "The provider refused the call, and lists it as paid.".into(),
+            );
+        }
+        // A credit note's refund may be only a part of it.
+        if call.inputs.action != "credit"
+            && let Some(judged) = call.inputs.amount.and_then(Amount::exact)
+            && Some(judged) != refund.amount
+        {
+            self.report(
+                Kind::AmountDiffers,
+                refund,
+                Some(call.id),
+                format!("The gateway judged it as {judged}."),
+            );
+        }
+        Ok(())
+    }
+
+    /// Reports the calls that no refund matched: those still unknown, and refunds that succeeded within `sent`.
+    pub(super) async fn find_unlisted(
+        &mut self,
+        store: &Store,
+        sent: Range<Time>,
+        unmatched: impl Fn(&Call) -> bool,
+    ) -> Result<(), StoreError> {
+        for (state, since) in [
+            (State::OutcomeUnknown, None),
+            (State::Succeeded, Some(sent.start)),
+        ] {
+            let mut filter = CallFilter {
+                state: Some(state),
+                since,
+                limit: PAGE,
+                ..CallFilter::default()
+            };
+            loop {
+                let (calls, next) = store.every_call(&filter).await?;
+                for call in calls.iter().filter(|call| unmatched(call)) {
+                    if state == State::OutcomeUnknown {
+                        let message =
+                            "No listed refund proves it. Ask the provider, then `calls resolve`.";
+                        self.report_call(Kind::StillUnknown, call, message);
+                    } else if call.inputs.action == "refund"
+                        && call.ended_at.is_some_and(|ended| sent.contains(&ended))
+                    {
+                        let message = "It succeeded here, and the provider does not list it.";
+                        self.report_call(Kind::NotListed, call, message);
+                    }
+                }
+                filter.after = next;
+                if next.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
