@@ -5,6 +5,7 @@
 
 mod agent_access;
 pub mod control;
+pub mod fact_database;
 pub mod facts;
 pub mod jobs;
 pub mod live_config;

@@ -1,11 +1,9 @@
 //! Reads the facts that a derivation asks for, from upstreams and databases.
 
-pub mod sql;
-
 use futures_util::future::join_all;
 use tokio::task::{JoinError, spawn_blocking};
 
-use self::sql::QueryError;
+use super::fact_database::QueryError;
 use crate::{
     domain::{call::Inputs, wire::Value},
     gateway::{

@@ -14,7 +14,7 @@ pub use pace::Place;
 
 use self::pace::Pace;
 use super::{
-    facts::sql::{Database, UrlError},
+    fact_database::{Database, UrlError},
     sign_in::user_token::UserVerifier,
     upstream::{BuildError, Upstream},
 };
