@@ -8,85 +8,101 @@ use crate::{
     },
     gateway::Incoming,
     http::common::invalid,
-    policy::{Tool, config::file::Protocol},
+    policy::{
+        Tool,
+        config::{Bounds, file::Protocol},
+    },
 };
 
 /// The argument that stands for the gateway's headers. It is never forwarded.
-pub(super) const OWN_ARGUMENT: &str = "_tillkeeper";
+pub(super) const GATEWAY_ARGUMENT: &str = "_tillkeeper";
 
-/// `passes` picks which of the agent's headers are meant for the upstream.
+/// The call that an agent means by a tool's name and its arguments. `is_for_upstream` picks, by
+/// name, which of the agent's headers may be forwarded.
 pub(super) fn incoming(
-    visit: &AgentRequest,
+    request: &AgentRequest,
     name: &str,
     args: Option<Value>,
-    passes: fn(&str) -> bool,
+    is_for_upstream: fn(&str) -> bool,
 ) -> Result<Incoming, Refusal> {
-    let live = visit.access.live();
-    let tool = live
-        .policy
-        .tools
-        .get(name)
-        .filter(|tool| visit.access.agent().may_call(name, &tool.action))
-        .ok_or_else(Tool::unknown)?;
+    let live = request.access.live();
+    let tool = match live.policy.tools.get(name) {
+        Some(tool) if request.access.agent().may_call(name, &tool.action) => tool,
+        _ => return Err(Tool::unknown()),
+    };
     let mut args = object(args, "the arguments")?;
-    let own = object(args.remove(OWN_ARGUMENT), "`_tillkeeper`")?;
+    let gateway_fields = object(args.remove(GATEWAY_ARGUMENT), "`_tillkeeper`")?;
 
     if !tool.read {
         tool.check_typed(&args)?;
     }
-    let mut request = tool.build_request(args)?;
+    let mut outgoing = tool.build_request(args)?;
     if tool.upstream.protocol == Protocol::Http {
         let forwarded = headers::forwarded(
-            &visit.parts.headers,
+            &request.parts.headers,
             &tool.upstream,
-            &request.method,
+            &outgoing.method,
             &live.config.directory,
         )?;
-        request.headers.extend(
+        // The agent's `content-*` headers describe its own body, which is not the one that is sent.
+        outgoing.headers.extend(
             forwarded
                 .into_iter()
-                .filter(|(name, _)| passes(name) && !name.starts_with("content-")),
+                .filter(|(name, _)| is_for_upstream(name) && !name.starts_with("content-")),
         );
     }
-    let segments = path::segments(request.path_and_query().0)?;
+
+    let (path, _) = outgoing.path_and_query();
+    let segments = path::segments(path)?;
     let candidates = live
         .policy
         .router
-        .find_below(&tool.upstream.name, &request.method, &segments);
-    let mut incoming = Incoming {
-        named: Some(name.into()),
-        ..visit.incoming(candidates.ok_or_else(Tool::unknown)?, request)?
-    };
-
-    for (name, value) in own
-        .into_iter()
-        .filter(|(_, value)| !value.is_null() && value.as_text() != Some(""))
-    {
-        let (slot, text, max) = match (name.as_str(), value.as_id()) {
-            ("key", Some(text)) => (&mut incoming.key, text.into(), headers::NAME_BYTES),
-            ("reference", Some(text)) => {
-                (&mut incoming.reference, text.into(), headers::NAME_BYTES)
-            }
-            ("evidence", text) => (
-                &mut incoming.evidence,
-                text.map_or_else(|| value.to_string(), String::from),
-                live.config.bounds.header_bytes,
-            ),
-            _ => {
-                return Err(invalid(format!(
-                    "`_tillkeeper` takes the texts `key`, `reference` and `evidence`, not this {}",
-                    quote(&name)
-                )));
-            }
-        };
-        if text.len() > max {
-            return Err(
-                WireError::TooLarge(format!("`_tillkeeper.{name}` exceeds {max} bytes")).into(),
-            );
-        }
-        *slot = Some(text);
+        .find_below(&tool.upstream.name, &outgoing.method, &segments)
+        .ok_or_else(Tool::unknown)?;
+    let mut incoming = request.incoming(candidates, outgoing)?;
+    incoming.named = Some(name.into());
+    for (field, value) in gateway_fields {
+        set_gateway_field(&mut incoming, &field, &value, &live.config.bounds)?;
     }
     Ok(incoming)
+}
+
+/// Applies one field of `_tillkeeper`, in place of the header that means the same.
+fn set_gateway_field(
+    incoming: &mut Incoming,
+    field: &str,
+    value: &Value,
+    bounds: &Bounds,
+) -> Result<(), Refusal> {
+    if value.is_null() || value.as_text() == Some("") {
+        return Ok(());
+    }
+    let within = |text: String, max_bytes: usize| {
+        if text.len() > max_bytes {
+            let why = format!("`_tillkeeper.{field}` exceeds {max_bytes} bytes");
+            return Err(WireError::TooLarge(why));
+        }
+        Ok(text)
+    };
+    match (field, value.as_id()) {
+        ("key", Some(text)) => incoming.key = Some(within(text.into(), headers::SHORT_TEXT_BYTES)?),
+        ("reference", Some(text)) => {
+            incoming.reference = Some(within(text.into(), headers::SHORT_TEXT_BYTES)?);
+        }
+        ("evidence", Some(text)) => {
+            incoming.evidence = Some(within(text.into(), bounds.header_bytes)?)
+        }
+        ("evidence", None) => {
+            incoming.evidence = Some(within(value.to_string(), bounds.header_bytes)?)
+        }
+        _ => {
+            return Err(invalid(format!(
+                "`_tillkeeper` takes the texts `key`, `reference` and `evidence`, not this {}",
+                quote(field)
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn object(value: Option<Value>, what: &str) -> Result<Map, Refusal> {

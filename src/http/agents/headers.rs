@@ -13,7 +13,8 @@ use crate::{
     policy::config::{Directory, KeyPlace, UpstreamConfig},
 };
 
-pub(super) const NAME_BYTES: usize = 255;
+/// The bound on an idempotency key or a reference.
+pub(super) const SHORT_TEXT_BYTES: usize = 255;
 
 /// With these, a server would run another method or path than the one that was judged.
 const OVERRIDES: [&str; 6] = [
@@ -25,7 +26,8 @@ const OVERRIDES: [&str; 6] = [
     "x-rewrite-url",
 ];
 
-/// The token goes where the provider's key went. `Tillkeeper-Token` comes first, for SDKs that insist on a key's format.
+/// What may be the agent's token. It goes where the provider's key went; `Tillkeeper-Token` comes
+/// first, for SDKs that insist on a key's format.
 pub(super) fn agent_tokens(headers: &HeaderMap) -> Result<AgentTokens<'_>, Refusal> {
     if let Some(token) = single(headers, "tillkeeper-token")? {
         return Ok(AgentTokens {
@@ -33,92 +35,116 @@ pub(super) fn agent_tokens(headers: &HeaderMap) -> Result<AgentTokens<'_>, Refus
             second: None,
         });
     }
-    Ok(AgentTokens {
-        first: single(headers, "authorization")?
-            .map(tokens)
-            .unwrap_or_default(),
-        second: single(headers, "x-api-key")?,
-    })
+    let first = match single(headers, "authorization")? {
+        Some(authorization) => possible_tokens(authorization),
+        None => Vec::new(),
+    };
+    let second = single(headers, "x-api-key")?;
+    Ok(AgentTokens { first, second })
 }
 
 /// What may be a token in an `Authorization` header. In Basic it may be either half.
-pub(super) fn tokens(authorization: &str) -> Vec<String> {
-    match authorization.split_once(' ') {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => vec![token.trim().into()],
-        Some((scheme, encoded)) if scheme.eq_ignore_ascii_case("basic") => {
-            String::from_utf8_lossy(&STANDARD.decode(encoded.trim()).unwrap_or_default())
-                .splitn(2, ':')
-                .map(String::from)
-                .collect()
-        }
-        _ => Vec::new(),
+pub(super) fn possible_tokens(authorization: &str) -> Vec<String> {
+    let Some((scheme, credential)) = authorization.split_once(' ') else {
+        return Vec::new();
+    };
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return vec![credential.trim().into()];
     }
+    if scheme.eq_ignore_ascii_case("basic") {
+        // What is not base64 reads as an empty token.
+        let decoded = STANDARD.decode(credential.trim()).unwrap_or_default();
+        let pair = String::from_utf8_lossy(&decoded);
+        return pair.splitn(2, ':').map(String::from).collect();
+    }
+    Vec::new()
 }
 
 /// Refuses headers that would let the upstream read the request differently.
 pub(super) fn check(headers: &HeaderMap) -> Result<(), Refusal> {
-    // CGI-style servers read `_` as `-`.
-    let overrides = |name: &&http::HeaderName| {
-        name.as_str().starts_with('x')
-            && OVERRIDES.contains(&name.as_str().replace('_', "-").as_str())
-    };
-    if let Some(name) = headers.keys().find(overrides) {
+    if let Some(name) = headers.keys().find(|name| is_override(name.as_str())) {
         return Err(invalid(format!(
             "the header `{name}` would change its method or path"
         )));
     }
-    if single(headers, "content-encoding")?
-        .is_some_and(|encoding| !encoding.eq_ignore_ascii_case("identity"))
-        || single(headers, "transfer-encoding")?
-            .is_some_and(|encoding| !encoding.eq_ignore_ascii_case("chunked"))
+    if is_other_than(headers, "content-encoding", "identity")?
+        || is_other_than(headers, "transfer-encoding", "chunked")?
     {
         return Err(invalid("its body is compressed or encoded; send it plain"));
     }
     if headers.contains_key("transfer-encoding") && headers.contains_key("content-length") {
         return Err(invalid("it has both Content-Length and Transfer-Encoding"));
     }
-    single(headers, "content-type").map(drop)
+    // With two content types, the gateway and the upstream might each take another.
+    single(headers, "content-type")?;
+    Ok(())
 }
 
+fn is_override(name: &str) -> bool {
+    // CGI-style servers read `_` as `-`. The first test spares most names the copy.
+    name.starts_with('x') && OVERRIDES.contains(&name.replace('_', "-").as_str())
+}
+
+/// Whether the header is given, with another value than `expected`.
+fn is_other_than(headers: &HeaderMap, name: &str, expected: &str) -> Result<bool, Refusal> {
+    Ok(single(headers, name)?.is_some_and(|value| !value.eq_ignore_ascii_case(expected)))
+}
+
+/// The agent's headers that go on to the upstream.
 pub(super) fn forwarded(
     headers: &HeaderMap,
     upstream: &UpstreamConfig,
     method: &str,
     directory: &Directory,
 ) -> Result<Vec<(String, String)>, Refusal> {
-    let replaced = upstream
+    let idempotency_header = upstream
         .idempotency_for(method)
         .and_then(|idempotency| key_header(&idempotency.place));
     let mut forwarded = Vec::new();
     for (name, value) in end_to_end(headers) {
         let name = name.as_str();
-        let own = matches!(
-            name,
-            "host"
-                | "authorization"
-                | "x-api-key"
-                | "cookie"
-                | "range"
-                | "if-range"
-                | "accept-encoding"
-                | "expect"
-        );
-        let passes = upstream.pass_headers.as_ref().is_none_or(|only| {
-            name.starts_with("content-") || only.iter().any(|known| known == name)
-        });
-        if own || !passes || replaced == Some(name) || upstream.auth.sets_header(name) {
+        if is_never_forwarded(name)
+            || !upstream_takes(upstream, name)
+            || idempotency_header == Some(name)
+            || upstream.auth.sets_header(name)
+        {
             continue;
         }
         let value = text(name, value)?;
         // An SDK may copy its key into a header of its own.
-        if !value
-            .split_whitespace()
-            .any(|word| word.starts_with("tk_") && directory.agent_with(word).is_some())
-        {
+        if !has_agent_token(value, directory) {
             forwarded.push((name.to_owned(), value.to_owned()));
         }
     }
     Ok(forwarded)
+}
+
+fn is_never_forwarded(name: &str) -> bool {
+    matches!(
+        name,
+        "host"
+            | "authorization"
+            | "x-api-key"
+            | "cookie"
+            | "range"
+            | "if-range"
+            | "accept-encoding"
+            | "expect"
+    )
+}
+
+/// An upstream with `pass_headers` takes only those, and the headers that describe the body.
+fn upstream_takes(upstream: &UpstreamConfig, name: &str) -> bool {
+    match &upstream.pass_headers {
+        Some(listed) => name.starts_with("content-") || listed.iter().any(|known| known == name),
+        None => true,
+    }
+}
+
+fn has_agent_token(value: &str, directory: &Directory) -> bool {
+    value
+        .split_whitespace()
+        .any(|word| word.starts_with("tk_") && directory.agent_with(word).is_some())
 }
 
 fn key_header(place: &KeyPlace) -> Option<&str> {
@@ -129,31 +155,31 @@ fn key_header(place: &KeyPlace) -> Option<&str> {
 }
 
 /// The agent's idempotency key, under the usual name or the provider's.
-pub(super) fn key(
+pub(super) fn idempotency_key(
     headers: &HeaderMap,
     upstream: Option<&UpstreamConfig>,
 ) -> Result<Option<String>, Refusal> {
-    let providers = upstream.and_then(|upstream| key_header(&upstream.idempotency.as_ref()?.place));
-    match (
-        bounded(headers, "idempotency-key")?,
-        providers
-            .map(|name| bounded(headers, name))
-            .transpose()?
-            .flatten(),
-    ) {
-        (Some(usual), Some(other)) if usual != other => {
-            Err(invalid("it has two different idempotency keys"))
-        }
-        (usual, other) => Ok(usual.or(other)),
+    let usual = short_text(headers, "idempotency-key")?;
+    let provider_header =
+        upstream.and_then(|upstream| key_header(&upstream.idempotency.as_ref()?.place));
+    let other = match provider_header {
+        Some(name) => short_text(headers, name)?,
+        None => None,
+    };
+    if usual.is_some() && other.is_some() && usual != other {
+        return Err(invalid("it has two different idempotency keys"));
     }
+    Ok(usual.or(other))
 }
 
-/// A short name. An empty one is absent.
-pub(super) fn bounded(headers: &HeaderMap, name: &str) -> Result<Option<String>, Refusal> {
+/// A header that carries a key or a reference. An empty one is absent.
+pub(super) fn short_text(headers: &HeaderMap, name: &str) -> Result<Option<String>, Refusal> {
     match single(headers, name)? {
-        Some(value) if value.len() > NAME_BYTES => {
-            Err(WireError::TooLarge(format!("`{name}` exceeds {NAME_BYTES} characters")).into())
+        None | Some("") => Ok(None),
+        Some(value) if value.len() > SHORT_TEXT_BYTES => {
+            let why = format!("`{name}` exceeds {SHORT_TEXT_BYTES} characters");
+            Err(WireError::TooLarge(why).into())
         }
-        value => Ok(value.filter(|value| !value.is_empty()).map(String::from)),
+        Some(value) => Ok(Some(value.into())),
     }
 }

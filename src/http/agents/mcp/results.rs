@@ -1,4 +1,4 @@
-//! A call as a tool's result, and as a task.
+//! Writes a call in MCP's terms: as a tool's result, and as a task.
 
 use std::borrow::Cow;
 
@@ -19,6 +19,7 @@ use crate::{
 const POLL_MS: u64 = 1000;
 const BLOCK_TYPES: [&str; 5] = ["text", "image", "audio", "resource", "resource_link"];
 
+/// The result of `tools/call`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolResult<'a> {
@@ -28,10 +29,12 @@ pub struct ToolResult<'a> {
     is_error: bool,
 }
 
+/// One piece of a result's content.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Block<'a> {
-    Upstreams(&'a RawValue),
+    /// As an MCP upstream wrote it.
+    FromUpstream(&'a RawValue),
     Text {
         r#type: &'static str,
         text: Cow<'a, str>,
@@ -45,14 +48,14 @@ fn text<'a>(text: impl Into<Cow<'a, str>>) -> Block<'a> {
     }
 }
 
-fn for_customer<'a>(answer: Option<&String>) -> Option<Block<'a>> {
-    answer.map(|answer| text(format!("You may tell the customer: {answer}")))
+fn for_customer(answer: &str) -> Block<'static> {
+    text(format!("You may tell the customer: {answer}"))
 }
 
-/// Always an error: a client would take anything else for "it ran".
+/// A failure as a result. It is always an error: a client would take anything else for "it ran".
 pub fn failure(mut failure: Failure) -> ToolResult<'static> {
     #[derive(Serialize)]
-    struct Envelope<'a> {
+    struct ErrorDocument<'a> {
         error: &'a Failure,
     }
     if let Some(id) = failure.call {
@@ -61,19 +64,55 @@ pub fn failure(mut failure: Failure) -> ToolResult<'static> {
             &format!("the tool {GET_CALL}"),
         );
     }
+    let document = to_raw_value(&ErrorDocument { error: &failure }).ok();
+    let content = match &failure.answer {
+        Some(answer) => vec![text(failure.message), for_customer(answer)],
+        None => vec![text(failure.message)],
+    };
     ToolResult {
-        structured_content: to_raw_value(&Envelope { error: &failure })
-            .ok()
-            .map(Cow::Owned),
-        content: [text(failure.message)]
-            .into_iter()
-            .chain(for_customer(failure.answer.as_ref()))
-            .collect(),
+        content,
+        structured_content: document.map(Cow::Owned),
         is_error: true,
     }
 }
 
-pub fn of<'a>(report: &'a Report, visit: &AgentRequest) -> ToolResult<'a> {
+/// A call as a result: the provider's reply, or the failure that stands in for one.
+pub fn tool_result<'a>(report: &'a Report, request: &AgentRequest) -> ToolResult<'a> {
+    let reply = match report.provider_reply() {
+        Ok(reply) => reply,
+        Err(error) => return failure(*error),
+    };
+    let body = str::from_utf8(reply.body())
+        .unwrap_or("The reply is binary. Call this tool over HTTP to get it.");
+    let body = body.trim_start_matches('\u{feff}');
+    let tool = request.access.live().policy.tools.get(&report.tool);
+    let is_from_mcp = tool.is_some_and(|tool| tool.upstream.protocol == Protocol::Mcp);
+
+    let mut result = if is_from_mcp {
+        from_mcp_body(body)
+    } else {
+        from_plain_body(body)
+    };
+    result.is_error = report.state != State::Succeeded;
+    if result.is_error && !is_from_mcp {
+        result.content.push(text(format!(
+            "{} failed: the provider answered {}.",
+            report.id,
+            reply.status()
+        )));
+    }
+    if let Some(answer) = &report.answer {
+        result.content.push(for_customer(answer));
+    }
+    result
+}
+
+fn from_plain_body(body: &str) -> ToolResult<'_> {
+    from_parts(body, None, serde_json::from_str(body).ok())
+}
+
+/// An MCP upstream's reply is a tool's result already, so its parts are passed on.
+fn from_mcp_body(body: &str) -> ToolResult<'_> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Parts<'a> {
@@ -82,68 +121,57 @@ pub fn of<'a>(report: &'a Report, visit: &AgentRequest) -> ToolResult<'a> {
         #[serde(borrow)]
         structured_content: Option<&'a RawValue>,
     }
-    let reply = match report.provider_reply() {
-        Ok(reply) => reply,
-        Err(error) => return failure(*error),
-    };
-    let body = str::from_utf8(reply.body())
-        .unwrap_or("The reply is binary. Call this tool over HTTP to get it.");
-    let body = body.trim_start_matches('\u{feff}');
-    let over_mcp = visit
-        .access
-        .live()
-        .policy
-        .tools
-        .get(&report.tool)
-        .is_some_and(|tool| tool.upstream.protocol == Protocol::Mcp);
-    let parts = over_mcp
-        .then(|| serde_json::from_str::<Parts<'_>>(body).ok())
-        .flatten();
-    let (blocks, document) =
-        match parts.filter(|parts| parts.content.or(parts.structured_content).is_some()) {
-            Some(parts) => (parts.content.and_then(blocks), parts.structured_content),
-            None => (None, serde_json::from_str(body).ok()),
-        };
-    let mut content = blocks.unwrap_or_else(|| vec![text(document.map_or(body, RawValue::get))]);
-    if report.state != State::Succeeded && !over_mcp {
-        content.push(text(format!(
-            "{} failed: the provider answered {}.",
-            report.id,
-            reply.status()
-        )));
+    match serde_json::from_str::<Parts<'_>>(body) {
+        Ok(parts) if parts.content.is_some() || parts.structured_content.is_some() => {
+            let blocks = parts.content.and_then(upstream_blocks);
+            from_parts(body, blocks, parts.structured_content)
+        }
+        _ => from_plain_body(body),
     }
-    content.extend(for_customer(report.answer.as_ref()));
+}
+
+/// Without `blocks`, the content is the JSON `document` as text, or else the whole `body`.
+fn from_parts<'a>(
+    body: &'a str,
+    blocks: Option<Vec<Block<'a>>>,
+    document: Option<&'a RawValue>,
+) -> ToolResult<'a> {
+    let content = match blocks {
+        Some(blocks) => blocks,
+        None => vec![text(document.map_or(body, RawValue::get))],
+    };
+    let object = document.filter(|document| document.get().starts_with('{'));
     ToolResult {
         content,
-        structured_content: document
-            .filter(|document| document.get().starts_with('{'))
-            .map(Cow::Borrowed),
-        is_error: report.state != State::Succeeded,
+        structured_content: object.map(Cow::Borrowed),
+        is_error: false,
     }
 }
 
 /// An upstream's own content, unless redaction has left it in a shape that clients would raise on.
-fn blocks(content: &RawValue) -> Option<Vec<Block<'_>>> {
+fn upstream_blocks(content: &RawValue) -> Option<Vec<Block<'_>>> {
+    let blocks: Vec<&RawValue> = serde_json::from_str(content.get()).ok()?;
+    if !blocks.iter().all(|block| has_known_type(block)) {
+        return None;
+    }
+    Some(blocks.into_iter().map(Block::FromUpstream).collect())
+}
+
+fn has_known_type(block: &RawValue) -> bool {
     #[derive(Deserialize)]
     struct Typed<'a> {
         r#type: &'a str,
     }
-    let blocks: Vec<&RawValue> = serde_json::from_str(content.get()).ok()?;
-    let is_whole = |block: &&RawValue| {
-        serde_json::from_str::<Typed<'_>>(block.get())
-            .is_ok_and(|block| BLOCK_TYPES.contains(&block.r#type))
-    };
-    blocks
-        .iter()
-        .all(is_whole)
-        .then(|| blocks.into_iter().map(Block::Upstreams).collect())
+    serde_json::from_str::<Typed<'_>>(block.get())
+        .is_ok_and(|block| BLOCK_TYPES.contains(&block.r#type))
 }
 
+/// A call that a client polls, in the shape of MCP's tasks extension.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task<'a> {
     task_id: CallId,
-    status: &'static str,
+    status: TaskStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     status_message: Option<String>,
     created_at: Time,
@@ -155,12 +183,25 @@ pub struct Task<'a> {
     result: Option<ToolResult<'a>>,
 }
 
-/// `failed` is for errors of the protocol, so a rejection is `completed`, with an error as its result.
-pub fn task<'a>(report: &'a Report, visit: &AgentRequest) -> Task<'a> {
+/// MCP's `failed` is for errors of the protocol, so a rejection is `completed`, with an error as its result.
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum TaskStatus {
+    Working,
+    Completed,
+    Cancelled,
+}
+
+/// A call as a task. It carries its result once it has completed.
+pub fn task<'a>(report: &'a Report, request: &AgentRequest) -> Task<'a> {
     let status = match report.state {
-        State::Cancelled => "cancelled",
-        state if state.is_open() => "working",
-        _ => "completed",
+        State::Cancelled => TaskStatus::Cancelled,
+        state if state.is_open() => TaskStatus::Working,
+        _ => TaskStatus::Completed,
+    };
+    let result = match status {
+        TaskStatus::Completed => Some(tool_result(report, request)),
+        TaskStatus::Working | TaskStatus::Cancelled => None,
     };
     Task {
         task_id: report.id,
@@ -170,6 +211,6 @@ pub fn task<'a>(report: &'a Report, visit: &AgentRequest) -> Task<'a> {
         last_updated_at: report.updated_at,
         ttl_ms: None,
         poll_interval_ms: POLL_MS,
-        result: (status == "completed").then(|| of(report, visit)),
+        result,
     }
 }
