@@ -1,20 +1,22 @@
 //! The control listener: what people and their tools use. Who acted comes only from the credential.
 
+mod agent_operations;
 mod audit;
 mod calls;
 mod openapi;
 mod operation;
+mod parameter;
 mod routes;
 mod system;
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     Router,
     extract::{FromRequest, FromRequestParts, RawPathParams, Request},
     response::{IntoResponse, Response},
 };
-use http::{HeaderValue, header};
+use http::{HeaderMap, HeaderValue, header, request::Parts};
 use serde::de::DeserializeOwned;
 use tower::ServiceBuilder;
 use tower_http::{
@@ -24,6 +26,7 @@ use tower_http::{
 
 pub use routes::{probes, routes};
 
+use self::parameter::Parameter;
 use crate::{
     domain::call::{CallId, Code, Refusal},
     gateway::{Gateway, control::Control},
@@ -36,6 +39,8 @@ const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'sel
 
 type ApiResult = Result<Reply, Refusal>;
 
+/// Wraps the control listener's routes in what they all share: security headers, and an error for
+/// an unknown route or a panic.
 pub fn service(routes: Router<Arc<Gateway>>, gateway: Arc<Gateway>) -> Router {
     let always =
         |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
@@ -73,27 +78,20 @@ pub fn service(routes: Router<Arc<Gateway>>, gateway: Arc<Gateway>) -> Router {
 }
 
 impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
+    fn into_response(mut self) -> Response {
         // Here an error is about a person's request, and says nothing of whether a call was sent.
-        common::error_reply(&Refusal { sent: None, ..self }.into(), None).into_response()
+        self.sent = None;
+        common::error_reply(&self.into(), None).into_response()
     }
 }
 
-/// One request from a known person.
+/// One request to the API from a known person. A handler that takes it cannot run without a token.
 struct ApiRequest {
     control: Control,
-    parts: http::request::Parts,
-    /// The route's one parameter.
+    parts: Parts,
+    /// The `{id}` in the route. It is empty, and so names nothing, if there is none that can be read.
     id: String,
     body: bytes::Bytes,
-}
-
-impl Deref for ApiRequest {
-    type Target = Control;
-
-    fn deref(&self) -> &Control {
-        &self.control
-    }
 }
 
 impl FromRequest<Arc<Gateway>> for ApiRequest {
@@ -103,24 +101,10 @@ impl FromRequest<Arc<Gateway>> for ApiRequest {
         let live = gateway.live_config();
         common::check_header_size(&request, &live.config.bounds)?;
         let (mut parts, body) = request.into_parts();
-        let credential = common::single(&parts.headers, "authorization")?
-            .and_then(|value| value.split_once(' '));
-        let token = credential
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim());
-        let control = gateway.sign_in_person(live, token)?;
-        let params = RawPathParams::from_request_parts(&mut parts, gateway)
-            .await
-            .ok();
-        let id = params
-            .iter()
-            .flatten()
-            .map(|(_, value)| value.to_owned())
-            .next()
-            .unwrap_or_default();
-        let body = common::read_body(body, BODY_BYTES, &control.live.config.bounds)
-            .await?
-            .bytes;
+        let control = gateway.sign_in_person(live, bearer_token(&parts.headers)?)?;
+        let id = path_parameter(&mut parts).await.unwrap_or_default();
+        let bounds = &control.live.config.bounds;
+        let body = common::read_body(body, BODY_BYTES, bounds).await?.bytes;
         Ok(Self {
             control,
             parts,
@@ -130,11 +114,31 @@ impl FromRequest<Arc<Gateway>> for ApiRequest {
     }
 }
 
+fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
+    if let Some(authorization) = common::single(headers, "authorization")?
+        && let Some((scheme, token)) = authorization.split_once(' ')
+        && scheme.eq_ignore_ascii_case("bearer")
+    {
+        return Ok(Some(token.trim()));
+    }
+    Ok(None)
+}
+
+/// The value of a route's one parameter, if it has one and that is UTF-8.
+pub(super) async fn path_parameter(parts: &mut Parts) -> Option<String> {
+    let parameters = RawPathParams::from_request_parts(parts, &()).await.ok()?;
+    let (_, value) = parameters.iter().next()?;
+    Some(value.to_owned())
+}
+
 impl ApiRequest {
-    fn query(&self, known: &[&str]) -> Result<Query, Refusal> {
-        Query::parse(self.parts.uri.query(), known)
+    /// The query string, which may have only the `known` parameters.
+    fn query(&self, known: &[Parameter]) -> Result<Query, Refusal> {
+        let names: Vec<_> = known.iter().map(|parameter| parameter.name).collect();
+        Query::parse(self.parts.uri.query(), &names)
     }
 
+    /// The body, which is a JSON object. An empty body reads as `{}`.
     fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
         let body = if self.body.is_empty() {
             &b"{}"[..]

@@ -4,40 +4,46 @@ use std::sync::Arc;
 
 use axum::extract::State;
 
-use super::{ApiRequest, ApiResult};
+use super::{
+    ApiRequest, ApiResult,
+    parameter::{self, Parameter},
+};
 use crate::{
     gateway::{Gateway, control::RecordFilter},
     http::common::{self, Reply},
 };
 
-pub(super) const FILTERS: [&str; 7] =
-    ["call", "event", "since", "until", "order", "limit", "after"];
+pub(super) const RECORD_FILTERS: &[Parameter] = &[
+    parameter::CALL,
+    Parameter::text("event"),
+    parameter::SINCE,
+    parameter::UNTIL,
+    parameter::ORDER,
+    parameter::LIMIT,
+    parameter::AFTER,
+];
+pub(super) const RECEIPT_QUERY: &[Parameter] = &[parameter::SINCE_CHECKPOINT];
 
-pub(super) async fn records(visit: ApiRequest) -> ApiResult {
-    let query = visit.query(&FILTERS)?;
+pub(super) async fn records(request: ApiRequest) -> ApiResult {
+    let query = request.query(RECORD_FILTERS)?;
     let newest_first = match query.get::<String>("order")?.as_deref() {
         None | Some("asc") => false,
         Some("desc") => true,
         Some(_) => return Err(common::invalid("`order` is `asc` or `desc`")),
     };
-    let (records, next) = visit
-        .control
-        .records(RecordFilter {
-            newest_first,
-            ..query.records()?
-        })
-        .await?;
+    let filter = RecordFilter {
+        newest_first,
+        ..query.records()?
+    };
+    let (records, next) = request.control.records(filter).await?;
     Ok(common::list_reply(&records, next))
 }
 
-pub(super) async fn receipt(visit: ApiRequest) -> ApiResult {
-    Ok(common::json_reply(
-        200,
-        &visit
-            .control
-            .receipt(visit.call_id()?, visit.query(&["since"])?.get("since")?)
-            .await?,
-    ))
+pub(super) async fn receipt(request: ApiRequest) -> ApiResult {
+    let id = request.call_id()?;
+    let since = request.query(RECEIPT_QUERY)?.get("since")?;
+    let receipt = request.control.receipt(id, since).await?;
+    Ok(common::json_reply(200, &receipt))
 }
 
 #[derive(serde::Serialize, schemars::JsonSchema)]
@@ -47,8 +53,8 @@ pub(super) struct Checkpoint {
     size: u64,
 }
 
-pub(super) async fn checkpoint(visit: ApiRequest) -> ApiResult {
-    let (checkpoint, size) = visit.control.checkpoint().await?;
+pub(super) async fn checkpoint(request: ApiRequest) -> ApiResult {
+    let (checkpoint, size) = request.control.checkpoint().await?;
     Ok(common::json_reply(200, &Checkpoint { checkpoint, size }))
 }
 

@@ -5,71 +5,76 @@ use std::{sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ApiRequest, ApiResult};
+use super::{
+    ApiRequest, ApiResult,
+    parameter::{self, Parameter},
+};
 use crate::{
     domain::call::{Call, State},
     gateway::control::{CallFilter, PersonDecision},
     http::common,
 };
 
-pub(super) const FILTERS: [&str; 10] = [
-    "state",
-    "agent",
-    "tool",
-    "subject",
-    "customer",
-    "reference",
-    "since",
-    "until",
-    "limit",
-    "after",
+pub(super) const CALL_FILTERS: &[Parameter] = &[
+    parameter::STATE,
+    Parameter::text("agent"),
+    Parameter::text("tool"),
+    Parameter::text("subject"),
+    Parameter::text("customer"),
+    Parameter::text("reference"),
+    parameter::SINCE,
+    parameter::UNTIL,
+    parameter::LIMIT,
+    parameter::AFTER,
 ];
+/// All of [`CALL_FILTERS`] but the first, `state`: every approval is in the same one.
+pub(super) const APPROVAL_FILTERS: &[Parameter] = CALL_FILTERS.split_at(1).1;
 
-pub(super) async fn approvals(visit: ApiRequest) -> ApiResult {
-    let filter = visit.query(&FILTERS[1..])?.calls()?;
-    page(
-        &visit,
-        CallFilter {
-            state: Some(State::PendingApproval),
-            oldest_first: true,
-            ..filter
-        },
-    )
-    .await
+pub(super) async fn approvals(request: ApiRequest) -> ApiResult {
+    let filter = CallFilter {
+        state: Some(State::PendingApproval),
+        oldest_first: true,
+        ..request.query(APPROVAL_FILTERS)?.calls()?
+    };
+    page_reply(&request, filter).await
 }
 
-pub(super) async fn list(visit: ApiRequest) -> ApiResult {
-    page(&visit, visit.query(&FILTERS)?.calls()?).await
+pub(super) async fn list(request: ApiRequest) -> ApiResult {
+    let filter = request.query(CALL_FILTERS)?.calls()?;
+    page_reply(&request, filter).await
 }
 
-async fn page(visit: &ApiRequest, filter: CallFilter) -> ApiResult {
-    let (calls, next) = visit.calls(filter).await?;
-    Ok(common::list_reply(&visit.views(&calls).await?, next))
+async fn page_reply(request: &ApiRequest, filter: CallFilter) -> ApiResult {
+    let (calls, next) = request.control.calls(filter).await?;
+    let views = request.control.views(&calls).await?;
+    Ok(common::list_reply(&views, next))
 }
 
-pub(super) async fn show(visit: ApiRequest) -> ApiResult {
-    reply(&visit, visit.call(visit.call_id()?).await?).await
+pub(super) async fn show(request: ApiRequest) -> ApiResult {
+    let call = request.control.call(request.call_id()?).await?;
+    call_reply(&request, call).await
 }
 
-async fn reply(visit: &ApiRequest, call: Arc<Call>) -> ApiResult {
-    let wait = common::wait(&visit.parts.headers, &visit.live.config.bounds);
-    let call = visit.wait_for(call, wait, Duration::ZERO).await;
-    let view = visit.view(&call).await?;
-    Ok(common::about_call(
-        common::json_reply(200, &view),
-        call.id,
-        call.state(),
-    ))
+/// Replies with the call, after any wait that `Prefer` asks for.
+async fn call_reply(request: &ApiRequest, call: Arc<Call>) -> ApiResult {
+    let control = &request.control;
+    let wait = common::wait(&request.parts.headers, &control.live.config.bounds);
+    let call = control.wait_for(call, wait, Duration::ZERO).await;
+    let reply = common::json_reply(200, &control.view(&call).await?);
+    Ok(common::about_call(reply, call.id, call.state()))
 }
 
-async fn act(visit: &ApiRequest, decision: PersonDecision, comment: Option<String>) -> ApiResult {
-    reply(
-        visit,
-        visit
-            .decide(visit.call_id()?, decision, comment.as_deref())
-            .await?,
-    )
-    .await
+async fn decide(
+    request: &ApiRequest,
+    decision: PersonDecision,
+    comment: Option<String>,
+) -> ApiResult {
+    let id = request.call_id()?;
+    let call = request
+        .control
+        .decide(id, decision, comment.as_deref())
+        .await?;
+    call_reply(request, call).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -80,17 +85,13 @@ pub(super) struct Approval {
     comment: Option<String>,
 }
 
-pub(super) async fn approve(visit: ApiRequest) -> ApiResult {
-    let Approval { digest, comment } = visit.json()?;
-    act(
-        &visit,
-        PersonDecision::Approve {
-            digest,
-            passkey: None,
-        },
-        comment,
-    )
-    .await
+pub(super) async fn approve(request: ApiRequest) -> ApiResult {
+    let Approval { digest, comment } = request.json()?;
+    let decision = PersonDecision::Approve {
+        digest,
+        passkey: None,
+    };
+    decide(&request, decision, comment).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -102,9 +103,9 @@ pub(super) struct Rejection {
     comment: Option<String>,
 }
 
-pub(super) async fn reject(visit: ApiRequest) -> ApiResult {
-    let Rejection { reason, comment } = visit.json()?;
-    act(&visit, PersonDecision::Reject { reason }, comment).await
+pub(super) async fn reject(request: ApiRequest) -> ApiResult {
+    let Rejection { reason, comment } = request.json()?;
+    decide(&request, PersonDecision::Reject { reason }, comment).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -113,22 +114,14 @@ pub(super) struct Comment {
     pub comment: Option<String>,
 }
 
-pub(super) async fn cancel(visit: ApiRequest) -> ApiResult {
-    act(
-        &visit,
-        PersonDecision::Cancel,
-        visit.json::<Comment>()?.comment,
-    )
-    .await
+pub(super) async fn cancel(request: ApiRequest) -> ApiResult {
+    let Comment { comment } = request.json()?;
+    decide(&request, PersonDecision::Cancel, comment).await
 }
 
-pub(super) async fn renew(visit: ApiRequest) -> ApiResult {
-    act(
-        &visit,
-        PersonDecision::Renew,
-        visit.json::<Comment>()?.comment,
-    )
-    .await
+pub(super) async fn renew(request: ApiRequest) -> ApiResult {
+    let Comment { comment } = request.json()?;
+    decide(&request, PersonDecision::Renew, comment).await
 }
 
 #[derive(Deserialize, JsonSchema, PartialEq)]
@@ -145,14 +138,8 @@ pub(super) struct Resolution {
     comment: Option<String>,
 }
 
-pub(super) async fn resolve(visit: ApiRequest) -> ApiResult {
-    let Resolution { outcome, comment } = visit.json()?;
-    act(
-        &visit,
-        PersonDecision::Resolve {
-            succeeded: outcome == Outcome::Succeeded,
-        },
-        comment,
-    )
-    .await
+pub(super) async fn resolve(request: ApiRequest) -> ApiResult {
+    let Resolution { outcome, comment } = request.json()?;
+    let succeeded = outcome == Outcome::Succeeded;
+    decide(&request, PersonDecision::Resolve { succeeded }, comment).await
 }

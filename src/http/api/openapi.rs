@@ -1,177 +1,19 @@
-//! `/openapi.json`, for both listeners. A provider's own paths are not in it: policy defines those.
+//! Writes `/openapi.json`, for both listeners. A provider's own paths are not in it: policy defines those.
 
-use schemars::{SchemaGenerator, generate::SchemaSettings};
+use schemars::{Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value as Json, json};
 
-use super::operation::{Describe, Operation};
-use crate::{
-    domain::call::{CallId, State},
-    gateway::{Failure, Report},
-    http::common::{self, Page, Reply},
-};
+use super::operation::{Caller, Operation, ReplyKind};
+use crate::gateway::Failure;
 
-const OPEN: [&str; 5] = [
-    "/healthz",
-    "/readyz",
-    "/metrics",
-    "/openapi.json",
-    "/v1/keys",
-];
-
-fn agents_operations() -> [Operation; 7] {
-    let (call, any): (Describe, Describe) = (
-        SchemaGenerator::subschema_for::<Report>,
-        SchemaGenerator::subschema_for::<Json>,
-    );
-    let object: Describe = SchemaGenerator::subschema_for::<serde_json::Map<String, Json>>;
-    let new = |method, path, summary, body, reply| Operation {
-        method,
-        path,
-        summary,
-        query: &[],
-        body,
-        reply,
-    };
-    [
-        new(
-            "get",
-            "/_tillkeeper/tools",
-            "The agent's tools, with their schemas",
-            None,
-            SchemaGenerator::subschema_for::<Page<Json>>,
-        ),
-        new(
-            "post",
-            "/_tillkeeper/tools/{name}",
-            "Call a tool with JSON arguments",
-            Some(object),
-            call,
-        ),
-        Operation {
-            query: &crate::http::agents::CALL_FILTERS,
-            ..new(
-                "get",
-                "/_tillkeeper/calls",
-                "The agent's calls, newest first",
-                None,
-                SchemaGenerator::subschema_for::<Page<Report>>,
-            )
-        },
-        new(
-            "get",
-            "/_tillkeeper/calls/{id}",
-            "One of the agent's calls",
-            None,
-            call,
-        ),
-        new(
-            "post",
-            "/_tillkeeper/calls/{id}/cancel",
-            "Withdraw a call that has not started",
-            None,
-            call,
-        ),
-        new(
-            "post",
-            "/_tillkeeper/mcp",
-            "The MCP endpoint, which answers in JSON-RPC",
-            Some(object),
-            any,
-        ),
-        new(
-            "post",
-            "/_tillkeeper/webhooks/{name}",
-            "A provider's signed events",
-            Some(object),
-            SchemaGenerator::subschema_for::<String>,
-        ),
-    ]
-}
-
-fn parameter(name: &str, place: &str, path: &str, types: &mut SchemaGenerator) -> Json {
-    let schema = match name {
-        "id" if path.contains("freezes") => json!({ "type": "string" }),
-        "id" | "call" => json!(types.subschema_for::<CallId>()),
-        "state" => json!(types.subschema_for::<State>()),
-        "order" => json!({ "enum": ["asc", "desc"] }),
-        "limit" | "days" => {
-            json!({ "type": "integer", "minimum": 1, "maximum": if name == "days" { 366 } else { 500 } })
-        }
-        "since" if path.ends_with("receipt") => {
-            json!({ "type": "integer", "minimum": 0, "description": "An earlier checkpoint's size." })
-        }
-        "since" | "until" => json!({ "type": "string", "format": "date-time" }),
-        "after" => {
-            json!({ "type": "string", "pattern": "^[0-9]{1,18}$", "description": "The last page's `next`." })
-        }
-        _ => json!({ "type": "string" }),
-    };
-    json!({ "name": name, "in": place, "required": place == "path", "schema": schema })
-}
-
-/// `control` are the operations of the control listener.
-pub(super) fn document(control: impl Iterator<Item = Operation>) -> Reply {
-    let settings = SchemaSettings::draft2020_12()
-        .with(|settings| settings.definitions_path = "/components/schemas".into());
-    let (mut asked, mut answered) = (
-        settings.clone().into_generator(),
-        settings.for_serialize().into_generator(),
-    );
-    let failure = answered.subschema_for::<Failure>();
-    let content = |schema: Json| json!({ "application/json": { "schema": schema } });
+/// The OpenAPI document of these operations.
+pub(super) fn document(operations: &[Operation]) -> Json {
+    let mut types = Types::new();
     let mut paths = json!({});
-    for operation in control.chain(agents_operations()) {
-        let Operation {
-            method,
-            path,
-            summary,
-            query,
-            body,
-            reply,
-        } = operation;
-        let for_agents = path.starts_with("/_tillkeeper");
-        let in_path = path.split(['{', '}']).nth(1).map(|name| (name, "path"));
-        let parameters = in_path
-            .into_iter()
-            .chain(query.iter().map(|name| (*name, "query")));
-        let (reply, is_rpc) = (json!(reply(&mut answered)), path.ends_with("/mcp"));
-        let error = if is_rpc {
-            json!({ "required": ["error"] })
-        } else {
-            json!({ "required": ["error"], "properties": { "error": failure } })
-        };
-        let done = match path {
-            "/metrics" => json!({ "application/openmetrics-text": { "schema": reply } }),
-            _ if path.contains("webhooks") => json!({}),
-            _ => content(reply),
-        };
-        let mut entry = json!({
-            "operationId": format!("{method}{}", path.replace(['{', '}'], "").replace(['/', '.'], "_")),
-            "summary": summary,
-            "tags": [if for_agents { "agents" } else { "control" }],
-            "security": if OPEN.contains(&path) || path.contains("webhooks") { json!([]) } else { json!([{ "token": [] }]) },
-            "parameters": parameters.map(|(name, place)| parameter(name, place, path, &mut answered)).collect::<Json>(),
-            "responses": {
-                "200": { "description": "Done.", "content": done },
-                "default": { "description": "An error.", "content": content(error) },
-            },
-        });
-        if for_agents {
-            entry["servers"] = json!([{ "url": "{agents}", "variables": { "agents": { "default": "http://127.0.0.1:8080" } } }]);
-        }
-        if path.ends_with("tools/{name}") {
-            entry["responses"]["202"] = json!({ "description": "It waits, and has not run.", "content": entry["responses"]["200"]["content"] });
-        } else if is_rpc {
-            entry["responses"]["202"] = json!({ "description": "A notification was accepted." });
-        }
-        if let Some(body) = body {
-            entry["requestBody"] = json!({ "content": content(json!(body(&mut asked))) });
-        }
-        paths[path][method] = entry;
+    for operation in operations {
+        paths[operation.path][operation.method.name()] = describe(operation, &mut types);
     }
-    let mut schemas = asked.take_definitions(true);
-    schemas.extend(answered.take_definitions(true));
-    let document = json!({
+    json!({
         "openapi": "3.1.0",
         "info": {
             "title": "tillkeeper",
@@ -179,7 +21,133 @@ pub(super) fn document(control: impl Iterator<Item = Operation>) -> Reply {
             "description": "Operations tagged `agents` are on the agents' listener, and take an agent's token. The rest take a person's.",
         },
         "paths": paths,
-        "components": { "schemas": schemas, "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } } },
+        "components": {
+            "schemas": types.into_definitions(),
+            "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+        },
+    })
+}
+
+/// The named types that the operations refer to. Requests and replies are kept apart, since a
+/// field that may be left out of one may always be written in the other.
+struct Types {
+    requests: SchemaGenerator,
+    replies: SchemaGenerator,
+    /// The `error` object of a reply.
+    failure: Schema,
+}
+
+impl Types {
+    fn new() -> Self {
+        let mut settings = SchemaSettings::draft2020_12();
+        settings.definitions_path = "/components/schemas".into();
+        let requests = settings.clone().into_generator();
+        let mut replies = settings.for_serialize().into_generator();
+        let failure = replies.subschema_for::<Failure>();
+        Self {
+            requests,
+            replies,
+            failure,
+        }
+    }
+
+    fn into_definitions(mut self) -> serde_json::Map<String, Json> {
+        let mut definitions = self.requests.take_definitions(true);
+        definitions.extend(self.replies.take_definitions(true));
+        definitions
+    }
+}
+
+fn describe(operation: &Operation, types: &mut Types) -> Json {
+    let is_on_agents_listener = matches!(operation.caller, Caller::Agent | Caller::Provider);
+    let tag = if is_on_agents_listener {
+        "agents"
+    } else {
+        "control"
+    };
+    let security = match operation.caller {
+        Caller::Person | Caller::Agent => json!([{ "token": [] }]),
+        Caller::Anyone | Caller::Provider => json!([]),
+    };
+    let responses = responses(operation.reply, types);
+    let mut entry = json!({
+        "operationId": operation_id(operation),
+        "summary": operation.summary,
+        "tags": [tag],
+        "security": security,
+        "parameters": parameters(operation, &mut types.replies),
+        "responses": responses,
     });
-    common::json_reply(200, &document)
+    if is_on_agents_listener {
+        entry["servers"] = json!([{
+            "url": "{agents}",
+            "variables": { "agents": { "default": "http://127.0.0.1:8080" } },
+        }]);
+    }
+    if let Some(schema_of) = operation.body {
+        entry["requestBody"] = json!({ "content": json_content(schema_of(&mut types.requests)) });
+    }
+    entry
+}
+
+/// `GET /v1/calls/{id}` is `get_v1_calls_id`.
+fn operation_id(operation: &Operation) -> String {
+    let path = operation
+        .path
+        .replace(['{', '}'], "")
+        .replace(['/', '.'], "_");
+    format!("{}{path}", operation.method.name())
+}
+
+fn parameters(operation: &Operation, types: &mut SchemaGenerator) -> Vec<Json> {
+    let mut all = Vec::new();
+    if let Some(parameter) = operation.path_parameter {
+        let schema = parameter.schema(types);
+        all.push(
+            json!({ "name": parameter.name, "in": "path", "required": true, "schema": schema }),
+        );
+    }
+    for parameter in operation.query {
+        let schema = parameter.schema(types);
+        all.push(
+            json!({ "name": parameter.name, "in": "query", "required": false, "schema": schema }),
+        );
+    }
+    all
+}
+
+fn responses(reply: ReplyKind, types: &mut Types) -> Json {
+    let done = match reply {
+        ReplyKind::Json(schema_of) | ReplyKind::JsonOrWaiting(schema_of) => {
+            json_content(schema_of(&mut types.replies))
+        }
+        ReplyKind::JsonRpc => json_content(types.replies.subschema_for::<Json>()),
+        ReplyKind::OpenMetrics => {
+            json!({ "application/openmetrics-text": { "schema": { "type": "string" } } })
+        }
+        ReplyKind::Acknowledgement => json!({}),
+    };
+    let error = match reply {
+        ReplyKind::JsonRpc => json!({ "required": ["error"] }),
+        _ => json!({ "required": ["error"], "properties": { "error": types.failure } }),
+    };
+    let mut responses = json!({
+        "200": { "description": "Done.", "content": done },
+        "default": { "description": "An error.", "content": json_content(error) },
+    });
+    match reply {
+        ReplyKind::JsonOrWaiting(_) => {
+            responses["202"] =
+                json!({ "description": "It waits, and has not run.", "content": done });
+        }
+        ReplyKind::JsonRpc => {
+            responses["202"] = json!({ "description": "A notification was accepted." });
+        }
+        ReplyKind::Json(_) | ReplyKind::OpenMetrics | ReplyKind::Acknowledgement => {}
+    }
+    responses
+}
+
+fn json_content(schema: impl serde::Serialize) -> Json {
+    json!({ "application/json": { "schema": schema } })
 }

@@ -1,19 +1,24 @@
-//! The one table of routes. The router and the OpenAPI file are both made from it.
+//! The one table of the control API's routes. The router and the OpenAPI document are both made from it.
 
 use std::sync::Arc;
 
 use axum::{
     Router,
-    routing::{MethodRouter, delete, get, post},
+    handler::Handler,
+    routing::{self, MethodRouter},
 };
-use schemars::SchemaGenerator;
 use serde_json::Value as Json;
 
 use super::{
-    audit,
-    calls::{self, Approval, Comment, FILTERS, Rejection, Resolution},
+    agent_operations, audit,
+    calls::{self, Approval, Comment, Rejection, Resolution},
     openapi,
-    operation::{Describe, Operation},
+    operation::{
+        Caller::{Anyone, Person},
+        Method::{Delete, Get, Post},
+        Operation, ReplyKind, json,
+    },
+    parameter::{CALL_ID, Parameter},
     system,
 };
 use crate::{
@@ -22,82 +27,211 @@ use crate::{
         Gateway, PersonView,
         control::{insights::Insights, records::Shown},
     },
-    http::common::{Page, Reply},
+    http::common::{self, Page, Reply},
     policy::admit::Freeze,
 };
 
-macro_rules! table {
-    ($($method:ident $path:literal $summary:literal => $handler:path, $query:expr, $($body:ty)? => $reply:ty;)*) => {
-        vec![$((
-            Operation {
-                method: stringify!($method),
-                path: $path,
-                summary: $summary,
-                query: $query,
-                body: None$(.or(Some(SchemaGenerator::subschema_for::<$body> as Describe)))?,
-                reply: SchemaGenerator::subschema_for::<$reply>,
-            },
-            $method($handler),
-        )),*]
-    };
-}
-
-type Table = Vec<(Operation, MethodRouter<Arc<Gateway>>)>;
 type Call = PersonView<'static>;
 
-/// All that a lone worker serves.
-fn probe_table() -> Table {
-    table! {
-        get "/healthz" "The process is running" => system::health, &[], => system::Status;
-        get "/readyz" "The store can be written" => system::ready, &[], => system::Status;
-        get "/metrics" "Metrics, in OpenMetrics text" => system::metrics, &[], => String;
+/// An operation, and the handler that serves it.
+struct Route {
+    operation: Operation,
+    handler: MethodRouter<Arc<Gateway>>,
+}
+
+/// Health and metrics, which are all that a lone worker serves.
+pub fn probes() -> Router<Arc<Gateway>> {
+    router(probe_routes())
+}
+
+/// The whole control API.
+pub fn routes() -> Router<Arc<Gateway>> {
+    router(all_routes())
+}
+
+fn router(routes: Vec<Route>) -> Router<Arc<Gateway>> {
+    let mut router = Router::new();
+    for route in routes {
+        router = router.route(route.operation.path, route.handler);
+    }
+    router
+}
+
+fn all_routes() -> Vec<Route> {
+    let groups = [
+        probe_routes(),
+        public_routes(),
+        approval_routes(),
+        call_routes(),
+        audit_routes(),
+        system_routes(),
+    ];
+    groups.into_iter().flatten().collect()
+}
+
+fn probe_routes() -> Vec<Route> {
+    vec![
+        Operation::new(Anyone, Get, "/healthz", json::<system::Status>())
+            .summary("The process is running")
+            .served_by(system::health),
+        Operation::new(Anyone, Get, "/readyz", json::<system::Status>())
+            .summary("The store can be written")
+            .served_by(system::ready),
+        Operation::new(Anyone, Get, "/metrics", ReplyKind::OpenMetrics)
+            .summary("Metrics, in OpenMetrics text")
+            .served_by(system::metrics),
+    ]
+}
+
+fn public_routes() -> Vec<Route> {
+    vec![
+        Operation::new(Anyone, Get, "/openapi.json", json::<Json>())
+            .summary("This file")
+            .served_by(openapi_document),
+        Operation::new(Anyone, Get, "/v1/keys", json::<Page<String>>())
+            .summary("The keys that verify the log, the current one first")
+            .served_by(audit::keys),
+    ]
+}
+
+fn approval_routes() -> Vec<Route> {
+    vec![
+        Operation::new(Person, Get, "/v1/approvals", json::<Page<Call>>())
+            .summary("The calls that wait for a decision, oldest first")
+            .query(calls::APPROVAL_FILTERS)
+            .served_by(calls::approvals),
+        Operation::new(Person, Get, "/v1/approvals/{id}", json::<Call>())
+            .summary("One call")
+            .in_path(CALL_ID)
+            .served_by(calls::show),
+        Operation::new(Person, Post, "/v1/approvals/{id}/approve", json::<Call>())
+            .summary("Sign a call's digest")
+            .in_path(CALL_ID)
+            .body::<Approval>()
+            .served_by(calls::approve),
+        Operation::new(Person, Post, "/v1/approvals/{id}/reject", json::<Call>())
+            .summary("End a call, so that it is never sent")
+            .in_path(CALL_ID)
+            .body::<Rejection>()
+            .served_by(calls::reject),
+    ]
+}
+
+fn call_routes() -> Vec<Route> {
+    vec![
+        Operation::new(Person, Get, "/v1/calls", json::<Page<Call>>())
+            .summary("Calls, newest first")
+            .query(calls::CALL_FILTERS)
+            .served_by(calls::list),
+        Operation::new(Person, Get, "/v1/calls/{id}", json::<Call>())
+            .summary("One call")
+            .in_path(CALL_ID)
+            .served_by(calls::show),
+        Operation::new(Person, Post, "/v1/calls/{id}/cancel", json::<Call>())
+            .summary("Withdraw a call that has not started")
+            .in_path(CALL_ID)
+            .body::<Comment>()
+            .served_by(calls::cancel),
+        Operation::new(Person, Post, "/v1/calls/{id}/renew", json::<Call>())
+            .summary("Make a new call from an expired one")
+            .in_path(CALL_ID)
+            .body::<Comment>()
+            .served_by(calls::renew),
+        Operation::new(Person, Post, "/v1/calls/{id}/resolve", json::<Call>())
+            .summary("Say what became of an unknown outcome")
+            .in_path(CALL_ID)
+            .body::<Resolution>()
+            .served_by(calls::resolve),
+    ]
+}
+
+fn audit_routes() -> Vec<Route> {
+    vec![
+        Operation::new(Person, Get, "/v1/calls/{id}/receipt", json::<Receipt>())
+            .summary("A call's records, with their proofs")
+            .in_path(CALL_ID)
+            .query(audit::RECEIPT_QUERY)
+            .served_by(audit::receipt),
+        Operation::new(Person, Get, "/v1/audit", json::<Page<Shown>>())
+            .summary("The log's records, oldest first")
+            .query(audit::RECORD_FILTERS)
+            .served_by(audit::records),
+        Operation::new(Person, Get, "/v1/checkpoint", json::<audit::Checkpoint>())
+            .summary("A signed checkpoint of the log")
+            .served_by(audit::checkpoint),
+    ]
+}
+
+fn system_routes() -> Vec<Route> {
+    vec![
+        Operation::new(Person, Get, "/v1/freezes", json::<Page<Freeze>>())
+            .summary("The freezes that stand")
+            .served_by(system::freezes),
+        Operation::new(Person, Post, "/v1/freezes", json::<Freeze>())
+            .summary("Refuse new writes and send nothing")
+            .body::<system::Scope>()
+            .served_by(system::freeze),
+        Operation::new(Person, Delete, "/v1/freezes/{id}", json::<Freeze>())
+            .summary("Lift a freeze")
+            .in_path(Parameter::text("id"))
+            .body::<Comment>()
+            .served_by(system::unfreeze),
+        Operation::new(Person, Get, "/v1/insights", json::<Insights>())
+            .summary("The dashboard's figures")
+            .query(system::INSIGHTS_QUERY)
+            .served_by(system::insights),
+        Operation::new(Person, Get, "/v1/policy", json::<Json>())
+            .summary("The policy in force, its hash, and the last reload's error")
+            .served_by(system::policy),
+        Operation::new(Person, Get, "/v1/upstreams", json::<Page<Json>>())
+            .summary("Upstreams, with secrets shown as ***")
+            .served_by(system::upstreams),
+        Operation::new(
+            Person,
+            Get,
+            "/v1/notifications",
+            json::<Page<system::Delivery>>(),
+        )
+        .summary("Each channel's failing notifications")
+        .served_by(system::notifications),
+    ]
+}
+
+async fn openapi_document() -> Reply {
+    common::json_reply(200, &openapi::document(&all_operations()))
+}
+
+/// The operations of both listeners.
+fn all_operations() -> Vec<Operation> {
+    let control = all_routes().into_iter().map(|route| route.operation);
+    control.chain(agent_operations::all()).collect()
+}
+
+impl Operation {
+    fn served_by<T: 'static>(self, handler: impl Handler<T, Arc<Gateway>>) -> Route {
+        let handler = match self.method {
+            Get => routing::get(handler),
+            Post => routing::post(handler),
+            Delete => routing::delete(handler),
+        };
+        Route {
+            operation: self,
+            handler,
+        }
     }
 }
 
-fn table() -> Table {
-    let mut all = probe_table();
-    all.extend(table! {
-        get "/openapi.json" "This file" => describe_api, &[], => Json;
-        get "/v1/keys" "The keys that verify the log, the current one first" => audit::keys, &[], => Page<String>;
-        get "/v1/approvals" "The calls that wait for a decision, oldest first" => calls::approvals, &FILTERS[1..], => Page<Call>;
-        get "/v1/approvals/{id}" "One call" => calls::show, &[], => Call;
-        post "/v1/approvals/{id}/approve" "Sign a call's digest" => calls::approve, &[], Approval => Call;
-        post "/v1/approvals/{id}/reject" "End a call, so that it is never sent" => calls::reject, &[], Rejection => Call;
-        get "/v1/calls" "Calls, newest first" => calls::list, &FILTERS, => Page<Call>;
-        get "/v1/calls/{id}" "One call" => calls::show, &[], => Call;
-        post "/v1/calls/{id}/cancel" "Withdraw a call that has not started" => calls::cancel, &[], Comment => Call;
-        post "/v1/calls/{id}/renew" "Make a new call from an expired one" => calls::renew, &[], Comment => Call;
-        post "/v1/calls/{id}/resolve" "Say what became of an unknown outcome" => calls::resolve, &[], Resolution => Call;
-        get "/v1/calls/{id}/receipt" "A call's records, with their proofs" => audit::receipt, &["since"], => Receipt;
-        get "/v1/audit" "The log's records, oldest first" => audit::records, &audit::FILTERS, => Page<Shown>;
-        get "/v1/checkpoint" "A signed checkpoint of the log" => audit::checkpoint, &[], => audit::Checkpoint;
-        get "/v1/freezes" "The freezes that stand" => system::freezes, &[], => Page<Freeze>;
-        post "/v1/freezes" "Refuse new writes and send nothing" => system::freeze, &[], system::Scope => Freeze;
-        delete "/v1/freezes/{id}" "Lift a freeze" => system::unfreeze, &[], Comment => Freeze;
-        get "/v1/insights" "The dashboard's figures" => system::insights, &["days"], => Insights;
-        get "/v1/policy" "The policy in force, its hash, and the last reload's error" => system::policy, &[], => Json;
-        get "/v1/upstreams" "Upstreams, with secrets shown as ***" => system::upstreams, &[], => Page<Json>;
-        get "/v1/notifications" "Each channel's failing notifications" => system::notifications, &[], => Page<system::Delivery>;
-    });
-    all
-}
+#[cfg(test)]
+mod tests {
+    use super::all_operations;
 
-async fn describe_api() -> Reply {
-    openapi::document(table().into_iter().map(|(operation, _)| operation))
-}
-
-fn router(table: Table) -> Router<Arc<Gateway>> {
-    table
-        .into_iter()
-        .fold(Router::new(), |router, (operation, handler)| {
-            router.route(operation.path, handler)
-        })
-}
-
-pub fn probes() -> Router<Arc<Gateway>> {
-    router(probe_table())
-}
-
-pub fn routes() -> Router<Arc<Gateway>> {
-    router(table())
+    #[test]
+    fn every_operation_has_a_summary_and_declares_the_parameter_in_its_path() {
+        for operation in all_operations() {
+            let in_path = operation.path.split(['{', '}']).nth(1);
+            let declared = operation.path_parameter.map(|parameter| parameter.name);
+            assert_eq!(declared, in_path, "{}", operation.path);
+            assert!(!operation.summary.is_empty(), "{}", operation.path);
+        }
+    }
 }

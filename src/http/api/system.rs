@@ -6,7 +6,11 @@ use axum::{extract::State, response::IntoResponse};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ApiRequest, ApiResult, calls::Comment};
+use super::{
+    ApiRequest, ApiResult,
+    calls::Comment,
+    parameter::{self, Parameter},
+};
 use crate::{
     gateway::{
         Gateway,
@@ -16,6 +20,9 @@ use crate::{
     policy::admit::Freeze,
     system::metrics,
 };
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub(super) const INSIGHTS_QUERY: &[Parameter] = &[parameter::DAYS];
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Status {
@@ -32,21 +39,13 @@ pub(super) async fn ready(State(gateway): State<Arc<Gateway>>) -> ApiResult {
 }
 
 pub(super) async fn metrics(State(gateway): State<Arc<Gateway>>) -> impl IntoResponse {
-    let gauges = gateway.gauges().await;
-    (
-        [(
-            http::header::CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        metrics::render(gauges),
-    )
+    let text = metrics::render(gateway.gauges().await);
+    ([(http::header::CONTENT_TYPE, OPENMETRICS)], text)
 }
 
-pub(super) async fn freezes(visit: ApiRequest) -> ApiResult {
-    Ok(common::list_reply(
-        &visit.control.freezes().await?,
-        None::<String>,
-    ))
+pub(super) async fn freezes(request: ApiRequest) -> ApiResult {
+    let freezes = request.control.freezes().await?;
+    Ok(common::list_reply(&freezes, None::<String>))
 }
 
 /// It covers the writes that fit all that is given.
@@ -59,64 +58,45 @@ pub(super) struct Scope {
     comment: Option<String>,
 }
 
-pub(super) async fn freeze(visit: ApiRequest) -> ApiResult {
-    let Scope {
-        agent,
-        upstream,
-        action,
-        comment,
-    } = visit.json()?;
-    Ok(common::json_reply(
-        200,
-        &visit
-            .control
-            .freeze(
-                Freeze {
-                    agent,
-                    upstream,
-                    action,
-                    ..Freeze::default()
-                },
-                comment.as_deref(),
-            )
-            .await?,
-    ))
+pub(super) async fn freeze(request: ApiRequest) -> ApiResult {
+    let scope: Scope = request.json()?;
+    let wanted = Freeze {
+        agent: scope.agent,
+        upstream: scope.upstream,
+        action: scope.action,
+        ..Freeze::default()
+    };
+    let freeze = request
+        .control
+        .freeze(wanted, scope.comment.as_deref())
+        .await?;
+    Ok(common::json_reply(200, &freeze))
 }
 
-pub(super) async fn unfreeze(visit: ApiRequest) -> ApiResult {
-    Ok(common::json_reply(
-        200,
-        &visit
-            .control
-            .unfreeze(
-                visit.id.clone(),
-                visit.json::<Comment>()?.comment.as_deref(),
-            )
-            .await?,
-    ))
+pub(super) async fn unfreeze(request: ApiRequest) -> ApiResult {
+    let Comment { comment } = request.json()?;
+    let lifted = request
+        .control
+        .unfreeze(request.id, comment.as_deref())
+        .await?;
+    Ok(common::json_reply(200, &lifted))
 }
 
-pub(super) async fn insights(visit: ApiRequest) -> ApiResult {
-    Ok(common::json_reply(
-        200,
-        &visit
-            .control
-            .insights(visit.query(&["days"])?.period()?)
-            .await?,
-    ))
+pub(super) async fn insights(request: ApiRequest) -> ApiResult {
+    let period = request.query(INSIGHTS_QUERY)?.period()?;
+    let insights = request.control.insights(period).await?;
+    Ok(common::json_reply(200, &insights))
 }
 
-pub(super) async fn policy(visit: ApiRequest) -> Reply {
-    common::json_reply(200, &settings::policy(&visit.live))
+pub(super) async fn policy(request: ApiRequest) -> Reply {
+    common::json_reply(200, &settings::policy(&request.control.live))
 }
 
-pub(super) async fn upstreams(visit: ApiRequest) -> Reply {
+pub(super) async fn upstreams(request: ApiRequest) -> Reply {
     // What is configured can be shown even while the store is down.
-    let reconciled = visit.control.reconciled().await.unwrap_or_default();
-    common::list_reply(
-        &settings::upstreams(&visit.live, &reconciled),
-        None::<String>,
-    )
+    let reconciled = request.control.reconciled().await.unwrap_or_default();
+    let upstreams = settings::upstreams(&request.control.live, &reconciled);
+    common::list_reply(&upstreams, None::<String>)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -126,12 +106,11 @@ pub(super) struct Delivery {
     backlog: Backlog,
 }
 
-pub(super) async fn notifications(visit: ApiRequest) -> ApiResult {
-    let all = visit
-        .control
-        .notifications()
-        .await?
+pub(super) async fn notifications(request: ApiRequest) -> ApiResult {
+    let backlogs = request.control.notifications().await?;
+    let deliveries: Vec<_> = backlogs
         .into_iter()
-        .map(|(channel, backlog)| Delivery { channel, backlog });
-    Ok(common::list_reply(&all.collect::<Vec<_>>(), None::<String>))
+        .map(|(channel, backlog)| Delivery { channel, backlog })
+        .collect();
+    Ok(common::list_reply(&deliveries, None::<String>))
 }
