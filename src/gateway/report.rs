@@ -1,10 +1,13 @@
-//! A call as its agent sees it, and the errors that tell a model what to do next.
+//! A call as its agent sees it. A [`Report`] has nothing that is for people only, such as facts or comments.
+
+mod failure;
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
+pub use self::failure::Failure;
 use crate::{
     domain::{
-        call::{self, Call, CallId, Code, Inputs, Refusal, Settlement, State},
+        call::{self, Call, CallId, Code, Inputs, Settlement, State},
         money::Amount,
         redact::Redacted,
         time::Time,
@@ -69,44 +72,6 @@ fn write_result<S: Serializer>(
     map.end()
 }
 
-/// The `error` object of a reply.
-#[derive(Serialize, schemars::JsonSchema)]
-pub struct Failure {
-    #[serde(skip)]
-    pub status: u16,
-    pub code: Code,
-    pub message: String,
-    pub call: Option<CallId>,
-    pub state: Option<State>,
-    pub sent: Option<bool>,
-    pub answer: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub original: Option<CallId>,
-}
-
-impl From<Refusal> for Failure {
-    fn from(
-        Refusal {
-            code,
-            status,
-            message,
-            original,
-            sent,
-        }: Refusal,
-    ) -> Self {
-        Self {
-            status,
-            code,
-            message,
-            call: None,
-            state: None,
-            sent,
-            answer: None,
-            original,
-        }
-    }
-}
-
 impl Report {
     fn new(id: CallId, state: State, inputs: &Inputs) -> Self {
         Self {
@@ -135,7 +100,13 @@ impl Report {
         }
     }
 
+    /// The report of a stored call. `result` is the provider's reply, where the caller has loaded it.
     pub fn of(call: &Call, result: Option<Redacted>) -> Self {
+        // Once a call is renewed, what the customer may be told comes from the new one.
+        let answer = match call.renewed_as {
+            Some(_) => None,
+            None => call.answer(),
+        };
         Self {
             sent: call.sending.sent,
             reasons: call.reasons(),
@@ -146,7 +117,7 @@ impl Report {
             expires_at: call.hold.as_ref().map(|hold| hold.expires_at),
             result,
             settlement: call.settlement,
-            answer: call.answer().filter(|_| call.renewed_as.is_none()),
+            answer,
             code: call.verdict.code,
             original: call.verdict.original,
             renews: call.renews,
@@ -155,6 +126,7 @@ impl Report {
         }
     }
 
+    /// The report of a read that was not held, which is never stored as a call.
     pub(super) fn of_read(
         id: CallId,
         inputs: &Inputs,
@@ -163,143 +135,18 @@ impl Report {
         sent: Option<bool>,
         result: Option<Redacted>,
     ) -> Self {
+        let code = match state {
+            State::Denied => Some(verdict.code),
+            _ => None,
+        };
         Self {
             sent,
             reasons: call::reasons(&verdict.causes),
             result,
             answer: call::answer(&verdict.causes, &verdict.answers, state, None)
                 .map(|template| inputs.render_answer(template, id)),
-            code: (state == State::Denied).then_some(verdict.code),
-            ..Self::new(id, state, inputs)
-        }
-    }
-
-    /// The upstream's plain answer, or the error that stands in for one.
-    pub fn provider_reply(&self) -> Result<&Redacted, Box<Failure>> {
-        let id = self.id;
-        let reasons = self
-            .reasons
-            .iter()
-            .fold(String::new(), |all, reason| all + " " + reason.trim());
-        let poll = || format!("GET /_tillkeeper/calls/{id}");
-        let (code, message) = match (self.state, &self.result) {
-            // The stored reply says that it went through, which is no longer true.
-            (State::Succeeded, _) if self.settlement == Some(Settlement::Reversed) => (
-                Code::ReplyWithheld,
-                format!(
-                    "{id} was executed, and the provider later reversed it: the money did not arrive. Hand the case to a person."
-                ),
-            ),
-            (State::Succeeded | State::Failed, Some(reply)) => match reply.withheld() {
-                None => return Ok(reply),
-                Some(why) => (
-                    Code::ReplyWithheld,
-                    self.withheld(&format!(
-                        "The provider answered {}, and its reply is withheld: {why}.",
-                        reply.status()
-                    )),
-                ),
-            },
-            // A hold has used up its key, and so has one that was renewed.
-            (State::Failed, None) if self.expires_at.is_some() || self.renews.is_some() => (
-                Code::ReplyWithheld,
-                self.withheld("No reply from the provider is stored. To ask again, use a new key."),
-            ),
-            (State::Failed, None) if self.sent == Some(false) || self.read => (
-                Code::Unavailable,
-                format!(
-                    "The provider could not be reached for {id}, and nothing changed there. Retry with the same key."
-                ),
-            ),
-            (State::Succeeded | State::Failed, None) => (
-                Code::ReplyWithheld,
-                self.withheld("No reply from the provider is stored."),
-            ),
-            (State::PendingApproval, _) => (
-                Code::ApprovalRequired,
-                format!(
-                    "Held for approval as {id}. Not executed: nothing has been sent to the provider.{reasons} \
-                     Do not send it again: if people approve it, it runs by itself; {} shows its state.",
-                    poll()
-                ),
-            ),
-            (State::Approved, _) if self.frozen => (
-                Code::InProgress,
-                format!(
-                    "{id} is approved, but writes are frozen and nothing has been sent. It runs by itself if the freeze is lifted in time; {} shows its state.",
-                    poll()
-                ),
-            ),
-            (State::Approved | State::Executing, _) => (
-                Code::InProgress,
-                format!(
-                    "{id} is under way and has no result yet. Retry with the same key, or {}.",
-                    poll()
-                ),
-            ),
-            (State::OutcomeUnknown, _) => (
-                Code::OutcomeUnknown,
-                format!(
-                    "{id} may or may not have been executed: the provider gave no clear answer. Do not make a new request, \
-                     and do not tell the customer that it worked or failed; {} shows the outcome once it is known.",
-                    poll()
-                ),
-            ),
-            (State::Denied, _) => {
-                let code = self.code.unwrap_or(Code::Denied);
-                let next = match code {
-                    Code::Frozen | Code::LimitExceeded => {
-                        "Do not retry now; hand the case to a person."
-                    }
-                    _ => "Do not retry it or work around it.",
-                };
-                (
-                    code,
-                    format!("Denied ({id}). This request was not sent.{reasons} {next}"),
-                )
-            }
-            (State::Rejected, _) => (
-                Code::Rejected,
-                format!("A person rejected {id}. Nothing was sent.{reasons} Do not send it again."),
-            ),
-            (State::Cancelled, _) => (
-                Code::Cancelled,
-                format!("{id} was cancelled. Nothing was sent. To ask again, use a new key."),
-            ),
-            (State::Expired, _) => {
-                let next = self
-                    .renewed_as
-                    .map_or("To ask again, use a new key.".into(), |new| {
-                        format!("It was renewed as {new}; follow that call.")
-                    });
-                (
-                    Code::Expired,
-                    format!("{id} expired before it could run. Nothing was sent. {next}"),
-                )
-            }
-        };
-        let (call, state, answer) = (Some(id), Some(self.state), self.answer.clone());
-        Err(Box::new(Failure {
-            status: code.status(),
             code,
-            message,
-            call,
-            state,
-            sent: self.sent,
-            answer,
-            original: self.original,
-        }))
-    }
-
-    fn withheld(&self, why: &str) -> String {
-        match self.state {
-            State::Succeeded => {
-                format!(
-                    "{} was executed and succeeded. {why} Do not send it again.",
-                    self.id
-                )
-            }
-            _ => format!("{} failed. {why}", self.id),
+            ..Self::new(id, state, inputs)
         }
     }
 }

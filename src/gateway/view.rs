@@ -1,4 +1,4 @@
-//! A call as people see it.
+//! A call as people see it: a [`PersonView`] is the agent's report, and all that a decision rests on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +12,7 @@ use crate::{
         time::Time,
     },
     gateway::live_config::LiveConfig,
+    policy::config::Directory,
 };
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -65,8 +66,9 @@ struct Progress<'a> {
     met: bool,
 }
 
+/// The request for the upstream, in its parts.
 #[derive(Serialize)]
-struct Shown<'a> {
+struct RequestView<'a> {
     method: &'a str,
     path: &'a str,
     query: &'a str,
@@ -82,43 +84,21 @@ impl<'a> PersonView<'a> {
         request: Option<&Request>,
         live: &LiveConfig,
     ) -> Self {
-        let (inputs, hold, verdict) = (&call.inputs, call.hold.as_ref(), &call.verdict);
-        let (redactor, signers) = (Redactor::basic(&live.secrets), &live.config.directory);
-        let shown = request.map(|request| {
-            let (path, query) = request.path_and_query();
-            Shown {
-                method: &request.method,
-                path,
-                query,
-                headers: request.joined_headers(),
-                body: &request.body,
-            }
-        });
-        let mut labels = BTreeMap::<_, BTreeSet<_>>::new();
-        for (name, value) in verdict
-            .causes
-            .iter()
-            .flat_map(|cause| &cause.labels)
-            .chain(&inputs.labels)
-        {
-            labels.entry(name).or_default().insert(value);
-        }
+        let inputs = &call.inputs;
+        let verdict = &call.verdict;
+        let hold = call.hold.as_ref();
+        let redactor = Redactor::basic(&live.secrets);
         let notes: BTreeMap<_, _> = verdict
             .causes
             .iter()
             .filter_map(|cause| Some((&cause.name, cause.note.as_ref()?)))
             .collect();
-        let progress = |requirement| Progress {
-            requirement,
-            signed: call.signed(requirement, signers),
-            met: call.meets(requirement, signers),
-        };
         Self {
             report,
             digest: hold.map(|hold| hold.digest.as_str()),
             upstream: &inputs.upstream,
             url: &call.url,
-            request: redactor.clean(&shown),
+            request: redactor.clean(&request.map(RequestView::new)),
             args: redactor.clean(&inputs.args),
             facts: redactor.clean(&inputs.facts),
             values: redactor.clean(&inputs.values),
@@ -132,27 +112,62 @@ impl<'a> PersonView<'a> {
             }),
             rules: call.rules(),
             notes: redactor.clean(&notes),
-            labels: redactor.clean(&labels),
+            labels: redactor.clean(&labels(call)),
             shadow: &verdict.shadow,
             limits: &verdict.limits,
-            requirements: hold
-                .iter()
-                .flat_map(|hold| &hold.requirements)
-                .map(progress)
-                .collect(),
+            requirements: progress(call, &live.config.directory),
             signatures: hold.map_or(&[], |hold| &hold.signatures),
             changes: redactor.clean(hold.map_or(&[][..], |hold| &hold.changes)),
-            upstream_key: call.upstream_key.as_deref().filter(|_| {
-                live.config
-                    .upstreams
-                    .get(&inputs.upstream)
-                    .is_none_or(|up| up.idempotency.is_some())
-            }),
+            upstream_key: upstream_key(call, live),
             retry_at: call.sending.retry_at,
             provider_id: call.provider_id.as_deref(),
             disputed: call.disputed,
             policy: &verdict.policy,
             history: &call.history,
         }
+    }
+}
+
+impl<'a> RequestView<'a> {
+    fn new(request: &'a Request) -> Self {
+        let (path, query) = request.path_and_query();
+        Self {
+            method: &request.method,
+            path,
+            query,
+            headers: request.joined_headers(),
+            body: &request.body,
+        }
+    }
+}
+
+/// Each label's values, from the causes of the verdict and from the call itself.
+fn labels(call: &Call) -> BTreeMap<&String, BTreeSet<&String>> {
+    let of_causes = call.verdict.causes.iter().flat_map(|cause| &cause.labels);
+    let mut labels = BTreeMap::<_, BTreeSet<_>>::new();
+    for (name, value) in of_causes.chain(&call.inputs.labels) {
+        labels.entry(name).or_default().insert(value);
+    }
+    labels
+}
+
+/// Each requirement of the call's hold, with who has signed for it.
+fn progress<'a>(call: &'a Call, directory: &Directory) -> Vec<Progress<'a>> {
+    let Some(hold) = &call.hold else {
+        return Vec::new();
+    };
+    let all = hold.requirements.iter().map(|requirement| Progress {
+        requirement,
+        signed: call.signed(requirement, directory),
+        met: call.meets(requirement, directory),
+    });
+    all.collect()
+}
+
+/// The call's idempotency key at the provider. An upstream that takes no keys never saw it.
+fn upstream_key<'a>(call: &'a Call, live: &LiveConfig) -> Option<&'a str> {
+    match live.config.upstreams.get(&call.inputs.upstream) {
+        Some(upstream) if upstream.idempotency.is_none() => None,
+        _ => call.upstream_key.as_deref(),
     }
 }
