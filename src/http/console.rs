@@ -1,13 +1,17 @@
-//! The approver's desk in a browser. Pages are made on the server, and no GET decides anything.
+//! The web console, where people decide calls and read the log. Pages are made on the server,
+//! and no GET decides anything.
 
 mod actions;
 mod call;
 mod dashboard;
 mod format;
+mod frame;
 mod lists;
 mod login;
 mod oidc;
 mod policy;
+mod review;
+mod row;
 mod session;
 
 use std::sync::Arc;
@@ -16,29 +20,18 @@ use askama::{Template, filters::Escaper};
 use axum::{
     Router,
     response::{Html, IntoResponse, Response},
-    routing::{get, post},
+    routing::{MethodRouter, get, post},
 };
 use http::{StatusCode, header};
 
-use self::session::SignedIn;
+use self::frame::Frame;
 use crate::{
     domain::{call::Refusal, wire::text},
     gateway::Gateway,
-    policy::admit::Freeze,
 };
 
+/// The console's pages, forms and assets. They are served on the control listener.
 pub fn routes() -> Router<Arc<Gateway>> {
-    let asset = |kind: &'static str, body: &'static str| {
-        get(move || async move {
-            (
-                [
-                    (header::CONTENT_TYPE, kind),
-                    (header::CACHE_CONTROL, "max-age=60"),
-                ],
-                body,
-            )
-        })
-    };
     Router::new()
         .route("/", get(lists::inbox))
         .route("/calls", get(lists::calls))
@@ -46,7 +39,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/calls/{id}", get(call::show).post(actions::decide))
         .route("/calls/{id}/receipt", get(call::receipt))
         .route("/calls/{id}/challenge", post(actions::challenge))
-        .route("/review", post(actions::review))
+        .route("/review", post(review::submit))
         .route("/audit", get(lists::audit))
         .route("/audit.jsonl", get(lists::audit_lines))
         .route("/dashboard", get(dashboard::show))
@@ -79,75 +72,24 @@ pub fn routes() -> Router<Arc<Gateway>> {
         )
 }
 
+/// Serves a file that is built into the binary.
+fn asset(content_type: &'static str, body: &'static str) -> MethodRouter<Arc<Gateway>> {
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CACHE_CONTROL, "max-age=60"),
+    ];
+    get((headers, body))
+}
+
 /// Escapes everything in every template: markup, and also the characters that hide or reorder text.
 #[derive(Clone, Copy)]
 pub struct Plain;
 
 impl Escaper for Plain {
     fn write_escaped_str<W: std::fmt::Write>(&self, output: W, text: &str) -> std::fmt::Result {
-        askama::filters::Html.write_escaped_str(
-            output,
-            &text::escape(&text.replace("\r\n", "\n"), &['\n', '\t']),
-        )
-    }
-}
-
-/// What surrounds every page of someone who is signed in.
-struct Frame {
-    section: &'static str,
-    person: String,
-    roles: String,
-    csrf: String,
-    is_admin: bool,
-    reads_everything: bool,
-    freezes: Vec<Freeze>,
-    warnings: Vec<(String, &'static str)>,
-}
-
-impl SignedIn {
-    async fn frame(&self, section: &'static str) -> Result<Frame, Refusal> {
-        let (person, mut warnings) = (&self.person, Vec::new());
-        if person.reads_everything() {
-            let unknown = self.unknown_outcomes().await?;
-            let have = if unknown == 1 {
-                "call has"
-            } else {
-                "calls have"
-            };
-            warnings.extend((unknown > 0).then(|| {
-                (
-                    format!("{unknown} {have} an unknown outcome."),
-                    "/calls?state=outcome_unknown",
-                )
-            }));
-            warnings.extend(
-                self.live
-                    .error
-                    .as_ref()
-                    .map(|_| ("The changed policy files were refused.".into(), "/policy")),
-            );
-            let failing = self
-                .notifications()
-                .await?
-                .into_iter()
-                .filter(|(_, backlog)| backlog.most_tries >= 3);
-            warnings.extend(failing.map(|(name, _)| {
-                (
-                    format!("The {name} keeps failing."),
-                    "/policy#notifications",
-                )
-            }));
-        }
-        Ok(Frame {
-            section,
-            person: person.name.clone(),
-            roles: person.roles.join(", "),
-            csrf: self.csrf.clone(),
-            is_admin: person.is_admin(),
-            reads_everything: person.reads_everything(),
-            freezes: self.freezes().await?,
-            warnings,
-        })
+        let text = text.replace("\r\n", "\n");
+        let visible = text::escape(&text, &['\n', '\t']);
+        askama::filters::Html.write_escaped_str(output, &visible)
     }
 }
 
@@ -157,52 +99,49 @@ impl SignedIn {
 struct Problem {
     status: u16,
     message: String,
+    /// Where the page's link leads.
     back: String,
 }
 
 type PageResult = Result<Response, Problem>;
 
+impl Problem {
+    fn back_to(back: impl Into<String>, refusal: Refusal) -> Self {
+        Self {
+            status: refusal.status,
+            // Those words are for agents: here the refused request is a person's own.
+            message: refusal.message.replace(" Nothing was sent.", ""),
+            back: back.into(),
+        }
+    }
+}
+
 impl<E: Into<Refusal>> From<E> for Problem {
     fn from(refusal: E) -> Self {
-        let Refusal {
-            status, message, ..
-        } = refusal.into();
-        Self {
-            status,
-            message: message.replace(" Nothing was sent.", ""),
-            back: "/".into(),
-        }
+        Self::back_to("/", refusal.into())
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (
-            StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_REQUEST),
-            page(&self),
-        )
-            .into_response()
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_REQUEST);
+        (status, page(&self)).into_response()
     }
 }
 
 fn page(template: &impl Template) -> Response {
-    template
-        .render()
-        .map(Html)
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
-        .into_response()
+    match template.render() {
+        Ok(html) => Html(html).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
 }
 
-fn download(kind: &'static str, name: &str, bytes: Vec<u8>) -> Response {
-    (
-        [
-            (header::CONTENT_TYPE, kind.to_owned()),
-            (
-                header::CONTENT_DISPOSITION,
-                format!("attachment; filename=\"{name}\""),
-            ),
-        ],
-        bytes,
-    )
-        .into_response()
+/// A reply that the browser saves as a file.
+fn download(content_type: &'static str, file_name: &str, bytes: Vec<u8>) -> Response {
+    let disposition = format!("attachment; filename=\"{file_name}\"");
+    let headers = [
+        (header::CONTENT_TYPE, content_type.to_owned()),
+        (header::CONTENT_DISPOSITION, disposition),
+    ];
+    (headers, bytes).into_response()
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use crate::domain::{call::Call, money::Amount, redact::mask_cards, wire::text::one_line};
 
+/// Starts a file, and writes its row of headings.
 pub fn start<W: Write>(mut output: W) -> csv::Result<csv::Writer<W>> {
     // Without this mark Excel reads UTF-8 as Latin-1.
     output.write_all("\u{feff}".as_bytes())?;
@@ -11,15 +12,16 @@ pub fn start<W: Write>(mut output: W) -> csv::Result<csv::Writer<W>> {
         .terminator(csv::Terminator::CRLF)
         .quote_style(csv::QuoteStyle::Always)
         .from_writer(output);
-    writer
-        .write_record(COLUMNS.map(|(name, _)| name))
-        .map(|()| writer)
+    writer.write_record(COLUMNS.map(|(heading, _)| heading))?;
+    Ok(writer)
 }
 
+/// A call's cells, in the order of the headings. What the call does not have is empty.
 pub fn row(call: &Call) -> impl IntoIterator<Item = String> {
     COLUMNS.map(|(_, read)| as_text(read(call).unwrap_or_default()))
 }
 
+/// A heading, and how to read the cell below it from a call.
 type Column = (&'static str, fn(&Call) -> Option<String>);
 
 const COLUMNS: [Column; 19] = [
@@ -30,30 +32,8 @@ const COLUMNS: [Column; 19] = [
     ("ended_at", |call| Some(call.ended_at?.to_string())),
     ("state", |call| Some(call.state().to_string())),
     ("settlement", |call| Some(call.settlement?.name().into())),
-    ("amount", |call| {
-        Some(
-            call.inputs
-                .amount?
-                .exact()
-                .map_or("unknown".into(), |money| {
-                    money
-                        .to_string()
-                        .replace(money.currency.code(), "")
-                        .trim()
-                        .into()
-                }),
-        )
-    }),
-    ("currency", |call| {
-        Some(
-            call.inputs
-                .amount
-                .and_then(Amount::exact)?
-                .currency
-                .code()
-                .into(),
-        )
-    }),
+    ("amount", amount),
+    ("currency", currency),
     ("action", |call| Some(call.inputs.action.clone())),
     ("tool", |call| Some(call.inputs.tool.clone())),
     ("upstream", |call| Some(call.inputs.upstream.clone())),
@@ -63,20 +43,33 @@ const COLUMNS: [Column; 19] = [
     ("reference", |call| call.inputs.reference.clone()),
     ("effect", |call| Some(call.verdict.effect.to_string())),
     ("rules", |call| Some(call.rules().join(" "))),
-    ("signed_by", |call| {
-        Some(
-            call.hold
-                .as_ref()?
-                .signatures
-                .iter()
-                .map(|signature| signature.person.as_str())
-                .collect::<Vec<_>>()
-                .join(" "),
-        )
-    }),
+    ("signed_by", signed_by),
     ("upstream_key", |call| call.upstream_key.clone()),
     ("provider_id", |call| call.provider_id.clone()),
 ];
+
+/// The figure alone, so that a spreadsheet can sum it.
+fn amount(call: &Call) -> Option<String> {
+    let Amount::Exact(money) = call.inputs.amount? else {
+        return Some("unknown".into());
+    };
+    let figure = money.to_string().replace(money.currency.code(), "");
+    Some(figure.trim().into())
+}
+
+fn currency(call: &Call) -> Option<String> {
+    let money = call.inputs.amount?.exact()?;
+    Some(money.currency.code().into())
+}
+
+fn signed_by(call: &Call) -> Option<String> {
+    let signatures = &call.hold.as_ref()?.signatures;
+    let people: Vec<_> = signatures
+        .iter()
+        .map(|signature| signature.person.as_str())
+        .collect();
+    Some(people.join(" "))
+}
 
 fn without_cards(text: &Option<String>) -> Option<String> {
     Some(mask_cards(text.as_ref()?))

@@ -1,4 +1,4 @@
-//! The audit log, as a person may read it.
+//! The audit log, as a person may read it: pages of [`RecordView`], and a call's receipt.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Record")]
-pub struct Shown {
+pub struct RecordView {
     pub index: u64,
     #[serde(flatten)]
     pub line: Line,
@@ -26,7 +26,7 @@ pub struct Shown {
     pub details: Option<Box<RawValue>>,
 }
 
-impl Shown {
+impl RecordView {
     fn new(record: StoredRecord) -> Result<Self, StoreError> {
         let line = record
             .line
@@ -48,46 +48,49 @@ impl Shown {
 impl Control {
     /// Auditors read the whole log. Others read the records of a call that they may see.
     async fn require_reader(&self, call: Option<CallId>) -> Result<(), Refusal> {
-        match call {
-            _ if self.person.reads_everything() => {}
-            Some(id) => drop(self.call(id).await?),
-            None => {
+        if !self.person.reads_everything() {
+            let Some(id) = call else {
                 return Err(Code::NotAuthorized.because(
                     "The whole log needs the `auditor` or `admin` role. Name a `call` to see its records.",
                 ));
-            }
+            };
+            self.call(id).await?;
         }
-        // So that a read which this replica has just answered is in the log.
+        // So that a read which this replica has just served is in the log. If that fails, what is
+        // already there can still be shown.
         self.gateway.store.drain().await.ok();
         Ok(())
     }
 
-    /// A page, and where the next one starts.
+    /// A page of records, and where the next one starts.
     pub async fn records(
         &self,
         filter: RecordFilter,
-    ) -> Result<(Vec<Shown>, Option<u64>), Refusal> {
+    ) -> Result<(Vec<RecordView>, Option<u64>), Refusal> {
         self.require_reader(filter.call).await?;
         let limit = filter.limit;
-        let records = self
-            .gateway
-            .store
-            .records(&RecordFilter {
-                limit: limit + 1,
-                with_pruned: false,
-                ..filter
-            })
-            .await?;
-        let more = records.len() > limit;
-        let shown = records
+        // One more than the page takes shows whether there is a next page.
+        let one_more = RecordFilter {
+            limit: limit + 1,
+            with_pruned: false,
+            ..filter
+        };
+        let records = self.gateway.store.records(&one_more).await?;
+        let has_more = records.len() > limit;
+        let page = records
             .into_iter()
             .take(limit)
-            .map(Shown::new)
+            .map(RecordView::new)
             .collect::<Result<Vec<_>, _>>()?;
-        let next = shown.last().filter(|_| more).map(|last| last.index);
-        Ok((shown, next))
+        let next = match page.last() {
+            Some(last) if has_more => Some(last.index),
+            _ => None,
+        };
+        Ok((page, next))
     }
 
+    /// A call's records with their proofs. `since` is the size of an earlier checkpoint, which the
+    /// receipt then proves that the log has grown from.
     pub async fn receipt(&self, id: CallId, since: Option<u64>) -> Result<Receipt, Refusal> {
         self.require_reader(Some(id)).await?;
         let missing = || {

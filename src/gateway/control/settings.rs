@@ -1,6 +1,6 @@
 //! What is configured, as people may see it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
@@ -8,6 +8,7 @@ use crate::{
     domain::time::format_duration,
     gateway::{live_config::LiveConfig, upstream::Upstream},
     policy::{
+        Limit, Rule, Tool,
         admit::Reconciled,
         config::{Auth, KeyPlace},
     },
@@ -15,92 +16,133 @@ use crate::{
 
 const HIDDEN: &str = "***";
 
+/// The policy in force: its hash, the last reload's error, and its tools, rules and limits.
 pub fn policy(live: &LiveConfig) -> Json {
     let policy = &live.policy;
-    let sources = |exprs: &[Arc<crate::policy::Expr>]| {
-        exprs
-            .iter()
-            .map(|expr| expr.source.to_string())
-            .collect::<Vec<_>>()
-    };
-    let tools = policy.tools.values().map(|tool| {
-        json!({
-            "name": tool.name,
-            "action": tool.action,
-            "upstream": tool.upstream.name,
-            "routes": tool.routes.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "read": tool.read,
-            "rules": tool.rules.iter().map(|rule| &rule.cause.name).collect::<Vec<_>>(),
-            "limits": tool.limits.iter().map(|limit| &limit.cause.name).collect::<Vec<_>>(),
-            "authority": tool.authority().iter().map(|row| json!({ "role": row.role, "up_to": row.up_to })).collect::<Vec<_>>(),
-        })
-    });
-    let rules = policy.rules.iter().map(|rule| {
-        json!({
-            "name": rule.cause.name,
-            "effect": rule.cause.effect,
-            "when": rule.when.as_ref().map(|when| when.source.to_string()),
-            (rule.threshold_key()): rule.threshold,
-            "approvers": rule.cause.requirement.as_ref().map(|needed| json!({ "roles": needed.roles, "quorum": needed.quorum, "passkey": needed.passkey })),
-            "otherwise": rule.otherwise,
-            "shadow": rule.shadow,
-            "labels": rule.cause.labels,
-            "reason": rule.cause.reason,
-        })
-    });
-    let limits = policy.limits.iter().map(|limit| {
-        json!({
-            "name": limit.cause.name,
-            "effect": limit.cause.effect,
-            "when": limit.when.as_ref().map(|when| when.source.to_string()),
-            "per": sources(&limit.per),
-            "window": format_duration(limit.window),
-            "total": limit.total,
-            "count": limit.count,
-        })
-    });
+    let tools: Vec<_> = policy
+        .tools
+        .values()
+        .map(|tool| describe_tool(tool))
+        .collect();
+    let rules: Vec<_> = policy
+        .rules
+        .iter()
+        .map(|rule| describe_rule(rule))
+        .collect();
+    let limits: Vec<_> = policy
+        .limits
+        .iter()
+        .map(|limit| describe_limit(limit))
+        .collect();
     json!({
         "hash": policy.hash,
         "loaded_at": live.loaded_at,
         "error": live.error,
-        "tools": tools.collect::<Vec<_>>(),
-        "rules": rules.collect::<Vec<_>>(),
-        "limits": limits.collect::<Vec<_>>(),
+        "tools": tools,
+        "rules": rules,
+        "limits": limits,
     })
 }
 
+fn describe_tool(tool: &Tool) -> Json {
+    let routes: Vec<_> = tool.routes.iter().map(ToString::to_string).collect();
+    let rules: Vec<_> = tool.rules.iter().map(|rule| &rule.cause.name).collect();
+    let limits: Vec<_> = tool.limits.iter().map(|limit| &limit.cause.name).collect();
+    let authority: Vec<_> = tool
+        .authority()
+        .iter()
+        .map(|row| json!({ "role": row.role, "up_to": row.up_to }))
+        .collect();
+    json!({
+        "name": tool.name,
+        "action": tool.action,
+        "upstream": tool.upstream.name,
+        "routes": routes,
+        "read": tool.read,
+        "rules": rules,
+        "limits": limits,
+        "authority": authority,
+    })
+}
+
+fn describe_rule(rule: &Rule) -> Json {
+    let approvers = rule.cause.requirement.as_ref().map(|needed| {
+        json!({ "roles": needed.roles, "quorum": needed.quorum, "passkey": needed.passkey })
+    });
+    json!({
+        "name": rule.cause.name,
+        "effect": rule.cause.effect,
+        "when": rule.when.as_ref().map(|when| when.source.to_string()),
+        (rule.threshold_key()): rule.threshold,
+        "approvers": approvers,
+        "otherwise": rule.otherwise,
+        "shadow": rule.shadow,
+        "labels": rule.cause.labels,
+        "reason": rule.cause.reason,
+    })
+}
+
+fn describe_limit(limit: &Limit) -> Json {
+    let per: Vec<_> = limit
+        .per
+        .iter()
+        .map(|expr| expr.source.to_string())
+        .collect();
+    json!({
+        "name": limit.cause.name,
+        "effect": limit.cause.effect,
+        "when": limit.when.as_ref().map(|when| when.source.to_string()),
+        "per": per,
+        "window": format_duration(limit.window),
+        "total": limit.total,
+        "count": limit.count,
+    })
+}
+
+/// Each upstream's settings with its secrets hidden, and its last `reconcile`.
 pub fn upstreams(live: &LiveConfig, reconciled: &BTreeMap<String, Reconciled>) -> Vec<Json> {
-    let describe = |upstream: &Arc<Upstream>| {
-        let config = &upstream.config;
-        let auth = match &config.auth {
-            Auth::None => json!(null),
-            Auth::Bearer(_) => json!({ "bearer": HIDDEN }),
-            Auth::Basic(_) => json!({ "basic": HIDDEN }),
-            Auth::Headers(headers) => {
-                json!({ "headers": headers.iter().map(|(name, _)| (name, HIDDEN)).collect::<BTreeMap<_, _>>() })
-            }
-            Auth::Env(named) => {
-                json!({ "env": named.iter().map(|(name, _)| (name, HIDDEN)).collect::<BTreeMap<_, _>>() })
-            }
-            Auth::Oauth2 { token_url, .. } => json!({ "oauth2": HIDDEN, "token_url": token_url }),
+    live.upstreams
+        .values()
+        .map(|upstream| describe_upstream(upstream, reconciled.get(&upstream.config.name)))
+        .collect()
+}
+
+fn describe_upstream(upstream: &Upstream, reconciled: Option<&Reconciled>) -> Json {
+    let config = &upstream.config;
+    let idempotency = config.idempotency.as_ref().map(|idempotency| {
+        let (place, name) = match &idempotency.place {
+            KeyPlace::Header(name) => ("header", name),
+            KeyPlace::Field(name) => ("field", name),
         };
-        let idempotency = config.idempotency.as_ref().map(|idempotency| {
-            let (key, name) = match &idempotency.place {
-                KeyPlace::Header(name) => ("header", name),
-                KeyPlace::Field(name) => ("field", name),
-            };
-            json!({ key: name, "kept": format_duration(idempotency.kept), "methods": idempotency.methods })
-        });
-        json!({
-            "name": config.name,
-            "url": config.url, "protocol": config.protocol,
-            "mount": format!("/{}", config.mount.join("/")),
-            "pack": config.pack.as_ref().map(|pack| &pack.name),
-            "auth": auth,
-            "idempotency": idempotency,
-            "timeout": format_duration(config.timeout),
-            "problem": upstream.problem(), "webhook_secret": config.webhook_secret.as_ref().map(|_| HIDDEN), "reconciled": reconciled.get(&config.name),
-        })
-    };
-    live.upstreams.values().map(describe).collect()
+        let kept = format_duration(idempotency.kept);
+        json!({ (place): name, "kept": kept, "methods": idempotency.methods })
+    });
+    json!({
+        "name": config.name,
+        "url": config.url,
+        "protocol": config.protocol,
+        "mount": format!("/{}", config.mount.join("/")),
+        "pack": config.pack.as_ref().map(|pack| &pack.name),
+        "auth": describe_auth(&config.auth),
+        "idempotency": idempotency,
+        "timeout": format_duration(config.timeout),
+        "problem": upstream.problem(),
+        "webhook_secret": config.webhook_secret.as_ref().map(|_| HIDDEN),
+        "reconciled": reconciled,
+    })
+}
+
+fn describe_auth(auth: &Auth) -> Json {
+    match auth {
+        Auth::None => Json::Null,
+        Auth::Bearer(_) => json!({ "bearer": HIDDEN }),
+        Auth::Basic(_) => json!({ "basic": HIDDEN }),
+        Auth::Headers(headers) => json!({ "headers": names_only(headers) }),
+        Auth::Env(variables) => json!({ "env": names_only(variables) }),
+        Auth::Oauth2 { token_url, .. } => json!({ "oauth2": HIDDEN, "token_url": token_url }),
+    }
+}
+
+fn names_only<Secret>(secrets: &[(String, Secret)]) -> BTreeMap<&String, &'static str> {
+    secrets.iter().map(|(name, _)| (name, HIDDEN)).collect()
 }

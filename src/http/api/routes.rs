@@ -25,7 +25,7 @@ use crate::{
     domain::audit::Receipt,
     gateway::{
         Gateway, PersonView,
-        control::{insights::Insights, records::Shown},
+        control::{insights::Insights, records::RecordView},
     },
     http::common::{self, Page, Reply},
     policy::admit::Freeze,
@@ -152,7 +152,7 @@ fn audit_routes() -> Vec<Route> {
             .in_path(CALL_ID)
             .query(audit::RECEIPT_QUERY)
             .served_by(audit::receipt),
-        Operation::new(Person, Get, "/v1/audit", json::<Page<Shown>>())
+        Operation::new(Person, Get, "/v1/audit", json::<Page<RecordView>>())
             .summary("The log's records, oldest first")
             .query(audit::RECORD_FILTERS)
             .served_by(audit::records),

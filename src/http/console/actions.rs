@@ -1,20 +1,14 @@
-//! What the forms do.
+//! What the forms do: decide one call, and freeze or unfreeze writes.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 
-use super::{
-    Frame, PageResult, Problem,
-    format::{self, Row},
-    page,
-    session::SignedIn,
-};
+use super::{PageResult, Problem, session::SignedIn};
 use crate::{
     domain::{
-        call::{Code, Refusal, State},
-        money::Sums,
+        call::{Call, CallId, Code, Refusal},
+        redact::Clean,
     },
     gateway::{
         control::PersonDecision,
@@ -24,160 +18,83 @@ use crate::{
     policy::admit::Freeze,
 };
 
-/// So that the page after an approval can usually show the provider's answer.
+/// So that the page after an approval can usually show the provider's reply.
 const RESULT_WAIT: Duration = Duration::from_secs(2);
-const MAX_AT_ONCE: usize = 100;
 
-fn purpose(visit: &SignedIn) -> Result<Purpose, Refusal> {
+/// Gives the browser a challenge for the person's passkey, good only for approving this call.
+pub(super) async fn challenge(session: SignedIn) -> Result<Reply, Refusal> {
+    let purpose = approval_purpose(&session)?;
+    let gateway = &session.request.gateway;
+    let challenge = passkeys::challenge(gateway, &session.person.name, purpose).await?;
+    Ok(common::json_reply(200, &challenge))
+}
+
+fn approval_purpose(session: &SignedIn) -> Result<Purpose, Refusal> {
     Ok(Purpose::Approve {
-        call: visit.call_id()?,
-        digest: visit.request.field("digest").into(),
+        call: session.call_id()?,
+        digest: session.request.field("digest").into(),
     })
 }
 
-pub(super) async fn challenge(visit: SignedIn) -> Result<Reply, Refusal> {
-    Ok(common::json_reply(
-        200,
-        &passkeys::challenge(&visit.request.gateway, &visit.person.name, purpose(&visit)?).await?,
-    ))
-}
-
-pub(super) async fn decide(visit: SignedIn) -> PageResult {
-    let (id, form) = (visit.call_id()?, &visit.request);
-    let decided = async {
-        let decision = match (form.field("decision"), form.optional("credential")) {
-            ("approve", None) => PersonDecision::Approve {
-                digest: form.field("digest").into(),
-                passkey: None,
-            },
-            ("approve", Some(assertion)) => {
-                let (holder, proof) = passkeys::verify(
-                    &visit.request.gateway,
-                    form.field("challenge"),
-                    &assertion,
-                    &purpose(&visit)?,
-                )
-                .await?;
-                if holder.person != visit.person.name {
-                    return Err(Code::NotAuthorized.because("That is someone else's passkey."));
-                }
-                PersonDecision::Approve {
-                    digest: form.field("digest").into(),
-                    passkey: Some(proof),
-                }
-            }
-            ("reject", _) => PersonDecision::Reject {
-                reason: form.optional("reason"),
-            },
-            ("cancel", _) => PersonDecision::Cancel,
-            ("renew", _) => PersonDecision::Renew,
-            (outcome @ ("succeeded" | "failed"), _) => PersonDecision::Resolve {
-                succeeded: outcome == "succeeded",
-            },
-            _ => return Err(common::invalid("it names no decision")),
-        };
-        visit
-            .decide(id, decision, form.optional("comment").as_deref())
-            .await
-    };
-    let call = decided.await.map_err(|refusal| Problem {
-        back: format!("/calls/{id}"),
-        ..refusal.into()
-    })?;
-    let call = visit.wait_for(call, None, RESULT_WAIT).await;
+/// Takes the decision on a call's page, and leads to the call that results.
+pub(super) async fn decide(session: SignedIn) -> PageResult {
+    let id = session.call_id()?;
+    let call = apply_decision(&session, id)
+        .await
+        .map_err(|refusal| Problem::back_to(format!("/calls/{id}"), refusal))?;
+    let call = session.wait_for(call, None, RESULT_WAIT).await;
     Ok(Redirect::to(&format!("/calls/{}", call.id)).into_response())
 }
 
-#[derive(Template)]
-#[template(path = "review.html")]
-struct Review {
-    frame: Frame,
-    /// Each with why it was left out, if it was.
-    rows: Vec<(Row, Option<String>)>,
-    ready: usize,
-    total: String,
-    /// Empty until the person has confirmed.
-    decision: String,
+async fn apply_decision(session: &SignedIn, id: CallId) -> Result<Arc<Call>, Refusal> {
+    let form = &session.request;
+    let decision = match form.field("decision") {
+        "approve" => PersonDecision::Approve {
+            digest: form.field("digest").into(),
+            passkey: passkey_proof(session).await?,
+        },
+        "reject" => PersonDecision::Reject {
+            reason: form.optional("reason"),
+        },
+        "cancel" => PersonDecision::Cancel,
+        "renew" => PersonDecision::Renew,
+        "succeeded" => PersonDecision::Resolve { succeeded: true },
+        "failed" => PersonDecision::Resolve { succeeded: false },
+        _ => return Err(common::invalid("it names no decision")),
+    };
+    let comment = form.optional("comment");
+    session.decide(id, decision, comment.as_deref()).await
 }
 
-/// Shows the chosen calls with their total, and on a second post decides each by the digest that was shown.
-pub(super) async fn review(visit: SignedIn) -> PageResult {
-    let form = &visit.request;
-    let chosen: std::collections::BTreeMap<_, _> = form
-        .all("call")
-        .filter_map(|pair| pair.split_once(' '))
-        .collect();
-    if chosen.is_empty() || chosen.len() > MAX_AT_ONCE {
-        return Err(Code::InvalidRequest
-            .because(format!("Choose from 1 to {MAX_AT_ONCE} calls."))
-            .into());
-    }
-    let (mut rows, mut total, mut unknown) = (Vec::new(), Sums::default(), false);
-    for (id, digest) in chosen {
-        let mut call = visit.call(common::call_id(id)?).await?;
-        let shown = Row::new(&call, &visit);
-        let decision = match form.field("decision") {
-            "approve" => Some(PersonDecision::Approve {
-                digest: digest.into(),
-                passkey: None,
-            }),
-            "reject" => Some(PersonDecision::Reject {
-                reason: form.optional("reason"),
-            }),
-            _ => None,
-        };
-        let problem = match decision {
-            _ if call.state() != State::PendingApproval => Some("It no longer waits.".into()),
-            _ if shown.digest != digest => {
-                Some("It has changed since you saw it. Open it again.".into())
-            }
-            Some(decision) => visit
-                .decide(call.id, decision, form.optional("comment").as_deref())
-                .await
-                .map(|now| call = now)
-                .err()
-                .map(|refusal| refusal.message),
-            None => None,
-        };
-        if problem.is_none() {
-            total.add_amount(call.inputs.amount);
-            unknown |= call.inputs.amount == Some(crate::domain::money::Amount::Unknown);
-        }
-        rows.push((Row::new(&call, &visit), problem));
-    }
-    let total = match (total.0.is_empty(), unknown) {
-        (true, true) => "an unknown amount".into(),
-        (_, true) => format!("{} and an unknown amount", format::grouped(total)),
-        _ => format::grouped(total),
+/// Verifies the passkey that came with an approval, if one did, and gives the proof for the record.
+async fn passkey_proof(session: &SignedIn) -> Result<Option<Clean>, Refusal> {
+    let form = &session.request;
+    let Some(assertion) = form.optional("credential") else {
+        return Ok(None);
     };
-    let ready = rows.iter().filter(|(_, problem)| problem.is_none()).count();
-    Ok(page(&Review {
-        frame: visit.frame("Inbox").await?,
-        rows,
-        ready,
-        total,
-        decision: form.field("decision").into(),
-    }))
+    let purpose = approval_purpose(session)?;
+    let (holder, proof) =
+        passkeys::verify(&form.gateway, form.field("challenge"), &assertion, &purpose).await?;
+    if holder.person != session.person.name {
+        return Err(Code::NotAuthorized.because("That is someone else's passkey."));
+    }
+    Ok(Some(proof))
 }
 
-pub(super) async fn freeze(visit: SignedIn) -> PageResult {
-    let (form, comment) = (&visit.request, visit.request.optional("comment"));
-    let [agent, upstream, action] = ["agent", "upstream", "action"].map(|name| form.optional(name));
-    match form.optional("lift") {
-        Some(id) => visit.unfreeze(id, comment.as_deref()).await?,
-        None => {
-            visit
-                .freeze(
-                    Freeze {
-                        agent,
-                        upstream,
-                        action,
-                        ..Freeze::default()
-                    },
-                    comment.as_deref(),
-                )
-                .await?
-        }
-    };
+/// Makes a freeze, or lifts the one that the form names.
+pub(super) async fn freeze(session: SignedIn) -> PageResult {
+    let form = &session.request;
+    let comment = form.optional("comment");
+    if let Some(id) = form.optional("lift") {
+        session.unfreeze(id, comment.as_deref()).await?;
+    } else {
+        let wanted = Freeze {
+            agent: form.optional("agent"),
+            upstream: form.optional("upstream"),
+            action: form.optional("action"),
+            ..Freeze::default()
+        };
+        session.freeze(wanted, comment.as_deref()).await?;
+    }
     Ok(Redirect::to("/policy").into_response())
 }

@@ -2,12 +2,7 @@
 
 use askama::Template;
 
-use super::{
-    Frame, PageResult, download,
-    format::{self, Row},
-    page,
-    session::SignedIn,
-};
+use super::{Frame, PageResult, download, format, page, row::Row, session::SignedIn};
 use crate::{
     domain::{
         call::{Call, State},
@@ -16,7 +11,8 @@ use crate::{
     gateway::sign_in::passkeys,
 };
 
-const CUSTOMERS_CALLS: usize = 9;
+/// How many of the customer's latest calls are read, this one among them.
+const CUSTOMER_HISTORY: usize = 9;
 
 #[derive(Template)]
 #[template(path = "call.html")]
@@ -29,14 +25,23 @@ struct Page<'a> {
     others: Vec<Row>,
     has_passkey: bool,
     is_owner: bool,
-    visit: &'a SignedIn,
+    session: &'a SignedIn,
+}
+
+/// One thing that changed after a call was approved.
+struct Change {
+    what: String,
+    was: String,
+    now: String,
 }
 
 impl Page<'_> {
+    /// The part of the view at a dotted path, or null.
     fn at(&self, path: &str) -> &Value {
         self.view.at(path.split('.')).unwrap_or(&Value::Null)
     }
 
+    /// The text or number at a dotted path. It is empty if there is none.
     fn text(&self, path: &str) -> String {
         self.at(path).as_id().unwrap_or_default().into()
     }
@@ -45,31 +50,24 @@ impl Page<'_> {
         format::rows(self.at(path), "")
     }
 
-    fn changes(&self) -> Vec<[String; 3]> {
+    fn changes(&self) -> Vec<Change> {
         let Value::List(changes) = self.at("changes") else {
             return Vec::new();
         };
-        let part = |change: &Value, key| {
-            change.get(key).map(|value| {
-                one_line(
-                    &value
-                        .as_id()
-                        .map_or_else(|| value.to_string(), String::from),
-                )
-            })
-        };
-        changes
-            .iter()
-            .map(|change| ["what", "was", "now"].map(|key| part(change, key).unwrap_or_default()))
-            .collect()
+        let changes = changes.iter().map(|change| Change {
+            what: field_as_line(change, "what"),
+            was: field_as_line(change, "was"),
+            now: field_as_line(change, "now"),
+        });
+        changes.collect()
     }
 
     /// The bytes that will be sent, as HTTP would show them.
     fn request(&self) -> String {
-        let query = Some(self.text("request.query"))
-            .filter(|query| !query.is_empty())
-            .map(|query| format!("?{query}"))
-            .unwrap_or_default();
+        let mut query = self.text("request.query");
+        if !query.is_empty() {
+            query.insert(0, '?');
+        }
         let headers: String = self
             .rows("request.headers")
             .iter()
@@ -84,46 +82,54 @@ impl Page<'_> {
         )
     }
 
-    fn result(&self) -> String {
-        let body = self.at("result.body");
-        body.as_text().map_or_else(
-            || serde_json::to_string_pretty(body).unwrap_or_default(),
-            String::from,
-        )
+    /// The body of the provider's reply. JSON is indented.
+    fn result(&self) -> serde_json::Result<String> {
+        match self.at("result.body") {
+            Value::Text(text) => Ok(text.clone()),
+            document => serde_json::to_string_pretty(document),
+        }
     }
 }
 
-pub(super) async fn show(visit: SignedIn) -> PageResult {
-    let call = visit.call(visit.call_id()?).await?;
-    let view = visit.view(&call).await?;
-    let others = visit.customer_history(&call, CUSTOMERS_CALLS).await?;
+fn field_as_line(object: &Value, key: &str) -> String {
+    match object.get(key) {
+        Some(Value::Text(text) | Value::Number(text)) => one_line(text),
+        Some(other) => one_line(&other.to_string()),
+        None => String::new(),
+    }
+}
+
+pub(super) async fn show(session: SignedIn) -> PageResult {
+    let call = session.call(session.call_id()?).await?;
+    let view = session.view(&call).await?;
+    let history = session.customer_history(&call, CUSTOMER_HISTORY).await?;
+    let section = match call.state() {
+        State::PendingApproval => "Inbox",
+        _ => "Calls",
+    };
+    let person = &session.person.name;
     Ok(page(&Page {
-        frame: visit
-            .frame(if call.state() == State::PendingApproval {
-                "Inbox"
-            } else {
-                "Calls"
-            })
-            .await?,
+        frame: session.frame(section).await?,
         call: &call,
-        row: Row::new(&call, &visit),
+        row: Row::new(&call, &session),
         view: json::parse(&json::write(&view), Shape::TRUSTED)?,
-        others: others
+        others: history
             .iter()
             .filter(|other| other.id != call.id)
-            .map(|call| Row::new(call, &visit))
+            .map(|other| Row::new(other, &session))
             .collect(),
-        has_passkey: passkeys::has_any(&visit.request.gateway, &visit.person.name).await?,
-        is_owner: call.is_owned_by(&visit.person.name, &visit.live.config.directory),
-        visit: &visit,
+        has_passkey: passkeys::has_any(&session.request.gateway, person).await?,
+        is_owner: call.is_owned_by(person, &session.live.config.directory),
+        session: &session,
     }))
 }
 
-pub(super) async fn receipt(visit: SignedIn) -> PageResult {
-    let id = visit.call_id()?;
+pub(super) async fn receipt(session: SignedIn) -> PageResult {
+    let id = session.call_id()?;
+    let receipt = json::write(&session.receipt(id, None).await?);
     Ok(download(
         "application/json",
         &format!("{id}.json"),
-        json::write(&visit.receipt(id, None).await?).into(),
+        receipt.into(),
     ))
 }

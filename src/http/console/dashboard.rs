@@ -1,9 +1,13 @@
-//! The dashboard. Its charts are SVG, drawn here, since the pages allow no inline style.
+//! The dashboard. Its charts are SVG, drawn on the server, since the pages allow no inline style.
+
+mod bars;
+mod columns;
 
 use std::time::Duration;
 
 use askama::Template;
 
+use self::{bars::BarChart, columns::ColumnChart};
 use super::{
     Frame, PageResult,
     format::{self, grouped, span},
@@ -11,238 +15,77 @@ use super::{
     session::SignedIn,
 };
 use crate::{
-    domain::time::Time,
-    gateway::control::insights::{AGES, Day, Insights, Rate},
-    policy::simulate::backtest::Tally,
+    domain::time::Time, gateway::control::insights::Insights, policy::simulate::backtest::Tally,
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
-
-/// One column for each day, each of stacked parts.
-struct Columns {
-    title: &'static str,
-    top: String,
-    legend: &'static [(&'static str, &'static str)],
-    columns: Vec<(String, Vec<Part>)>,
-}
-
-/// A class, where it starts and its height, in hundredths.
-type Part = (&'static str, u64, u64);
-
-/// Rows of a label, a percentage and a figure.
-struct Bars {
-    title: &'static str,
-    note: &'static str,
-    rows: Vec<(String, u64, String)>,
-}
 
 #[derive(Template)]
 #[template(path = "dashboard.html")]
 struct Dashboard {
     frame: Frame,
     days: u64,
-    dates: [String; 2],
-    found: Insights,
-    tiles: Vec<(&'static str, String, String)>,
-    charts: [Columns; 2],
-    bars: Vec<Bars>,
+    first_date: String,
+    last_date: String,
+    insights: Insights,
+    tiles: Vec<Tile>,
+    column_charts: Vec<ColumnChart>,
+    bar_charts: Vec<BarChart>,
 }
 
-/// Scales the values to the largest.
-fn relative(rows: impl Iterator<Item = (String, u64, String)>) -> Vec<(String, u64, String)> {
-    let rows: Vec<_> = rows.collect();
-    let max = rows
-        .iter()
-        .map(|(_, value, _)| *value)
-        .max()
-        .unwrap_or(0)
-        .max(1);
-    rows.into_iter()
-        .map(|(label, value, text)| (label, (100 * value).div_ceil(max), text))
-        .collect()
-}
-
-fn columns(
+/// One headline figure, with a smaller line below it.
+struct Tile {
     title: &'static str,
-    legend: &'static [(&'static str, &'static str)],
-    days: &[(&String, &Day)],
-    values: fn(&Day) -> Vec<u64>,
-    unit: fn(u64) -> String,
-) -> Columns {
-    let max = days
-        .iter()
-        .map(|(_, day)| values(day).iter().sum())
-        .max()
-        .unwrap_or(0)
-        .max(1);
-    let column = |(date, day): &(&String, &Day)| {
-        let (mut floor, mut text) = (0, format!("{date}:"));
-        let mut part = |(&(class, label), value): (&(&'static str, &str), u64)| {
-            floor += value;
-            text += &format!(
-                " {label} {}",
-                unit(if class == "tail" { floor } else { value })
-            );
-            (
-                class,
-                100 - 100 * floor / max,
-                100 * floor / max - 100 * (floor - value) / max,
-            )
-        };
-        let parts = legend.iter().zip(values(day)).map(&mut part).collect();
-        (text, parts)
-    };
-    Columns {
-        title,
-        top: unit(max),
-        legend,
-        columns: days.iter().map(column).collect(),
-    }
+    figure: String,
+    detail: String,
 }
 
-pub(super) async fn show(visit: SignedIn) -> PageResult {
-    let period = visit.request.query(&["days"])?.period()?;
-    let (found, now, quiet) = (visit.insights(period).await?, Time::now(), Day::default());
-    let count = period.as_secs() / DAY.as_secs();
-    let dates: Vec<_> = (0..=count as u32)
+pub(super) async fn show(session: SignedIn) -> PageResult {
+    let period = session.request.query(&["days"])?.period()?;
+    let insights = session.insights(period).await?;
+    let now = Time::now();
+    let days = period.as_secs() / DAY.as_secs();
+    // The period starts partway through a day, so it touches one more date than it has days.
+    let dates: Vec<_> = (0..=days as u32)
         .rev()
         .map(|ago| (now - DAY * ago).date())
         .collect();
-    let days: Vec<_> = dates
-        .iter()
-        .map(|date| (date, found.days.get(date).unwrap_or(&quiet)))
-        .collect();
-    let verdicts = &[("good", "Allowed"), ("wait", "Held"), ("bad", "Denied")];
-    let latency = |day: &Day| {
-        vec![
-            day.latency_ms.median.unsigned_abs(),
-            day.latency_ms.p95.abs_diff(day.latency_ms.median),
-        ]
-    };
-    let charts = [
-        columns(
-            "Calls a day",
-            verdicts,
-            &days,
-            |day| vec![day.allowed, day.held, day.denied],
-            grouped,
-        ),
-        columns(
-            "Time for the provider to answer",
-            &[("main", "Median"), ("tail", "95th percentile")],
-            &days,
-            latency,
-            |ms| span(ms as i64),
-        ),
-    ];
-
-    let money = |tally: &Tally| {
-        if tally.amount.0.is_empty() {
-            String::new()
-        } else {
-            grouped(&tally.amount)
-        }
-    };
-    let tile = |title, tally: &Tally| (title, grouped(tally.calls), money(tally));
-    let tiles = vec![
-        tile("Waiting", &found.waiting),
-        tile("Succeeded", &found.succeeded),
-        (
-            "Median latency",
-            span(found.latency_ms.median),
-            format!("95% within {}", span(found.latency_ms.p95)),
-        ),
-        tile("Duplicates blocked", &found.duplicates_blocked),
-        tile("Reversed after approval", &found.reversed_after_approval),
-        tile("Disputed after approval", &found.disputed_after_approval),
-    ];
-    let rate = |(name, rate): (&String, &Rate)| {
-        (
-            name.clone(),
-            rate.percent,
-            format!("{}% of {}", rate.percent, grouped(rate.of)),
-        )
-    };
-    let counted = |name: String, tally: &Tally| {
-        (
-            name,
-            tally.calls,
-            [grouped(tally.calls), money(tally)]
-                .join(" · ")
-                .trim_end_matches(" · ")
-                .to_owned(),
-        )
-    };
-    let decisions = found.decision_ms_by_tier.iter().map(|(tier, spread)| {
-        (
-            tier.clone(),
-            spread.median.unsigned_abs(),
-            span(spread.median),
-        )
-    });
-    let ages = AGES
-        .iter()
-        .zip(found.queue_age)
-        .filter(|_| found.waiting.calls > 0)
-        .map(|((age, _), calls)| (format::words(age), calls, grouped(calls)));
-    let limits = found.limits.iter().map(|(name, peak)| {
-        (
-            name.clone(),
-            peak.peak_percent.min(100),
-            format!("{}% · exceeded {}×", peak.peak_percent, peak.exceeded),
-        )
-    });
-    let bars = [
-        (
-            "Automatic approval",
-            "Allowed with nobody asked, by category",
-            found.automatic_by_category.iter().map(rate).collect(),
-        ),
-        (
-            "Overrides",
-            "Holds that people approved, by rule",
-            found.overridden_by_rule.iter().map(rate).collect(),
-        ),
-        ("Time to decision", "Median, by tier", relative(decisions)),
-        (
-            "Blocks",
-            "Denied calls, by gate",
-            relative(
-                found
-                    .blocks_by_gate
-                    .iter()
-                    .map(|(gate, tally)| counted(gate.clone(), tally)),
-            ),
-        ),
-        ("Queue age", "Calls that wait now", relative(ages)),
-        (
-            "Limit use",
-            "The fullest that a call found any budget",
-            limits.collect(),
-        ),
-        (
-            "Settlement",
-            "What the provider has said since",
-            relative(
-                found
-                    .settlements
-                    .iter()
-                    .map(|(name, tally)| counted(format::words(name), tally)),
-            ),
-        ),
-    ];
-    let bars = bars
-        .into_iter()
-        .map(|(title, note, rows)| Bars { title, note, rows })
-        .collect();
-    let dates = [dates.first(), dates.last()].map(|date| date.cloned().unwrap_or_default());
     Ok(page(&Dashboard {
-        frame: visit.frame("Dashboard").await?,
-        days: count,
-        dates,
-        found,
-        tiles,
-        charts,
-        bars,
+        frame: session.frame("Dashboard").await?,
+        days,
+        first_date: (now - period).date(),
+        last_date: now.date(),
+        tiles: tiles(&insights),
+        column_charts: columns::charts(&insights, &dates),
+        bar_charts: bars::charts(&insights),
+        insights,
     }))
+}
+
+fn tiles(insights: &Insights) -> Vec<Tile> {
+    vec![
+        tally_tile("Waiting", &insights.waiting),
+        tally_tile("Succeeded", &insights.succeeded),
+        Tile {
+            title: "Median latency",
+            figure: span(insights.latency_ms.median),
+            detail: format!("95% within {}", span(insights.latency_ms.p95)),
+        },
+        tally_tile("Duplicates blocked", &insights.duplicates_blocked),
+        tally_tile("Reversed after approval", &insights.reversed_after_approval),
+        tally_tile("Disputed after approval", &insights.disputed_after_approval),
+    ]
+}
+
+fn tally_tile(title: &'static str, tally: &Tally) -> Tile {
+    let detail = if tally.amount.0.is_empty() {
+        String::new()
+    } else {
+        grouped(&tally.amount)
+    };
+    Tile {
+        title,
+        figure: grouped(tally.calls),
+        detail,
+    }
 }

@@ -1,17 +1,14 @@
 //! The inbox, the calls and the audit log.
 
+use std::sync::Arc;
+
 use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 
-use super::{
-    Frame, PageResult, download,
-    format::{self, Row},
-    page,
-    session::SignedIn,
-};
+use super::{Frame, PageResult, download, format, page, row::Row, session::SignedIn};
 use crate::{
     domain::{
-        call::{CallId, Code, Refusal, State},
+        call::{Call, CallId, Code, Refusal, State},
         wire::json,
     },
     gateway::control::{CallFilter, RecordFilter, calls_csv, records},
@@ -27,73 +24,74 @@ const DOWNLOAD_PAGE: usize = 100;
 /// A list's form as it was filled in, and where its pages lead.
 struct Filters {
     query: Query,
-    /// Without `after`.
+    /// The query string without `after` and empty fields, for links that keep the filters.
     link: String,
+    /// The `after` of the next page.
     next: Option<String>,
 }
 
 impl Filters {
-    fn new(visit: &SignedIn, known: &[&str]) -> Result<Self, Refusal> {
-        let pairs = visit
-            .request
-            .parts
-            .uri
-            .query()
-            .unwrap_or_default()
-            .split('&');
-        let link = pairs
+    fn new(session: &SignedIn, known: &[&str]) -> Result<Self, Refusal> {
+        let raw_query = session.request.parts.uri.query().unwrap_or("");
+        let kept: Vec<_> = raw_query
+            .split('&')
             .filter(|pair| !pair.starts_with("after=") && !pair.ends_with('=') && !pair.is_empty())
-            .collect::<Vec<_>>()
-            .join("&");
+            .collect();
         Ok(Self {
-            query: visit.request.query(known)?,
-            link,
+            query: session.request.query(known)?,
+            link: kept.join("&"),
             next: None,
         })
     }
 
+    /// What a field was filled in with, which may be nothing.
     fn value(&self, name: &str) -> String {
         self.query.get(name).ok().flatten().unwrap_or_default()
     }
 
-    /// `find` is a subject, a customer or a reference: whichever has calls.
-    async fn calls(&self, visit: &SignedIn, state: Option<State>) -> Result<CallFilter, Refusal> {
-        let given = self.query.calls()?;
-        let filter = CallFilter {
-            state: state.or(given.state),
-            oldest_first: state.is_some(),
-            ..given
+    /// Narrows `filter` by the search box. Its text is a subject, a customer or a reference:
+    /// the first of those that has calls.
+    async fn search(&self, session: &SignedIn, filter: CallFilter) -> Result<CallFilter, Refusal> {
+        let Some(text) = self.query.get::<String>("find")? else {
+            return Ok(filter);
         };
-        let find = self.query.get::<String>("find")?;
-        for guess in [
-            CallFilter {
-                subject: find.clone(),
-                ..filter.clone()
-            },
-            CallFilter {
-                customer: find.clone(),
-                ..filter.clone()
-            },
-        ] {
-            if find.is_none()
-                || !visit
-                    .calls(CallFilter {
-                        limit: 1,
-                        after: None,
-                        ..guess.clone()
-                    })
-                    .await?
-                    .0
-                    .is_empty()
-            {
-                return Ok(guess);
-            }
+        let by_subject = CallFilter {
+            subject: Some(text.clone()),
+            ..filter.clone()
+        };
+        if has_calls(session, &by_subject).await? {
+            return Ok(by_subject);
+        }
+        let by_customer = CallFilter {
+            customer: Some(text.clone()),
+            ..filter.clone()
+        };
+        if has_calls(session, &by_customer).await? {
+            return Ok(by_customer);
         }
         Ok(CallFilter {
-            reference: find,
+            reference: Some(text),
             ..filter
         })
     }
+}
+
+async fn has_calls(session: &SignedIn, filter: &CallFilter) -> Result<bool, Refusal> {
+    let first_only = CallFilter {
+        limit: 1,
+        after: None,
+        ..filter.clone()
+    };
+    let (calls, _) = session.calls(first_only).await?;
+    Ok(!calls.is_empty())
+}
+
+/// The two pages that list calls.
+#[derive(PartialEq)]
+enum List {
+    /// The calls that wait for approval, oldest first.
+    Inbox,
+    AllCalls,
 }
 
 #[derive(Template)]
@@ -107,69 +105,73 @@ struct Calls<'a> {
     tools: Vec<&'a String>,
 }
 
-pub(super) async fn inbox(visit: SignedIn) -> PageResult {
-    list(&visit, Some(State::PendingApproval)).await
+pub(super) async fn inbox(session: SignedIn) -> PageResult {
+    list(&session, List::Inbox).await
 }
 
-pub(super) async fn calls(visit: SignedIn) -> PageResult {
-    list(&visit, None).await
+pub(super) async fn calls(session: SignedIn) -> PageResult {
+    list(&session, List::AllCalls).await
 }
 
-async fn list(visit: &SignedIn, queue: Option<State>) -> PageResult {
-    let mut filters = Filters::new(visit, &CALL_FIELDS)?;
+async fn list(session: &SignedIn, which: List) -> PageResult {
+    let mut filters = Filters::new(session, &CALL_FIELDS)?;
     if let Ok(id) = filters.value("find").parse::<CallId>() {
         return Ok(Redirect::to(&format!("/calls/{id}")).into_response());
     }
-    let (calls, next) = visit.calls(filters.calls(visit, queue).await?).await?;
+    let is_inbox = which == List::Inbox;
+    let mut filter = filters.query.calls()?;
+    if is_inbox {
+        filter.state = Some(State::PendingApproval);
+        filter.oldest_first = true;
+    }
+    let filter = filters.search(session, filter).await?;
+    let (calls, next) = session.calls(filter).await?;
     filters.next = next.map(|after| after.to_string());
+    let section = if is_inbox { "Inbox" } else { "Calls" };
     Ok(page(&Calls {
-        frame: visit
-            .frame(if queue.is_some() { "Inbox" } else { "Calls" })
-            .await?,
-        is_inbox: queue.is_some(),
+        frame: session.frame(section).await?,
+        is_inbox,
         filters,
-        rows: calls.iter().map(|call| Row::new(call, visit)).collect(),
-        agents: visit.live.config.directory.agents.keys().collect(),
-        tools: visit.live.policy.tools.keys().collect(),
+        rows: calls.iter().map(|call| Row::new(call, session)).collect(),
+        agents: session.live.config.directory.agents.keys().collect(),
+        tools: session.live.policy.tools.keys().collect(),
     }))
 }
 
 fn check_size(bytes: &[u8]) -> Result<(), Refusal> {
-    let advice =
-        "That is too much for one download. Narrow the dates, or use `tillkeeper audit export`.";
     if bytes.len() > DOWNLOAD_BYTES {
-        Err(Code::TooLarge.because(advice))
-    } else {
-        Ok(())
+        return Err(Code::TooLarge.because(
+            "That is too much for one download. Narrow the dates, or use `tillkeeper audit export`.",
+        ));
+    }
+    Ok(())
+}
+
+/// Every call that fits the filters, as a file.
+pub(super) async fn calls_csv(session: SignedIn) -> PageResult {
+    let broken = |_| Code::Unavailable.because("The file could not be written.");
+    let filters = Filters::new(&session, &CALL_FIELDS)?;
+    let mut filter = filters.search(&session, filters.query.calls()?).await?;
+    filter.limit = DOWNLOAD_PAGE;
+    let mut writer = calls_csv::start(Vec::new()).map_err(broken)?;
+    loop {
+        let (calls, next) = session.calls(filter.clone()).await?;
+        write_rows(&mut writer, &calls).map_err(broken)?;
+        check_size(writer.get_ref())?;
+        if next.is_none() {
+            let bytes = writer.get_ref().clone();
+            return Ok(download("text/csv; charset=utf-8", "calls.csv", bytes));
+        }
+        filter.after = next;
     }
 }
 
-pub(super) async fn calls_csv(visit: SignedIn) -> PageResult {
-    let broken = |_| Code::Unavailable.because("The file could not be written.");
-    let mut filter = CallFilter {
-        limit: DOWNLOAD_PAGE,
-        ..Filters::new(&visit, &CALL_FIELDS)?
-            .calls(&visit, None)
-            .await?
-    };
-    let mut writer = calls_csv::start(Vec::new()).map_err(broken)?;
-    loop {
-        let (calls, next) = visit.calls(filter.clone()).await?;
-        calls
-            .iter()
-            .try_for_each(|call| writer.write_record(calls_csv::row(call)))
-            .and_then(|()| Ok(writer.flush()?))
-            .map_err(broken)?;
-        check_size(writer.get_ref())?;
-        filter.after = next;
-        if next.is_none() {
-            return Ok(download(
-                "text/csv; charset=utf-8",
-                "calls.csv",
-                writer.get_ref().clone(),
-            ));
-        }
+fn write_rows(writer: &mut csv::Writer<Vec<u8>>, calls: &[Arc<Call>]) -> csv::Result<()> {
+    for call in calls {
+        writer.write_record(calls_csv::row(call))?;
     }
+    writer.flush()?;
+    Ok(())
 }
 
 #[derive(Template)]
@@ -177,35 +179,31 @@ pub(super) async fn calls_csv(visit: SignedIn) -> PageResult {
 struct Audit {
     frame: Frame,
     filters: Filters,
-    records: Vec<records::Shown>,
+    records: Vec<records::RecordView>,
 }
 
-pub(super) async fn audit(visit: SignedIn) -> PageResult {
-    let mut filters = Filters::new(&visit, &RECORD_FIELDS)?;
-    let (records, next) = visit
-        .records(RecordFilter {
-            newest_first: true,
-            ..filters.query.records()?
-        })
-        .await?;
+pub(super) async fn audit(session: SignedIn) -> PageResult {
+    let mut filters = Filters::new(&session, &RECORD_FIELDS)?;
+    let filter = RecordFilter {
+        newest_first: true,
+        ..filters.query.records()?
+    };
+    let (records, next) = session.records(filter).await?;
     filters.next = next.map(|after| after.to_string());
     Ok(page(&Audit {
-        frame: visit.frame("Audit").await?,
+        frame: session.frame("Audit").await?,
         filters,
         records,
     }))
 }
 
-pub(super) async fn audit_lines(visit: SignedIn) -> PageResult {
-    let (mut filter, mut text) = (
-        RecordFilter {
-            limit: DOWNLOAD_PAGE,
-            ..visit.request.query(&RECORD_FIELDS)?.records()?
-        },
-        String::new(),
-    );
+/// Every record that fits the filters, as a file with one on each line.
+pub(super) async fn audit_lines(session: SignedIn) -> PageResult {
+    let mut filter = session.request.query(&RECORD_FIELDS)?.records()?;
+    filter.limit = DOWNLOAD_PAGE;
+    let mut text = String::new();
     loop {
-        let (records, next) = visit.records(filter.clone()).await?;
+        let (records, next) = session.records(filter.clone()).await?;
         text.extend(records.iter().map(|record| json::write(record) + "\n"));
         check_size(text.as_bytes())?;
         filter.after = next;

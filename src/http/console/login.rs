@@ -36,45 +36,36 @@ pub(super) async fn page(request: ConsoleRequest) -> PageResult {
     }))
 }
 
+/// Signs in with the passkey in the form, or else with its token.
 pub(super) async fn submit(request: ConsoleRequest) -> PageResult {
     let proof = match request.optional("credential") {
         None => Proof::Token(token_digest(request.field("token"))),
         Some(assertion) => {
-            let verified = passkeys::verify(
-                &request.gateway,
-                request.field("challenge"),
-                &assertion,
-                &Purpose::SignIn,
-            )
-            .await;
-            Proof::Passkey(
-                verified
-                    .map_err(|refusal| Problem {
-                        back: "/login".into(),
-                        ..refusal.into()
-                    })?
-                    .0,
-            )
+            let challenge = request.field("challenge");
+            let (holder, _) =
+                passkeys::verify(&request.gateway, challenge, &assertion, &Purpose::SignIn)
+                    .await
+                    .map_err(|refusal| Problem::back_to("/login", refusal))?;
+            Proof::Passkey(holder)
         }
     };
     request.sign_in(proof, request.field("next")).await
 }
 
+/// Gives the browser a challenge for signing in with a passkey. The form has a name or an email address.
 pub(super) async fn challenge(request: ConsoleRequest) -> Result<Reply, Refusal> {
-    let (given, live) = (request.field("name"), request.gateway.live_config());
-    let name = live
-        .config
-        .directory
-        .person_at(given)
-        .map_or(given, |person| &person.name);
-    Ok(common::json_reply(
-        200,
-        &passkeys::challenge(&request.gateway, name, Purpose::SignIn).await?,
-    ))
+    let given = request.field("name");
+    let live = request.gateway.live_config();
+    let name = match live.config.directory.person_at(given) {
+        Some(person) => &person.name,
+        None => given,
+    };
+    let challenge = passkeys::challenge(&request.gateway, name, Purpose::SignIn).await?;
+    Ok(common::json_reply(200, &challenge))
 }
 
-pub(super) async fn logout(visit: SignedIn) -> PageResult {
-    visit.sign_out().await
+pub(super) async fn logout(session: SignedIn) -> PageResult {
+    session.sign_out().await
 }
 
 #[derive(Template)]
@@ -86,10 +77,8 @@ pub(super) async fn enrol_page() -> PageResult {
 }
 
 pub(super) async fn enrol_challenge(request: ConsoleRequest) -> Result<Reply, Refusal> {
-    Ok(common::json_reply(
-        200,
-        &passkeys::begin_enrolment(&request.gateway, request.field("link")).await?,
-    ))
+    let challenge = passkeys::begin_enrolment(&request.gateway, request.field("link")).await?;
+    Ok(common::json_reply(200, &challenge))
 }
 
 pub(super) async fn enrol(request: ConsoleRequest) -> PageResult {

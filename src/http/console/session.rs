@@ -2,8 +2,9 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::{
-    extract::{FromRequest, FromRequestParts, RawPathParams, Request},
+    extract::{FromRequest, Request},
     response::{IntoResponse, Redirect, Response},
 };
 use http::{HeaderValue, Method, header, request::Parts};
@@ -15,14 +16,17 @@ use crate::{
         wire::{form, path::encode_query_value},
     },
     gateway::{Gateway, control::Control, sign_in::sessions::Proof},
-    http::common::{self, Query},
+    http::{
+        api,
+        common::{self, Query},
+    },
 };
 
 const COOKIE: &str = "tillkeeper_session";
 
 const FORM_BYTES: usize = 64 << 10;
 
-/// Any request to the console. A post has come from one of its own pages.
+/// Any request to the console, with its form read. A post from another site never becomes one.
 pub(super) struct ConsoleRequest {
     pub gateway: Arc<Gateway>,
     pub parts: Parts,
@@ -33,37 +37,46 @@ impl FromRequest<Arc<Gateway>> for ConsoleRequest {
     type Rejection = Response;
 
     async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Response> {
-        let read = async {
-            let bounds = gateway.live_config().config.bounds;
-            common::check_header_size(&request, &bounds)?;
-            let (parts, body) = request.into_parts();
-            if parts.method == Method::POST && is_cross_site(&parts)? {
-                return Err(Code::NotAuthorized
-                    .because("This form came from another site, so nothing was done."));
-            }
-            let body = common::read_body(body, FORM_BYTES, &bounds).await?.bytes;
-            Ok(Self {
-                gateway: gateway.clone(),
-                parts,
-                fields: form::pairs(&String::from_utf8_lossy(&body))?,
-            })
-        };
-        read.await
-            .map_err(|refusal: Refusal| Problem::from(refusal).into_response())
+        Self::read(request, gateway).await.map_err(problem_page)
     }
 }
 
+fn problem_page(refusal: Refusal) -> Response {
+    Problem::from(refusal).into_response()
+}
+
+/// Whether a browser says that another site made the request. Older ones send only `Origin`.
 fn is_cross_site(parts: &Parts) -> Result<bool, Refusal> {
-    let host = common::single(&parts.headers, "host")?
-        .or(parts.uri.authority().map(|authority| authority.as_str()));
-    Ok(match common::single(&parts.headers, "sec-fetch-site")? {
-        Some(site) => site != "same-origin",
-        None => common::single(&parts.headers, "origin")?
-            .is_some_and(|origin| origin.split_once("://").map(|(_, rest)| rest) != host),
-    })
+    let authority = parts.uri.authority().map(|authority| authority.as_str());
+    let host = common::single(&parts.headers, "host")?.or(authority);
+    if let Some(site) = common::single(&parts.headers, "sec-fetch-site")? {
+        return Ok(site != "same-origin");
+    }
+    let Some(origin) = common::single(&parts.headers, "origin")? else {
+        return Ok(false);
+    };
+    let origin_host = origin.split_once("://").map(|(_, host)| host);
+    Ok(origin_host != host)
 }
 
 impl ConsoleRequest {
+    async fn read(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Refusal> {
+        let bounds = gateway.live_config().config.bounds;
+        common::check_header_size(&request, &bounds)?;
+        let (parts, body) = request.into_parts();
+        if parts.method == Method::POST && is_cross_site(&parts)? {
+            return Err(Code::NotAuthorized
+                .because("This form came from another site, so nothing was done."));
+        }
+        let body = common::read_body(body, FORM_BYTES, &bounds).await?.bytes;
+        Ok(Self {
+            gateway: gateway.clone(),
+            parts,
+            fields: form::pairs(&String::from_utf8_lossy(&body))?,
+        })
+    }
+
+    /// Every value of a form's field, trimmed.
     pub fn all<'s>(&'s self, name: &'s str) -> impl Iterator<Item = &'s str> {
         self.fields
             .iter()
@@ -71,12 +84,17 @@ impl ConsoleRequest {
             .map(|(_, value)| value.trim())
     }
 
+    /// The first value of a form's field. A missing field is empty.
     pub fn field<'s>(&'s self, name: &'s str) -> &'s str {
         self.all(name).next().unwrap_or_default()
     }
 
+    /// A form's field, unless it is missing or empty.
     pub fn optional(&self, name: &str) -> Option<String> {
-        Some(self.field(name).to_owned()).filter(|value| !value.is_empty())
+        match self.field(name) {
+            "" => None,
+            value => Some(value.to_owned()),
+        }
     }
 
     pub fn query(&self, known: &[&str]) -> Result<Query, Refusal> {
@@ -93,15 +111,18 @@ impl ConsoleRequest {
     }
 
     pub fn cookie(&self, name: &str) -> Option<&str> {
-        let (name, headers) = (
-            self.cookie_name(name),
-            self.parts.headers.get_all(header::COOKIE),
-        );
+        let name = self.cookie_name(name);
+        let headers = self.parts.headers.get_all(header::COOKIE);
         let mut pairs = headers
             .into_iter()
             .filter_map(|value| value.to_str().ok())
             .flat_map(|value| value.split(';'));
         pairs.find_map(|pair| pair.trim().strip_prefix(&name)?.strip_prefix('='))
+    }
+
+    /// With no cookie it is empty, which is no session's secret.
+    fn session_secret(&self) -> &str {
+        self.cookie(COOKIE).unwrap_or("")
     }
 
     pub fn redirect_with_cookie(
@@ -118,14 +139,13 @@ impl ConsoleRequest {
             life.as_secs()
         );
         let mut response = Redirect::to(to).into_response();
-        response.headers_mut().extend(
-            HeaderValue::try_from(cookie)
-                .ok()
-                .map(|cookie| (header::SET_COOKIE, cookie)),
-        );
+        if let Ok(cookie) = HeaderValue::try_from(cookie) {
+            response.headers_mut().insert(header::SET_COOKIE, cookie);
+        }
         response
     }
 
+    /// Starts a session for whoever `proof` shows, and leads the browser on to `next`.
     pub async fn sign_in(&self, proof: Proof, next: &str) -> PageResult {
         match self.gateway.start_session(proof).await {
             Ok(session) => Ok(self.redirect_with_cookie(
@@ -134,16 +154,15 @@ impl ConsoleRequest {
                 &session.secret,
                 session.life,
             )),
-            Err(refusal) if refusal.code == Code::Unauthenticated => Err(Problem {
-                back: "/login".into(),
-                ..refusal.into()
-            }),
+            Err(refusal) if refusal.code == Code::Unauthenticated => {
+                Err(Problem::back_to("/login", refusal))
+            }
             Err(refusal) => Err(refusal.into()),
         }
     }
 }
 
-/// Only a path on this site is followed after signing in.
+/// Where to go after signing in: `next` if it is a path on this site, or else the inbox.
 pub(super) fn own_path(next: &str) -> &str {
     let is_plain = next
         .bytes()
@@ -155,12 +174,13 @@ pub(super) fn own_path(next: &str) -> &str {
     }
 }
 
-/// One request from someone who is signed in.
+/// One request from someone who is signed in. A post has carried its session's CSRF token.
 pub(super) struct SignedIn {
     control: Control,
     pub request: ConsoleRequest,
     /// What this session's forms must carry.
     pub csrf: String,
+    /// The `{id}` in the route. It is empty, and so names nothing, if there is none that can be read.
     id: String,
 }
 
@@ -176,42 +196,21 @@ impl FromRequest<Arc<Gateway>> for SignedIn {
     type Rejection = Response;
 
     async fn from_request(request: Request, gateway: &Arc<Gateway>) -> Result<Self, Response> {
-        let problem = |refusal: Refusal| Problem::from(refusal).into_response();
         let mut request = ConsoleRequest::from_request(request, gateway).await?;
-        let secret = request.cookie(COOKIE).unwrap_or_default();
-        let control = gateway.resume_session(secret).await.map_err(problem)?;
-        let is_post = request.parts.method == Method::POST;
-        let Some(control) = control else {
-            let next = request
-                .parts
-                .uri
-                .path_and_query()
-                .filter(|_| !is_post)
-                .map_or("/", |path| path.as_str());
-            return Err(
-                Redirect::to(&format!("/login?next={}", encode_query_value(next))).into_response(),
-            );
+        let secret = request.session_secret();
+        let Some(control) = gateway.resume_session(secret).await.map_err(problem_page)? else {
+            return Err(redirect_to_login(&request.parts));
         };
         let csrf = gateway.csrf_token(secret);
-        if is_post
-            && aws_lc_rs::constant_time::verify_slices_are_equal(
-                request.field("csrf").as_bytes(),
-                csrf.as_bytes(),
-            )
-            .is_err()
+        let given_csrf = request.field("csrf");
+        if request.parts.method == Method::POST
+            && verify_slices_are_equal(given_csrf.as_bytes(), csrf.as_bytes()).is_err()
         {
-            return Err(problem(Code::NotAuthorized.because(
-                "This form is from another session, so nothing was done.",
-            )));
+            let why = "This form is from another session, so nothing was done.";
+            return Err(problem_page(Code::NotAuthorized.because(why)));
         }
-        let params = RawPathParams::from_request_parts(&mut request.parts, gateway)
+        let id = api::path_parameter(&mut request.parts)
             .await
-            .ok();
-        let id = params
-            .iter()
-            .flatten()
-            .map(|(_, value)| value.to_owned())
-            .next()
             .unwrap_or_default();
         Ok(Self {
             control,
@@ -222,18 +221,26 @@ impl FromRequest<Arc<Gateway>> for SignedIn {
     }
 }
 
+/// After signing in, the person comes back to the page that they asked for. A post cannot be repeated so.
+fn redirect_to_login(parts: &Parts) -> Response {
+    let next = match parts.uri.path_and_query() {
+        Some(target) if parts.method != Method::POST => target.as_str(),
+        _ => "/",
+    };
+    Redirect::to(&format!("/login?next={}", encode_query_value(next))).into_response()
+}
+
 impl SignedIn {
     pub fn call_id(&self) -> Result<CallId, Refusal> {
         common::call_id(&self.id)
     }
 
     pub async fn sign_out(&self) -> PageResult {
-        self.request
+        let request = &self.request;
+        request
             .gateway
-            .end_session(self.request.cookie(COOKIE).unwrap_or_default())
+            .end_session(request.session_secret())
             .await?;
-        Ok(self
-            .request
-            .redirect_with_cookie("/login", COOKIE, "", Duration::ZERO))
+        Ok(request.redirect_with_cookie("/login", COOKIE, "", Duration::ZERO))
     }
 }
