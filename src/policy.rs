@@ -27,7 +27,7 @@ use std::{
 
 pub use decide::{Limit, Match, Rule, RuleVerdict};
 pub use derive::{AtHand, Derivation, FactRead, FactReader, Locator, Lookup, Stop};
-pub use expr::{Expr, Scope};
+pub use expr::{Expr, ExprError, Scope};
 pub use judge::{Caller, Judged, ParsedCall, Unjudged, judge};
 pub use outcome::Outcome;
 pub use permit::ReadPermit;
@@ -42,10 +42,11 @@ use self::{
 const MAX_FILES: usize = 2000;
 const MAX_FOLDER_DEPTH: usize = 16;
 
+/// All the policy files, checked and compiled. A call is judged under exactly one of these.
 pub struct Policy {
     /// The SHA-256 of `bundle`.
     pub hash: String,
-    /// Every file's text, as one JSON document. An audit export holds it.
+    /// Every file's text, as one JSON document. An audit export includes it.
     pub bundle: String,
     pub tools: BTreeMap<String, Arc<Tool>>,
     pub rules: Vec<Arc<Rule>>,
@@ -57,6 +58,7 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Reads and compiles the configured folder of policy files.
     pub fn load(config: &Config) -> Result<Self, Problems> {
         Self::compile(config, &read_folder(&config.policies)?)
     }

@@ -22,7 +22,7 @@ use crate::{
         Policy,
         config::{Config, file::ConfigFile},
         file::PolicyFile,
-        simulate::{Simulation, test_case},
+        simulate::{Simulation, differences},
         yaml::Problems,
     },
 };
@@ -152,12 +152,12 @@ fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) 
         let problems = Simulation::new(config, policy.clone())
             .play(test, Time::now())
             .map_or_else(
-                |why| vec![why],
+                |why| vec![why.to_string()],
                 |result| {
                     for name in result.iter().flat_map(|judged| judged.reached()) {
                         unreached.remove(&name);
                     }
-                    test_case::differences(&test.expect, &result)
+                    differences(&test.expect, &result)
                 },
             );
         if problems.is_empty() {

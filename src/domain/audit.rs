@@ -18,6 +18,7 @@ use crate::domain::{
 
 pub use event::AuditEvent;
 
+/// The format of lines and receipts. A verifier refuses a receipt with a higher one.
 pub const VERSION: u32 = 1;
 
 /// The actor when the gateway acts by itself.
@@ -37,6 +38,7 @@ pub mod export {
     pub const LOCATOR_BYTES: usize = 4;
 }
 
+/// One entry of the audit log before it is stored: a line for the tree, and details beside it.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub line: Line,
@@ -99,6 +101,7 @@ impl Line {
         }
     }
 
+    /// Adds the call's agent, tool and amount.
     pub fn about(self, inputs: &Inputs) -> Self {
         Self {
             agent: Some(inputs.agent.clone()),
@@ -115,6 +118,7 @@ impl Line {
         }
     }
 
+    /// Makes a record of this line and its details.
     pub fn with(self, details: Details) -> Record {
         Record {
             line: self,
@@ -129,13 +133,14 @@ impl Record {
         if self.details.is_empty() {
             return (self.line, None);
         }
-        let mut text = String::with_capacity(
-            self.details
-                .iter()
-                .map(|(_, value)| value.json().len() + 16)
-                .sum::<usize>()
-                + 48,
-        );
+        const SALT_FIELD_BYTES: usize = 48;
+        const FIELD_NAME_BYTES: usize = 16;
+        let field_bytes: usize = self
+            .details
+            .iter()
+            .map(|(_, value)| FIELD_NAME_BYTES + value.json().len())
+            .sum();
+        let mut text = String::with_capacity(SALT_FIELD_BYTES + field_bytes);
         text.extend(["{\"salt\":\"", hex::Buffer::<16>::new().format(&salt), "\""]);
         for (name, value) in &self.details {
             text.extend([",\"", name, "\":", value.json()]);

@@ -9,8 +9,9 @@ mod refusal;
 mod request;
 mod state;
 mod tag;
+mod verdict;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +24,9 @@ pub use refusal::{Code, Refusal};
 pub use request::Request;
 pub use state::{Effect, IllegalMove, Settlement, State};
 pub use tag::{Tag, Tagger, sha256};
+pub use verdict::{Cause, Shadow, Standing, StoredVerdict, answer, reasons};
 
-use crate::domain::{money::Sums, time::Time};
+use crate::domain::time::Time;
 
 /// One request of an agent that policy has judged, and all that has happened to it since.
 ///
@@ -72,7 +74,7 @@ pub struct Call {
     pub erased: Erased,
 }
 
-/// Keyed hashes by which the store finds calls without holding their data in the clear.
+/// Keyed hashes by which the store finds calls without keeping their data in the clear.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tags {
     /// Equal for identical requests.
@@ -91,84 +93,6 @@ pub struct Tags {
     pub reference: Option<Tag>,
 }
 
-/// The final verdict as the call keeps it: what policy said, and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StoredVerdict {
-    /// The effect on arrival.
-    pub effect: Effect,
-    pub policy: String,
-    /// The rules and limits that decided.
-    #[serde(rename = "grounds", default, skip_serializing_if = "Vec::is_empty")]
-    pub causes: Vec<Arc<Cause>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub shadow: Vec<Shadow>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub limits: Vec<Standing>,
-    /// The customer's text, by state or settlement.
-    pub answers: Arc<BTreeMap<String, String>>,
-    /// Why a denied call was denied.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub code: Option<Code>,
-    /// The call that this one repeats.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub original: Option<CallId>,
-    /// What the person who rejected it told the agent.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rejection: Option<String>,
-}
-
-/// A rule, a limit or a built-in check that had an effect on a call.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Cause {
-    pub name: String,
-    pub effect: Effect,
-    /// For the agent.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-    /// For people only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub note: Option<String>,
-    /// For the customer.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub answer: Option<String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-    #[serde(skip)]
-    pub requirement: Option<Requirement>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires: Option<Duration>,
-}
-
-impl Cause {
-    pub fn denial(name: &str, reason: impl Into<String>, note: Option<String>) -> Arc<Self> {
-        Arc::new(Self {
-            name: name.into(),
-            effect: Effect::Deny,
-            reason: Some(reason.into()),
-            note,
-            ..Self::default()
-        })
-    }
-}
-
-/// A shadow rule that matched, and the effect that the rules would have had with it enforced.
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
-pub struct Shadow {
-    pub rule: String,
-    pub would: Effect,
-    pub instead_of: Effect,
-}
-
-/// How much of a limit was used before this call.
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
-pub struct Standing {
-    pub name: String,
-    pub count: i64,
-    pub total: Sums,
-    pub exceeded: bool,
-}
-
 /// The call's share in one limit. It carries all that is needed to give the share back,
 /// so counts stay right after the limit has left the policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -184,7 +108,7 @@ pub struct LimitUse {
 /// How far the sending of a call has got.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sending {
-    /// Names the latest clearance, so that a late answer can be told from the current one.
+    /// Names the latest clearance, so that a late reply can be told from the current one.
     pub attempt: u64,
     /// How many attempts came after the outcome was already unknown.
     pub resends: u32,
@@ -312,7 +236,7 @@ impl Call {
         self.state.is_open() || stands || self.state == State::Rejected
     }
 
-    /// A call that was neither held nor sent, or was answered 429, leaves its key free for a retry.
+    /// A call that was neither held nor sent, or got a 429, leaves its key free for a retry.
     pub fn uses_up_key(&self) -> bool {
         let never_ran = self.sending.sent == Some(false) || self.sending.status == Some(429);
         self.hold.is_some() || self.state.is_open() || (!never_ran && !self.inputs.read)
@@ -323,13 +247,15 @@ impl Call {
         self.inputs.read && self.hold.is_none() && self.renews.is_none()
     }
 
+    /// What the agent is told: the reason for a rejection, or else those of the deciding rules.
     pub fn reasons(&self) -> Vec<String> {
-        self.verdict
-            .rejection
-            .clone()
-            .map_or_else(|| reasons(&self.verdict.causes), |only| vec![only])
+        match &self.verdict.rejection {
+            Some(rejection) => vec![rejection.clone()],
+            None => reasons(&self.verdict.causes),
+        }
     }
 
+    /// The names of the rules and limits that decided.
     pub fn rules(&self) -> Vec<String> {
         self.verdict
             .causes
@@ -359,45 +285,13 @@ impl Call {
         let hold = self.hold.as_ref();
         match self.state {
             State::PendingApproval => hold.map(|hold| hold.expires_at),
-            State::Approved => self
-                .sending
-                .retry_at
-                .into_iter()
-                .chain(hold.map(Hold::start_by))
-                .min(),
+            State::Approved => {
+                let times = [self.sending.retry_at, hold.map(Hold::start_by)];
+                times.into_iter().flatten().min()
+            }
             State::Executing => self.sending.lease_until,
             State::OutcomeUnknown => self.sending.retry_at,
             _ => None,
         }
     }
-}
-
-/// What the agent is told, each reason once.
-pub fn reasons(causes: &[Arc<Cause>]) -> Vec<String> {
-    let mut reasons = Vec::new();
-    for reason in causes.iter().filter_map(|cause| cause.reason.as_ref()) {
-        if !reasons.contains(reason) {
-            reasons.push(reason.clone());
-        }
-    }
-    reasons
-}
-
-/// The template for the customer: a deciding rule's own, then the settlement's, then the state's.
-pub fn answer<'a>(
-    causes: &'a [Arc<Cause>],
-    answers: &'a BTreeMap<String, String>,
-    state: State,
-    settlement: Option<Settlement>,
-) -> Option<&'a String> {
-    let settled = settlement.and_then(|settlement| answers.get(settlement.name()));
-    // "We have issued your refund" would be false now.
-    if settlement == Some(Settlement::Reversed) {
-        return settled;
-    }
-    let own = causes
-        .iter()
-        .filter(|cause| cause.effect.leads_to() == state)
-        .find_map(|cause| cause.answer.as_ref());
-    own.or(settled).or_else(|| answers.get(state.name()))
 }

@@ -42,9 +42,29 @@ impl Currency {
     }
 }
 
+/// Why text or a number cannot be read as an exact amount of money.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum MoneyError {
+    #[error("`{0}` is not an ISO 4217 currency; write a code such as `USD`")]
+    UnknownCurrency(String),
+    #[error("`{text}` is not an ISO 4217 currency; did you mean `{near}`?")]
+    MisspeltCurrency { text: String, near: &'static str },
+    #[error(
+        "`{0}` needs a number and a currency code, as in `100 USD`; \
+             inside [ ], put quotes around a figure that has a comma"
+    )]
+    Incomplete(String),
+    #[error("`{text}` is ambiguous or not an amount; write it like `{example}`")]
+    Ambiguous { text: String, example: Money },
+    #[error("{0} is too large")]
+    TooLarge(Decimal),
+    #[error("{number} is finer than the smallest unit of {}", currency.code())]
+    TooFine { number: Decimal, currency: Currency },
+}
+
 impl FromStr for Currency {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
+    type Err = MoneyError;
+    fn from_str(text: &str) -> Result<Self, MoneyError> {
         const COMMON: [&str; 10] = [
             "USD", "EUR", "GBP", "JPY", "CAD", "AUD", "CHF", "CNY", "INR", "BRL",
         ];
@@ -58,11 +78,13 @@ impl FromStr for Currency {
         let near = COMMON
             .iter()
             .find(|common| strsim::damerau_levenshtein(common, &code) == 1);
-        let help = match near {
-            Some(near) => format!("did you mean `{near}`?"),
-            None => "write a code such as `USD`".to_owned(),
-        };
-        Err(format!("`{text}` is not an ISO 4217 currency; {help}"))
+        match near {
+            Some(near) => Err(MoneyError::MisspeltCurrency {
+                text: text.into(),
+                near,
+            }),
+            None => Err(MoneyError::UnknownCurrency(text.into())),
+        }
     }
 }
 
@@ -130,7 +152,7 @@ pub struct Units {
 
 impl Units {
     /// Converts a number in the tool's units to ISO 4217 minor units, exactly or not at all.
-    pub fn minor(&self, number: Decimal, currency: Currency) -> Result<i64, String> {
+    pub fn minor(&self, number: Decimal, currency: Currency) -> Result<i64, MoneyError> {
         let theirs = if self.major {
             0
         } else {
@@ -140,7 +162,7 @@ impl Units {
                 .unwrap_or(currency.decimals())
         };
         let number = number.normalize();
-        let too_large = || format!("{number} is too large");
+        let too_large = || MoneyError::TooLarge(number);
         let scaled = number
             .mantissa()
             .checked_mul(10i128.pow(currency.decimals()))
@@ -149,10 +171,7 @@ impl Units {
             .checked_pow(number.scale() + theirs)
             .ok_or_else(too_large)?;
         if scaled % divisor != 0 || (!self.major && number.scale() > 0) {
-            return Err(format!(
-                "{number} is finer than the smallest unit of {}",
-                currency.code()
-            ));
+            return Err(MoneyError::TooFine { number, currency });
         }
         (scaled / divisor).to_i64().ok_or_else(too_large)
     }
@@ -183,16 +202,13 @@ pub fn parse_decimal(text: &str) -> Option<Decimal> {
 
 /// Reads money as people write it: `100 USD`, `usd 19.99`, `1,000.00 USD`.
 impl FromStr for Money {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
+    type Err = MoneyError;
+    fn from_str(text: &str) -> Result<Self, MoneyError> {
         let text = text.trim();
         let number = text.trim_matches(|c: char| c.is_alphabetic() || c.is_whitespace());
         let code = text.replacen(number, "", 1);
         if code.trim().is_empty() || number.is_empty() {
-            return Err(format!(
-                "`{text}` needs a number and a currency code, as in `100 USD`; \
-                 inside [ ], put quotes around a figure that has a comma"
-            ));
+            return Err(MoneyError::Incomplete(text.into()));
         }
         let currency: Currency = code.trim().parse()?;
         let Some(decimal) = parse_figure(number, currency) else {
@@ -200,9 +216,10 @@ impl FromStr for Money {
                 minor: 1234 * 10i64.pow(currency.decimals()),
                 currency,
             };
-            return Err(format!(
-                "`{text}` is ambiguous or not an amount; write it like `{example}`"
-            ));
+            return Err(MoneyError::Ambiguous {
+                text: text.into(),
+                example,
+            });
         };
         let major_units = Units {
             major: true,
@@ -380,6 +397,7 @@ mod tests {
             "5 UDS"
                 .parse::<Money>()
                 .unwrap_err()
+                .to_string()
                 .contains("did you mean `USD`")
         );
     }

@@ -15,8 +15,9 @@ pub use reply::{PrivateReply, Redacted};
 pub use selector::Selector;
 pub use text::{Detector, Secrets};
 
-use crate::domain::wire::json;
+use crate::domain::wire::{WireError, json};
 
+/// What stands in place of anything that was removed.
 pub const MARK: &str = "[REDACTED]";
 
 /// What policy asks for one tool, beyond card numbers and the gateway's secrets.
@@ -48,6 +49,7 @@ static NO_RULES: Rules = Rules {
     binary: false,
 };
 
+/// Removes card numbers, the gateway's secrets and what a tool's rules name, from text and JSON.
 #[derive(Clone, Copy)]
 pub struct Redactor<'a> {
     pub rules: &'a Rules,
@@ -114,11 +116,12 @@ impl<'a> Redactor<'a> {
         }
     }
 
+    /// A redacted copy of plain text.
     pub fn text(self, text: &str) -> String {
         self.changed_text(text).unwrap_or_else(|| text.to_owned())
     }
 
-    /// Anything bound for a record or a person. `keep` describes replies, so it does not apply.
+    /// Redacted JSON for a record or a person. `keep` describes replies, so it does not apply.
     pub fn clean<T: Serialize + ?Sized>(self, value: &T) -> Clean {
         let text = json::write(value);
         let is_json = |text: &String| serde_json::from_str::<&RawValue>(text).is_ok();
@@ -152,7 +155,10 @@ impl<'a> Redactor<'a> {
             return Ok(None);
         }
         let content_type = content_type.unwrap_or("text/plain");
-        let media = content_type.split(';').next().unwrap_or_default().trim();
+        let media = match content_type.split_once(';') {
+            Some((media, _parameters)) => media.trim(),
+            None => content_type.trim(),
+        };
         // A NUL means UTF-16 or worse, in which a search for digits finds nothing.
         let has_nul = memchr::memchr(0, body).is_some();
         let text = if has_nul {
@@ -160,7 +166,9 @@ impl<'a> Redactor<'a> {
         } else {
             str::from_utf8(body).ok()
         };
-        if let Some(Ok(redacted)) = text.map(|text| self.json(text)) {
+        if let Some(text) = text
+            && let Ok(redacted) = self.json(text)
+        {
             return Ok(redacted);
         }
         if media.ends_with("json") {
@@ -178,26 +186,30 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    fn json(self, text: &str) -> Result<Option<String>, crate::domain::wire::WireError> {
+    fn json(self, text: &str) -> Result<Option<String>, WireError> {
         let mut changed = apply(text, &walk::fields(self, text)?);
         for keep in &self.rules.keep {
             let current = changed.as_deref().unwrap_or(text);
-            changed = apply(current, &walk::keep(keep, current)?).or(changed);
+            if let Some(kept) = apply(current, &walk::keep(keep, current)?) {
+                changed = Some(kept);
+            }
         }
         Ok(changed)
     }
 }
 
-/// `edits` are in order and do not overlap. `None` if there are none.
+/// The text with `edits` made, or `None` if there are none. They are in order and do not overlap.
 fn apply(text: &str, edits: &[Edit]) -> Option<String> {
-    edits.first()?;
+    if edits.is_empty() {
+        return None;
+    }
     let mut output = String::with_capacity(text.len());
     let mut copied = 0;
     for edit in edits {
-        let quote = edit
-            .quotes
-            .map(|depth| "\\".repeat((1 << depth) - 1) + "\"")
-            .unwrap_or_default();
+        let quote = match edit.quotes {
+            Some(depth) => "\\".repeat((1 << depth) - 1) + "\"",
+            None => String::new(),
+        };
         output.extend([&text[copied..edit.range.start], &quote, MARK, &quote]);
         copied = edit.range.end;
     }

@@ -51,15 +51,18 @@ impl fmt::Display for Time {
     }
 }
 
+/// Text that is neither an RFC 3339 time nor a date.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("`{0}` is not a time; write `2026-01-31T09:00:00Z` or `2026-01-31`")]
+pub struct ParseTimeError(String);
+
 impl FromStr for Time {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
+    type Err = ParseTimeError;
+    fn from_str(text: &str) -> Result<Self, ParseTimeError> {
         DateTime::parse_from_rfc3339(text)
             .or_else(|_| DateTime::parse_from_rfc3339(&format!("{text}T00:00:00Z")))
             .map(|time| Self(time.timestamp_millis()))
-            .map_err(|_| {
-                format!("`{text}` is not a time; write `2026-01-31T09:00:00Z` or `2026-01-31`")
-            })
+            .map_err(|_| ParseTimeError(text.into()))
     }
 }
 
@@ -90,8 +93,17 @@ const UNITS: [(&str, u64); 5] = [
 ];
 const LONGEST_MS: u64 = 36_500 * 86_400_000;
 
+/// Why text cannot be read as a duration.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ParseDurationError {
+    #[error("`{0}` is not a duration; write a whole number and a unit: 500ms, 30s, 10m, 24h or 7d")]
+    Malformed(String),
+    #[error("`{0}` is out of range; a duration is from 1ms to 36500d")]
+    OutOfRange(String),
+}
+
 /// Reads `500ms`, `30s`, `10m`, `24h` or `7d`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, ParseDurationError> {
     let digits = text.trim().trim_end_matches(|c: char| !c.is_ascii_digit());
     let unit = text.trim()[digits.len()..].trim();
     let scale = UNITS
@@ -99,15 +111,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .find(|(name, _)| *name == unit)
         .map(|(_, scale)| *scale);
     let (Ok(count), Some(scale)) = (digits.parse::<u64>(), scale) else {
-        return Err(format!(
-            "`{text}` is not a duration; write a whole number and a unit: 500ms, 30s, 10m, 24h or 7d"
-        ));
+        return Err(ParseDurationError::Malformed(text.into()));
     };
     let total = count.saturating_mul(scale);
     if !(1..=LONGEST_MS).contains(&total) {
-        return Err(format!(
-            "`{text}` is out of range; a duration is from 1ms to 36500d"
-        ));
+        return Err(ParseDurationError::OutOfRange(text.into()));
     }
     Ok(Duration::from_millis(total))
 }

@@ -205,7 +205,7 @@ impl Query {
 }
 
 pub fn call_id(text: &str) -> Result<CallId, Refusal> {
-    text.parse().map_err(|why: String| Refusal {
+    text.parse::<CallId>().map_err(|why| Refusal {
         sent: None,
         ..Code::NotFound.because(format!("{why}."))
     })

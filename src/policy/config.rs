@@ -7,6 +7,7 @@ mod notify;
 pub mod pack;
 mod secrets;
 mod upstream;
+mod urls;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -134,8 +135,7 @@ impl Config {
         let fixed = fixed(&file, &folder, &mut problems);
         let databases = databases(&file, &mut problems);
         let upstreams = upstreams(&file, &folder, &mut problems);
-        let public_url =
-            problems.read_optional(&file.public_url, |url| upstream::base_url(url, true));
+        let public_url = problems.read_optional(&file.public_url, |url| urls::base_url(url, true));
         let directory = Directory::new(&file, &mut problems);
         let bounds = bounds(&file.bounds, &mut problems);
         let users = users(file.users.as_ref(), &folder, &mut problems);
@@ -194,7 +194,7 @@ fn egress(file: Option<&EgressFile>, problems: &mut Problems) -> Option<Egress> 
 }
 
 fn proxy_address(text: &str) -> Option<http::Uri> {
-    let url = upstream::web_url(text, true).ok()?;
+    let url = urls::web_url(text, true).ok()?;
     if url.scheme() != "http" {
         return None;
     }
@@ -226,7 +226,7 @@ fn upstreams(
 
 fn users(file: Option<&UsersFile>, folder: &Path, problems: &mut Problems) -> Option<Users> {
     let file = file?;
-    let jwks_url = problems.read(&file.jwks_url, |url| upstream::web_url(url, false))?;
+    let jwks_url = problems.read(&file.jwks_url, |url| urls::web_url(url, false))?;
     Some(Users {
         issuer: file.issuer.clone(),
         audience: file.audience.clone(),
@@ -286,14 +286,28 @@ pub fn join(folder: &Path, path: &str) -> PathBuf {
     }
 }
 
+/// Why an address to listen on, or a bound, cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum SettingError {
+    #[error(
+        "`{text}` is not an address; write a host and a port, as in `127.0.0.1:{default_port}`"
+    )]
+    NotAnAddress { text: String, default_port: u16 },
+    #[error(
+        "`{text}` is not a valid bound; write a whole number from 1 to {max}, plain or in KiB or MiB"
+    )]
+    NotABound { text: String, max: usize },
+}
+
 fn address(text: &Option<At<String>>, default_port: u16, problems: &mut Problems) -> SocketAddr {
     let parse = |text: &str| {
         let first = text
             .to_socket_addrs()
             .ok()
             .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-        first.ok_or_else(|| {
-            format!("`{text}` is not an address; write a host and a port, as in `127.0.0.1:{default_port}`")
+        first.ok_or_else(|| SettingError::NotAnAddress {
+            text: text.into(),
+            default_port,
         })
     };
     problems
@@ -358,9 +372,10 @@ fn size(text: &Option<Size>, max: usize, problems: &mut Problems) -> Option<usiz
     let Size(text) = text.as_ref()?;
     problems.read(text, |text| match parse_size(text) {
         Some(size) if (1..=max).contains(&size) => Ok(size),
-        _ => Err(format!(
-            "`{text}` is not a valid bound; write a whole number from 1 to {max}, plain or in KiB or MiB"
-        )),
+        _ => Err(SettingError::NotABound {
+            text: text.into(),
+            max,
+        }),
     })
 }
 

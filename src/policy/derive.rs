@@ -1,22 +1,30 @@
 //! Works out a call's facts, values and amount. It asks for facts and is handed them, so live calls,
 //! tests and backtests all run this same code.
 
+mod amount;
+mod fact;
+
 use std::sync::Arc;
 
-use super::{Expr, Scope, Tool};
+pub(super) use fact::FactSource;
+pub use fact::{Fact, Locator, Lookup};
+
+use super::{Expr, ExprError, Scope, Tool, expr::is_met};
 use crate::domain::{
     call::{Cause, Found, Inputs, Reading},
-    money::{Amount, Currency, Money, Units, parse_decimal},
+    money::{Amount, Currency},
     time::Time,
-    wire::{Map, Value, path, quote},
+    wire::{Value, quote},
 };
 
+/// One thing to work out about a call, with what must be worked out before it.
 pub(super) struct Step {
     pub work: Work,
     /// The earlier steps that it reads.
     pub after: Vec<usize>,
 }
 
+/// What a step works out, and from which expression or source.
 pub(super) enum Work {
     Fact(Arc<Fact>),
     Value(String, Arc<Expr>),
@@ -27,33 +35,10 @@ pub(super) enum Work {
     Amount(Option<(Arc<Expr>, CurrencySource)>),
 }
 
+/// Where an amount's currency comes from: the policy file, or the call.
 pub(super) enum CurrencySource {
     Fixed(Currency),
     Computed(Arc<Expr>),
-}
-
-pub struct Fact {
-    pub name: String,
-    pub keep: Vec<String>,
-    pub(super) when: Option<Arc<Expr>>,
-    pub(super) source: FactSource,
-    pub(super) volatile: Vec<String>,
-    pub(super) optional: bool,
-    pub(super) survives_error: bool,
-    pub(super) reason: Option<String>,
-}
-
-pub(super) enum FactSource {
-    /// Literal text, each piece followed by an expression or the end.
-    Http {
-        upstream: String,
-        pieces: Vec<(String, Option<Arc<Expr>>)>,
-    },
-    Sql {
-        database: String,
-        query: String,
-        params: Vec<Arc<Expr>>,
-    },
 }
 
 /// A fact that must be read before the derivation can go on.
@@ -61,24 +46,6 @@ pub struct FactRead {
     pub fact: Arc<Fact>,
     pub locator: Locator,
     step: usize,
-}
-
-pub enum Locator {
-    Http {
-        upstream: String,
-        target: String,
-    },
-    Sql {
-        database: String,
-        query: String,
-        params: Vec<Value>,
-    },
-}
-
-pub enum Lookup {
-    Found(Value),
-    NotFound,
-    Failed(String),
 }
 
 /// Why a call cannot go on to the rules.
@@ -89,10 +56,16 @@ pub enum Stop {
     Unavailable { fact: String },
 }
 
-pub(super) fn failed_expression(name: &str, error: String) -> Arc<Cause> {
-    Cause::denial(name, "Policy could not judge this call.", Some(error))
+/// The denial of a call on which an expression failed. Only people see the error, since it may quote a fact.
+pub(super) fn failed_expression(name: &str, error: ExprError) -> Arc<Cause> {
+    Cause::denial(
+        name,
+        "Policy could not judge this call.",
+        Some(error.to_string()),
+    )
 }
 
+/// A call's inputs while they are being worked out. It pauses whenever it needs a fact.
 pub struct Derivation<'t> {
     tool: &'t Tool,
     pub inputs: Inputs,
@@ -128,13 +101,13 @@ impl Tool {
         inputs.account = expr
             .id(&self.scope(inputs, now))
             .map_err(|error| failed_expression("account", error))?;
-        match &inputs.account {
-            Some(account) if !allowed.contains(account) => {
-                let reason = format!("This agent may not act for the account {}.", quote(account));
-                Err(Cause::denial("account", reason, None))
-            }
-            _ => Ok(()),
+        if let Some(account) = &inputs.account
+            && !allowed.contains(account)
+        {
+            let reason = format!("This agent may not act for the account {}.", quote(account));
+            return Err(Cause::denial("account", reason, None));
         }
+        Ok(())
     }
 
     /// Works out all that the rules read about a call. If that stops early, the inputs are as far as it got.
@@ -203,101 +176,102 @@ impl<'t> Derivation<'t> {
             if self.done[index] || !step.after.iter().all(|earlier| self.done[*earlier]) {
                 continue;
             }
-            let scope = self.tool.scope(&self.inputs, self.now);
-            let fail = |error| Stop::Denied(failed_expression(&step.work.name(), error));
-            match &step.work {
-                Work::Fact(fact)
-                    if fact
-                        .when
-                        .as_ref()
-                        .map_or(Ok(true), |when| when.is_true(&scope))
-                        .map_err(fail)? =>
-                {
-                    reads.push(FactRead {
-                        locator: fact.locate(&scope)?,
-                        fact: fact.clone(),
-                        step: index,
-                    });
-                    continue;
-                }
-                Work::Fact(fact) => drop(self.inputs.facts.insert(fact.name.clone(), Value::Null)),
-                Work::Value(name, expr) => {
-                    let value = expr.evaluate(&scope).map_err(fail)?;
-                    self.inputs.values.insert(name.clone(), value);
-                }
-                Work::Label(name, expr) => {
-                    let value = expr.evaluate(&scope).map_err(fail)?;
-                    if !value.is_null() {
-                        self.inputs.labels.insert(
-                            name.clone(),
-                            value
-                                .as_id()
-                                .map_or_else(|| value.to_string(), String::from),
-                        );
-                    }
-                }
-                Work::Subject(expr) => self.inputs.subject = expr.id(&scope).map_err(fail)?,
-                Work::Customer(expr) => self.inputs.customer = expr.id(&scope).map_err(fail)?,
-                Work::Amount(None) => self.inputs.amount = Some(Amount::Unknown),
-                Work::Amount(Some((value, currency))) => {
-                    let currency = match currency {
-                        CurrencySource::Fixed(currency) => currency.code().into(),
-                        CurrencySource::Computed(expr) => expr.evaluate(&scope).map_err(fail)?,
-                    };
-                    let money = sum(
-                        &value.evaluate(&scope).map_err(fail)?,
-                        &currency,
-                        &self.tool.units,
-                    );
-                    self.inputs.amount = Some(Amount::Exact(money.map_err(Stop::Invalid)?));
-                }
+            match self.run_step(index, &step.work)? {
+                Some(read) => reads.push(read),
+                None => self.done[index] = true,
             }
-            self.done[index] = true;
         }
         Ok(reads)
     }
 
+    /// Does one step, or returns the fact that must be read for it.
+    fn run_step(&mut self, index: usize, work: &Work) -> Result<Option<FactRead>, Stop> {
+        let scope = self.tool.scope(&self.inputs, self.now);
+        let fail = |error| Stop::Denied(failed_expression(&work.name(), error));
+        match work {
+            Work::Fact(fact) => {
+                if is_met(fact.when.as_deref(), &scope).map_err(fail)? {
+                    return Ok(Some(FactRead {
+                        locator: fact.locate(&scope)?,
+                        fact: fact.clone(),
+                        step: index,
+                    }));
+                }
+                self.inputs.facts.insert(fact.name.clone(), Value::Null);
+            }
+            Work::Value(name, expr) => {
+                let value = expr.evaluate(&scope).map_err(fail)?;
+                self.inputs.values.insert(name.clone(), value);
+            }
+            Work::Label(name, expr) => {
+                let value = expr.evaluate(&scope).map_err(fail)?;
+                if let Some(text) = label_text(&value) {
+                    self.inputs.labels.insert(name.clone(), text);
+                }
+            }
+            Work::Subject(expr) => self.inputs.subject = expr.id(&scope).map_err(fail)?,
+            Work::Customer(expr) => self.inputs.customer = expr.id(&scope).map_err(fail)?,
+            Work::Amount(None) => self.inputs.amount = Some(Amount::Unknown),
+            Work::Amount(Some((value, currency))) => {
+                let currency = currency.evaluate(&scope).map_err(fail)?;
+                let value = value.evaluate(&scope).map_err(fail)?;
+                let money = amount::sum(&value, &currency, &self.tool.units)
+                    .map_err(|error| Stop::Invalid(error.to_string()))?;
+                self.inputs.amount = Some(Amount::Exact(money));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes the result of looking a fact up. It stops the call if policy cannot do without the fact.
     pub fn supply(&mut self, read: &FactRead, lookup: Lookup) -> Result<(), Stop> {
         let fact = &read.fact;
-        let kept = match lookup {
-            Lookup::Found(document) => fact.kept(&document).map(Some),
-            Lookup::NotFound => Ok(None),
-            Lookup::Failed(why) => Err(why),
+        let (found, value) = match lookup {
+            Lookup::Found(document) => match fact.kept(&document) {
+                Ok(kept) => (Found::Yes, kept),
+                Err(_) => (Found::Unreadable, Value::Null),
+            },
+            Lookup::NotFound => (Found::No, Value::Null),
+            Lookup::Failed(_) => (Found::Unreadable, Value::Null),
         };
-        let found = kept.as_ref().map_or(Found::Unreadable, |kept| {
-            if kept.is_some() {
-                Found::Yes
-            } else {
-                Found::No
-            }
-        });
         let reading = Reading {
             source: read.locator.to_string(),
             found,
             volatile: fact.volatile.clone(),
         };
         self.inputs.readings.insert(fact.name.clone(), reading);
-        let value = match kept {
-            Ok(None) if !fact.optional => {
-                let reason = fact.reason.clone().unwrap_or_else(|| {
-                    format!("The {} was not found.", fact.name.replace('_', " "))
-                });
-                return Err(Stop::Denied(Cause::denial(
-                    &format!("facts.{}", fact.name),
-                    reason,
-                    None,
-                )));
-            }
-            Err(_) if !fact.survives_error => {
-                return Err(Stop::Unavailable {
-                    fact: fact.name.clone(),
-                });
-            }
-            kept => kept.ok().flatten().unwrap_or_default(),
-        };
+
+        if found == Found::No && !fact.optional {
+            return Err(Stop::Denied(fact.not_found()));
+        }
+        if found == Found::Unreadable && !fact.survives_error {
+            return Err(Stop::Unavailable {
+                fact: fact.name.clone(),
+            });
+        }
         self.inputs.facts.insert(fact.name.clone(), value);
         self.done[read.step] = true;
         Ok(())
+    }
+}
+
+/// A value as a label shows it. Null gives no label.
+fn label_text(value: &Value) -> Option<String> {
+    if value.is_null() {
+        return None;
+    }
+    match value.as_id() {
+        Some(id) => Some(id.into()),
+        None => Some(value.to_string()),
+    }
+}
+
+impl CurrencySource {
+    fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, ExprError> {
+        match self {
+            Self::Fixed(currency) => Ok(currency.code().into()),
+            Self::Computed(expr) => expr.evaluate(scope),
+        }
     }
 }
 
@@ -314,6 +288,7 @@ impl Work {
         }
     }
 
+    /// Every expression that the step runs.
     pub fn expressions(&self) -> Vec<&Arc<Expr>> {
         match self {
             Self::Fact(fact) => match &fact.source {
@@ -333,144 +308,8 @@ impl Work {
             Self::Amount(Some((value, CurrencySource::Computed(currency)))) => {
                 vec![value, currency]
             }
-            Self::Amount(amount) => amount.iter().map(|(value, _)| value).collect(),
+            Self::Amount(Some((value, CurrencySource::Fixed(_)))) => vec![value],
+            Self::Amount(None) => Vec::new(),
         }
-    }
-}
-
-impl Fact {
-    fn locate(&self, scope: &Scope<'_>) -> Result<Locator, Stop> {
-        let fail = |error| Stop::Denied(failed_expression(&format!("facts.{}", self.name), error));
-        match &self.source {
-            FactSource::Sql {
-                database,
-                query,
-                params,
-            } => Ok(Locator::Sql {
-                database: database.clone(),
-                query: query.clone(),
-                params: params
-                    .iter()
-                    .map(|expr| expr.evaluate(scope))
-                    .collect::<Result<_, _>>()
-                    .map_err(fail)?,
-            }),
-            FactSource::Http { upstream, pieces } => {
-                let mut target = String::new();
-                for (text, expr) in pieces {
-                    target.push_str(text);
-                    let Some(expr) = expr else { continue };
-                    let id = expr
-                        .id(scope)
-                        .map_err(fail)?
-                        .ok_or_else(|| fail(format!("`{}` is null", expr.source)))?;
-                    target.push_str(
-                        &path::encode(&id).map_err(|error| Stop::Invalid(error.to_string()))?,
-                    );
-                }
-                Ok(Locator::Http {
-                    upstream: upstream.clone(),
-                    target,
-                })
-            }
-        }
-    }
-
-    pub fn kept(&self, document: &Value) -> Result<Value, String> {
-        // `{}` or an error with status 200 would otherwise read as all nulls, which no `==` objects to.
-        if !self.keep.iter().any(|path| {
-            path.split('.')
-                .next()
-                .is_some_and(|first| document.get(first).is_some())
-        }) {
-            return Err("the answer has none of the kept fields".into());
-        }
-        let mut kept = Map::new();
-        for path in &self.keep {
-            let steps: Vec<_> = path.split('.').collect();
-            put(
-                &mut kept,
-                &steps,
-                document
-                    .at(steps.iter().copied())
-                    .cloned()
-                    .unwrap_or_default(),
-            );
-        }
-        Ok(Value::Map(kept))
-    }
-}
-
-fn put(map: &mut Map, path: &[&str], value: Value) {
-    match path {
-        [] => {}
-        [last] => drop(map.insert((*last).into(), value)),
-        [first, rest @ ..] => {
-            if let Value::Map(inner) = map.entry((*first).into()).or_insert(Value::Map(Map::new()))
-            {
-                put(inner, rest, value);
-            }
-        }
-    }
-}
-
-impl std::fmt::Display for Locator {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Http { upstream, target } => write!(f, "{upstream}: GET {target}"),
-            Self::Sql {
-                database,
-                query,
-                params,
-            } => {
-                write!(
-                    f,
-                    "{database}: {query} with {}",
-                    Value::List(params.clone())
-                )
-            }
-        }
-    }
-}
-
-fn sum(value: &Value, currency: &Value, units: &Units) -> Result<Money, String> {
-    fn items(value: &Value) -> &[Value] {
-        if let Value::List(items) = value {
-            items
-        } else {
-            std::slice::from_ref(value)
-        }
-    }
-    let code = |code: &Value| {
-        code.as_text()
-            .ok_or("the currency is missing")?
-            .parse::<Currency>()
-    };
-    let currencies = items(currency)
-        .iter()
-        .map(code)
-        .collect::<Result<Vec<_>, _>>()?;
-    let currency = *currencies.first().ok_or("the currency is missing")?;
-    if currencies.iter().any(|other| *other != currency) {
-        return Err("the amounts are in more than one currency".into());
-    }
-    let mut minor = 0i64;
-    for item in items(value) {
-        let number = item
-            .as_id()
-            .and_then(parse_decimal)
-            .ok_or("the amount is missing, or not a plain number")?;
-        // One negative line could hide a large one.
-        if number.is_sign_negative() {
-            return Err("the amount is negative".into());
-        }
-        minor = minor
-            .checked_add(units.minor(number, currency)?)
-            .ok_or("the amount is too large")?;
-    }
-    if minor == 0 {
-        Err("the amount is zero".into())
-    } else {
-        Ok(Money { minor, currency })
     }
 }

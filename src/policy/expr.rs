@@ -40,7 +40,16 @@ pub struct Expr {
     bare_path: Option<String>,
 }
 
-/// Whether `path` reads the thing called `name`, a part of it, or a whole that holds it.
+/// An expression that could not be run against a call, or that gave the wrong kind of value.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ExprError {
+    #[error("`{expression}` failed: {why}")]
+    Failed { expression: String, why: String },
+    #[error("`{expression}` is null")]
+    Null { expression: String },
+}
+
+/// Whether `path` reads the thing called `name`, a part of it, or a whole that contains it.
 pub(super) fn touches(path: &str, name: &str) -> bool {
     path.split('.').zip(name.split('.')).all(|(a, b)| a == b)
 }
@@ -69,8 +78,10 @@ fn minor(units: &Units, number: &cel::Value, currency: &str) -> Result<i64, Exec
     let Some(decimal) = number.as_id().and_then(parse_decimal) else {
         return Err(fail(format!("{number} is not a number")));
     };
-    let currency = currency.parse().map_err(fail)?;
-    units.minor(decimal, currency).map_err(fail)
+    let minor = currency
+        .parse()
+        .and_then(|currency| units.minor(decimal, currency));
+    minor.map_err(|error| fail(error.to_string()))
 }
 
 /// CEL's `sum(list)`, for whole numbers.
@@ -92,7 +103,7 @@ impl Expr {
     }
 
     /// Runs the expression. An error quotes its source.
-    pub fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, String> {
+    pub fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, ExprError> {
         if let Some(value) = self.bare_path.as_ref().and_then(|path| scope.lookup(path)) {
             return Ok(value.into_owned());
         }
@@ -105,7 +116,7 @@ impl Expr {
     }
 
     /// Runs a condition. Anything but true or false is an error.
-    pub fn is_true(&self, scope: &Scope<'_>) -> Result<bool, String> {
+    pub fn is_true(&self, scope: &Scope<'_>) -> Result<bool, ExprError> {
         match self.evaluate(scope)? {
             Value::Bool(flag) => Ok(flag),
             other => Err(self.failure(&format!("it gave {other}, not true or false"))),
@@ -113,7 +124,7 @@ impl Expr {
     }
 
     /// Runs an expression that must give text, a number or null.
-    pub fn id(&self, scope: &Scope<'_>) -> Result<Option<String>, String> {
+    pub fn id(&self, scope: &Scope<'_>) -> Result<Option<String>, ExprError> {
         match self.evaluate(scope)? {
             Value::Null => Ok(None),
             Value::Text(text) | Value::Number(text) => Ok(Some(text)),
@@ -121,14 +132,36 @@ impl Expr {
         }
     }
 
-    fn failure(&self, error: &str) -> String {
-        const SHOWN_CHARS: usize = 300;
-        format!(
-            "`{}` failed: {}",
-            self.source.trim(),
-            error.chars().take(SHOWN_CHARS).collect::<String>()
-        )
+    /// Runs an expression that must give text or a number.
+    pub(super) fn required_id(&self, scope: &Scope<'_>) -> Result<String, ExprError> {
+        self.id(scope)?.ok_or_else(|| ExprError::Null {
+            expression: self.source.to_string(),
+        })
     }
+
+    fn failure(&self, error: &str) -> ExprError {
+        const SHOWN_CHARS: usize = 300;
+        ExprError::Failed {
+            expression: self.source.trim().into(),
+            why: error.chars().take(SHOWN_CHARS).collect(),
+        }
+    }
+}
+
+/// Runs a condition that policy may leave out. One that is absent is met.
+pub(super) fn is_met(condition: Option<&Expr>, scope: &Scope<'_>) -> Result<bool, ExprError> {
+    match condition {
+        Some(condition) => condition.is_true(scope),
+        None => Ok(true),
+    }
+}
+
+/// Runs each expression, and stops at the first that fails.
+pub(super) fn evaluate_all(
+    exprs: &[Arc<Expr>],
+    scope: &Scope<'_>,
+) -> Result<Vec<Value>, ExprError> {
+    exprs.iter().map(|expr| expr.evaluate(scope)).collect()
 }
 
 #[cfg(test)]
@@ -167,7 +200,9 @@ mod tests {
             body_is_unreadable: false,
             functions: &functions,
         };
-        expr.evaluate(&scope).map(|value| value.to_string())
+        expr.evaluate(&scope)
+            .map(|value| value.to_string())
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -22,13 +22,22 @@ pub enum Part {
     Parameter(String),
 }
 
+/// Why text does not name a tool's route.
+#[derive(Debug, thiserror::Error)]
+pub enum RouteError {
+    #[error(
+        "`{text}` is not a route: {why}; write a method and a path, as in `GET /orders/{{id}}`"
+    )]
+    Http { text: String, why: String },
+    #[error("this is not the name of an MCP tool; write one such as `create_refund`")]
+    Mcp,
+}
+
 impl Route {
     /// The route of a tool on an MCP upstream. Its calls are stored and judged as a JSON body, sent
     /// to the tool's name.
-    pub fn for_mcp(tool: &str) -> Result<Self, String> {
-        path::encode(tool).map_err(
-            |_| "this is not the name of an MCP tool; write one such as `create_refund`",
-        )?;
+    pub fn for_mcp(tool: &str) -> Result<Self, RouteError> {
+        path::encode(tool).map_err(|_| RouteError::Mcp)?;
         Ok(Self {
             method: mcp::CALL.into(),
             parts: vec![Part::Literal(tool.into())],
@@ -106,12 +115,11 @@ impl Route {
 }
 
 impl FromStr for Route {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
-        let bad = |why: &str| {
-            format!(
-                "`{text}` is not a route: {why}; write a method and a path, as in `GET /orders/{{id}}`"
-            )
+    type Err = RouteError;
+    fn from_str(text: &str) -> Result<Self, RouteError> {
+        let bad = |why: &str| RouteError::Http {
+            text: text.into(),
+            why: why.into(),
         };
         let (method, path) = text
             .trim()

@@ -1,6 +1,8 @@
 //! Runs calls through the same `judge` and `admit` as live traffic, in memory, sending nothing.
 
 pub mod backtest;
+mod error;
+mod expect;
 mod past;
 pub mod shadow;
 pub mod test_case;
@@ -10,6 +12,9 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
+pub use error::{EarlierError, SimulationError};
+pub use expect::differences;
+
 use super::{
     AtHand, Caller, FactRead, Judged, Lookup, ParsedCall, Policy, RuleVerdict, Tool,
     admit::{Admission, Arrival, Next, RetryTags, SendTerms, WorkingSet},
@@ -17,20 +22,22 @@ use super::{
     judge,
 };
 use crate::domain::{
-    call::{Call, CallId, Code, Found, Inputs, Refusal, Tag},
+    call::{Call, CallId, Code, Erased, Found, Inputs, Refusal, Tag},
     redact::Secrets,
     time::Time,
     wire::{Map, Value, path},
 };
 
+/// A gateway in memory, for tests, traces and backtests. Its calls count toward the limits of those that follow.
 pub struct Simulation<'c> {
     config: &'c Config,
     policy: Arc<Policy>,
     set: WorkingSet,
     past: Option<past::Past>,
-    made: u64,
+    calls_made: u64,
 }
 
+/// A call that a simulation made, with the tool and the rules' verdict that explain it.
 pub struct SimulatedCall {
     pub tool: Arc<Tool>,
     pub verdict: RuleVerdict,
@@ -39,8 +46,8 @@ pub struct SimulatedCall {
     pub call: Arc<Call>,
 }
 
-/// What the gateway would answer, or why the rehearsal cannot know.
-pub type Simulated = Result<Result<SimulatedCall, Refusal>, String>;
+/// The call or the refusal that the gateway would give, or why the simulation cannot know.
+pub type Simulated = Result<Result<SimulatedCall, Refusal>, SimulationError>;
 
 impl<'c> Simulation<'c> {
     pub fn new(config: &'c Config, policy: Arc<Policy>) -> Self {
@@ -49,30 +56,30 @@ impl<'c> Simulation<'c> {
             set: WorkingSet::in_memory(&policy),
             policy,
             past: None,
-            made: 0,
+            calls_made: 0,
         }
     }
 
-    /// `asked` has what an agent gives. `look_up` fails where it cannot know a fact.
+    /// Simulates one call. `given` has what an agent gives. `look_up` fails where it cannot know a fact.
     fn run(
         &mut self,
-        asked: &Inputs,
-        mut look_up: impl FnMut(&FactRead) -> Result<Lookup, String>,
+        given: &Inputs,
+        mut look_up: impl FnMut(&FactRead) -> Result<Lookup, SimulationError>,
     ) -> Simulated {
-        let now = asked.created_at;
+        let now = given.created_at;
         let policy = self.policy.clone();
         let agent = self
             .config
             .directory
             .agents
-            .get(&asked.agent)
-            .ok_or_else(|| format!("the agent `{}` is not configured", asked.agent))?;
+            .get(&given.agent)
+            .ok_or_else(|| SimulationError::AgentGone(given.agent.clone()))?;
         let named = policy
             .tools
-            .get(&asked.tool)
-            .ok_or_else(|| format!("the policy has no tool `{}`", asked.tool))?;
+            .get(&given.tool)
+            .ok_or_else(|| SimulationError::ToolGone(given.tool.clone()))?;
         let secrets = Secrets::none();
-        let call = match self.parse(asked, named, agent, &secrets) {
+        let call = match self.parse(given, named, agent, &secrets) {
             Ok(call) => call,
             Err(refusal) => return Ok(Err(refusal)),
         };
@@ -80,13 +87,17 @@ impl<'c> Simulation<'c> {
         let mut unknown_fact = None;
         let mut facts = AtHand(|read: &FactRead| match look_up(read) {
             Ok(lookup) => lookup,
-            Err(why) => Lookup::Failed(unknown_fact.get_or_insert(why).clone()),
+            Err(error) => {
+                // The first one is the reason why the whole call cannot be simulated.
+                let first = unknown_fact.get_or_insert(error);
+                Lookup::Failed(first.to_string())
+            }
         });
         let judged = judge(&call, &mut facts, &secrets, self.set.tagger(), now).now_or_never();
-        if let Some(why) = unknown_fact {
-            return Err(why);
+        if let Some(error) = unknown_fact {
+            return Err(error);
         }
-        match judged.ok_or("a fact was not at hand")? {
+        match judged.ok_or(SimulationError::WouldWait)? {
             Ok(judged) => self.admit(&call, judged, now),
             Err(unjudged) => Ok(Err(unjudged.into())),
         }
@@ -95,13 +106,13 @@ impl<'c> Simulation<'c> {
     /// Builds the request that these arguments stand for, and reads it as the gateway would.
     fn parse(
         &self,
-        asked: &Inputs,
+        given: &Inputs,
         named: &Tool,
         agent: &Agent,
         secrets: &Secrets,
     ) -> Result<ParsedCall, Refusal> {
-        let mut request = named.build_request(without_nulls(asked.args.as_map()))?;
-        let headers = asked.headers.clone().into_iter();
+        let mut request = named.build_request(without_nulls(given.args.as_map()))?;
+        let headers = given.headers.clone().into_iter();
         request
             .headers
             .extend(headers.filter(|(name, _)| name != "content-type"));
@@ -112,30 +123,30 @@ impl<'c> Simulation<'c> {
                 .find_below(&named.upstream.name, &request.method, &segments);
         let caller = Caller {
             agent,
-            user: asked.user.clone(),
-            reference: asked.reference.clone(),
+            user: given.user.clone(),
+            reference: given.reference.clone(),
             evidence: None,
         };
         ParsedCall::new(
-            candidates.unwrap_or_default(),
+            candidates.unwrap_or(&[]),
             request,
             caller,
             self.config.bounds.shape,
             secrets,
-            asked.created_at,
+            given.created_at,
         )
     }
 
     fn admit(&mut self, parsed: &ParsedCall, judged: Judged, now: Time) -> Simulated {
-        if let (Some(past), Some((_, tag))) = (&self.past, &judged.verdict.repeat) {
-            let ended = past
-                .find(*tag)
-                .map_err(|error| format!("a temporary file failed: {error}"))?;
+        if let Some(past) = &self.past
+            && let Some((_, tag)) = &judged.verdict.repeat
+        {
+            let ended = past.find(*tag).map_err(SimulationError::TemporaryFile)?;
             self.set.recall_repeat(*tag, ended);
         }
-        self.made += 1;
+        self.calls_made += 1;
         let mut serial = [0; 10];
-        serial[2..].copy_from_slice(&self.made.to_be_bytes());
+        serial[2..].copy_from_slice(&self.calls_made.to_be_bytes());
         let id = CallId::new(now, serial);
 
         self.set.now = now;
@@ -160,9 +171,7 @@ impl<'c> Simulation<'c> {
             renewal: None,
         });
         // Nothing is stored, and a long replay must not keep them.
-        self.set
-            .take_changes()
-            .map_err(|defect| defect.to_string())?;
+        self.set.take_changes()?;
 
         let call = match next {
             Next::Send(started) => started.into_call(),
@@ -181,40 +190,37 @@ impl<'c> Simulation<'c> {
         }))
     }
 
-    /// A stored call, on the facts that were read for it.
+    /// Simulates a stored call, on the facts that were read for it.
     pub fn judge_stored(&mut self, stored: &Call) -> Simulated {
-        if stored.erased == crate::domain::call::Erased::Details {
-            return Err("its details were erased".into());
+        if stored.erased == Erased::Details {
+            return Err(SimulationError::Erased);
         }
-        let inputs = &stored.inputs;
-        self.run(inputs, |FactRead { fact, locator, .. }| {
-            let reading = inputs
-                .readings
-                .get(&fact.name)
-                .filter(|reading| reading.source == locator.to_string());
-            let found = reading
-                .ok_or_else(|| format!("the fact `{}` was not stored", fact.name))?
-                .found;
-            let is_stored = |path: &&String| {
-                inputs
-                    .facts
-                    .get(&fact.name)
-                    .and_then(|value| value.at(path.split('.')))
-                    .is_some()
-            };
-            match fact
-                .keep
-                .iter()
-                .find(|path| found == Found::Yes && !is_stored(path))
-            {
-                Some(path) => Err(format!("`facts.{}.{path}` was not stored", fact.name)),
-                None => Ok(inputs.recall(&fact.name)),
-            }
-        })
+        self.run(&stored.inputs, |read| stored_fact(&stored.inputs, read))
     }
 }
 
-/// Stored arguments have a null for each that was declared and absent.
+/// A fact as it was stored, if it came from the same place and has every field that policy now keeps.
+fn stored_fact(inputs: &Inputs, read: &FactRead) -> Result<Lookup, SimulationError> {
+    let name = &read.fact.name;
+    let reading = match inputs.readings.get(name) {
+        Some(reading) if reading.source == read.locator.to_string() => reading,
+        _ => return Err(SimulationError::FactNotStored(name.clone())),
+    };
+    if reading.found == Found::Yes {
+        let fact = inputs.facts.get(name);
+        for path in &read.fact.keep {
+            if fact.and_then(|fact| fact.at(path.split('.'))).is_none() {
+                return Err(SimulationError::FieldNotStored {
+                    fact: name.clone(),
+                    path: path.clone(),
+                });
+            }
+        }
+    }
+    Ok(inputs.recall(name))
+}
+
+/// The arguments as an agent would give them. Stored ones have a null for each that was declared and absent.
 fn without_nulls(map: Option<&Map>) -> Map {
     fn strip(value: &Value) -> Value {
         match value {

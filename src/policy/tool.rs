@@ -9,7 +9,7 @@ use super::{
     Expr, Limit, Rule, Scope,
     decide::{Authority, Repeat},
     derive::{Step, Work},
-    expr::Functions,
+    expr::{Functions, is_met},
     file::Body,
     outcome::OutcomeRule,
     route::Route,
@@ -26,6 +26,8 @@ use crate::{
     policy::config::{Agent, UpstreamConfig},
 };
 
+/// One operation that agents may call, with every rule, limit and fact that covers it.
+/// They are gathered at compile time, so that judging a call searches nothing.
 pub struct Tool {
     pub name: String,
     pub description: Option<String>,
@@ -57,6 +59,7 @@ pub struct Tool {
 }
 
 impl Tool {
+    /// What this tool's expressions can read about a call.
     pub fn scope<'a>(&'a self, inputs: &'a Inputs, now: Time) -> Scope<'a> {
         Scope {
             inputs,
@@ -75,11 +78,12 @@ impl Tool {
         )
     }
 
+    /// The refusal both for a tool that does not exist and for one that is not the agent's, so that it learns of neither.
     pub fn unknown() -> Refusal {
         Code::UnknownTool.because("This agent has no such tool. Nothing was sent. GET /_tillkeeper/tools lists the tools that it has.")
     }
 
-    /// Reads a request as the one tool on its route whose `match` holds.
+    /// Reads a request as the one tool on its route whose `match` is true.
     pub(super) fn identify(
         candidates: &[Arc<Self>],
         agent: &Agent,
@@ -87,42 +91,39 @@ impl Tool {
         shape: Shape,
         now: Time,
     ) -> Result<(Arc<Self>, Inputs), Refusal> {
-        let (mut matched, mut unreadable) = (Vec::new(), None);
+        let mut matched = Vec::new();
+        let mut first_unreadable = None;
         for tool in candidates {
-            match tool
-                .read_args(request, shape)
-                .map(|args| tool.inputs(agent, args, request, now))
-            {
-                Ok(inputs) => {
-                    match tool
-                        .matcher
-                        .as_ref()
-                        .map_or(Ok(true), |expr| expr.is_true(&tool.scope(&inputs, now)))
-                    {
-                        Ok(true) => matched.push((tool.clone(), inputs)),
-                        Ok(false) => {}
-                        Err(_) => {
-                            return Err(WireError::Invalid(
-                                "its arguments do not say which tool it is".into(),
-                            )
-                            .into());
-                        }
+            let args = match tool.read_args(request, shape) {
+                Ok(args) => args,
+                Err(error) => {
+                    // The error would describe the tool, so only an agent that has it may be told.
+                    if first_unreadable.is_none() && agent.may_call(&tool.name, &tool.action) {
+                        first_unreadable = Some(error);
                     }
+                    continue;
                 }
-                Err(error) if agent.may_call(&tool.name, &tool.action) => {
-                    unreadable = unreadable.or(Some(error))
-                }
-                Err(_) => {}
+            };
+            let inputs = tool.inputs(agent, args, request, now);
+            let is_match =
+                is_met(tool.matcher.as_deref(), &tool.scope(&inputs, now)).map_err(|_| {
+                    WireError::Invalid("its arguments do not say which tool it is".into())
+                })?;
+            if is_match {
+                matched.push((tool.clone(), inputs));
             }
         }
-        match matched.pop() {
-            Some(_) if !matched.is_empty() => {
-                Err(WireError::Invalid("its arguments match more than one tool".into()).into())
-            }
-            Some((tool, inputs)) if agent.may_call(&tool.name, &tool.action) => Ok((tool, inputs)),
-            Some(_) => Err(Self::unknown()),
-            None => Err(unreadable.map_or_else(Self::unknown, Refusal::from)),
+
+        if matched.len() > 1 {
+            return Err(WireError::Invalid("its arguments match more than one tool".into()).into());
         }
+        let Some((tool, inputs)) = matched.pop() else {
+            return Err(first_unreadable.map_or_else(Self::unknown, Refusal::from));
+        };
+        if !agent.may_call(&tool.name, &tool.action) {
+            return Err(Self::unknown());
+        }
+        Ok((tool, inputs))
     }
 
     fn inputs(&self, agent: &Agent, args: Value, request: &Request, now: Time) -> Inputs {
@@ -155,38 +156,38 @@ impl Tool {
             ("customer", &inputs.customer),
             ("reference", &inputs.reference),
         ];
-        for (name, value) in names
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value.as_ref()?)))
-        {
-            let source = self.steps.iter().find(|step| {
-                matches!(
-                    (name, &step.work),
-                    ("subject", Work::Subject(_)) | ("customer", Work::Customer(_))
-                )
-            });
-            let changed = match source {
-                Some(step) if self.copies_redacted_field(step) => Some(redact::MARK.into()),
-                _ => redactor.changed_field(name, value),
-            };
-            inputs
-                .redacted
-                .extend(changed.map(|text| (name.into(), text)));
+        for (name, value) in names {
+            let Some(value) = value else { continue };
+            if let Some(step) = self.step_that_gives(name)
+                && self.copies_redacted_field(step)
+            {
+                inputs.redacted.insert(name.into(), redact::MARK.into());
+            } else if let Some(text) = redactor.changed_field(name, value) {
+                inputs.redacted.insert(name.into(), text);
+            }
         }
     }
 
-    /// Directly, or through `values`. Steps read only earlier ones, so this ends.
+    /// The step that works out the `subject` or the `customer`, if the tool has one.
+    pub(super) fn step_that_gives(&self, name: &str) -> Option<&Step> {
+        self.steps.iter().find(|step| match step.work {
+            Work::Subject(_) => name == "subject",
+            Work::Customer(_) => name == "customer",
+            _ => false,
+        })
+    }
+
+    /// Whether a step reads a redacted field, directly or through `values`. Steps read only earlier ones, so this ends.
     fn copies_redacted_field(&self, step: &Step) -> bool {
         let (Work::Subject(expr) | Work::Customer(expr) | Work::Value(_, expr)) = &step.work else {
             return false;
         };
-        expr.paths
+        let mut keys = expr.paths.iter().flat_map(|path| path.split('.').skip(1));
+        if keys.any(|key| self.redaction.names_key(key)) {
+            return true;
+        }
+        step.after
             .iter()
-            .flat_map(|path| path.split('.').skip(1))
-            .any(|key| self.redaction.names_key(key))
-            || step
-                .after
-                .iter()
-                .any(|earlier| self.copies_redacted_field(&self.steps[*earlier]))
+            .any(|earlier| self.copies_redacted_field(&self.steps[*earlier]))
     }
 }

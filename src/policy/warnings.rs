@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Policy, Tool, derive::Work, schema::publish::is_portable_tool_name};
-use crate::policy::config::Config;
+use super::{Expr, Policy, Tool, schema::publish::is_portable_tool_name};
+use crate::{
+    domain::call::Requirement,
+    policy::config::{Agent, Config, Directory},
+};
 
 impl Policy {
+    /// What `policy check` points out in files that are valid.
     pub fn warnings(&self, config: &Config) -> BTreeSet<String> {
         let mut warnings = BTreeSet::new();
         for tool in self.tools.values() {
@@ -22,27 +26,25 @@ impl Policy {
     }
 }
 
+/// Warns of each requirement that too few people could ever meet.
 fn too_few_signers(tool: &Tool, config: &Config) -> Vec<String> {
-    let (directory, mut warnings) = (&config.directory, Vec::new());
-    let causes = tool
-        .rules
-        .iter()
-        .map(|rule| &rule.cause)
-        .chain(tool.limits.iter().map(|limit| &limit.cause));
-    for needed in causes.filter_map(|cause| cause.requirement.as_ref()) {
-        for agent in directory
-            .agents
-            .values()
-            .filter(|agent| agent.may_call(&tool.name, &tool.action))
-        {
-            let others = directory
-                .people
-                .values()
-                .filter(|person| Some(&person.name) != agent.owner.as_ref());
-            let able = others
-                .filter(|person| person.roles.iter().any(|role| needed.roles.contains(role)))
-                .count();
-            if able < needed.quorum && config.login.is_none() {
+    let mut warnings = Vec::new();
+    // With a company login, people who are not in the file can sign too.
+    if config.login.is_some() {
+        return warnings;
+    }
+    let of_rules = tool.rules.iter().map(|rule| &rule.cause);
+    let of_limits = tool.limits.iter().map(|limit| &limit.cause);
+    for cause in of_rules.chain(of_limits) {
+        let Some(needed) = &cause.requirement else {
+            continue;
+        };
+        for agent in config.directory.agents.values() {
+            if !agent.may_call(&tool.name, &tool.action) {
+                continue;
+            }
+            let able = count_signers(&config.directory, agent, needed);
+            if able < needed.quorum {
                 warnings.push(format!(
                     "`{}` needs {needed}, and {able} could sign for `{}`, whose owner never counts",
                     needed.rule, agent.name
@@ -53,29 +55,21 @@ fn too_few_signers(tool: &Tool, config: &Config) -> Vec<String> {
     warnings
 }
 
+fn count_signers(directory: &Directory, agent: &Agent, needed: &Requirement) -> usize {
+    directory
+        .people
+        .values()
+        .filter(|person| Some(&person.name) != agent.owner.as_ref())
+        .filter(|person| person.roles.iter().any(|role| needed.roles.contains(role)))
+        .count()
+}
+
+/// Warns of each limit that is counted per something that the tool does not have.
 fn shared_counters(tool: &Tool) -> Vec<String> {
-    let has_subject = tool
-        .steps
-        .iter()
-        .any(|step| matches!(step.work, Work::Subject(_)));
-    let has_customer = tool
-        .steps
-        .iter()
-        .any(|step| matches!(step.work, Work::Customer(_)));
     let mut warnings = Vec::new();
     for limit in &tool.limits {
         for per in &limit.per {
-            let reads = |path: &str| per.paths.iter().any(|read| read == path);
-            // An expression that falls back from the customer to the subject needs only one of them.
-            let falls_back = has_subject && reads("call.subject");
-            let lacking = if reads("call.customer") && !has_customer && !falls_back {
-                "customer"
-            } else if reads("call.subject")
-                && !has_subject
-                && !(has_customer && reads("call.customer"))
-            {
-                "subject"
-            } else {
+            let Some(lacking) = lacking_name(tool, per) else {
                 continue;
             };
             warnings.push(format!(
@@ -85,4 +79,22 @@ fn shared_counters(tool: &Tool) -> Vec<String> {
         }
     }
     warnings
+}
+
+/// `customer` or `subject`, if `per` needs it and the tool does not work it out.
+fn lacking_name(tool: &Tool, per: &Expr) -> Option<&'static str> {
+    let reads_customer = per.paths.iter().any(|path| path == "call.customer");
+    let reads_subject = per.paths.iter().any(|path| path == "call.subject");
+    let gets_customer = reads_customer && tool.step_that_gives("customer").is_some();
+    let gets_subject = reads_subject && tool.step_that_gives("subject").is_some();
+    // An expression that falls back from one to the other needs only one of them.
+    if gets_customer || gets_subject {
+        None
+    } else if reads_customer {
+        Some("customer")
+    } else if reads_subject {
+        Some("subject")
+    } else {
+        None
+    }
 }

@@ -118,7 +118,8 @@ pub async fn run(
     match rehearsed.map_err(|why| {
         format!(
             "cannot tell: {}",
-            why.replace("under `facts`", "under `facts`, or in --facts")
+            why.to_string()
+                .replace("under `facts`", "under `facts`, or in --facts")
         )
     })? {
         Ok(judged) => {

@@ -11,6 +11,25 @@ use super::merkle::Hash;
 const ED25519_TYPE: u8 = 1;
 const MAX_SIGNATURES: usize = 100;
 
+/// Why a signed note is not accepted as a checkpoint.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NoteError {
+    #[error("it is not a signed note, or its line ends were changed")]
+    NotANote,
+    #[error("a signature line is damaged")]
+    DamagedSignature,
+    #[error("its signature does not match its text")]
+    WrongSignature,
+    #[error(
+        "it is not signed by the key that was given; if the key was rotated, ask for today's `audit keys`"
+    )]
+    OtherKey,
+    #[error("it is signed, but by none of the keys alone")]
+    NoSingleSigner,
+    #[error("it is signed, but is not an origin, a size and a root")]
+    NotACheckpoint,
+}
+
 /// A log's name, size and Merkle root. Signing one commits the gateway to every record so far.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
@@ -21,9 +40,8 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// Reads a note that one of `keys` has signed.
-    pub fn open(note: &str, keys: &[VerifierKey]) -> Result<Self, String> {
-        Self::parse(open(note, keys)?)
-            .ok_or_else(|| "it is signed, but is not an origin, a size and a root".into())
+    pub fn open(note: &str, keys: &[VerifierKey]) -> Result<Self, NoteError> {
+        Self::parse(open(note, keys)?).ok_or(NoteError::NotACheckpoint)
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -119,34 +137,42 @@ impl fmt::Display for VerifierKey {
     }
 }
 
+/// Text that is not a verifier key. The message leaves it out, in case it is a secret given by mistake.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this is not a verifier key; give a line that `tillkeeper audit keys` prints, or a file of them"
+)]
+pub struct ParseKeyError;
+
 impl FromStr for VerifierKey {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text).ok_or_else(|| "this is not a verifier key; give a line that `tillkeeper audit keys` prints, or a file of them".into())
+    type Err = ParseKeyError;
+    fn from_str(text: &str) -> Result<Self, ParseKeyError> {
+        Self::parse(text).ok_or(ParseKeyError)
     }
 }
 
 /// The note's text, if one of `keys` signed it.
-pub fn open<'n>(note: &'n str, keys: &[VerifierKey]) -> Result<&'n str, String> {
-    let end = note
-        .rfind("\n\n")
-        .ok_or("it is not a signed note, or its line ends were changed")?;
+pub fn open<'n>(note: &'n str, keys: &[VerifierKey]) -> Result<&'n str, NoteError> {
+    let end = note.rfind("\n\n").ok_or(NoteError::NotANote)?;
     let text = &note[..=end];
     let mut signed = false;
     for line in note[end + 2..].lines().take(MAX_SIGNATURES) {
-        let (name, bytes) = parse_signature(line).ok_or("a signature line is damaged")?;
+        let (name, bytes) = parse_signature(line).ok_or(NoteError::DamagedSignature)?;
         for key in keys
             .iter()
             .filter(|key| key.name == name && bytes.starts_with(&key.id))
         {
             UnparsedPublicKey::new(&ED25519, &key.public)
                 .verify(text.as_bytes(), &bytes[key.id.len()..])
-                .map_err(|_| "its signature does not match its text")?;
+                .map_err(|_| NoteError::WrongSignature)?;
             signed = true;
         }
     }
-    let advice = "it is not signed by the key that was given; if the key was rotated, ask for today's `audit keys`";
-    if signed { Ok(text) } else { Err(advice.into()) }
+    if signed {
+        Ok(text)
+    } else {
+        Err(NoteError::OtherKey)
+    }
 }
 
 /// Splits a signature line into the key's name and the bytes: the key's id, then the signature.

@@ -4,13 +4,18 @@ mod export;
 mod lines;
 mod receipt;
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use self::lines::FileError;
 pub use self::{export::export, receipt::receipt};
-use super::note::{Checkpoint, VerifierKey};
+use super::note::{Checkpoint, NoteError, VerifierKey};
 
 const LINE_BYTES: u64 = 256 << 20;
 
@@ -34,12 +39,12 @@ pub struct Report {
 }
 
 impl Report {
-    fn open(note: &str, keys: &[VerifierKey]) -> Result<(Self, Checkpoint), String> {
+    fn open(note: &str, keys: &[VerifierKey]) -> Result<(Self, Checkpoint), NoteError> {
         let checkpoint = Checkpoint::open(note, keys)?;
         let signer = keys
             .iter()
             .find(|key| Checkpoint::open(note, std::slice::from_ref(key)).is_ok())
-            .ok_or("it is signed, but by none of the keys alone")?;
+            .ok_or(NoteError::NoSingleSigner)?;
         let report = Self {
             origin: checkpoint.origin.clone(),
             size: checkpoint.size,
@@ -61,23 +66,37 @@ fn is_hash_of(hash: Option<&str>, text: &str) -> bool {
 }
 
 /// Reads a text file, up to a bound.
-pub fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_text(path: &Path) -> Result<String, FileError> {
     let mut text = String::new();
     File::open(path)
         .and_then(|file| file.take(LINE_BYTES).read_to_string(&mut text))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        .map_err(|error| FileError::Unreadable {
+            path: path.into(),
+            error,
+        })?;
     Ok(text)
 }
 
+/// Why a checkpoint file is not accepted.
+#[derive(Debug, thiserror::Error)]
+pub enum CheckpointError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("{}: {error}", path.display())]
+    Note { path: PathBuf, error: NoteError },
+}
+
 /// Reads a checkpoint file that one of `keys` has signed.
-pub fn read_checkpoint(path: &Path, keys: &[VerifierKey]) -> Result<Checkpoint, String> {
-    Checkpoint::open(&read_text(path)?, keys)
-        .map_err(|error| format!("{}: {error}", path.display()))
+pub fn read_checkpoint(path: &Path, keys: &[VerifierKey]) -> Result<Checkpoint, CheckpointError> {
+    Checkpoint::open(&read_text(path)?, keys).map_err(|error| CheckpointError::Note {
+        path: path.into(),
+        error,
+    })
 }
 
 /// Why a log does not continue from an earlier checkpoint.
 #[derive(Debug, thiserror::Error)]
-enum HistoryError {
+pub enum HistoryError {
     #[error(
         "the earlier checkpoint is of `{earlier}` and this log is `{now}`: it was restored, or is another log"
     )]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Settlement, State};
 
-/// The names are on disk, in exports and in webhooks.
+/// Something that happened to a call. The names are on disk, in exports and in webhooks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallEvent {
     Became(State),

@@ -12,6 +12,7 @@ const START_GRACE: Duration = Duration::from_secs(300);
 /// How long people have to decide, where no rule says.
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(3600);
 
+/// A call's wait for people: who must sign, who has, and until when they can.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hold {
     pub salt: String,
@@ -51,17 +52,19 @@ pub struct Signature {
     pub passkey: bool,
 }
 
-/// Who holds which role, and who owns which agent, today.
+/// Who has which role, and who owns which agent, today.
 pub trait Signers {
     fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool;
     fn owns(&self, person: &str, agent: &str) -> bool;
 }
 
 impl Hold {
+    /// The last moment at which the call may start to be sent.
     pub fn start_by(&self) -> Time {
-        self.approved_at.map_or(self.expires_at, |approved| {
-            self.expires_at.max(approved + START_GRACE)
-        })
+        match self.approved_at {
+            Some(approved) => self.expires_at.max(approved + START_GRACE),
+            None => self.expires_at,
+        }
     }
 }
 
@@ -94,7 +97,7 @@ impl Call {
                 .any(|signature| signature.digest == hold.digest)
     }
 
-    /// Covers all that an approver was shown and that decides what is sent.
+    /// The hash that approvers sign. It covers all that they were shown and that decides what is sent.
     pub fn digest(&self, hold: &Hold) -> String {
         let inputs = &self.inputs;
         hex::encode(sha256([
@@ -113,11 +116,12 @@ impl Call {
         ]))
     }
 
-    /// The agent's owner when the call was made, or its owner now.
+    /// Whether this person owned the agent when the call was made, or owns it now.
     pub fn is_owned_by(&self, person: &str, signers: &dyn Signers) -> bool {
         self.inputs.owner.as_deref() == Some(person) || signers.owns(person, &self.inputs.agent)
     }
 
+    /// Whether this person's signature would count toward `requirement`. An owner's never does.
     pub fn counts(
         &self,
         person: &str,
@@ -132,6 +136,7 @@ impl Call {
                 .any(|role| signers.has_role(person, groups, role))
     }
 
+    /// Whether this person counts toward any of the hold's requirements.
     pub fn may_be_decided_by(
         &self,
         person: &str,
@@ -146,12 +151,13 @@ impl Call {
 
     /// The people whose signatures count toward `requirement` today.
     pub fn signed(&self, requirement: &Requirement, signers: &dyn Signers) -> Vec<&str> {
-        let current = self.hold.iter().flat_map(|hold| {
-            hold.signatures
-                .iter()
-                .filter(|given| given.digest == hold.digest)
-        });
-        let mut people: Vec<_> = current
+        let Some(hold) = &self.hold else {
+            return Vec::new();
+        };
+        let mut people: Vec<_> = hold
+            .signatures
+            .iter()
+            .filter(|given| given.digest == hold.digest)
             .filter(|given| given.passkey || !requirement.passkey)
             .filter(|given| self.counts(&given.person, &given.groups, requirement, signers))
             .map(|given| given.person.as_str())
@@ -161,6 +167,7 @@ impl Call {
         people
     }
 
+    /// Whether enough people have signed for `requirement`.
     pub fn meets(&self, requirement: &Requirement, signers: &dyn Signers) -> bool {
         self.signed(requirement, signers).len() >= requirement.quorum.max(1)
     }
@@ -168,12 +175,10 @@ impl Call {
 
 impl std::fmt::Display for Requirement {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} of {}{}",
-            self.quorum,
-            self.roles.join(" or "),
-            if self.passkey { ", by passkey" } else { "" }
-        )
+        write!(f, "{} of {}", self.quorum, self.roles.join(" or "))?;
+        if self.passkey {
+            f.write_str(", by passkey")?;
+        }
+        Ok(())
     }
 }

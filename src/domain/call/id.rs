@@ -7,6 +7,7 @@ use uuid::{Builder, Uuid};
 
 use crate::domain::{time::Time, wire::quote};
 
+/// The name by which agents, people and records refer to one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(Uuid);
 
@@ -33,17 +34,23 @@ impl From<CallId> for String {
     }
 }
 
+/// Text that is not a call id. It keeps the text quoted and shortened, since an agent may have sent it.
+#[derive(Debug, thiserror::Error)]
+#[error("{quoted} is not a call id; one is `call_` and 32 hex digits")]
+pub struct ParseCallIdError {
+    quoted: String,
+}
+
 impl FromStr for CallId {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
-        let uuid = text
-            .strip_prefix("call_")
-            .and_then(|digits| Uuid::try_parse(digits).ok());
-        uuid.map(Self).ok_or_else(|| {
-            format!(
-                "{} is not a call id; one is `call_` and 32 hex digits",
-                quote(text)
-            )
+    type Err = ParseCallIdError;
+    fn from_str(text: &str) -> Result<Self, ParseCallIdError> {
+        if let Some(digits) = text.strip_prefix("call_")
+            && let Ok(uuid) = Uuid::try_parse(digits)
+        {
+            return Ok(Self(uuid));
+        }
+        Err(ParseCallIdError {
+            quoted: quote(text),
         })
     }
 }

@@ -11,6 +11,7 @@ use crate::domain::{
     wire::{Map, Value},
 };
 
+/// What policy knows about a call: what the agent gave, and what was derived from that.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inputs {
     pub agent: String,
@@ -62,6 +63,7 @@ pub struct Reading {
     pub volatile: Vec<String>,
 }
 
+/// How the reading of a fact went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Found {
@@ -70,7 +72,7 @@ pub enum Found {
     Unreadable,
 }
 
-/// One difference between what people approved and what holds now.
+/// One difference between what people approved and what is true now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub what: String,
@@ -79,6 +81,7 @@ pub struct Change {
 }
 
 impl Inputs {
+    /// The names that an answer may have in braces.
     pub const PLACEHOLDERS: [&str; 5] = ["amount", "call", "reference", "subject", "customer"];
 
     /// The same request, with nothing derived yet.
@@ -95,6 +98,7 @@ impl Inputs {
         }
     }
 
+    /// A copy with nothing in it that may be personal.
     pub fn without_details(&self) -> Self {
         Self {
             agent: self.agent.clone(),
@@ -115,87 +119,112 @@ impl Inputs {
             .is_some_and(|reading| reading.volatile.iter().any(|name| name == field))
     }
 
+    /// Whether an approval covers this field of a fact.
+    fn is_stable(&self, fact: &str, field: &str) -> bool {
+        self.readings.contains_key(fact) && !self.is_volatile(fact, field)
+    }
+
     /// The facts that an approval covers.
     pub fn stable_facts(&self) -> Value {
-        let stable = |name: &str, fact: &Value| match fact.as_map() {
-            Some(fields) => fields
-                .iter()
-                .filter(|(field, _)| !self.is_volatile(name, field))
-                .map(|(k, v)| (k, v.clone()))
-                .collect(),
-            None => Value::Null,
-        };
         self.facts
             .iter()
-            .map(|(name, fact)| (name, stable(name, fact)))
+            .map(|(name, fact)| (name, self.stable_fields(name, fact)))
+            .collect()
+    }
+
+    fn stable_fields(&self, name: &str, fact: &Value) -> Value {
+        let Some(fields) = fact.as_map() else {
+            return Value::Null;
+        };
+        fields
+            .iter()
+            .filter(|(field, _)| !self.is_volatile(name, field))
+            .map(|(field, value)| (field, value.clone()))
             .collect()
     }
 
     /// How `today` differs. A fact or field that only one of the two policies reads is not a change:
     /// the rules judge it.
     pub fn changes(&self, today: &Self) -> Vec<Change> {
-        let text = |amount: Option<Amount>| {
-            Value::from(amount.map(|amount| amount.to_string()).as_deref())
-        };
-        let mut pairs = vec![
-            ("amount".to_owned(), text(self.amount), text(today.amount)),
-            (
-                "account".to_owned(),
-                self.account.as_deref().into(),
-                today.account.as_deref().into(),
-            ),
+        let mut changes = vec![
+            Change {
+                what: "amount".into(),
+                was: self.amount_as_text(),
+                now: today.amount_as_text(),
+            },
+            Change {
+                what: "account".into(),
+                was: self.account.as_deref().into(),
+                now: today.account.as_deref().into(),
+            },
         ];
-        for (name, (was, now)) in self
-            .facts
-            .iter()
-            .filter_map(|(name, was)| Some((name, (was, today.facts.get(name)?))))
-        {
-            let fields: BTreeSet<_> = [was, now]
+        for (name, old_fact) in &self.facts {
+            let Some(new_fact) = today.facts.get(name) else {
+                continue;
+            };
+            let fields: BTreeSet<_> = [old_fact, new_fact]
                 .into_iter()
                 .filter_map(Value::as_map)
                 .flat_map(Map::keys)
                 .collect();
             for field in fields {
-                let read = |fact: &Value| {
-                    if fact.is_null() {
-                        Some(Value::Null)
-                    } else {
-                        fact.get(field).cloned()
-                    }
-                };
-                let binds = |inputs: &Self| {
-                    inputs.readings.contains_key(name) && !inputs.is_volatile(name, field)
-                };
-                if let (Some(was), Some(now), true) =
-                    (read(was), read(now), binds(self) || binds(today))
+                let is_covered = self.is_stable(name, field) || today.is_stable(name, field);
+                if is_covered
+                    && let Some(was) = field_of(old_fact, field)
+                    && let Some(now) = field_of(new_fact, field)
                 {
-                    pairs.push((format!("facts.{name}.{field}"), was, now));
+                    let what = format!("facts.{name}.{field}");
+                    changes.push(Change { what, was, now });
                 }
             }
         }
-        pairs
-            .into_iter()
-            .filter(|(_, was, now)| was != now)
-            .map(|(what, was, now)| Change { what, was, now })
-            .collect()
+        changes.retain(|change| change.was != change.now);
+        changes
     }
 
-    /// Fills an answer's placeholders in one pass, so that a value is never read as another placeholder.
+    fn amount_as_text(&self) -> Value {
+        match self.amount {
+            Some(amount) => Value::Text(amount.to_string()),
+            None => Value::Null,
+        }
+    }
+
+    /// Replaces an answer's placeholders in one pass, so that a value is never read as another placeholder.
     pub fn render_answer(&self, template: &str, id: CallId) -> String {
-        let mut pieces = template.split('{');
-        let mut text = pieces.next().unwrap_or_default().to_owned();
-        for (name, rest) in pieces.map(|piece| piece.split_once('}').unwrap_or(("", piece))) {
-            let value = match name {
-                _ if self.redacted.contains_key(name) => self.redacted.get(name).cloned(),
-                "amount" => self.amount.map(|amount| amount.to_string()),
-                "call" => Some(id.to_string()),
-                "reference" => self.reference.clone(),
-                "subject" => self.subject.clone(),
-                "customer" => self.customer.clone(),
-                _ => None,
-            };
-            text.extend([value.as_deref().unwrap_or_default(), rest]);
+        let Some((start, rest)) = template.split_once('{') else {
+            return template.to_owned();
+        };
+        let mut text = start.to_owned();
+        for piece in rest.split('{') {
+            let (name, after) = piece.split_once('}').unwrap_or(("", piece));
+            if let Some(value) = self.placeholder(name, id) {
+                text.push_str(&value);
+            }
+            text.push_str(after);
         }
         text
+    }
+
+    fn placeholder(&self, name: &str, id: CallId) -> Option<String> {
+        if let Some(redacted) = self.redacted.get(name) {
+            return Some(redacted.clone());
+        }
+        match name {
+            "amount" => self.amount.map(|amount| amount.to_string()),
+            "call" => Some(id.to_string()),
+            "reference" => self.reference.clone(),
+            "subject" => self.subject.clone(),
+            "customer" => self.customer.clone(),
+            _ => None,
+        }
+    }
+}
+
+/// One field of a fact. A fact that was not found has null in every field.
+fn field_of(fact: &Value, field: &str) -> Option<Value> {
+    if fact.is_null() {
+        Some(Value::Null)
+    } else {
+        fact.get(field).cloned()
     }
 }

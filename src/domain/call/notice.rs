@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{money::Money, time::Time};
 
+/// A provider's report on one refund or payment, from a webhook or a listing.
 #[derive(Clone, Debug)]
 pub struct Notice {
     /// The provider's own id.
@@ -16,6 +17,7 @@ pub struct Notice {
     pub created: Option<Time>,
 }
 
+/// What a notice says has become of the money.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProviderStatus {

@@ -53,6 +53,7 @@ impl Code {
         }
     }
 
+    /// A refusal with this code, which says that nothing was sent.
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal {
             code: self,
@@ -89,6 +90,7 @@ impl Refusal {
         }
     }
 
+    /// The same refusal, pointing at the earlier call that caused it.
     pub fn naming(self, original: CallId) -> Self {
         Self {
             original: Some(original),

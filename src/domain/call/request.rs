@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sha256;
 
+/// An agent's HTTP request as the upstream will get it, less the gateway's credential.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     pub method: String,
@@ -33,14 +34,17 @@ impl Request {
     pub fn joined_headers(&self) -> BTreeMap<String, String> {
         let mut joined = BTreeMap::<String, String>::new();
         for (name, value) in &self.headers {
-            joined
-                .entry(name.clone())
-                .and_modify(|all| all.extend([", ", value]))
-                .or_insert_with(|| value.clone());
+            match joined.get_mut(name) {
+                Some(all) => all.extend([", ", value]),
+                None => {
+                    joined.insert(name.clone(), value.clone());
+                }
+            }
         }
         joined
     }
 
+    /// A hash of the whole request, which ties an approval to these exact bytes.
     pub fn sha256(&self) -> String {
         let headers = self
             .headers

@@ -44,6 +44,7 @@ impl State {
         OutcomeUnknown,
     ];
 
+    /// Whether a call may move from this state to `next`. No other move is ever made.
     pub fn may_become(self, next: Self) -> bool {
         matches!(
             (self, next),
@@ -93,19 +94,18 @@ impl fmt::Display for State {
     }
 }
 
+/// Text that names no state.
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a state; use one of {names}", names = State::ALL.map(State::name).join(", "))]
+pub struct ParseStateError(String);
+
 impl FromStr for State {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
-        let unknown = || {
-            format!(
-                "`{text}` is not a state; use one of {}",
-                Self::ALL.map(Self::name).join(", ")
-            )
-        };
+    type Err = ParseStateError;
+    fn from_str(text: &str) -> Result<Self, ParseStateError> {
         Self::ALL
             .into_iter()
             .find(|state| state.name() == text)
-            .ok_or_else(unknown)
+            .ok_or_else(|| ParseStateError(text.into()))
     }
 }
 
@@ -132,6 +132,7 @@ pub enum Effect {
 }
 
 impl Effect {
+    /// The state that a call with this effect comes to, if nothing goes wrong.
     pub fn leads_to(self) -> State {
         match self {
             Self::Allow => Succeeded,

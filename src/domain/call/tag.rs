@@ -4,6 +4,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
 
+/// The SHA-256 of a list of texts.
 pub fn sha256<'a>(parts: impl IntoIterator<Item = &'a str>) -> [u8; 32] {
     let mut hash = Sha256::new();
     frame(parts, |bytes| hash.update(bytes));
@@ -24,12 +25,10 @@ pub struct Tag(pub [u8; 16]);
 impl Tag {
     /// Not keyed. It names a definition in policy, which is no secret.
     pub fn of(definition: &[String]) -> Self {
-        Self(
-            sha256(definition.iter().map(String::as_str))
-                .first_chunk()
-                .copied()
-                .unwrap_or_default(),
-        )
+        let hash = sha256(definition.iter().map(String::as_str));
+        let mut tag = [0; 16];
+        tag.copy_from_slice(&hash[..16]);
+        Self(tag)
     }
 
     /// A short form for database indexes. Matches are confirmed against the whole tag.
@@ -38,6 +37,7 @@ impl Tag {
     }
 }
 
+/// Makes tags under the store's key.
 #[derive(Clone)]
 pub struct Tagger(Hmac<Sha256>);
 

@@ -73,14 +73,15 @@ impl Selector {
     }
 }
 
+/// Text that is neither a key nor a path.
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a key or a path; write `email`, `$.address.street` or `$.data[*].email`")]
+pub struct ParseSelectorError(String);
+
 impl FromStr for Selector {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
-        let bad = || {
-            format!(
-                "`{text}` is not a key or a path; write `email`, `$.address.street` or `$.data[*].email`"
-            )
-        };
+    type Err = ParseSelectorError;
+    fn from_str(text: &str) -> Result<Self, ParseSelectorError> {
+        let bad = || ParseSelectorError(text.into());
         let Some(mut rest) = text.strip_prefix('$') else {
             // Taken as a key, `address.street` would match nothing and hide nothing.
             return if text.is_empty() || text.contains(['.', '[', '*']) {

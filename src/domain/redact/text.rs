@@ -39,6 +39,7 @@ impl Secrets {
         Self(Vec::new())
     }
 
+    /// Adds one secret, plain and as a URL would carry it.
     pub fn add(&mut self, secret: &str) {
         for form in [secret.to_owned(), encode_query_value(secret)] {
             if !form.is_empty() && !self.0.iter().any(|known| **known == form) {
@@ -104,70 +105,69 @@ pub(super) fn is_too_short(Redactor { rules, secrets }: Redactor<'_>, text: &str
 /// The ranges to replace, in order and without overlaps.
 pub(super) fn find(redactor: Redactor<'_>, text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
-    let matches = |regex: &Regex, found: &mut Vec<_>| {
-        found.extend(regex.find_iter(text).map(|hit| hit.range()))
-    };
     cards::find(text, &mut found);
-    for secret in redactor
-        .secrets
-        .0
-        .iter()
-        .filter(|secret| secret.len() <= text.len() && text.contains(secret.as_str()))
-    {
-        found.extend(
-            text.match_indices(secret.as_str())
-                .map(|(at, hit)| at..at + hit.len()),
-        );
+    for secret in &redactor.secrets.0 {
+        let secret = secret.as_str();
+        // `contains` is much quicker than `match_indices`, and nearly always false.
+        if secret.len() <= text.len() && text.contains(secret) {
+            found.extend(
+                text.match_indices(secret)
+                    .map(|(at, hit)| at..at + hit.len()),
+            );
+        }
     }
     if text.len() >= TOKEN_LENGTH {
-        matches(&TOKEN, &mut found);
+        find_matches(&TOKEN, text, &mut found);
     }
     for detector in &redactor.rules.detect {
         match detector {
-            Detector::Email if text.contains(['@', '%']) => matches(&EMAIL, &mut found),
-            Detector::Email => {}
-            Detector::Phone => matches(&PHONE, &mut found),
-            Detector::Iban => found.extend(
-                IBAN_START
-                    .find_iter(text)
-                    .filter_map(|hit| iban_at(text, hit.start())),
-            ),
+            Detector::Email => {
+                if text.contains(['@', '%']) {
+                    find_matches(&EMAIL, text, &mut found);
+                }
+            }
+            Detector::Phone => find_matches(&PHONE, text, &mut found),
+            Detector::Iban => {
+                let starts = IBAN_START.find_iter(text);
+                found.extend(starts.filter_map(|hit| iban_at(text, hit.start())));
+            }
         }
     }
-    redactor
-        .rules
-        .patterns
-        .iter()
-        .for_each(|regex| matches(regex, &mut found));
+    for regex in &redactor.rules.patterns {
+        find_matches(regex, text, &mut found);
+    }
     merged(found)
 }
 
-/// In order and without overlaps.
+fn find_matches(regex: &Regex, text: &str, found: &mut Vec<Range<usize>>) {
+    found.extend(regex.find_iter(text).map(|hit| hit.range()));
+}
+
+/// Sorts ranges and joins those that overlap. It works in place, since it runs for every string of a reply.
 pub(super) fn merged(mut found: Vec<Range<usize>>) -> Vec<Range<usize>> {
     found.retain(|range| !range.is_empty());
     found.sort_by_key(|range| range.start);
-    found.dedup_by(|next, kept| {
-        let overlaps = next.start < kept.end;
-        kept.end = if overlaps {
-            kept.end.max(next.end)
+    let mut last = 0;
+    for next in 1..found.len() {
+        if found[next].start < found[last].end {
+            found[last].end = found[last].end.max(found[next].end);
         } else {
-            kept.end
-        };
-        overlaps
-    });
+            last += 1;
+            found.swap(last, next);
+        }
+    }
+    found.truncate(last + 1);
     found
 }
 
 /// The longest run from `start` that passes ISO 13616's check.
 fn iban_at(text: &str, start: usize) -> Option<Range<usize>> {
     const LENGTHS: std::ops::RangeInclusive<usize> = 15..=34;
-    let fold = |rest: u32, byte: &u8| {
-        let value = char::from(*byte).to_digit(36).unwrap_or(0);
-        (rest * if value < 10 { 10 } else { 100 } + value) % 97
-    };
     let bytes = text.as_bytes();
     let head = bytes.get(start..start + 4)?;
-    let (mut rest, mut length, mut end) = (0, head.len(), None);
+    let mut remainder = 0;
+    let mut length = head.len();
+    let mut end = None;
     for (at, byte) in bytes.iter().enumerate().skip(start + 4) {
         if *byte == b' ' && bytes[at - 1] != b' ' {
             continue;
@@ -175,11 +175,20 @@ fn iban_at(text: &str, start: usize) -> Option<Range<usize>> {
         if !byte.is_ascii_alphanumeric() || length >= *LENGTHS.end() {
             break;
         }
-        (rest, length) = (fold(rest, byte), length + 1);
+        remainder = append_mod_97(remainder, byte);
+        length += 1;
         let word_ends = !bytes.get(at + 1).is_some_and(u8::is_ascii_alphanumeric);
-        if word_ends && LENGTHS.contains(&length) && head.iter().fold(rest, fold) == 1 {
+        if word_ends && LENGTHS.contains(&length) && head.iter().fold(remainder, append_mod_97) == 1
+        {
             end = Some(at + 1);
         }
     }
     end.map(|end| start..end)
+}
+
+/// The remainder by 97 once a letter or digit is appended to a number. A letter counts as 10 to 35.
+fn append_mod_97(remainder: u32, byte: &u8) -> u32 {
+    let value = char::from(*byte).to_digit(36).unwrap_or(0);
+    let shift = if value < 10 { 10 } else { 100 };
+    (remainder * shift + value) % 97
 }

@@ -132,25 +132,28 @@ fn leading_number(text: &str) -> Option<usize> {
     digits.parse().ok()
 }
 
+/// A fact's `path` that no URL can be built from.
+#[derive(Debug, thiserror::Error)]
+#[error("this is not a path; write one like `/orders/{{args.order_id}}`, with balanced braces")]
+struct TemplateError;
+
 /// Splits a path into literal texts, each with the expression that follows it:
 /// `/a/{x}/b` is `("/a/", x), ("/b", none)`.
-fn split_template(template: &str) -> Result<Vec<(String, Option<String>)>, String> {
-    const BAD: &str =
-        "this is not a path; write one like `/orders/{args.order_id}`, with balanced braces";
+fn split_template(template: &str) -> Result<Vec<(String, Option<String>)>, TemplateError> {
     let mut rest = template.trim();
     if !rest.starts_with('/') {
-        return Err(BAD.into());
+        return Err(TemplateError);
     }
     let mut pieces = Vec::new();
     while let Some((text, after)) = rest.split_once('{') {
-        let end = closing_brace(after).ok_or(BAD)?;
+        let end = closing_brace(after).ok_or(TemplateError)?;
         pieces.push((text.to_owned(), Some(after[..end].to_owned())));
         rest = &after[end + 1..];
     }
     pieces.push((rest.to_owned(), None));
     let fits_in_url = |c: char| c.is_ascii_graphic() && !"}#\"<>`".contains(c);
     if !pieces.iter().all(|(text, _)| text.chars().all(fits_in_url)) {
-        return Err(BAD.into());
+        return Err(TemplateError);
     }
     Ok(pieces)
 }

@@ -242,7 +242,7 @@ impl Check<'_> {
             (["amount", "currency"], _) => match text.parse::<Currency>() {
                 Ok(currency) if currency.code() == text => Ok(()),
                 Ok(currency) => never(format!("write `{}`", currency.code())),
-                Err(error) => never(error),
+                Err(error) => never(error.to_string()),
             },
             (["args", rest @ ..], _) => {
                 let Ok(Some(declared)) = self.argument(rest) else {

@@ -45,12 +45,17 @@ fn for_protocol(selectors: &[Selector], protocol: Protocol) -> Vec<Selector> {
     all
 }
 
-fn pattern(text: &str) -> Result<Regex, String> {
+/// Text under `patterns` that does not compile, and the reason.
+#[derive(Debug, thiserror::Error)]
+#[error("this is not a regular expression; {0}")]
+struct PatternError(String);
+
+fn pattern(text: &str) -> Result<Regex, PatternError> {
     let built = RegexBuilder::new(text).size_limit(PATTERN_BYTES).build();
     built.map_err(|error| {
         // The lines before the last repeat the pattern, which the problem underlines anyway.
         let error = error.to_string();
         let reason = error.lines().last().unwrap_or(&error);
-        format!("this is not a regular expression; {reason}")
+        PatternError(reason.into())
     })
 }

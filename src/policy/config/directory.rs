@@ -170,15 +170,12 @@ impl Directory {
     }
 
     /// The address in lower case, if it is valid and nobody has it yet.
-    fn unused_email(&self, text: &str) -> Result<String, String> {
+    fn unused_email(&self, text: &str) -> Result<String, EntryError> {
         if text.parse::<lettre::Address>().is_err() {
-            return Err("this is not an email address".into());
+            return Err(EntryError::NotAnEmail);
         }
         if let Some(other) = self.person_at(text) {
-            return Err(format!(
-                "`{}` has this address too; one person has one entry",
-                other.name
-            ));
+            return Err(EntryError::EmailTaken(other.name.clone()));
         }
         Ok(text.to_ascii_lowercase())
     }
@@ -296,21 +293,33 @@ impl Signers for Directory {
     }
 }
 
-fn parse_digest(text: &str) -> Result<[u8; 32], String> {
+/// Why a value under `agents` or `people` cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum EntryError {
+    #[error("this is not an email address")]
+    NotAnEmail,
+    #[error("`{0}` has this address too; one person has one entry")]
+    EmailTaken(String),
+    #[error("this is not a token's digest; paste the 64 hex digits that `tillkeeper token` prints")]
+    NotADigest,
+    #[error("this is the digest of an empty token; run `tillkeeper token`")]
+    EmptyToken,
+    #[error("`{0}` is not a rate; write `50/s`, `600/m` or `1000/h`")]
+    NotARate(String),
+}
+
+fn parse_digest(text: &str) -> Result<[u8; 32], EntryError> {
     let mut digest = [0; 32];
     if hex::decode_to_slice(text, &mut digest).is_err() {
-        return Err(
-            "this is not a token's digest; paste the 64 hex digits that `tillkeeper token` prints"
-                .into(),
-        );
+        return Err(EntryError::NotADigest);
     }
     if digest == token_digest("") {
-        return Err("this is the digest of an empty token; run `tillkeeper token`".into());
+        return Err(EntryError::EmptyToken);
     }
     Ok(digest)
 }
 
-fn rate(text: &str) -> Result<Quota, String> {
+fn rate(text: &str) -> Result<Quota, EntryError> {
     let parts = text
         .split_once('/')
         .map(|(count, unit)| (count.trim().parse::<NonZeroU32>(), unit.trim()));
@@ -318,8 +327,6 @@ fn rate(text: &str) -> Result<Quota, String> {
         Some((Ok(count), "s")) if count.get() <= 1_000_000 => Ok(Quota::per_second(count)),
         Some((Ok(count), "m")) => Ok(Quota::per_minute(count)),
         Some((Ok(count), "h")) => Ok(Quota::per_hour(count)),
-        _ => Err(format!(
-            "`{text}` is not a rate; write `50/s`, `600/m` or `1000/h`"
-        )),
+        _ => Err(EntryError::NotARate(text.into())),
     }
 }

@@ -9,7 +9,7 @@ use super::{
     duration,
     file::{ConfigFile, LoginFile},
     join,
-    upstream::web_url,
+    urls::web_url,
 };
 use crate::policy::yaml::{At, Problems};
 

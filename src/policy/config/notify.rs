@@ -2,7 +2,7 @@
 
 use lettre::message::Mailbox;
 
-use super::{Directory, Target, file::NotifyFile, upstream::web_url};
+use super::{Directory, Target, file::NotifyFile, urls::web_url};
 use crate::{
     domain::call::{CallEvent, Settlement, State, Tag},
     policy::yaml::{At, List, Problems, is_name, suggest},
@@ -27,9 +27,10 @@ pub struct Channel {
     pub secret: Option<String>,
 }
 
+/// Where a channel's notifications are sent.
 pub enum Destination {
     Webhook(String),
-    /// With no URL here, the secret holds it.
+    /// With no URL here, the URL is the secret.
     Slack(Option<String>),
     Email {
         to: Vec<String>,
@@ -43,57 +44,9 @@ impl Channel {
         directory: &Directory,
         problems: &mut Problems,
     ) -> Option<Self> {
-        let url = |text: &str| web_url(text, false).map(String::from);
-        let (destination, secret) = match (&file.webhook, &file.slack, &file.email, &file.secret) {
-            (Some(webhook), None, None, Some(secret)) => (
-                Destination::Webhook(problems.read(webhook, url)?),
-                Some(secret.clone()),
-            ),
-            (None, Some(slack), None, None) if is_name(slack) => {
-                (Destination::Slack(None), Some(slack.to_string()))
-            }
-            (None, Some(slack), None, None) => {
-                (Destination::Slack(Some(problems.read(slack, url)?)), None)
-            }
-            (None, None, Some(to), Some(secret)) if file.from.is_some() => {
-                to.items.iter().for_each(|name| {
-                    _ = problems.read(name, |name| check_recipient(name, directory))
-                });
-                let from = problems.read(file.from.as_ref()?, |text| {
-                    text.parse()
-                        .map_err(|_| "this is not an email address".into())
-                })?;
-                (
-                    Destination::Email {
-                        to: to.texts(),
-                        from,
-                    },
-                    Some(secret.clone()),
-                )
-            }
-            _ => {
-                let help =
-                    "give `webhook` and `secret`; or `slack`; or `email`, `from` and `secret`";
-                return problems.keep(Err(file
-                    .problem("a notification has one destination")
-                    .help(help)));
-            }
-        };
+        let (destination, secret) = destination(file, directory, problems)?;
         let on = events(file, problems);
-        let address = match &destination {
-            Destination::Webhook(url) => url.clone(),
-            Destination::Slack(url) => url.clone().unwrap_or_default(),
-            Destination::Email { to, from } => format!("{from} {}", to.join(" ")),
-        };
-        let id = Tag::of(
-            &file
-                .name
-                .as_ref()
-                .map_or(vec![address, secret.clone().unwrap_or_default()], |name| {
-                    vec![name.to_string()]
-                }),
-        )
-        .index();
+        let id = channel_id(file, &destination, secret.as_deref());
         Some(Self {
             id,
             on,
@@ -103,25 +56,85 @@ impl Channel {
         })
     }
 
+    /// Whether this channel is to be told of `event` on a call to this tool.
     pub fn wants(&self, event: CallEvent, tool: &str, action: &str) -> bool {
         let covers = |target: &Target| target.closeness(tool, action).is_some();
         self.on.contains(&event) && (self.targets.is_empty() || self.targets.iter().any(covers))
     }
 
-    /// Without a URL's path, which may be a secret.
+    /// What people see the channel called. It leaves out a URL's path, which may be a secret.
     pub fn name(&self) -> String {
         match &self.destination {
-            Destination::Webhook(url) => {
-                format!("webhook to {}", url.split('/').nth(2).unwrap_or_default())
-            }
-            Destination::Slack(_) => {
-                format!("slack {}", self.secret.as_deref().unwrap_or_default())
-                    .trim()
-                    .into()
-            }
+            Destination::Webhook(url) => match url.split('/').nth(2) {
+                Some(host) => format!("webhook to {host}"),
+                None => "webhook".into(),
+            },
+            Destination::Slack(_) => match &self.secret {
+                Some(secret) => format!("slack {secret}"),
+                None => "slack".into(),
+            },
             Destination::Email { to, .. } => format!("email to {}", to.join(", ")),
         }
     }
+}
+
+/// The entry's one destination, and the name of the secret that goes with it.
+fn destination(
+    file: &At<NotifyFile>,
+    directory: &Directory,
+    problems: &mut Problems,
+) -> Option<(Destination, Option<String>)> {
+    let read_url = |text: &str| web_url(text, false).map(String::from);
+    match (
+        &file.webhook,
+        &file.slack,
+        &file.email,
+        &file.from,
+        &file.secret,
+    ) {
+        (Some(webhook), None, None, _, Some(secret)) => {
+            let url = problems.read(webhook, read_url)?;
+            Some((Destination::Webhook(url), Some(secret.clone())))
+        }
+        (None, Some(slack), None, _, None) => {
+            if is_name(slack) {
+                return Some((Destination::Slack(None), Some(slack.to_string())));
+            }
+            let url = problems.read(slack, read_url)?;
+            Some((Destination::Slack(Some(url)), None))
+        }
+        (None, None, Some(to), Some(from), Some(secret)) => {
+            for name in &to.items {
+                problems.read(name, |name| check_recipient(name, directory));
+            }
+            let email = Destination::Email {
+                to: to.texts(),
+                from: problems.read(from, mailbox)?,
+            };
+            Some((email, Some(secret.clone())))
+        }
+        _ => {
+            let help = "give `webhook` and `secret`; or `slack`; or `email`, `from` and `secret`";
+            problems.add(
+                file.problem("a notification has one destination")
+                    .help(help),
+            );
+            None
+        }
+    }
+}
+
+/// A hash of the entry's name, or else of where it sends to.
+fn channel_id(file: &NotifyFile, destination: &Destination, secret: Option<&str>) -> i64 {
+    if let Some(name) = &file.name {
+        return Tag::of(&[name.to_string()]).index();
+    }
+    let address = match destination {
+        Destination::Webhook(url) | Destination::Slack(Some(url)) => url.clone(),
+        Destination::Slack(None) => String::new(),
+        Destination::Email { to, from } => format!("{from} {}", to.join(" ")),
+    };
+    Tag::of(&[address, secret.unwrap_or("").into()]).index()
 }
 
 fn events(file: &NotifyFile, problems: &mut Problems) -> Vec<CallEvent> {
@@ -153,22 +166,35 @@ fn events(file: &NotifyFile, problems: &mut Problems) -> Vec<CallEvent> {
     events
 }
 
-fn check_recipient(name: &str, directory: &Directory) -> Result<(), String> {
-    let reachable = || {
-        directory
-            .people
-            .values()
-            .filter(|person| person.email.is_some())
-            .flat_map(|person| &person.roles)
-    };
-    match name {
-        _ if name.contains('@') => name
-            .parse::<Mailbox>()
-            .map(drop)
-            .map_err(|_| "this is not an email address".into()),
-        _ if reachable().any(|role| role == name || name == "approvers") => Ok(()),
-        _ => Err(format!(
-            "nobody with an `email` under `people` is among `{name}`; give them one, or write an address"
-        )),
+/// Why an email cannot be sent from or to a name.
+#[derive(Debug, thiserror::Error)]
+enum AddressError {
+    #[error("this is not an email address")]
+    Malformed,
+    #[error(
+        "nobody with an `email` under `people` is among `{0}`; give them one, or write an address"
+    )]
+    NobodyInRole(String),
+}
+
+fn mailbox(text: &str) -> Result<Mailbox, AddressError> {
+    text.parse().map_err(|_| AddressError::Malformed)
+}
+
+/// Checks that a recipient is an address, or a role in which someone has an address.
+fn check_recipient(name: &str, directory: &Directory) -> Result<(), AddressError> {
+    if name.contains('@') {
+        mailbox(name)?;
+        return Ok(());
+    }
+    let mut reachable_roles = directory
+        .people
+        .values()
+        .filter(|person| person.email.is_some())
+        .flat_map(|person| &person.roles);
+    if reachable_roles.any(|role| role == name || name == "approvers") {
+        Ok(())
+    } else {
+        Err(AddressError::NobodyInRole(name.into()))
     }
 }

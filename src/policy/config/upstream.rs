@@ -6,21 +6,20 @@ use std::{
 };
 
 use http::HeaderName;
-use url::Url;
 
 use super::{
     Pack, duration,
     file::{AuthFile, IdempotencyFile, Or, Protocol, UpstreamFile},
     join,
     pack::Settings,
+    urls::{base_url, web_url},
 };
 use crate::{
     domain::{
         time::parse_duration,
-        wire::{json, mcp, path},
+        wire::{WireError, json, mcp, path},
     },
     policy::yaml::{At, List, Problems, check_name},
-    system::net,
 };
 
 /// An API or MCP server that the gateway sends calls to, with its pack's settings applied.
@@ -258,51 +257,34 @@ fn address(name: &At<String>, file: &UpstreamFile, problems: &mut Problems) -> O
     }
 }
 
-/// Reads a URL that is safe to send secrets to. `insecure` accepts plain `http` to any host.
-pub(super) fn web_url(text: &str, insecure: bool) -> Result<Url, String> {
-    let url = Url::parse(text)
-        .map_err(|error| format!("this is not a URL ({error}); write `https://api.example.com`"))?;
-
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err("the URL holds a credential; store it with `tillkeeper secret set`, and name it under `auth`".into());
-    }
-    match url.scheme() {
-        "https" => Ok(url),
-        "http" if net::is_loopback(&url) || insecure => Ok(url),
-        "http" => Err(
-            "plain `http` is accepted only for loopback; use `https`, or set `insecure: true` on an upstream"
-                .into(),
-        ),
-        other => Err(format!("`{other}` is not a web scheme; use `https`")),
-    }
+/// Why a value in an upstream's entry cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum EntryError {
+    #[error("{0}; write a mount such as `/shop`")]
+    NotAMount(WireError),
+    #[error("`/_tillkeeper` is the gateway's own; choose another mount")]
+    ReservedMount,
+    #[error("`{0}` is not a header name; write one such as `X-API-Key`")]
+    NotAHeaderName(String),
+    #[error("`{0}` is not a method that writes; use POST, PUT, PATCH or DELETE")]
+    NotAWriteMethod(String),
 }
 
-/// Reads a URL that paths are added to, and drops its final slash.
-pub(super) fn base_url(text: &str, insecure: bool) -> Result<String, String> {
-    let url = web_url(text, insecure)?;
-    if url.query().is_some() || url.fragment().is_some() {
-        return Err("a base URL has no query or fragment; remove what follows the path".into());
-    }
-    Ok(url.as_str().trim_end_matches('/').to_owned())
-}
-
-fn mount(text: &str) -> Result<Vec<String>, String> {
+fn mount(text: &str) -> Result<Vec<String>, EntryError> {
     let trimmed = if text == "/" {
         text
     } else {
         text.trim_end_matches('/')
     };
-    let segments = path::segments(trimmed)
-        .map_err(|error| format!("{error}; write a mount such as `/shop`"))?;
+    let segments = path::segments(trimmed).map_err(EntryError::NotAMount)?;
     if segments.first().is_some_and(|first| first == "_tillkeeper") {
-        return Err("`/_tillkeeper` is the gateway's own; choose another mount".into());
+        return Err(EntryError::ReservedMount);
     }
     Ok(segments)
 }
 
-fn header_name(text: &str) -> Result<String, String> {
-    let name = HeaderName::try_from(text)
-        .map_err(|_| format!("`{text}` is not a header name; write one such as `X-API-Key`"))?;
+fn header_name(text: &str) -> Result<String, EntryError> {
+    let name = HeaderName::try_from(text).map_err(|_| EntryError::NotAHeaderName(text.into()))?;
     Ok(name.as_str().to_owned())
 }
 
@@ -380,12 +362,10 @@ fn idempotency(file: &IdempotencyFile, problems: &mut Problems) -> Option<Idempo
     })
 }
 
-fn write_method(text: &str) -> Result<String, String> {
+fn write_method(text: &str) -> Result<String, EntryError> {
     let method = text.to_uppercase();
     if !["POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str()) {
-        return Err(format!(
-            "`{text}` is not a method that writes; use POST, PUT, PATCH or DELETE"
-        ));
+        return Err(EntryError::NotAWriteMethod(text.into()));
     }
     Ok(method)
 }

@@ -1,10 +1,6 @@
 //! Replays stored calls under a proposed policy, and adds up what would have been different.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Serialize;
 
@@ -15,13 +11,13 @@ use crate::{
         money::{Amount, Sums},
         time::Time,
     },
-    policy::admit::required_today,
+    policy::admit::{Defect, required_today},
 };
 
 /// How many changed calls, and how many waiting ones, are named.
 const EXAMPLES: usize = 20;
 const WAITING_NAMED: usize = 1000;
-/// The book is swept when it has doubled, and not before it has this many calls.
+/// The working set is swept when it has doubled, and not before it has this many calls.
 const SWEEP_FROM: usize = 1024;
 
 #[derive(Default, Serialize, schemars::JsonSchema)]
@@ -38,6 +34,7 @@ impl Tally {
     }
 }
 
+/// What would have been different under the proposed policy.
 #[derive(Default, Serialize)]
 pub struct Findings {
     pub calls: u64,
@@ -58,6 +55,7 @@ pub struct Findings {
     pub waiting: Vec<Example>,
 }
 
+/// One call that would fare differently, and how.
 #[derive(Serialize)]
 pub struct Example {
     pub call: CallId,
@@ -65,12 +63,22 @@ pub struct Example {
     pub change: String,
 }
 
+/// Why a backtest cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum BacktestError {
+    #[error("cannot use a temporary file: {0}; check TMPDIR and its free space")]
+    TemporaryFile(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Defect(#[from] Defect),
+}
+
+/// A replay of stored calls, in their order of arrival, through one simulation.
 pub struct Backtest<'c> {
     simulation: Simulation<'c>,
-    /// Earlier calls only fill the limits.
+    /// Earlier calls only count toward the limits.
     from: Time,
     /// Holds that wait in the replay, by when they really ended.
-    endings: BTreeSet<(Time, CallId, &'static str)>,
+    endings: BTreeMap<(Time, CallId), State>,
     sweep_at: usize,
     pub findings: Findings,
 }
@@ -80,7 +88,7 @@ impl<'c> Backtest<'c> {
         Self {
             simulation,
             from,
-            endings: BTreeSet::new(),
+            endings: BTreeMap::new(),
             sweep_at: SWEEP_FROM,
             findings: Findings::default(),
         }
@@ -88,30 +96,17 @@ impl<'c> Backtest<'c> {
 
     /// Calls from this time on can still weigh on the first one that is reported.
     pub fn starts_at(&self) -> Time {
-        self.from
-            - self
-                .simulation
-                .policy
-                .limits
-                .iter()
-                .map(|limit| limit.window)
-                .fold(
-                    self.simulation.policy.longest_repeat_window(),
-                    Duration::max,
-                )
+        let policy = &self.simulation.policy;
+        let windows = policy.limits.iter().map(|limit| limit.window);
+        self.from - windows.fold(policy.longest_repeat_window(), Duration::max)
     }
 
-    /// Takes calls in their order of arrival.
-    pub fn replay(&mut self, stored: &Call) -> Result<(), String> {
+    /// Replays the next call. Calls must come in their order of arrival.
+    pub fn replay(&mut self, stored: &Call) -> Result<(), BacktestError> {
         self.pass_time(stored.inputs.created_at);
         // Nothing is stored, and a long replay must not keep them.
-        self.simulation
-            .set
-            .take_changes()
-            .map_err(|defect| defect.to_string())?;
-        self.sweep().map_err(|error| {
-            format!("cannot use a temporary file: {error}; check TMPDIR and its free space")
-        })?;
+        self.simulation.set.take_changes()?;
+        self.sweep()?;
         // No policy decides what a freeze refuses.
         if stored.verdict.code == Some(Code::Frozen) {
             return Ok(());
@@ -123,118 +118,110 @@ impl<'c> Backtest<'c> {
                 if reported {
                     self.findings.compare(stored, &result);
                 }
-                result
-                    .iter()
-                    .for_each(|judged| self.follow(stored, &judged.call));
+                if let Ok(judged) = &result {
+                    self.follow(stored, &judged.call);
+                }
             }
             Err(why) => {
                 self.count_as_it_went(stored);
                 if reported {
-                    self.findings
-                        .note_waiting(stored, Some(format!("cannot tell: {why}")));
-                    *self.findings.cannot_tell.entry(why).or_default() += 1;
+                    self.findings.note_unknown(stored, why.to_string());
                 }
             }
         }
         Ok(())
     }
 
-    /// People are taken to decide as they did, and to approve what they never saw.
+    /// Moves a replayed call on. People are taken to decide as they did, and to approve what they never saw.
     fn follow(&mut self, stored: &Call, replayed: &Call) {
-        let sent = if stored.state() == State::Failed {
-            State::Failed
-        } else {
-            State::Succeeded
-        };
-        match (replayed.state(), &stored.hold, stored.ended_at) {
-            (State::Denied, ..) => {}
-            (State::PendingApproval, Some(_), Some(ended)) => {
-                self.endings
-                    .extend([(ended, replayed.id, stored.state().name())])
-            }
-            (State::PendingApproval, Some(_), None) if stored.state().is_waiting() => {}
-            _ => self.simulation.set.simulate_state(replayed.id, sent),
+        if replayed.state() == State::Denied {
+            return;
         }
+        if replayed.state() == State::PendingApproval && stored.hold.is_some() {
+            if let Some(ended) = stored.ended_at {
+                self.endings.insert((ended, replayed.id), stored.state());
+                return;
+            }
+            if stored.state().is_waiting() {
+                return;
+            }
+        }
+        let outcome = match stored.state() {
+            State::Failed => State::Failed,
+            _ => State::Succeeded,
+        };
+        self.simulation.set.simulate_state(replayed.id, outcome);
     }
 
+    /// Counts a call that cannot be judged toward the proposed limits, in the state that it really has.
     fn count_as_it_went(&mut self, stored: &Call) {
         let Simulation { set, policy, .. } = &mut self.simulation;
         let mut uncounted = stored.clone();
         uncounted.uses.clear();
         set.put(Arc::new(uncounted));
         for limit in &policy.limits {
-            let share = policy.share_of_stored(limit, &stored.inputs, set.tagger());
-            set.count_stored(
-                limit,
-                share.map(|share| (stored.id, share)).into_iter().collect(),
-                None,
-            );
+            let shares = match policy.share_of_stored(limit, &stored.inputs, set.tagger()) {
+                Some(share) => vec![(stored.id, share)],
+                None => Vec::new(),
+            };
+            set.count_stored(limit, shares, None);
         }
     }
 
+    /// Moves the clock to `now`, ending on the way each hold that really ended by then.
     fn pass_time(&mut self, now: Time) {
         let set = &mut self.simulation.set;
-        while let Some((ended, id, state)) = self
-            .endings
-            .first()
-            .copied()
-            .filter(|(ended, ..)| *ended <= now)
-        {
-            self.endings.pop_first();
+        while let Some(ending) = self.endings.first_entry() {
+            let (ended, id) = *ending.key();
+            if ended > now {
+                break;
+            }
             set.now = ended;
-            set.simulate_state(id, state.parse().unwrap_or(State::Expired));
+            set.simulate_state(id, ending.remove());
         }
         set.now = now;
     }
 
+    /// Drops calls from memory, and keeps on disk what is needed to find their repeats.
     fn sweep(&mut self) -> rusqlite::Result<()> {
         let Simulation { set, past, .. } = &mut self.simulation;
         if set.loaded_calls().len() < self.sweep_at {
             return Ok(());
         }
-        let dropped = set.keep_only(self.endings.iter().map(|(_, id, _)| *id));
+        let dropped = set.keep_only(self.endings.keys().map(|(_, id)| *id));
         self.sweep_at = SWEEP_FROM.max(2 * set.loaded_calls().len());
-        let file = past.take().map_or_else(Past::new, Ok)?;
-        past.insert(file).add(dropped)
+        let past = match past {
+            Some(past) => past,
+            None => past.insert(Past::new()?),
+        };
+        past.add(dropped)
     }
 }
 
 impl Findings {
     fn compare(&mut self, stored: &Call, result: &Result<SimulatedCall, Refusal>) {
-        let (was, amount) = (
-            stored.verdict.effect,
-            result
-                .as_ref()
-                .ok()
-                .and_then(|judged| judged.call.inputs.amount)
-                .or(stored.inputs.amount),
-        );
+        let was = stored.verdict.effect;
         let (now, by) = match result {
             Ok(judged) => (judged.call.verdict.effect, judged.call.rules().join(", ")),
             Err(refusal) => (Effect::Deny, refusal.code.to_string()),
         };
         self.holds_before += u64::from(was == Effect::Hold);
         self.holds_after += u64::from(now == Effect::Hold);
-        self.note_waiting(stored, prospect(stored, result, &by));
-        let (all, part) = match now {
-            _ if now == was => return self.unchanged += 1,
-            Effect::Allow if stored.state() == State::Rejected => {
-                (&mut self.paid_unreviewed, Some(&mut self.of_which_rejected))
-            }
-            Effect::Allow => (
-                &mut self.paid_unreviewed,
-                (was == Effect::Deny).then_some(&mut self.of_which_denied),
-            ),
-            Effect::Hold => (&mut self.newly_held, None),
-            Effect::Deny => (
-                &mut self.newly_denied,
-                (stored.state() == State::Succeeded).then_some(&mut self.of_which_paid),
-            ),
+        if stored.state().is_waiting()
+            && let Some(change) = prospect(stored, result, &by)
+        {
+            self.note_waiting(stored, change);
+        }
+        if now == was {
+            self.unchanged += 1;
+            return;
+        }
+
+        let amount = match result {
+            Ok(judged) => judged.call.inputs.amount.or(stored.inputs.amount),
+            Err(_) => stored.inputs.amount,
         };
-        [all]
-            .into_iter()
-            .chain(part)
-            .for_each(|tally| tally.add(amount));
+        self.tally_change(stored, now, amount);
         if self.examples.len() < EXAMPLES {
             self.examples.push(Example {
                 call: stored.id,
@@ -244,10 +231,34 @@ impl Findings {
         }
     }
 
-    fn note_waiting(&mut self, stored: &Call, change: Option<String>) {
-        let Some(change) = change.filter(|_| stored.state().is_waiting()) else {
-            return;
-        };
+    fn tally_change(&mut self, stored: &Call, now: Effect, amount: Option<Amount>) {
+        match now {
+            Effect::Allow => {
+                self.paid_unreviewed.add(amount);
+                if stored.state() == State::Rejected {
+                    self.of_which_rejected.add(amount);
+                } else if stored.verdict.effect == Effect::Deny {
+                    self.of_which_denied.add(amount);
+                }
+            }
+            Effect::Hold => self.newly_held.add(amount),
+            Effect::Deny => {
+                self.newly_denied.add(amount);
+                if stored.state() == State::Succeeded {
+                    self.of_which_paid.add(amount);
+                }
+            }
+        }
+    }
+
+    fn note_unknown(&mut self, stored: &Call, why: String) {
+        if stored.state().is_waiting() {
+            self.note_waiting(stored, format!("cannot tell: {why}"));
+        }
+        *self.cannot_tell.entry(why).or_default() += 1;
+    }
+
+    fn note_waiting(&mut self, stored: &Call, change: String) {
         self.waiting_affected += 1;
         if self.waiting.len() < WAITING_NAMED {
             self.waiting.push(Example {
@@ -261,20 +272,11 @@ impl Findings {
 
 /// What the check before sending would do to a call that waits now.
 fn prospect(stored: &Call, result: &Result<SimulatedCall, Refusal>, by: &str) -> Option<String> {
-    let hold = stored
-        .hold
-        .as_ref()
-        .filter(|_| stored.state().is_waiting())?;
-    // Repeats are checked on arrival only.
-    let passes = |judged: &&SimulatedCall| {
-        judged
-            .call
-            .verdict
-            .code
-            .is_none_or(|code| code == Code::Duplicate)
-    };
-    let Some(judged) = result.as_ref().ok().filter(passes) else {
-        return Some(format!("would be denied, by {by}"));
+    let hold = stored.hold.as_ref()?;
+    let judged = match result {
+        // Repeats are checked on arrival only.
+        Ok(judged) if matches!(judged.call.verdict.code, None | Some(Code::Duplicate)) => judged,
+        _ => return Some(format!("would be denied, by {by}")),
     };
     let added: Vec<_> = required_today(hold, &judged.verdict)
         .into_iter()
@@ -289,8 +291,9 @@ fn prospect(stored: &Call, result: &Result<SimulatedCall, Refusal>, by: &str) ->
             "would come back for approval, since its {} changes",
             change.what
         ))
+    } else if judged.call.verdict.effect == Effect::Allow {
+        Some("would be allowed if it were new, but still needs its approval".into())
     } else {
-        (judged.call.verdict.effect == Effect::Allow)
-            .then(|| "would be allowed if it were new, but still needs its approval".into())
+        None
     }
 }

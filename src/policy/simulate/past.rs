@@ -4,6 +4,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::domain::{call::Tag, time::Time};
 
+/// When the last call with each repeat tag ended, on disk so that memory does not grow with the replay.
 pub struct Past(Connection);
 
 impl Past {
@@ -20,9 +21,10 @@ impl Past {
         let sql = "INSERT INTO past VALUES (?, ?) ON CONFLICT (tag) DO UPDATE SET ended = max(ended, excluded.ended)";
         let mut insert = self.0.prepare_cached(sql)?;
         calls.sort();
-        calls
-            .into_iter()
-            .try_for_each(|(tag, ended)| insert.execute(params![tag.index(), ended.0]).map(drop))
+        for (tag, ended) in calls {
+            insert.execute(params![tag.index(), ended.0])?;
+        }
+        Ok(())
     }
 
     /// When the last call with this repeat tag ended.

@@ -9,11 +9,13 @@ use crate::domain::{audit::Line, call::CallId};
 
 const EXAMPLES: usize = 5;
 
+/// What each shadow rule matched over a period, by rule name.
 #[derive(Default, Serialize)]
 pub struct ShadowReport {
     pub rules: BTreeMap<String, Matches>,
 }
 
+/// How often one shadow rule matched, and which verdicts it would have changed.
 #[derive(Default, Serialize)]
 pub struct Matches {
     pub matched: u64,
@@ -32,8 +34,11 @@ impl ShadowReport {
                     .entry(format!("{} instead of {}", shadow.would, shadow.instead_of))
                     .or_default()
                     .add(line.amount);
-                rule.examples
-                    .extend(line.call.filter(|_| rule.examples.len() < EXAMPLES));
+                if let Some(call) = line.call
+                    && rule.examples.len() < EXAMPLES
+                {
+                    rule.examples.push(call);
+                }
             }
         }
     }

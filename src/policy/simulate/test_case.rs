@@ -1,4 +1,4 @@
-//! Made-up calls: a policy's tests, and what they expect.
+//! Made-up calls: a policy's tests, and the calls that people ask to have explained.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,17 +7,16 @@ use std::{
 
 use serde_json::Value as Json;
 
-use super::{Simulated, SimulatedCall, Simulation};
+use super::{EarlierError, Simulated, SimulatedCall, Simulation, SimulationError};
 use crate::{
     domain::{
-        call::{Code, Effect, Inputs, Refusal, State},
-        money::{Amount, Money},
+        call::{Code, Inputs, State},
         time::{Time, parse_duration},
         wire::Value,
     },
     policy::{
         Lookup, Match,
-        file::{CallFile, ExpectFile, TestFile},
+        file::{CallFile, EarlierFile, TestFile},
         yaml::suggest,
     },
 };
@@ -25,6 +24,7 @@ use crate::{
 const DEFAULT_AGO: Duration = Duration::from_secs(60);
 
 impl Simulation<'_> {
+    /// Simulates a call that never happened, on the facts and the user's claims that are given.
     pub fn judge_made_up(
         &mut self,
         call: &CallFile,
@@ -32,29 +32,8 @@ impl Simulation<'_> {
         user: Option<&Json>,
         now: Time,
     ) -> Simulated {
-        let (agents, tools) = (&self.config.directory.agents, &self.policy.tools);
-        if !agents.contains_key(&call.agent) {
-            return Err(format!(
-                "there is no agent `{}`; {}",
-                call.agent,
-                suggest(&call.agent, agents.keys())
-            ));
-        }
-        if !tools.contains_key(&call.tool) {
-            return Err(format!(
-                "there is no tool `{}`; {}",
-                call.tool,
-                suggest(&call.tool, tools.keys())
-            ));
-        }
-        let known: BTreeSet<_> = tools.values().flat_map(|tool| tool.fact_names()).collect();
-        if let Some(name) = facts.keys().find(|name| !known.contains(name.as_str())) {
-            return Err(format!(
-                "there is no fact `{name}`; {}",
-                suggest(name, known)
-            ));
-        }
-        let asked = Inputs {
+        self.check_names(call, facts)?;
+        let given = Inputs {
             agent: call.agent.clone(),
             tool: call.tool.clone(),
             created_at: now,
@@ -72,201 +51,132 @@ impl Simulation<'_> {
             reference: call.reference.clone(),
             ..Inputs::default()
         };
-        self.run(&asked, |read| match facts.get(&read.fact.name) {
-            Some(Json::Null) => Ok(Lookup::NotFound),
-            Some(outage) if outage == "unavailable" => {
-                Ok(Lookup::Failed("it is given as unavailable".into()))
-            }
-            Some(document @ Json::Object(_)) => Ok(Lookup::Found(Value::from_serde(document))),
-            _ => Err(format!(
-                "give the fact `{}` under `facts`: its fields, `null` for not found, or `unavailable`",
-                read.fact.name
-            )),
-        })
+        self.run(&given, |read| given_fact(facts, &read.fact.name))
+    }
+
+    fn check_names(
+        &self,
+        call: &CallFile,
+        facts: &BTreeMap<String, Json>,
+    ) -> Result<(), SimulationError> {
+        let agents = &self.config.directory.agents;
+        if !agents.contains_key(&call.agent) {
+            return Err(unknown_name("agent", &call.agent, agents.keys()));
+        }
+        let tools = &self.policy.tools;
+        if !tools.contains_key(&call.tool) {
+            return Err(unknown_name("tool", &call.tool, tools.keys()));
+        }
+        let known: BTreeSet<_> = tools.values().flat_map(|tool| tool.fact_names()).collect();
+        if let Some(name) = facts.keys().find(|name| !known.contains(name.as_str())) {
+            return Err(unknown_name("fact", name, known));
+        }
+        Ok(())
     }
 
     /// Plays a test's earlier calls, oldest first, and then its own.
     pub fn play(&mut self, test: &TestFile, now: Time) -> Simulated {
-        let now = test.now.as_ref().map_or(Ok(now), |text| text.parse())?;
+        let now = match &test.now {
+            Some(text) => text.parse()?,
+            None => now,
+        };
         let mut earlier = Vec::new();
         for (entry, number) in test.earlier.iter().zip(1..) {
-            earlier.push((
-                now - entry
-                    .ago
-                    .as_ref()
-                    .map_or(Ok(DEFAULT_AGO), |text| parse_duration(text))?,
-                number,
-                entry,
-            ));
+            let ago = match &entry.ago {
+                Some(text) => parse_duration(text)?,
+                None => DEFAULT_AGO,
+            };
+            earlier.push((now - ago, number, entry));
         }
         earlier.sort_by_key(|(time, number, _)| (*time, *number));
         for (time, number, entry) in earlier {
-            let facts = test
-                .facts
-                .clone()
-                .into_iter()
-                .chain(entry.facts.clone())
-                .collect();
-            let state = entry.state.unwrap_or(State::Succeeded);
-            let problem = match self.judge_made_up(
-                &entry.call,
-                &facts,
-                entry.user.as_ref().or(test.user.as_ref()),
-                time,
-            ) {
-                Ok(Ok(SimulatedCall { call, .. }))
-                    if call.state() != State::Denied || state == State::Denied =>
-                {
-                    self.set.simulate_state(call.id, state);
-                    continue;
-                }
-                Ok(Ok(SimulatedCall { call, .. })) => {
-                    format!("it would have been denied by {}", call.rules().join(", "))
-                }
-                Ok(Err(refusal)) => refusal.message,
-                Err(why) => why,
-            };
-            return Err(format!("earlier call {number}: {problem}"));
+            self.play_earlier(test, entry, time)
+                .map_err(|error| SimulationError::Earlier {
+                    number,
+                    error: Box::new(error),
+                })?;
         }
         self.judge_made_up(&test.call, &test.facts, test.user.as_ref(), now)
+    }
+
+    /// Makes one earlier call, and puts it in the state that the test gives it.
+    fn play_earlier(
+        &mut self,
+        test: &TestFile,
+        entry: &EarlierFile,
+        time: Time,
+    ) -> Result<(), EarlierError> {
+        let mut facts = test.facts.clone();
+        facts.extend(entry.facts.clone());
+        let user = entry.user.as_ref().or(test.user.as_ref());
+        let call = match self.judge_made_up(&entry.call, &facts, user, time)? {
+            Ok(simulated) => simulated.call,
+            Err(refusal) => return Err(EarlierError::Refused(refusal.message)),
+        };
+        let state = entry.state.unwrap_or(State::Succeeded);
+        if call.state() == State::Denied && state != State::Denied {
+            return Err(EarlierError::Denied(call.rules()));
+        }
+        self.set.simulate_state(call.id, state);
+        Ok(())
+    }
+}
+
+fn unknown_name(
+    kind: &'static str,
+    name: &str,
+    known: impl IntoIterator<Item = impl AsRef<str>>,
+) -> SimulationError {
+    SimulationError::UnknownName {
+        kind,
+        name: name.into(),
+        help: suggest(name, known),
+    }
+}
+
+fn given_fact(facts: &BTreeMap<String, Json>, name: &str) -> Result<Lookup, SimulationError> {
+    match facts.get(name) {
+        Some(Json::Null) => Ok(Lookup::NotFound),
+        Some(outage) if outage == "unavailable" => {
+            Ok(Lookup::Failed("it is given as unavailable".into()))
+        }
+        Some(document @ Json::Object(_)) => Ok(Lookup::Found(Value::from_serde(document))),
+        _ => Err(SimulationError::FactNotGiven(name.into())),
     }
 }
 
 impl SimulatedCall {
     /// The rules that matched, and the limits that the call went above.
     pub fn reached(&self) -> Vec<String> {
-        let scope = self
-            .tool
-            .scope(&self.call.inputs, self.call.inputs.created_at);
-        let rules = self
-            .tool
-            .rules
-            .iter()
-            .filter(|rule| self.reached_rules && matches!(rule.test(&scope), Match::Yes));
-        let limits = self
-            .call
-            .verdict
-            .limits
-            .iter()
-            .filter(|standing| standing.exceeded);
-        rules
-            .map(|rule| rule.cause.name.clone())
-            .chain(limits.map(|standing| standing.name.clone()))
-            .collect()
+        let inputs = &self.call.inputs;
+        let scope = self.tool.scope(inputs, inputs.created_at);
+        let mut names = Vec::new();
+        if self.reached_rules {
+            for rule in &self.tool.rules {
+                if matches!(rule.test(&scope), Match::Yes) {
+                    names.push(rule.cause.name.clone());
+                }
+            }
+        }
+        for standing in &self.call.verdict.limits {
+            if standing.exceeded {
+                names.push(standing.name.clone());
+            }
+        }
+        names
     }
 
     /// The error code that the agent would get.
     pub fn code(&self) -> Option<Code> {
-        self.call
-            .verdict
-            .code
-            .or(self.call.hold.as_ref().map(|_| Code::ApprovalRequired))
+        match (self.call.verdict.code, &self.call.hold) {
+            (Some(code), _) => Some(code),
+            (None, Some(_)) => Some(Code::ApprovalRequired),
+            (None, None) => None,
+        }
     }
 
     /// The customer's text, if an allowed call then succeeds.
     pub fn answer(&self) -> Option<String> {
         self.call.answer_in(self.call.verdict.effect.leads_to())
     }
-}
-
-/// Each way in which the result is not what the test expects.
-pub fn differences(expect: &ExpectFile, result: &Result<SimulatedCall, Refusal>) -> Vec<String> {
-    fn sorted(mut names: Vec<String>) -> String {
-        names.sort();
-        format!("[{}]", names.join(", "))
-    }
-    fn or_none(value: Option<impl ToString>) -> String {
-        value.map_or("none".into(), |value| value.to_string())
-    }
-    let judged = result.as_ref().ok();
-    let call = judged.map(|judged| &judged.call);
-    let amount = expect.amount.as_ref().map(|text| match text.as_str() {
-        "unknown" => Amount::Unknown.to_string(),
-        text => text
-            .parse::<Money>()
-            .map_or_else(|why| why, |money| money.to_string()),
-    });
-    let requirement = |quorum: usize, roles| format!("{quorum} of {}", sorted(roles));
-    let wanted = expect.approvers.as_ref().map(|wanted| {
-        requirement(
-            wanted.quorum.as_deref().copied().map_or(1, usize::from),
-            wanted.roles.texts(),
-        )
-    });
-    let mut needed: Vec<_> = call
-        .iter()
-        .flat_map(|call| &call.hold)
-        .flat_map(|hold| &hold.requirements)
-        .map(|one| requirement(one.quorum, one.roles.clone()))
-        .collect();
-    needed = wanted
-        .clone()
-        .filter(|wanted| needed.contains(wanted))
-        .map_or(needed, |met| vec![met]);
-    let checks = [
-        (
-            "effect",
-            expect.effect.map(|effect| effect.to_string()),
-            call.map_or(Effect::Deny, |call| call.verdict.effect)
-                .to_string(),
-        ),
-        (
-            "rules",
-            expect.rules.as_ref().map(|rules| sorted(rules.texts())),
-            sorted(call.map(|call| call.rules()).unwrap_or_default()),
-        ),
-        (
-            "code",
-            expect.code.map(|code| code.to_string()),
-            or_none(
-                result
-                    .as_ref()
-                    .map_or_else(|refusal| Some(refusal.code), SimulatedCall::code),
-            ),
-        ),
-        (
-            "amount",
-            amount,
-            or_none(call.and_then(|call| call.inputs.amount)),
-        ),
-        (
-            "approvers",
-            wanted,
-            or_none(Some(needed.join(" and ")).filter(|text| !text.is_empty())),
-        ),
-        (
-            "answer",
-            expect.answer.clone(),
-            or_none(judged.and_then(SimulatedCall::answer)),
-        ),
-    ];
-    if checks.iter().all(|(_, wanted, _)| wanted.is_none()) {
-        return vec!["`expect` is empty, so this test could never fail".into()];
-    }
-    let differs = |(what, wanted, got): (&str, Option<String>, String)| {
-        wanted
-            .filter(|wanted| *wanted != got)
-            .map(|wanted| format!("{what}: expected {wanted}, got {got}"))
-    };
-    let mut differences: Vec<_> = checks.into_iter().filter_map(differs).collect();
-    if let Some(call) = call.filter(|_| !differences.is_empty()) {
-        differences.extend(call.verdict.causes.iter().map(|cause| {
-            let why = cause.note.as_ref().or(cause.reason.as_ref());
-            format!(
-                "decided by `{}`{}",
-                cause.name,
-                why.map(|why| format!(": {why}")).unwrap_or_default()
-            )
-        }));
-    }
-    // A slip in the test's own arguments is refused too, and must not pass for the denial that was meant.
-    if let Err(refusal) = result
-        && (expect.code.is_none() || !differences.is_empty())
-    {
-        differences.push(format!(
-            "it got `{}` before any rule: {} If that is meant, expect the `code`.",
-            refusal.code, refusal.message
-        ));
-    }
-    differences
 }

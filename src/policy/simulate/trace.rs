@@ -7,14 +7,15 @@ use serde::Serialize;
 use super::SimulatedCall;
 use crate::{
     domain::{
-        call::{Call, Code, Effect, Found, Requirement},
+        call::{Call, Code, Effect, Found, Requirement, Standing},
         money::Amount,
         time::format_duration,
         wire::{Map, Value},
     },
-    policy::{Expr, Limit, Match, Rule, Scope},
+    policy::{Expr, Limit, Match, Rule, Scope, decide::Authority},
 };
 
+/// How one call was judged, step by step, for `policy explain` and the console.
 #[derive(Serialize)]
 pub struct Trace {
     pub agent: String,
@@ -38,6 +39,7 @@ pub struct Trace {
     pub answer: Option<String>,
 }
 
+/// One fact of a trace: where it was read, and what was found.
 #[derive(Serialize)]
 pub struct FactTrace {
     pub name: String,
@@ -46,6 +48,7 @@ pub struct FactTrace {
     pub value: Value,
 }
 
+/// One rule or limit of a trace: whether it applied to the call, and why.
 #[derive(Serialize)]
 pub struct Check {
     pub name: String,
@@ -63,30 +66,26 @@ fn with_values(expr: &Expr, verb: &str, scope: &Scope<'_>) -> String {
         .map(|path| format!("{path} = {}", scope.lookup(path).unwrap_or_default()))
         .collect();
     let source = expr.source.split_whitespace().collect::<Vec<_>>().join(" ");
-    format!(
-        "`{source}` {verb}{}",
-        if values.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", values.join(", "))
-        }
-    )
+    if values.is_empty() {
+        format!("`{source}` {verb}")
+    } else {
+        format!("`{source}` {verb} ({})", values.join(", "))
+    }
 }
 
-fn rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
-    let (result, amount) = (rule.test(scope), scope.inputs.amount);
-    let mut why: Vec<_> = (rule.threshold.iter().zip(amount))
-        .map(|(threshold, amount)| {
-            format!(
-                "{amount} is {} [{threshold}]",
-                if threshold.covers(Some(amount)) {
-                    "within"
-                } else {
-                    "above"
-                }
-            )
-        })
-        .collect();
+fn check_rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
+    let result = rule.test(scope);
+    let mut why = Vec::new();
+    if let Some(threshold) = &rule.threshold
+        && let Some(amount) = scope.inputs.amount
+    {
+        let side = if threshold.covers(Some(amount)) {
+            "within"
+        } else {
+            "above"
+        };
+        why.push(format!("{amount} is {side} [{threshold}]"));
+    }
     match (&result, &rule.when) {
         (Match::Failed(error), _) => why.push(format!("{error}, which denies")),
         (Match::Yes, Some(when)) => why.push(with_values(when, "is true", scope)),
@@ -108,43 +107,20 @@ fn rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
     }
 }
 
-fn limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
+fn check_limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
     let standing = call
         .verdict
         .limits
         .iter()
         .find(|standing| standing.name == limit.cause.name);
-    let why = match (standing, &limit.when) {
-        (Some(used), _) => {
-            let per = limit.per.iter().map(|expr| {
-                format!(
-                    " for {} = {}",
-                    expr.source,
-                    expr.evaluate(scope).unwrap_or_default()
-                )
-            });
-            let total = limit
-                .total
-                .iter()
-                .map(|total| format!("{} of [{total}]", used.total));
-            let used: Vec<_> = total
-                .chain(
-                    limit
-                        .count
-                        .map(|max| format!("{} of {max} calls", used.count)),
-                )
-                .collect();
-            format!(
-                "before this call, {} used in {}{}",
-                used.join(" and "),
-                format_duration(limit.window),
-                per.collect::<String>()
-            )
-        }
-        (None, Some(when)) if when.is_true(scope) == Ok(false) => {
-            with_values(when, "is false", scope)
-        }
-        (None, _) => "not checked".into(),
+    let why = if let Some(standing) = standing {
+        describe_use(limit, standing, scope)
+    } else if let Some(when) = &limit.when
+        && when.is_true(scope) == Ok(false)
+    {
+        with_values(when, "is false", scope)
+    } else {
+        "not checked".into()
     };
     let matched = standing.is_some_and(|standing| standing.exceeded);
     Check {
@@ -154,6 +130,40 @@ fn limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
         matched,
         why,
     }
+}
+
+/// How much of a limit had been used, and under which values of `per`.
+fn describe_use(limit: &Limit, standing: &Standing, scope: &Scope<'_>) -> String {
+    let mut used = Vec::new();
+    if let Some(total) = &limit.total {
+        used.push(format!("{} of [{total}]", standing.total));
+    }
+    if let Some(max) = limit.count {
+        used.push(format!("{} of {max} calls", standing.count));
+    }
+    let mut text = format!(
+        "before this call, {} used in {}",
+        used.join(" and "),
+        format_duration(limit.window)
+    );
+    for expr in &limit.per {
+        let value = expr.evaluate(scope).unwrap_or(Value::Null);
+        text += &format!(" for {} = {value}", expr.source);
+    }
+    text
+}
+
+fn describe_authority(row: &Authority, amount: Option<Amount>) -> String {
+    let role = &row.role;
+    let Some(max) = &row.up_to else {
+        return format!("{role} may approve any amount");
+    };
+    let verdict = if max.covers(amount) {
+        "enough"
+    } else {
+        "not enough"
+    };
+    format!("{role} may approve up to [{max}]: {verdict}")
 }
 
 impl Trace {
@@ -167,22 +177,26 @@ impl Trace {
             found: reading.found,
             value: inputs.facts.get(name).cloned().unwrap_or_default(),
         });
-        let authority = tool
-            .authority()
-            .iter()
-            .filter(|_| judged.verdict.effect != Effect::Deny)
-            .map(|row| match &row.up_to {
-                Some(max) => format!(
-                    "{} may approve up to [{max}]: {}enough",
-                    row.role,
-                    if max.covers(inputs.amount) {
-                        ""
-                    } else {
-                        "not "
-                    }
-                ),
-                None => format!("{} may approve any amount", row.role),
-            });
+        let mut rules = Vec::new();
+        let mut limits = Vec::new();
+        if judged.reached_rules {
+            for rule in &tool.rules {
+                rules.push(check_rule(rule, &scope, call));
+            }
+            for limit in &tool.limits {
+                limits.push(check_limit(limit, &scope, call));
+            }
+        }
+        let mut authority = Vec::new();
+        if judged.verdict.effect != Effect::Deny && call.verdict.effect != Effect::Allow {
+            for row in tool.authority() {
+                authority.push(describe_authority(row, inputs.amount));
+            }
+        }
+        let requirements = match &call.hold {
+            Some(hold) => hold.requirements.clone(),
+            None => Vec::new(),
+        };
         Self {
             agent: inputs.agent.clone(),
             tool: tool.name.clone(),
@@ -192,26 +206,10 @@ impl Trace {
             customer: inputs.customer.clone(),
             facts: facts.collect(),
             values: inputs.values.clone(),
-            rules: tool
-                .rules
-                .iter()
-                .filter(|_| judged.reached_rules)
-                .map(|one| rule(one, &scope, call))
-                .collect(),
-            limits: tool
-                .limits
-                .iter()
-                .filter(|_| judged.reached_rules)
-                .map(|one| limit(one, &scope, call))
-                .collect(),
-            authority: authority
-                .filter(|_| call.verdict.effect != Effect::Allow)
-                .collect(),
-            requirements: call
-                .hold
-                .iter()
-                .flat_map(|hold| hold.requirements.clone())
-                .collect(),
+            rules,
+            limits,
+            authority,
+            requirements,
             effect: call.verdict.effect,
             code: judged.code(),
             decided_by: call.rules(),

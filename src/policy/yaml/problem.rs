@@ -177,31 +177,36 @@ impl Problems {
 
     /// Parses text, or records why it could not. An error of `parse` reads "what is wrong; how to
     /// mend it".
-    pub fn read<T>(
+    pub fn read<T, E: fmt::Display>(
         &mut self,
         text: &At<String>,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Option<T> {
-        self.keep(parse(text).map_err(|error| match error.split_once("; ") {
+        let error = match parse(text) {
+            Ok(value) => return Some(value),
+            Err(error) => error.to_string(),
+        };
+        self.add(match error.split_once("; ") {
             Some((message, help)) => text.problem(message).help(help),
             None => text.problem(error),
-        }))
+        });
+        None
     }
 
     /// As [`Self::read`], for a key that may be absent.
-    pub fn read_optional<T>(
+    pub fn read_optional<T, E: fmt::Display>(
         &mut self,
         text: &Option<At<String>>,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Option<T> {
         self.read(text.as_ref()?, parse)
     }
 
     /// As [`Self::read`], for each of several texts. Those that fail are left out.
-    pub fn read_each<T>(
+    pub fn read_each<T, E: fmt::Display>(
         &mut self,
         texts: &[At<String>],
-        parse: impl Fn(&str) -> Result<T, String>,
+        parse: impl Fn(&str) -> Result<T, E>,
     ) -> Vec<T> {
         let mut values = Vec::new();
         for text in texts {

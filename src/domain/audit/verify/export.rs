@@ -11,7 +11,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    Report, check_since, is_hash_of,
+    CheckpointError, HistoryError, Report, check_since, is_hash_of,
     lines::{FileError, Lines},
     read_text,
 };
@@ -27,32 +27,30 @@ pub fn export(
     folder: &Path,
     keys: &[VerifierKey],
     since: Option<&Checkpoint>,
-) -> Result<Report, String> {
+) -> Result<Report, ExportError> {
     let path = folder.join(CHECKPOINT);
     let (report, checkpoint) = Report::open(&read_text(&path)?, keys)
-        .map_err(|error| format!("{}: {error}", path.display()))?;
+        .map_err(|error| CheckpointError::Note { path, error })?;
     let mut scan = Scan::new(report, since);
-    scan.check(folder, &checkpoint)
-        .map_err(|error| error.to_string())?;
+    scan.check(folder, &checkpoint)?;
     for hash in &scan.policies {
         let path = folder.join(POLICIES).join(format!("{hash}.json"));
         if !is_hash_of(Some(hash), &read_text(&path)?) {
-            return Err(format!(
-                "{}: this is not the policy that the records name",
-                path.display()
-            ));
+            return Err(ExportError::WrongPolicy(path));
         }
     }
     scan.report.policies = scan.policies.len();
     if let Some(since) = since {
-        check_since(since, &checkpoint, scan.extends_since).map_err(|error| error.to_string())?;
+        check_since(since, &checkpoint, scan.extends_since)?;
     }
     Ok(scan.report)
 }
 
-/// Why an export's records or details are not those that were signed.
+/// Why an export is not the log that was signed.
 #[derive(Debug, thiserror::Error)]
-enum ScanError {
+pub enum ExportError {
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(
@@ -65,6 +63,10 @@ enum ScanError {
     },
     #[error("{PRUNED} stands in for {found} records, but the log says that {vouched} were pruned")]
     TooManyPruned { found: u64, vouched: u64 },
+    #[error("{}: this is not the policy that the records name", .0.display())]
+    WrongPolicy(PathBuf),
+    #[error(transparent)]
+    History(#[from] HistoryError),
 }
 
 /// The few fields of a record that verifying needs.
@@ -106,7 +108,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn check(&mut self, folder: &Path, checkpoint: &Checkpoint) -> Result<(), ScanError> {
+    fn check(&mut self, folder: &Path, checkpoint: &Checkpoint) -> Result<(), ExportError> {
         self.read_pruned(folder.join(PRUNED))?;
 
         let mut records = Lines::required(folder.join(RECORDS))?;
@@ -119,14 +121,14 @@ impl<'a> Scan<'a> {
         self.report.records = self.tree.size() - self.report.pruned;
 
         if self.tree.size() != checkpoint.size || self.tree.root() != checkpoint.root {
-            return Err(ScanError::WrongRoot {
+            return Err(ExportError::WrongRoot {
                 place: locator.place_in(&records.path),
                 signed: checkpoint.size,
                 found: self.tree.size(),
             });
         }
         if self.report.pruned > self.vouched_pruned {
-            return Err(ScanError::TooManyPruned {
+            return Err(ExportError::TooManyPruned {
                 found: self.report.pruned,
                 vouched: self.vouched_pruned,
             });

@@ -10,7 +10,7 @@ use super::LINE_BYTES;
 
 /// A file of an export that cannot be opened, or a line of one that is wrong.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum FileError {
+pub enum FileError {
     #[error("cannot read {}: {error}", path.display())]
     Unreadable { path: PathBuf, error: io::Error },
     #[error("{}:{number}: {problem}", path.display())]

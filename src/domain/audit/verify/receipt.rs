@@ -1,10 +1,10 @@
 //! Checks a receipt: one call's records, each with a proof that it is in the signed log.
 
-use super::{Report, check_since, is_hash_of};
+use super::{HistoryError, Report, check_since, is_hash_of};
 use crate::domain::{
     audit::{
-        Line, ProvenRecord, Receipt, VERSION, merkle,
-        note::{Checkpoint, VerifierKey},
+        Consistency, Line, ProvenRecord, Receipt, VERSION, merkle,
+        note::{Checkpoint, NoteError, VerifierKey},
     },
     call::CallId,
 };
@@ -16,21 +16,18 @@ pub fn receipt(
     text: &str,
     keys: &[VerifierKey],
     since: Option<&Checkpoint>,
-) -> Result<(Report, Vec<(Line, Option<String>)>), String> {
+) -> Result<(Report, Vec<(Line, Option<String>)>), ReceiptError> {
     let receipt: Receipt = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| format!("this is not a receipt: {error}"))?;
+        .map_err(ReceiptError::Unreadable)?;
     if receipt.version > VERSION {
-        return Err(format!(
-            "this receipt has version {}; use a newer tillkeeper",
-            receipt.version
-        ));
+        return Err(ReceiptError::TooNew(receipt.version));
     }
-    let (mut report, checkpoint) = Report::open(&receipt.checkpoint, keys)
-        .map_err(|error| format!("the checkpoint: {error}"))?;
+    let (mut report, checkpoint) =
+        Report::open(&receipt.checkpoint, keys).map_err(ReceiptError::Checkpoint)?;
     let mut lines = Vec::new();
     for (record, step) in receipt.records.into_iter().zip(1..) {
         let line = check_record(&record, receipt.call, step, &checkpoint)
-            .map_err(|error| format!("record {step}: {error}"))?;
+            .map_err(|error| ReceiptError::Record { step, error })?;
         if record.details.is_some() {
             report.details += 1;
         } else if line.details.is_some() {
@@ -40,36 +37,61 @@ pub fn receipt(
         lines.push((line, record.details));
     }
     if lines.is_empty() {
-        return Err("the receipt has no records".into());
+        return Err(ReceiptError::Empty);
     }
     if let Some(since) = since {
-        let needs_proof = since.size < checkpoint.size && since.origin == checkpoint.origin;
-        let proof = match receipt.consistency {
-            Some(given) if given.since == since.size => given.proof,
-            _ => {
-                if needs_proof {
-                    return Err(format!(
-                        "the receipt has no proof back to that checkpoint; fetch it again with `--since {}`",
-                        since.size
-                    ));
-                }
-                Vec::new()
-            }
-        };
-        let extends = since.size == 0
-            || merkle::is_consistent(
-                (since.size, since.root),
-                (checkpoint.size, checkpoint.root),
-                &proof,
-            );
-        check_since(since, &checkpoint, extends).map_err(|error| error.to_string())?;
+        check_consistency(receipt.consistency, since, &checkpoint)?;
     }
     Ok((report, lines))
 }
 
+/// Checks the receipt's proof that its log continues from `since`.
+fn check_consistency(
+    given: Option<Consistency>,
+    since: &Checkpoint,
+    checkpoint: &Checkpoint,
+) -> Result<(), ReceiptError> {
+    let needs_proof = since.size < checkpoint.size && since.origin == checkpoint.origin;
+    let proof = if let Some(given) = given
+        && given.since == since.size
+    {
+        given.proof
+    } else if needs_proof {
+        return Err(ReceiptError::NoProofSince(since.size));
+    } else {
+        Vec::new()
+    };
+    let extends = since.size == 0
+        || merkle::is_consistent(
+            (since.size, since.root),
+            (checkpoint.size, checkpoint.root),
+            &proof,
+        );
+    Ok(check_since(since, checkpoint, extends)?)
+}
+
+/// Why a receipt is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum ReceiptError {
+    #[error("this is not a receipt: {0}")]
+    Unreadable(serde_json::Error),
+    #[error("this receipt has version {0}; use a newer tillkeeper")]
+    TooNew(u32),
+    #[error("the checkpoint: {0}")]
+    Checkpoint(NoteError),
+    #[error("record {step}: {error}")]
+    Record { step: u32, error: RecordError },
+    #[error("the receipt has no records")]
+    Empty,
+    #[error("the receipt has no proof back to that checkpoint; fetch it again with `--since {0}`")]
+    NoProofSince(u64),
+    #[error(transparent)]
+    History(#[from] HistoryError),
+}
+
 /// Why one record of a receipt is refused.
 #[derive(Debug, thiserror::Error)]
-enum RecordError {
+pub enum RecordError {
     #[error("it is not in the signed log; it or its proof was changed")]
     NotInLog,
     #[error(transparent)]

@@ -1,0 +1,117 @@
+//! What policy said of a call, and what the agent and the customer are told about it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, Code, Effect, Requirement, Settlement, State};
+use crate::domain::money::Sums;
+
+/// The final verdict as the call keeps it: what policy said, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredVerdict {
+    /// The effect on arrival.
+    pub effect: Effect,
+    pub policy: String,
+    /// The rules and limits that decided.
+    #[serde(rename = "grounds", default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Arc<Cause>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shadow: Vec<Shadow>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Standing>,
+    /// The customer's text, by state or settlement.
+    pub answers: Arc<BTreeMap<String, String>>,
+    /// Why a denied call was denied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// The call that this one repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub original: Option<CallId>,
+    /// What the person who rejected it told the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<String>,
+}
+
+/// A rule, a limit or a built-in check that had an effect on a call.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    pub name: String,
+    pub effect: Effect,
+    /// For the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// For people only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// For the customer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub requirement: Option<Requirement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Duration>,
+}
+
+impl Cause {
+    /// A cause that denies, for a built-in check that no policy file names.
+    pub fn denial(name: &str, reason: impl Into<String>, note: Option<String>) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.into(),
+            effect: Effect::Deny,
+            reason: Some(reason.into()),
+            note,
+            ..Self::default()
+        })
+    }
+}
+
+/// A shadow rule that matched, and the effect that the rules would have had with it enforced.
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Shadow {
+    pub rule: String,
+    pub would: Effect,
+    pub instead_of: Effect,
+}
+
+/// How much of a limit was used before this call.
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Standing {
+    pub name: String,
+    pub count: i64,
+    pub total: Sums,
+    pub exceeded: bool,
+}
+
+/// What the agent is told, each reason once.
+pub fn reasons(causes: &[Arc<Cause>]) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for reason in causes.iter().filter_map(|cause| cause.reason.as_ref()) {
+        if !reasons.contains(reason) {
+            reasons.push(reason.clone());
+        }
+    }
+    reasons
+}
+
+/// The template for the customer: a deciding rule's own, then the settlement's, then the state's.
+pub fn answer<'a>(
+    causes: &'a [Arc<Cause>],
+    answers: &'a BTreeMap<String, String>,
+    state: State,
+    settlement: Option<Settlement>,
+) -> Option<&'a String> {
+    let settled = settlement.and_then(|settlement| answers.get(settlement.name()));
+    // "We have issued your refund" would be false now.
+    if settlement == Some(Settlement::Reversed) {
+        return settled;
+    }
+    let own = causes
+        .iter()
+        .filter(|cause| cause.effect.leads_to() == state)
+        .find_map(|cause| cause.answer.as_ref());
+    own.or(settled).or_else(|| answers.get(state.name()))
+}

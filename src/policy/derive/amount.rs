@@ -1,0 +1,70 @@
+//! Adds up the amount of a call, exactly or not at all.
+
+use crate::domain::{
+    money::{Currency, Money, MoneyError, Units, parse_decimal},
+    wire::Value,
+};
+
+/// Why a call's amount cannot be judged. The agent is shown the text.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum AmountError {
+    #[error("the currency is missing")]
+    NoCurrency,
+    #[error("the amounts are in more than one currency")]
+    MixedCurrencies,
+    #[error("the amount is missing, or not a plain number")]
+    NotANumber,
+    #[error("the amount is negative")]
+    Negative,
+    #[error("the amount is too large")]
+    TooLarge,
+    #[error("the amount is zero")]
+    Zero,
+    #[error(transparent)]
+    Money(#[from] MoneyError),
+}
+
+/// The total of a number or a list of numbers, written in the tool's units.
+pub(super) fn sum(value: &Value, currency: &Value, units: &Units) -> Result<Money, AmountError> {
+    let currency = single_currency(currency)?;
+    let mut minor = 0i64;
+    for item in items(value) {
+        let number = item
+            .as_id()
+            .and_then(parse_decimal)
+            .ok_or(AmountError::NotANumber)?;
+        // One negative line could hide a large one.
+        if number.is_sign_negative() {
+            return Err(AmountError::Negative);
+        }
+        minor = minor
+            .checked_add(units.minor(number, currency)?)
+            .ok_or(AmountError::TooLarge)?;
+    }
+    if minor == 0 {
+        return Err(AmountError::Zero);
+    }
+    Ok(Money { minor, currency })
+}
+
+/// The currency that a code, or every code in a list, names.
+fn single_currency(codes: &Value) -> Result<Currency, AmountError> {
+    let mut currencies: Vec<Currency> = Vec::new();
+    for code in items(codes) {
+        let code = code.as_text().ok_or(AmountError::NoCurrency)?;
+        currencies.push(code.parse()?);
+    }
+    let first = *currencies.first().ok_or(AmountError::NoCurrency)?;
+    if currencies.iter().any(|other| *other != first) {
+        return Err(AmountError::MixedCurrencies);
+    }
+    Ok(first)
+}
+
+/// A list's items. Any other value counts as a list of one.
+fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::List(items) => items,
+        other => std::slice::from_ref(other),
+    }
+}

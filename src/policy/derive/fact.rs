@@ -1,0 +1,156 @@
+//! A fact: where it is read for a call, and which of its fields are kept.
+
+use std::{fmt, sync::Arc};
+
+use super::{Stop, failed_expression};
+use crate::{
+    domain::{
+        call::Cause,
+        wire::{Map, Value, path},
+    },
+    policy::{Expr, Scope, expr::evaluate_all},
+};
+
+/// Something that the gateway looks up before it judges a call, so that rules need not trust the agent for it.
+pub struct Fact {
+    pub name: String,
+    pub keep: Vec<String>,
+    pub(in crate::policy) when: Option<Arc<Expr>>,
+    pub(in crate::policy) source: FactSource,
+    pub(in crate::policy) volatile: Vec<String>,
+    pub(in crate::policy) optional: bool,
+    pub(in crate::policy) survives_error: bool,
+    pub(in crate::policy) reason: Option<String>,
+}
+
+/// Where a fact is read, as policy writes it: with expressions for the parts that depend on the call.
+pub(in crate::policy) enum FactSource {
+    /// Literal text, each piece followed by an expression or the end.
+    Http {
+        upstream: String,
+        pieces: Vec<(String, Option<Arc<Expr>>)>,
+    },
+    Sql {
+        database: String,
+        query: String,
+        params: Vec<Arc<Expr>>,
+    },
+}
+
+/// Where a fact is read for one call, with every expression worked out.
+pub enum Locator {
+    Http {
+        upstream: String,
+        target: String,
+    },
+    Sql {
+        database: String,
+        query: String,
+        params: Vec<Value>,
+    },
+}
+
+/// What came of looking a fact up.
+pub enum Lookup {
+    Found(Value),
+    NotFound,
+    Failed(
+        #[expect(
+            dead_code,
+            reason = "whoever looked the fact up has already logged why"
+        )]
+        String,
+    ),
+}
+
+impl Fact {
+    pub(super) fn locate(&self, scope: &Scope<'_>) -> Result<Locator, Stop> {
+        let fail = |error| Stop::Denied(failed_expression(&format!("facts.{}", self.name), error));
+        match &self.source {
+            FactSource::Sql {
+                database,
+                query,
+                params,
+            } => Ok(Locator::Sql {
+                database: database.clone(),
+                query: query.clone(),
+                params: evaluate_all(params, scope).map_err(fail)?,
+            }),
+            FactSource::Http { upstream, pieces } => {
+                let mut target = String::new();
+                for (text, expr) in pieces {
+                    target.push_str(text);
+                    let Some(expr) = expr else { continue };
+                    let id = expr.required_id(scope).map_err(fail)?;
+                    let segment =
+                        path::encode(&id).map_err(|error| Stop::Invalid(error.to_string()))?;
+                    target.push_str(&segment);
+                }
+                Ok(Locator::Http {
+                    upstream: upstream.clone(),
+                    target,
+                })
+            }
+        }
+    }
+
+    /// The denial of a call for which this fact does not exist.
+    pub(super) fn not_found(&self) -> Arc<Cause> {
+        let reason = match &self.reason {
+            Some(reason) => reason.clone(),
+            None => format!("The {} was not found.", self.name.replace('_', " ")),
+        };
+        Cause::denial(&format!("facts.{}", self.name), reason, None)
+    }
+
+    /// The fields of `document` that policy keeps, with null for each that is absent.
+    pub fn kept(&self, document: &Value) -> Result<Value, String> {
+        let has_start_of = |path: &String| {
+            let first = path.split('.').next();
+            first.is_some_and(|first| document.get(first).is_some())
+        };
+        // `{}` or an error with status 200 would otherwise read as all nulls, which no `==` objects to.
+        if !self.keep.iter().any(has_start_of) {
+            return Err("the answer has none of the kept fields".into());
+        }
+        let mut kept = Map::new();
+        for path in &self.keep {
+            let steps: Vec<_> = path.split('.').collect();
+            let value = document.at(steps.iter().copied()).cloned();
+            put(&mut kept, &steps, value.unwrap_or(Value::Null));
+        }
+        Ok(Value::Map(kept))
+    }
+}
+
+/// Sets the value at `path`, making the maps on the way to it.
+fn put(map: &mut Map, path: &[&str], value: Value) {
+    match path {
+        [] => {}
+        [last] => {
+            map.insert((*last).into(), value);
+        }
+        [first, rest @ ..] => {
+            let entry = map.entry((*first).into()).or_insert(Value::Map(Map::new()));
+            if let Value::Map(inner) = entry {
+                put(inner, rest, value);
+            }
+        }
+    }
+}
+
+impl fmt::Display for Locator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http { upstream, target } => write!(f, "{upstream}: GET {target}"),
+            Self::Sql {
+                database,
+                query,
+                params,
+            } => {
+                let params = Value::List(params.clone());
+                write!(f, "{database}: {query} with {params}")
+            }
+        }
+    }
+}

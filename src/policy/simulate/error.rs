@@ -1,0 +1,61 @@
+//! Why a simulation cannot say what the gateway would do.
+
+use crate::{
+    domain::time::{ParseDurationError, ParseTimeError},
+    policy::admit::Defect,
+};
+
+/// Why a call could not be simulated. A call that is refused or denied is a result, and none of these.
+#[derive(Debug, thiserror::Error)]
+pub enum SimulationError {
+    #[error("the agent `{0}` is not configured")]
+    AgentGone(String),
+    #[error("the policy has no tool `{0}`")]
+    ToolGone(String),
+    #[error("its details were erased")]
+    Erased,
+    #[error("the fact `{0}` was not stored")]
+    FactNotStored(String),
+    #[error("`facts.{fact}.{path}` was not stored")]
+    FieldNotStored { fact: String, path: String },
+
+    /// A made-up call names an agent, a tool or a fact that does not exist.
+    #[error("there is no {kind} `{name}`; {help}")]
+    UnknownName {
+        kind: &'static str,
+        name: String,
+        help: String,
+    },
+    #[error(
+        "give the fact `{0}` under `facts`: its fields, `null` for not found, or `unavailable`"
+    )]
+    FactNotGiven(String),
+    #[error(transparent)]
+    Time(#[from] ParseTimeError),
+    #[error(transparent)]
+    Duration(#[from] ParseDurationError),
+    #[error("earlier call {number}: {error}")]
+    Earlier {
+        number: usize,
+        error: Box<EarlierError>,
+    },
+
+    #[error("a fact was not at hand")]
+    WouldWait,
+    #[error("a temporary file failed: {0}")]
+    TemporaryFile(rusqlite::Error),
+    #[error(transparent)]
+    Defect(#[from] Defect),
+}
+
+/// Why one of a test's earlier calls could not have happened as the test says.
+#[derive(Debug, thiserror::Error)]
+pub enum EarlierError {
+    #[error("it would have been denied by {}", .0.join(", "))]
+    Denied(Vec<String>),
+    /// The refusal's message.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Simulation(#[from] SimulationError),
+}
