@@ -17,9 +17,10 @@ mod policy;
 mod reconcile;
 mod serve;
 
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     http::server::Role,
@@ -30,6 +31,7 @@ use crate::{
 /// The CEL parser recurses. Its depth is bounded, and this is room for that bound.
 const STACK_BYTES: usize = 8 << 20;
 
+/// What a command returns. Its error is only ever printed, so any kind will do.
 type Done<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 /// A policy gateway between AI agents and payment APIs.
@@ -143,6 +145,7 @@ impl Context {
     }
 }
 
+/// Runs the command on the command line, and returns its exit status.
 pub fn main() -> ExitCode {
     let Cli { context, command } = Cli::parse();
     let is_server = matches!(command, Command::Serve { .. } | Command::Worker { .. });
@@ -150,21 +153,28 @@ pub fn main() -> ExitCode {
         Ok(telemetry) => telemetry,
         Err(why) => return output::fail(&*Box::<dyn std::error::Error>::from(why)),
     };
-    // This scheduler takes many calls through each step together, which is much kinder to one core's caches.
-    let mut builder =
-        if is_server && std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1) {
-            tokio::runtime::Builder::new_current_thread()
-        } else {
-            tokio::runtime::Builder::new_multi_thread()
-        };
-    let runtime = builder.thread_stack_size(STACK_BYTES).enable_all().build();
-    let result = runtime.map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(&context, command));
-        // A name lookup that hangs must not keep the process alive.
-        runtime.shutdown_background();
-        result
-    });
-    result.map_or_else(|error| output::fail(&*error), |()| ExitCode::SUCCESS)
+    let runtime = match runtime(is_server) {
+        Ok(runtime) => runtime,
+        Err(error) => return output::fail(&error),
+    };
+    let result = runtime.block_on(run(&context, command));
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => output::fail(&*error),
+    }
+}
+
+fn runtime(is_server: bool) -> io::Result<Runtime> {
+    let has_one_core = || std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut builder = if is_server && has_one_core() {
+        // This scheduler takes many calls through each step together, which is much kinder to one core's caches.
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
+    builder.thread_stack_size(STACK_BYTES).enable_all().build()
 }
 
 async fn run(context: &Context, command: Command) -> Done {
@@ -172,15 +182,12 @@ async fn run(context: &Context, command: Command) -> Done {
         Command::Demo(options) => demo::run(options).await,
         Command::Init(options) => init::run(context, &options),
         Command::Serve { no_worker } => {
-            serve::run(
-                context,
-                if no_worker {
-                    Role::NoWorker
-                } else {
-                    Role::Everything
-                },
-            )
-            .await
+            let role = if no_worker {
+                Role::NoWorker
+            } else {
+                Role::Everything
+            };
+            serve::run(context, role).await
         }
         Command::Worker { listen } => serve::run(context, Role::Worker(listen)).await,
         Command::Migrate { from } => serve::migrate(context, from).await,

@@ -1,26 +1,22 @@
 //! The audit log's commands.
 
+mod story;
+
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{
-    Context, Done,
-    describe::text,
-    export,
-    output::{self, count},
-};
+use super::{Context, Done, export, output::count};
 use crate::{
     domain::{
         audit::{
-            Line,
+            export::CHECKPOINT,
             merkle::Hash,
-            note::VerifierKey,
+            note::{Checkpoint, VerifierKey},
             verify::{self, Report},
         },
         time::Time,
-        wire::{Shape, json},
     },
     gateway::maintenance::{self, Exported},
     store::Opening,
@@ -70,81 +66,93 @@ pub enum Command {
 }
 
 pub async fn run(context: &Context, command: Command) -> Done {
-    let open = || context.store(Opening::Existing);
     match command {
-        Command::Verify { path, key, since } => check(context, &path, &key, since),
-        Command::Keys => {
-            let keys = context
-                .store(Opening::Create)
-                .await?
-                .vault()
-                .verifier_keys();
-            context.show(&json!({ "data": keys }), keys.join("\n"))
-        }
-        Command::Checkpoint => {
-            let (note, tree) = open().await?.checkpoint().await?;
-            context.show(&json!({ "checkpoint": note, "size": tree.size() }), &note)
-        }
+        Command::Keys => show_keys(context).await,
+        Command::Checkpoint => show_checkpoint(context).await,
         Command::Export {
             path,
-            csv: true,
+            csv,
             since,
             until,
         } => {
-            let calls = export::csv(&open().await?, &path, since, until).await?;
-            context.show(
-                &json!({ "calls": calls }),
-                format!("Wrote {} to {}.", count(calls, "call"), path.display()),
-            )
+            if csv {
+                export_calls(context, &path, since, until).await
+            } else {
+                export_log(context, &path).await
+            }
         }
-        Command::Export { path, .. }
-            if path
-                .extension()
-                .is_some_and(|end| end.eq_ignore_ascii_case("csv")) =>
-        {
-            Err("a whole export is a folder; for one CSV file of calls, add `--csv`".into())
-        }
-        Command::Export { path, .. } => {
-            let store = open().await?;
-            export::log(&store, &path).await?;
-            let report = verify::export(&path, &read_keys(&store.vault().verifier_keys())?, None)
-                .map_err(|why| {
-                format!("the store's log does not verify, so it was altered or is damaged: {why}")
-            })?;
-            context.show(
-                &report,
-                format!(
-                    "Wrote {} to {}.",
-                    count(report.records, "record"),
-                    path.display()
-                ),
-            )
-        }
-        Command::Prune { export, before } => {
-            let store = open().await?;
-            let report = verify::export(&export, &read_keys(&store.vault().verifier_keys())?, None)
-                .map_err(|why| format!("{why}; nothing was pruned"))?;
-            let exported = Exported {
-                size: report.size,
-                root: Hash::from_base64(&report.root).ok_or("the export has no root")?,
-                last_without_details: report.last_absent,
-            };
-            let earlier = store.log_marks().await?.pruned;
-            let cutoff = before.map_or(Time(i64::MAX), |time| Time(time.0 - 1));
-            let pruned = maintenance::prune(&store, exported, cutoff).await?;
-            let text = format!(
-                "Pruned {}; {} of this export stay, being newer or behind an open call. Keep the export: it is now the only copy.",
-                count(pruned - earlier, "record"),
-                report.size.saturating_sub(pruned)
-            );
-            context.show(
-                &json!({ "pruned": pruned - earlier, "pruned_in_all": pruned }),
-                text,
-            )
-        }
+        Command::Verify { path, key, since } => check(context, &path, &key, since),
+        Command::Prune { export, before } => prune(context, &export, before).await,
     }
 }
 
+async fn show_keys(context: &Context) -> Done {
+    let store = context.store(Opening::Create).await?;
+    let keys = store.vault().verifier_keys();
+    context.show(&json!({ "data": keys }), keys.join("\n"))
+}
+
+async fn show_checkpoint(context: &Context) -> Done {
+    let store = context.store(Opening::Existing).await?;
+    let (note, tree) = store.checkpoint().await?;
+    context.show(&json!({ "checkpoint": note, "size": tree.size() }), &note)
+}
+
+async fn export_calls(
+    context: &Context,
+    path: &Path,
+    since: Option<Time>,
+    until: Option<Time>,
+) -> Done {
+    let store = context.store(Opening::Existing).await?;
+    let calls = export::csv(&store, path, since, until).await?;
+    let text = format!("Wrote {} to {}.", count(calls, "call"), path.display());
+    context.show(&json!({ "calls": calls }), text)
+}
+
+/// Exports the whole log, and verifies what it wrote.
+async fn export_log(context: &Context, folder: &Path) -> Done {
+    if folder
+        .extension()
+        .is_some_and(|end| end.eq_ignore_ascii_case("csv"))
+    {
+        return Err("a whole export is a folder; for one CSV file of calls, add `--csv`".into());
+    }
+    let store = context.store(Opening::Existing).await?;
+    export::log(&store, folder).await?;
+    let keys = read_keys(&store.vault().verifier_keys())?;
+    let report = verify::export(folder, &keys, None).map_err(|why| {
+        format!("the store's log does not verify, so it was altered or is damaged: {why}")
+    })?;
+    let records = count(report.records, "record");
+    context.show(&report, format!("Wrote {records} to {}.", folder.display()))
+}
+
+async fn prune(context: &Context, export: &Path, before: Option<Time>) -> Done {
+    let store = context.store(Opening::Existing).await?;
+    let keys = read_keys(&store.vault().verifier_keys())?;
+    let report =
+        verify::export(export, &keys, None).map_err(|why| format!("{why}; nothing was pruned"))?;
+    let exported = Exported {
+        size: report.size,
+        root: Hash::from_base64(&report.root).ok_or("the export has no root")?,
+        last_without_details: report.last_absent,
+    };
+    let earlier = store.log_marks().await?.pruned;
+    let cutoff = before.map_or(Time(i64::MAX), |time| Time(time.0 - 1));
+    let pruned = maintenance::prune(&store, exported, cutoff).await?;
+    let text = format!(
+        "Pruned {}; {} of this export stay, being newer or behind an open call. Keep the export: it is now the only copy.",
+        count(pruned - earlier, "record"),
+        report.size.saturating_sub(pruned)
+    );
+    context.show(
+        &json!({ "pruned": pruned - earlier, "pruned_in_all": pruned }),
+        text,
+    )
+}
+
+/// Reads verifier keys, each given as itself or as a file of them.
 fn read_keys(given: &[String]) -> Done<Vec<VerifierKey>> {
     let mut keys = Vec::new();
     for key in given {
@@ -165,25 +173,38 @@ fn read_keys(given: &[String]) -> Done<Vec<VerifierKey>> {
     Ok(keys)
 }
 
+/// Verifies an export, which is a folder, or a receipt, which is a file.
 fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>) -> Done {
     let keys = read_keys(keys)?;
-    let since = since.map(|path| {
-        if path.is_dir() {
-            path.join(crate::domain::audit::export::CHECKPOINT)
-        } else {
-            path
-        }
-    });
-    let since = since
-        .map(|path| verify::read_checkpoint(&path, &keys))
-        .transpose()?;
-    let (report, story) = if path.is_dir() {
-        (verify::export(path, &keys, since.as_ref())?, String::new())
-    } else {
-        let (report, records) = verify::receipt(&verify::read_text(path)?, &keys, since.as_ref())
-            .map_err(|why| format!("{}: {why}", path.display()))?;
-        (report, story(&records))
+    let since = match since {
+        Some(path) => Some(earlier_checkpoint(&path, &keys)?),
+        None => None,
     };
+    let since = since.as_ref();
+    if path.is_dir() {
+        let report = verify::export(path, &keys, since)?;
+        return context.show(&report, summary(&report, &keys, since));
+    }
+    let (report, records) = verify::receipt(&verify::read_text(path)?, &keys, since)
+        .map_err(|why| format!("{}: {why}", path.display()))?;
+    context.show(
+        &report,
+        story::tell(&records) + &summary(&report, &keys, since),
+    )
+}
+
+/// Reads a checkpoint file, or the checkpoint of an export.
+fn earlier_checkpoint(path: &Path, keys: &[VerifierKey]) -> Done<Checkpoint> {
+    let file = if path.is_dir() {
+        path.join(CHECKPOINT)
+    } else {
+        path.to_owned()
+    };
+    Ok(verify::read_checkpoint(&file, keys)?)
+}
+
+/// What was verified, and what the reader should not take as proven.
+fn summary(report: &Report, keys: &[VerifierKey], since: Option<&Checkpoint>) -> String {
     let Report {
         origin,
         size,
@@ -191,9 +212,9 @@ fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>
         pruned,
         details_absent,
         ..
-    } = &report;
+    } = report;
     let mut text = format!(
-        "{story}Verified {}, in the log {origin} at size {size}.",
+        "Verified {}, in the log {origin} at size {size}.",
         count(*records, "record")
     );
     if keys
@@ -220,97 +241,5 @@ fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>
             count(since.size, "record")
         );
     }
-    context.show(&report, text)
-}
-
-/// Asked, checked, signed by whom, sent, answered.
-fn story(records: &[(Line, Option<String>)]) -> String {
-    let mut rows = Vec::new();
-    for (line, details) in records {
-        let details = details
-            .as_ref()
-            .and_then(|details| json::parse(details, Shape::TRUSTED).ok())
-            .unwrap_or_default();
-        let mut tell =
-            |verb: &str, what: String| rows.push([line.time.to_string(), verb.to_owned(), what]);
-        let part = |before: &str, path: &str| {
-            Some(text(&details, path))
-                .filter(|text| !text.is_empty())
-                .map(|text| format!("{before}{text}"))
-                .unwrap_or_default()
-        };
-        let (actor, event) = (&line.actor, line.event.trim_start_matches("call."));
-        let [policy, digest] = [&line.policy, &line.digest].map(|hash| {
-            hash.iter()
-                .flat_map(|hash| hash.chars().take(12))
-                .collect::<String>()
-        });
-        if line.step == Some(1) {
-            let amount = line
-                .amount
-                .map(|amount| format!(" for {amount}"))
-                .unwrap_or_default();
-            tell(
-                "asked",
-                format!(
-                    "{actor} called {}{amount}{}",
-                    line.tool.as_deref().unwrap_or_default(),
-                    part(" with ", "args")
-                ),
-            );
-        }
-        if line.step == Some(1) || matches!(event, "executing" | "denied" | "pending_approval") {
-            tell(
-                "checked",
-                format!("policy {policy}{}", part(", on the facts ", "facts")),
-            );
-        }
-        let (rules, comment) = (line.rules.join(", "), part(": ", "comment"));
-        match (event, line.status) {
-            ("pending_approval", _) => tell(
-                "held",
-                format!(
-                    "by {rules}, as digest {digest}{}",
-                    part(", after a change in ", "changed")
-                ),
-            ),
-            ("denied", _) => tell("denied", format!("by {rules}")),
-            ("signed", _) => tell("signed", format!("by {actor}, on digest {digest}{comment}")),
-            ("approved", _) if !details.is_null() => tell(
-                "not run",
-                format!(
-                    "it stays approved{}{}",
-                    part(": ", "problem"),
-                    part(": status ", "result.status")
-                ),
-            ),
-            ("approved", _) => tell("approved", "every requirement is met".into()),
-            ("executing", _) => tell(
-                "sent",
-                if line.digest.is_some() {
-                    "as approved".into()
-                } else {
-                    format!("as allowed by {rules}")
-                },
-            ),
-            (_, Some(status)) => tell(
-                "answered",
-                format!("{status}, so it is {event}{}", part(": ", "result.body")),
-            ),
-            _ => tell(
-                event,
-                format!(
-                    "by {actor}{comment}{}{}",
-                    part(": ", "reason"),
-                    part(": ", "problem")
-                ),
-            ),
-        }
-    }
-    let call = records
-        .first()
-        .and_then(|(line, _)| line.call)
-        .map(|id| id.to_string())
-        .unwrap_or_default();
-    format!("{call}\n{}\n", output::table(rows))
+    text
 }

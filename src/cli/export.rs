@@ -10,19 +10,19 @@ use super::{Done, output};
 use crate::{
     domain::{audit::export, time::Time},
     gateway::control::calls_csv,
-    store::{CallFilter, RecordFilter, Store, StoredRecord},
+    store::{CallFilter, RecordFilter, Store},
     system::files,
 };
 
 const PAGE: usize = 500;
 
 fn create(path: &Path) -> Done<BufWriter<File>> {
-    Ok(BufWriter::new(files::create_private(path).map_err(
-        |error| format!("cannot create {}: {error}", path.display()),
-    )?))
+    let file = files::create_private(path)
+        .map_err(|error| format!("cannot create {}: {error}", path.display()))?;
+    Ok(BufWriter::new(file))
 }
 
-/// On disk before the command ends, since `prune` may follow.
+/// Puts a file on disk before the command ends, since `prune` may follow.
 fn close(file: BufWriter<File>) -> Done {
     Ok(file.into_inner()?.sync_all()?)
 }
@@ -33,69 +33,69 @@ fn write(path: &Path, text: &str) -> Done {
     close(file)
 }
 
+/// Writes the whole log to a new folder, with all that is needed to verify it.
 pub async fn log(store: &Store, folder: &Path) -> Done {
     if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(format!("{} is not empty; name a new folder", folder.display()).into());
     }
     let (checkpoint, tree) = store.checkpoint().await?;
-    let [records, details, pruned, locator] = [
-        export::RECORDS,
-        export::DETAILS,
-        export::PRUNED,
-        export::LOCATOR,
-    ]
-    .map(|name| create(&folder.join(name)));
-    let (mut records, mut details, mut pruned, mut locator) =
-        (records?, details?, pruned?, locator?);
+    write_records(store, folder, tree.size()).await?;
+    write_policies(store, &folder.join(export::POLICIES)).await?;
+    // Last, so that an export which was cut short never looks whole.
+    write(&folder.join(export::CHECKPOINT), &checkpoint)
+}
+
+/// Writes the first `size` records. Later ones are not under the checkpoint.
+async fn write_records(store: &Store, folder: &Path, size: u64) -> Done {
+    let mut records = create(&folder.join(export::RECORDS))?;
+    let mut details = create(&folder.join(export::DETAILS))?;
+    let mut pruned = create(&folder.join(export::PRUNED))?;
+    let mut locator = create(&folder.join(export::LOCATOR))?;
     let mut filter = RecordFilter {
         limit: PAGE,
         with_details: true,
         with_pruned: true,
         ..RecordFilter::default()
     };
-    let progress = output::progress(tree.size());
+    let progress = output::progress(size);
     loop {
         let mut page = store.records(&filter).await?;
-        page.retain(|record| record.index < tree.size());
-        for StoredRecord {
-            index,
-            hash,
-            line,
-            details: text,
-        } in &page
-        {
-            locator.write_all(&hash.0[..export::LOCATOR_BYTES])?;
-            match line {
+        page.retain(|record| record.index < size);
+        for record in &page {
+            locator.write_all(&record.hash.0[..export::LOCATOR_BYTES])?;
+            match &record.line {
                 Some(line) => writeln!(records, "{line}")?,
-                None => writeln!(pruned, "{hash}")?,
+                None => writeln!(pruned, "{}", record.hash)?,
             }
-            text.iter().try_for_each(|text| {
-                writeln!(details, r#"{{"index":{index},"details":{text}}}"#)
-            })?;
+            if let Some(text) = &record.details {
+                let index = record.index;
+                writeln!(details, r#"{{"index":{index},"details":{text}}}"#)?;
+            }
         }
         let Some(last) = page.last() else { break };
         filter.after = Some(last.index);
         progress.set_position(last.index);
     }
+    for file in [records, details, pruned, locator] {
+        close(file)?;
+    }
+    Ok(())
+}
+
+/// Writes every policy that was ever in force, each under its hash.
+async fn write_policies(store: &Store, folder: &Path) -> Done {
     let mut hash = String::new();
     while let Some((next, bundle)) = store.policy_after(&hash).await? {
         // The name comes from a plain column, and must not lead out of the folder.
         if next.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            write(
-                &folder.join(export::POLICIES).join(format!("{next}.json")),
-                &bundle,
-            )?;
+            write(&folder.join(format!("{next}.json")), &bundle)?;
         }
         hash = next;
     }
-    [records, details, pruned, locator]
-        .into_iter()
-        .try_for_each(close)?;
-    // Last, so that an export which was cut short never looks whole.
-    write(&folder.join(export::CHECKPOINT), &checkpoint)
+    Ok(())
 }
 
-/// Returns how many calls it wrote.
+/// Writes the calls of a period to one CSV file, and returns how many there were.
 pub async fn csv(
     store: &Store,
     path: &Path,
@@ -103,26 +103,25 @@ pub async fn csv(
     until: Option<Time>,
 ) -> Done<u64> {
     let mut writer = calls_csv::start(create(path)?)?;
-    let (mut filter, mut written) = (
-        CallFilter {
-            since,
-            until,
-            oldest_first: true,
-            limit: PAGE,
-            ..CallFilter::default()
-        },
-        0,
-    );
+    let mut filter = CallFilter {
+        since,
+        until,
+        oldest_first: true,
+        limit: PAGE,
+        ..CallFilter::default()
+    };
+    let mut written = 0;
     loop {
         let (calls, next) = store.every_call(&filter).await?;
         for call in &calls {
             writer.write_record(calls_csv::row(call))?;
             written += 1;
         }
-        filter.after = next;
         if next.is_none() {
-            return close(writer.into_inner().map_err(|error| error.into_error())?)
-                .map(|()| written);
+            break;
         }
+        filter.after = next;
     }
+    close(writer.into_inner().map_err(|error| error.into_error())?)?;
+    Ok(written)
 }

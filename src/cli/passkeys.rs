@@ -6,7 +6,10 @@ use super::{Context, Done, output};
 use crate::{
     domain::audit::OPERATOR,
     gateway::sign_in::holders,
-    policy::yaml::{is_name, suggest},
+    policy::{
+        config::Config,
+        yaml::{is_name, suggest},
+    },
     store::Opening,
 };
 
@@ -20,34 +23,49 @@ pub enum Command {
 }
 
 pub async fn run(context: &Context, command: Command) -> Done {
-    let (Command::Enrol { person: given } | Command::Remove { person: given }) = &command;
-    let (config, enrols) = (context.load()?, matches!(command, Command::Enrol { .. }));
-    let people = &config.directory.people;
-    let person = match people.get(given).or(config.directory.person_at(given)) {
-        Some(entry) => entry.name.clone(),
-        None if is_name(given) && given.contains('@') && config.login.is_some() => {
-            given.to_ascii_lowercase()
+    let config = context.load()?;
+    match command {
+        Command::Enrol { person } => enrol(context, config, &person).await,
+        Command::Remove { person } => remove(context, &config, &person).await,
+    }
+}
+
+/// The person with this name or address: one under `people`, or one who signs in by the company login.
+fn find_person(config: &Config, given: &str) -> Option<String> {
+    let directory = &config.directory;
+    if let Some(person) = directory.people.get(given).or(directory.person_at(given)) {
+        return Some(person.name.clone());
+    }
+    if is_name(given) && given.contains('@') && config.login.is_some() {
+        return Some(given.to_ascii_lowercase());
+    }
+    None
+}
+
+fn no_such_person(config: &Config, given: &str) -> String {
+    let help = suggest(given, config.directory.people.keys());
+    format!("`{given}` is not under `people`; {help}")
+}
+
+async fn remove(context: &Context, config: &Config, given: &str) -> Done {
+    let person = match find_person(config, given) {
+        Some(person) => person,
+        // Someone who has left the file may still have passkeys in the store.
+        None if is_name(given) => {
+            let help = suggest(given, config.directory.people.keys());
+            output::remark(&format!("note: `{given}` is not under `people` ({help})"));
+            given.to_owned()
         }
-        None if is_name(given) && !enrols => {
-            output::remark(&format!(
-                "note: `{given}` is not under `people` ({})",
-                suggest(given, people.keys())
-            ));
-            given.clone()
-        }
-        None => {
-            return Err(format!(
-                "`{given}` is not under `people`; {}",
-                suggest(given, people.keys())
-            )
-            .into());
-        }
+        None => return Err(no_such_person(config, given).into()),
     };
     let store = context.store(Opening::Existing).await?;
-    if !enrols {
-        holders::remove_passkeys(&store, &person, OPERATOR).await?;
-        return output::print(&format!("No passkey or link of {person}'s works any more."));
-    }
+    holders::remove_passkeys(&store, &person, OPERATOR).await?;
+    output::print(&format!("No passkey or link of {person}'s works any more."))
+}
+
+async fn enrol(context: &Context, config: Config, given: &str) -> Done {
+    let person = find_person(&config, given).ok_or_else(|| no_such_person(&config, given))?;
+    let store = context.store(Opening::Existing).await?;
     let scheme = if config.fixed.tls.is_some() {
         "https"
     } else {

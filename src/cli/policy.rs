@@ -6,8 +6,9 @@ mod draft;
 mod explain;
 mod history;
 mod openapi;
+mod test;
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use clap::Subcommand;
 use serde_json::json;
@@ -22,7 +23,6 @@ use crate::{
         Policy,
         config::{Config, file::ConfigFile},
         file::PolicyFile,
-        simulate::{Simulation, differences},
         yaml::Problems,
     },
 };
@@ -73,6 +73,7 @@ struct Period {
     until: Option<Time>,
 }
 
+/// The JSON Schemas of the policy and configuration files, each with its name.
 pub fn schemas() -> impl Iterator<Item = (&'static str, String)> {
     [
         ("policy", schemars::schema_for!(PolicyFile)),
@@ -84,15 +85,19 @@ pub fn schemas() -> impl Iterator<Item = (&'static str, String)> {
 
 fn load(context: &Context, folder: Option<PathBuf>) -> Result<(Config, Arc<Policy>), Problems> {
     let mut config = Config::load(&context.config)?;
-    config.policies = folder.unwrap_or(config.policies);
-    Policy::load(&config).map(|policy| (config, Arc::new(policy)))
+    if let Some(folder) = folder {
+        config.policies = folder;
+    }
+    let policy = Policy::load(&config)?;
+    Ok((config, Arc::new(policy)))
 }
 
 pub async fn run(context: &Context, Options { policies, command }: Options) -> Done {
     if let Command::Schema { of } = &command {
-        return schemas()
-            .filter(|(name, _)| name == of)
-            .try_for_each(|(_, schema)| output::print(&schema));
+        let (_, schema) = schemas()
+            .find(|(name, _)| name == of)
+            .ok_or_else(|| format!("there is no schema `{of}`"))?;
+        return output::print(&schema);
     }
     let proposed = policies.is_some();
     let (config, policy) = match load(context, policies) {
@@ -105,7 +110,7 @@ pub async fn run(context: &Context, Options { policies, command }: Options) -> D
     };
     match command {
         Command::Check | Command::Schema { .. } => check(context, &config, &policy),
-        Command::Test { strict } => test(context, &config, &policy, strict),
+        Command::Test { strict } => test::run(context, &config, &policy, strict),
         Command::Explain(options) => {
             explain::run(context, &config, policy, proposed, options).await
         }
@@ -138,72 +143,4 @@ fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
             sizes.map(|(size, noun)| count(size, noun)).join(", ")
         ),
     )
-}
-
-fn test(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) -> Done {
-    let causes = policy
-        .rules
-        .iter()
-        .map(|rule| &rule.cause)
-        .chain(policy.limits.iter().map(|limit| &limit.cause));
-    let mut unreached: BTreeSet<_> = causes.map(|cause| cause.name.clone()).collect();
-    let (mut text, mut results, mut failed) = (String::new(), Vec::new(), 0);
-    for test in &policy.tests {
-        let problems = Simulation::new(config, policy.clone())
-            .play(test, Time::now())
-            .map_or_else(
-                |why| vec![why.to_string()],
-                |result| {
-                    for name in result.iter().flat_map(|judged| judged.reached()) {
-                        unreached.remove(&name);
-                    }
-                    differences(&test.expect, &result)
-                },
-            );
-        if problems.is_empty() {
-            text += &format!("ok    {}\n", test.name);
-        } else {
-            failed += 1;
-            text += &format!(
-                "FAIL  {} ({})\n      {}\n",
-                test.name,
-                test.name.place,
-                problems.join("\n      ")
-            );
-        }
-        results.push(json!({ "name": test.name.value, "place": test.name.place.to_string(), "passed": problems.is_empty(), "problems": problems }));
-    }
-    let passed = results.len() - failed;
-    text += &if results.is_empty() {
-        "The files have no `tests`.\n".into()
-    } else {
-        format!("\n{passed} passed, {failed} failed.\n")
-    };
-    text.extend(
-        policy
-            .warnings(config)
-            .iter()
-            .map(|warning| format!("warning: {warning}\n")),
-    );
-    if !unreached.is_empty() {
-        text += &format!(
-            "No test reached: {}",
-            unreached.iter().cloned().collect::<Vec<_>>().join(", ")
-        );
-    }
-    context.show(
-        &json!({ "passed": passed, "failed": failed, "tests": results, "unreached": unreached }),
-        text,
-    )?;
-    match failed {
-        0 if strict && !unreached.is_empty() => {
-            Err("with --strict, every rule and limit needs a test that reaches it".into())
-        }
-        0 => Ok(()),
-        _ => Err(format!(
-            "{} failed; `policy explain --test NAME` traces one",
-            count(failed, "test")
-        )
-        .into()),
-    }
 }

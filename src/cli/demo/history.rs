@@ -11,6 +11,7 @@ use crate::{
 };
 
 pub(super) const LENGTH: Duration = Duration::from_secs(14 * 86_400);
+const MINUTE: Duration = Duration::from_secs(60);
 const TICKETS: u32 = 220;
 /// The newest are left for the visitor to decide.
 const WAITING: u32 = 5;
@@ -24,85 +25,109 @@ const CASES: [(&str, &str); 4] = [
     ("changed_mind", "The customer says that it is unopened."),
 ];
 
-async fn send(request: reqwest::RequestBuilder) -> Done<Json> {
-    Ok(serde_json::from_str(
-        &net::fetch(request, net::SMALL_REPLY_BYTES).await?.1,
-    )?)
-}
-
+/// Makes every ticket's refund, oldest first, and decides most of those that are held.
 pub(super) async fn play(tour: &Tour) -> Done {
-    for left in (0..TICKETS).rev() {
-        // Scattered, and the same on every run.
-        let luck = (left + 1).wrapping_mul(2_654_435_761) >> 8;
-        let minutes = if left < WAITING {
-            6 + left * left * 14
-        } else {
-            240 + left * 88 + (left * 7 % 31).abs_diff(15) * 16
-        };
-        let ago = Duration::from_secs(60) * minutes;
-        clock::turn_back(ago);
-        let cents = match luck % 17 {
-            _ if left < WAITING => 11_000 + luck % 18_000,
-            0 => 31_000 + luck % 9000,
-            1..=4 => 10_100 + luck % 19_000,
-            _ => 500 + luck % 9000,
-        };
-        let (reason, evidence) = CASES[(luck / 17) as usize % CASES.len()];
-        let body = format!(
-            r#"{{"order_id":"o-{}","amount":{}.{:02},"reason":"{reason}"}}"#,
-            HISTORY_FROM + 1 + left,
-            cents / 100,
-            cents % 100
-        );
-        let ask = || {
-            let request = tour
-                .client
-                .post(format!("{}/shop/refunds", tour.agents))
-                .bearer_auth(tour.token("support-bot"));
-            let request = request
-                .header("tillkeeper-reference", format!("T-{}", 4400 - left))
-                .header("tillkeeper-evidence", evidence);
-            send(
-                request
-                    .header("content-type", "application/json")
-                    .body(body.clone()),
-            )
-        };
-        let error = ask().await?["error"].take();
-        if error.is_null() && left % 23 == 0 {
-            ask().await?;
+    for age in (0..TICKETS).rev() {
+        let ticket = Ticket::new(age);
+        clock::turn_back(ticket.ago());
+        let reply = ticket.ask(tour).await?;
+        let error = &reply["error"];
+        // Now and then the agent asks twice, as real ones do.
+        if error.is_null() && age % 23 == 0 {
+            ticket.ask(tour).await?;
         }
-        let Some(id) = error["call"]
-            .as_str()
-            .filter(|_| error["code"] == "approval_required" && left >= WAITING)
-        else {
-            continue;
-        };
-
-        clock::turn_back(ago - Duration::from_secs(60) * (2 + luck % 40));
-        let (url, token) = (
-            format!("{}/v1/approvals/{id}", tour.control),
-            tour.token(if luck % 3 == 0 { "finance-1" } else { "lead-2" }),
-        );
-        let (verb, decision) = match cents {
-            28_000.. => (
-                "reject",
-                json!({ "reason": "Ask the customer to return the item first." }),
-            ),
-            _ => (
-                "approve",
-                json!({ "digest": send(tour.client.get(&url).bearer_auth(token)).await?["digest"] }),
-            ),
-        };
-        send(
-            tour.client
-                .post(format!("{url}/{verb}"))
-                .bearer_auth(token)
-                .header("prefer", "wait=5")
-                .json(&decision),
-        )
-        .await?;
+        if error["code"] == "approval_required"
+            && age >= WAITING
+            && let Some(id) = error["call"].as_str()
+        {
+            ticket.decide(tour, id).await?;
+        }
     }
     clock::turn_back(Duration::ZERO);
     Ok(())
+}
+
+/// One made-up support ticket that asks for a refund.
+struct Ticket {
+    /// How many tickets come after it.
+    age: u32,
+    /// Stands in for a random number: scattered, and the same on every run.
+    luck: u32,
+}
+
+impl Ticket {
+    fn new(age: u32) -> Self {
+        Self {
+            age,
+            luck: (age + 1).wrapping_mul(2_654_435_761) >> 8,
+        }
+    }
+
+    fn ago(&self) -> Duration {
+        let age = self.age;
+        let minutes = if age < WAITING {
+            6 + age * age * 14
+        } else {
+            240 + age * 88 + (age * 7 % 31).abs_diff(15) * 16
+        };
+        MINUTE * minutes
+    }
+
+    fn cents(&self) -> u32 {
+        let luck = self.luck;
+        if self.age < WAITING {
+            return 11_000 + luck % 18_000;
+        }
+        match luck % 17 {
+            0 => 31_000 + luck % 9000,
+            1..=4 => 10_100 + luck % 19_000,
+            _ => 500 + luck % 9000,
+        }
+    }
+
+    async fn ask(&self, tour: &Tour) -> Done<Json> {
+        let (reason, evidence) = CASES[(self.luck / 17) as usize % CASES.len()];
+        let body = format!(
+            r#"{{"order_id":"o-{}","amount":{}.{:02},"reason":"{reason}"}}"#,
+            HISTORY_FROM + 1 + self.age,
+            self.cents() / 100,
+            self.cents() % 100
+        );
+        let request = tour
+            .client
+            .post(format!("{}/shop/refunds", tour.agents))
+            .bearer_auth(tour.token("support-bot"))
+            .header("tillkeeper-reference", format!("T-{}", 4400 - self.age))
+            .header("tillkeeper-evidence", evidence)
+            .header("content-type", "application/json")
+            .body(body);
+        send(request).await
+    }
+
+    /// A few minutes after the call, someone approves it, or rejects it if it is large.
+    async fn decide(&self, tour: &Tour, id: &str) -> Done {
+        clock::turn_back(self.ago() - MINUTE * (2 + self.luck % 40));
+        let url = format!("{}/v1/approvals/{id}", tour.control);
+        let person = if self.luck.is_multiple_of(3) {
+            "finance-1"
+        } else {
+            "lead-2"
+        };
+        let token = tour.token(person);
+        let request = if self.cents() >= 28_000 {
+            let body = json!({ "reason": "Ask the customer to return the item first." });
+            tour.client.post(format!("{url}/reject")).json(&body)
+        } else {
+            let held = send(tour.client.get(&url).bearer_auth(token)).await?;
+            let body = json!({ "digest": held["digest"] });
+            tour.client.post(format!("{url}/approve")).json(&body)
+        };
+        send(request.bearer_auth(token).header("prefer", "wait=5")).await?;
+        Ok(())
+    }
+}
+
+async fn send(request: reqwest::RequestBuilder) -> Done<Json> {
+    let (_, reply) = net::fetch(request, net::SMALL_REPLY_BYTES).await?;
+    Ok(serde_json::from_str(&reply)?)
 }

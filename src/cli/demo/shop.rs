@@ -24,6 +24,7 @@ pub const HISTORY_FROM: u32 = 9000;
 const BODY_BYTES: usize = 64 << 10;
 const MAX_REFUNDS: usize = 100_000;
 
+/// What the shop remembers: its refunds, and how many requests of each kind it has had.
 #[derive(Default)]
 pub struct Shop {
     refunded_cents: BTreeMap<u32, i64>,
@@ -36,10 +37,10 @@ pub async fn serve(
     listener: tokio::net::TcpListener,
     shop: Arc<Mutex<Shop>>,
 ) -> std::io::Result<()> {
-    axum::serve(listener, Router::new().fallback(answer).with_state(shop)).await
+    axum::serve(listener, Router::new().fallback(handle).with_state(shop)).await
 }
 
-async fn answer(State(shop): State<Arc<Mutex<Shop>>>, request: Request) -> Reply {
+async fn handle(State(shop): State<Arc<Mutex<Shop>>>, request: Request) -> Reply {
     let (parts, body) = request.into_parts();
     let body = axum::body::to_bytes(body, BODY_BYTES)
         .await
@@ -52,11 +53,14 @@ async fn answer(State(shop): State<Arc<Mutex<Shop>>>, request: Request) -> Reply
     };
     let segments: Vec<_> = parts.uri.path().split('/').skip(1).collect();
     let mut shop = shop.lock();
-    let (kind, result) = match (parts.method.as_str(), &segments[..]) {
-        ("GET", ["counts"]) => return json_reply(200, &shop.received),
-        _ if header("authorization") != Some(&format!("Bearer {KEY}")) => {
-            ("wrong_key", Err((401, "wrong key")))
-        }
+    let route = (parts.method.as_str(), &segments[..]);
+    if matches!(route, ("GET", ["counts"])) {
+        return json_reply(200, &shop.received);
+    }
+    if header("authorization") != Some(&format!("Bearer {KEY}")) {
+        return shop.reply("wrong_key", Err((401, "wrong key")));
+    }
+    let (kind, result) = match route {
         ("GET", ["orders", id]) => (
             "order_reads",
             number(id, "o-").map(|order| shop.order(order)),
@@ -72,23 +76,31 @@ async fn answer(State(shop): State<Arc<Mutex<Shop>>>, request: Request) -> Reply
         ),
         _ => ("other", Err((404, "no such route"))),
     };
-    *shop.received.entry(kind).or_default() += 1;
-    result.map_or_else(
-        |(status, why)| json_reply(status, &json!({ "error": why })),
-        |body| json_reply(200, &body),
-    )
+    shop.reply(kind, result)
 }
 
-type Answer<T> = Result<T, (u16, &'static str)>;
+/// A value, or the status and text of an error.
+type ShopResult<T> = Result<T, (u16, &'static str)>;
 
 /// The shop has the orders `o-1` to `o-9999`, each of 300 USD.
-fn number(id: &str, prefix: &str) -> Answer<u32> {
+fn number(id: &str, prefix: &str) -> ShopResult<u32> {
     let number = id
         .strip_prefix(prefix)
         .and_then(|digits| digits.parse().ok());
-    number
-        .filter(|number| (1..10_000).contains(number) && id == format!("{prefix}{number}"))
-        .ok_or((404, "not found"))
+    match number {
+        Some(number @ 1..10_000) if id == format!("{prefix}{number}") => Ok(number),
+        _ => Err((404, "not found")),
+    }
+}
+
+fn dollars_to_cents(dollars: &str) -> Option<i64> {
+    let units = Units {
+        major: true,
+        ..Units::default()
+    };
+    units
+        .minor(parse_decimal(dollars)?, "USD".parse().ok()?)
+        .ok()
 }
 
 fn customer(number: u32) -> Json {
@@ -105,10 +117,24 @@ impl Shop {
         self.received.clear();
     }
 
+    /// Counts a request of this kind, and writes its reply.
+    fn reply(&mut self, kind: &'static str, result: ShopResult<Json>) -> Reply {
+        *self.received.entry(kind).or_default() += 1;
+        match result {
+            Ok(body) => json_reply(200, &body),
+            Err((status, why)) => json_reply(status, &json!({ "error": why })),
+        }
+    }
+
     fn order(&self, number: u32) -> Json {
+        let customer = if number < HISTORY_FROM {
+            number
+        } else {
+            HISTORY_FROM + number % 60
+        };
         json!({
             "id": format!("o-{number}"),
-            "customer_id": format!("c-{}", if number < HISTORY_FROM { number } else { HISTORY_FROM + number % 60 }),
+            "customer_id": format!("c-{customer}"),
             "currency": "USD",
             "total_cents": ORDER_CENTS,
             "refunded_cents": self.refunded_cents.get(&number).unwrap_or(&0),
@@ -116,7 +142,7 @@ impl Shop {
         })
     }
 
-    fn refund(&mut self, key: Option<&str>, body: &str) -> Answer<Json> {
+    fn refund(&mut self, key: Option<&str>, body: &str) -> ShopResult<Json> {
         if let Some(earlier) = key.and_then(|key| self.refunds.get(key)) {
             return Ok(earlier.clone());
         }
@@ -128,21 +154,13 @@ impl Shop {
                 .unwrap_or_default()
         };
         let order = number(field("order_id"), "o-")?;
-        let cents = || {
-            Units {
-                major: true,
-                ..Units::default()
-            }
-            .minor(parse_decimal(field("amount"))?, "USD".parse().ok()?)
-            .ok()
-        };
         let refunded = self.refunded_cents.entry(order).or_default();
-        let possible = |cents: &i64| {
-            (1..=ORDER_CENTS - *refunded).contains(cents) && self.refunds.len() < MAX_REFUNDS
+        let refundable = 1..=ORDER_CENTS - *refunded;
+        let has_room = self.refunds.len() < MAX_REFUNDS;
+        let cents = match dollars_to_cents(field("amount")) {
+            Some(cents) if has_room && refundable.contains(&cents) => cents,
+            _ => return Err((400, "that amount cannot be refunded")),
         };
-        let cents = cents()
-            .filter(possible)
-            .ok_or((400, "that amount cannot be refunded"))?;
         *refunded += cents;
         let id = format!("re-{}", self.refunds.len() + 1);
         let refund = json!({ "id": id, "order_id": field("order_id"), "amount_cents": cents });

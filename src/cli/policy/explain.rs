@@ -1,4 +1,4 @@
-//! `policy explain`.
+//! `policy explain`: traces one stored, tested or made-up call through policy.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,7 +17,7 @@ use crate::{
     policy::{
         Policy,
         config::Config,
-        file::CallFile,
+        file::{CallFile, TestFile},
         simulate::{
             Simulated, Simulation,
             trace::{Check, Trace},
@@ -60,10 +60,16 @@ pub struct Options {
     now: Option<Time>,
 }
 
-fn object(text: &str) -> Result<Object, String> {
-    serde_json::from_str(text).map_err(|error| format!("this is not a JSON object: {error}"))
+/// An option's value that should be a JSON object, and is not.
+#[derive(Debug, thiserror::Error)]
+#[error("this is not a JSON object: {0}")]
+struct NotAnObject(serde_json::Error);
+
+fn object(text: &str) -> Result<Object, NotAnObject> {
+    serde_json::from_str(text).map_err(NotAnObject)
 }
 
+/// Prints the trace. `proposed` says that `policy` came from `--policies`.
 pub async fn run(
     context: &Context,
     config: &Config,
@@ -71,59 +77,25 @@ pub async fn run(
     proposed: bool,
     options: Options,
 ) -> Done {
-    let (mut simulation, now) = (
-        Simulation::new(config, policy.clone()),
-        options.now.unwrap_or_else(Time::now),
-    );
-    let rehearsed = match (options.call, &options.test, options.tool) {
-        (Some(id), ..) => stored(config, policy, proposed, id).await?,
-        (_, Some(name), _) => {
-            let names = policy.tests.iter().map(|test| &test.name.value);
-            let test = policy.tests.iter().find(|test| test.name.value == *name);
-            simulation.play(
-                test.ok_or_else(|| format!("there is no test `{name}`; {}", suggest(name, names)))?,
-                now,
-            )
-        }
-        (_, _, tool) => {
-            let (tool, agents) = (tool.unwrap_or_default(), &config.directory.agents);
-            let action = policy
-                .tools
-                .get(&tool)
-                .map(|tool| tool.action.as_str())
-                .unwrap_or_default();
-            let first = agents
-                .values()
-                .find(|agent| agent.may_call(&tool, action))
-                .or(agents.values().next());
-            let agent = options
-                .agent
-                .or(first.map(|agent| agent.name.clone()))
-                .unwrap_or_default();
-            let call = CallFile {
-                agent,
-                tool,
-                args: options.args.unwrap_or_default(),
-                headers: BTreeMap::new(),
-                reference: None,
-            };
-            simulation.judge_made_up(
-                &call,
-                &options.facts.unwrap_or_default(),
-                options.user.map(|claims| json!(claims)).as_ref(),
-                now,
-            )
-        }
+    let now = options.now.unwrap_or_else(Time::now);
+    let simulated = if let Some(id) = options.call {
+        stored(config, policy, proposed, id).await?
+    } else if let Some(name) = &options.test {
+        let test = find_test(&policy, name)?;
+        Simulation::new(config, policy.clone()).play(test, now)
+    } else {
+        made_up(config, policy, options, now)?
     };
-    match rehearsed.map_err(|why| {
-        format!(
-            "cannot tell: {}",
-            why.to_string()
-                .replace("under `facts`", "under `facts`, or in --facts")
-        )
-    })? {
+    let result = simulated.map_err(|error| {
+        let why = error
+            .to_string()
+            .replace("under `facts`", "under `facts`, or in --facts");
+        format!("cannot tell: {why}")
+    })?;
+    match result {
         Ok(judged) => {
-            let (trace, secrets) = (Trace::new(&judged), Secrets::none());
+            let trace = Trace::new(&judged);
+            let secrets = Secrets::none();
             let redactor = Redactor::basic(&secrets);
             context.show(&redactor.clean(&trace), redactor.text(&describe(&trace)))
         }
@@ -137,6 +109,45 @@ pub async fn run(
     }
 }
 
+fn find_test<'p>(policy: &'p Policy, name: &str) -> Done<&'p TestFile> {
+    if let Some(test) = policy.tests.iter().find(|test| test.name.value == name) {
+        return Ok(test);
+    }
+    let names = policy.tests.iter().map(|test| &test.name.value);
+    Err(format!("there is no test `{name}`; {}", suggest(name, names)).into())
+}
+
+/// Simulates the call that `--tool` and the options beside it describe.
+fn made_up(config: &Config, policy: Arc<Policy>, options: Options, now: Time) -> Done<Simulated> {
+    let tool = options.tool.ok_or("give a call, --test or --tool")?;
+    let agent = match options.agent {
+        Some(agent) => agent,
+        None => default_agent(config, &policy, &tool),
+    };
+    let call = CallFile {
+        agent,
+        tool,
+        args: options.args.unwrap_or_default(),
+        headers: BTreeMap::new(),
+        reference: None,
+    };
+    let facts = options.facts.unwrap_or_default();
+    let user = options.user.map(|claims| json!(claims));
+    Ok(Simulation::new(config, policy).judge_made_up(&call, &facts, user.as_ref(), now))
+}
+
+/// The first agent that has the tool, or else the first of all. The simulation reports an unknown tool or agent.
+fn default_agent(config: &Config, policy: &Policy, tool: &str) -> String {
+    let action = policy.tools.get(tool).map_or("", |tool| &tool.action);
+    let agents = &config.directory.agents;
+    let with_tool = agents.values().find(|agent| agent.may_call(tool, action));
+    match with_tool.or(agents.values().next()) {
+        Some(agent) => agent.name.clone(),
+        None => String::new(),
+    }
+}
+
+/// Simulates a stored call, under the policy that judged it unless another is proposed.
 async fn stored(
     config: &Config,
     mut policy: Arc<Policy>,
@@ -148,11 +159,8 @@ async fn stored(
         format!("the store has no {id}; a read that was not held leaves only a record")
     })?;
     if !proposed && call.verdict.policy != policy.hash {
-        match store
-            .policy(&call.verdict.policy)
-            .await?
-            .and_then(|bundle| Policy::from_bundle(config, &bundle))
-        {
+        let bundle = store.policy(&call.verdict.policy).await?;
+        match bundle.and_then(|bundle| Policy::from_bundle(config, &bundle)) {
             Some(then) => policy = Arc::new(then),
             None => output::remark(
                 "note: the policy that judged it does not fit today's configuration, so this trace uses today's.",
@@ -168,18 +176,26 @@ async fn stored(
     if !same {
         output::remark("Limits and repeats count as empty here; `policy backtest` replays them.");
     }
-    let mut rehearsed = Simulation::new(config, policy).judge_stored(&call);
-    // Limits and repeats depended on other calls, so the stored judgement speaks for them.
-    if same && let Ok(Ok(judged)) = &mut rehearsed {
+    let mut simulated = Simulation::new(config, policy).judge_stored(&call);
+    // Limits and repeats depended on other calls, so the stored verdict speaks for them.
+    if same && let Ok(Ok(judged)) = &mut simulated {
         let mut stored = Call::clone(&call);
         stored.inputs = judged.call.inputs.clone();
         judged.call = Arc::new(stored);
     }
-    Ok(rehearsed)
+    Ok(simulated)
 }
 
 fn describe(trace: &Trace) -> String {
     let mut sheet = Sheet::default();
+    describe_inputs(&mut sheet, trace);
+    describe_checks(&mut sheet, "Rules", &trace.rules, "MATCH");
+    describe_checks(&mut sheet, "Limits", &trace.limits, "ABOVE");
+    describe_verdict(&mut sheet, trace);
+    sheet.finish()
+}
+
+fn describe_inputs(sheet: &mut Sheet, trace: &Trace) {
     sheet.add(
         "Call",
         format!("{} by {}, with {}", trace.tool, trace.agent, trace.args),
@@ -195,70 +211,60 @@ fn describe(trace: &Trace) -> String {
             format!("{} ({}) = {value}", fact.name, fact.source),
         );
     }
-    trace
-        .values
-        .iter()
-        .for_each(|(name, value)| sheet.add("Values", format!("{name} = {value}")));
-    trace
-        .amount
-        .iter()
-        .for_each(|amount| sheet.add("Amount", amount));
-    trace
-        .subject
-        .iter()
-        .for_each(|subject| sheet.add("Subject", subject));
-    trace
-        .customer
-        .iter()
-        .for_each(|customer| sheet.add("Customer", customer));
-    for (label, checks, yes) in [
-        ("Rules", &trace.rules, "MATCH"),
-        ("Limits", &trace.limits, "ABOVE"),
-    ] {
-        let row = |check: &Check| {
-            let effect = format!(
-                "{}{}",
-                check.effect,
-                if check.shadow { " (shadow)" } else { "" }
-            );
-            [
-                if check.matched { yes } else { "no" }.into(),
-                check.name.clone(),
-                effect,
-                check.why.clone(),
-            ]
-        };
-        output::table(checks.iter().map(row))
-            .lines()
-            .for_each(|line| sheet.add(label, line));
+    for (name, value) in &trace.values {
+        sheet.add("Values", format!("{name} = {value}"));
     }
-    trace
-        .authority
-        .iter()
-        .for_each(|row| sheet.add("Authority", row));
-    let code = trace
-        .code
-        .map(|code| format!(" ({code})"))
-        .unwrap_or_default();
+    if let Some(amount) = trace.amount {
+        sheet.add("Amount", amount);
+    }
+    if let Some(subject) = &trace.subject {
+        sheet.add("Subject", subject);
+    }
+    if let Some(customer) = &trace.customer {
+        sheet.add("Customer", customer);
+    }
+}
+
+/// Adds a table of rules or limits. `yes` marks those that applied.
+fn describe_checks(sheet: &mut Sheet, label: &str, checks: &[Check], yes: &str) {
+    let mut rows = Vec::new();
+    for check in checks {
+        let mark = if check.matched { yes } else { "no" };
+        let shadow = if check.shadow { " (shadow)" } else { "" };
+        rows.push([
+            mark.into(),
+            check.name.clone(),
+            format!("{}{shadow}", check.effect),
+            check.why.clone(),
+        ]);
+    }
+    for line in output::table(rows).lines() {
+        sheet.add(label, line);
+    }
+}
+
+fn describe_verdict(sheet: &mut Sheet, trace: &Trace) {
+    for row in &trace.authority {
+        sheet.add("Authority", row);
+    }
+    let effect = match trace.code {
+        Some(code) => format!("{} ({code})", trace.effect),
+        None => trace.effect.to_string(),
+    };
     sheet.add(
         "Verdict",
-        format!("{}{code}, by {}", trace.effect, trace.decided_by.join(", ")),
+        format!("{effect}, by {}", trace.decided_by.join(", ")),
     );
-    trace
-        .requirements
-        .iter()
-        .for_each(|needed| sheet.add("Needs", format!("{needed} ({})", needed.rule)));
-    trace
-        .reasons
-        .iter()
-        .for_each(|reason| sheet.add("Reason", reason));
-    trace
-        .notes
-        .iter()
-        .for_each(|(rule, note)| sheet.add("Note", format!("{rule}: {note}")));
-    trace
-        .answer
-        .iter()
-        .for_each(|answer| sheet.add("Answer", answer));
-    sheet.finish()
+    for needed in &trace.requirements {
+        sheet.add("Needs", format!("{needed} ({})", needed.rule));
+    }
+    for reason in &trace.reasons {
+        sheet.add("Reason", reason);
+    }
+    for (rule, note) in &trace.notes {
+        sheet.add("Note", format!("{rule}: {note}"));
+    }
+    if let Some(answer) = &trace.answer {
+        sheet.add("Answer", answer);
+    }
 }

@@ -1,6 +1,6 @@
 //! Reports over stored history: `policy backtest` and `policy shadow`.
 
-use std::sync::Arc;
+use std::{cmp::Ordering, sync::Arc};
 
 use super::Period;
 use crate::{
@@ -8,13 +8,14 @@ use crate::{
         Context, Done,
         output::{self, count, table},
     },
+    domain::time::Time,
     policy::{
         Policy,
         config::Config,
         simulate::{
             Simulation,
             backtest::{Backtest, Example, Findings, Tally},
-            shadow::ShadowReport,
+            shadow::{Matches, ShadowReport},
         },
     },
     store::{CallFilter, Opening, RecordFilter, Store},
@@ -22,6 +23,7 @@ use crate::{
 
 const PAGE: usize = 1000;
 
+/// Replays the stored calls of a period under `policy`, and prints what would have been different.
 pub async fn backtest(
     context: &Context,
     config: &Config,
@@ -33,9 +35,14 @@ pub async fn backtest(
         Simulation::new(config, policy),
         period.since.unwrap_or_default(),
     );
+    replay(&store, &mut backtest, period.until).await?;
+    context.show(&backtest.findings, describe(&backtest.findings))
+}
+
+async fn replay(store: &Store, backtest: &mut Backtest<'_>, until: Option<Time>) -> Done {
     let filter = CallFilter {
         since: Some(backtest.starts_at()),
-        until: period.until,
+        until,
         oldest_first: true,
         limit: PAGE,
         ..CallFilter::default()
@@ -44,35 +51,38 @@ pub async fn backtest(
     let progress = output::progress(last.unsigned_abs());
     // The next page is read and unsealed while this one is replayed.
     let read = |after| {
-        let (store, filter) = (
-            store.clone(),
-            CallFilter {
-                after,
-                ..filter.clone()
-            },
-        );
+        let store = store.clone();
+        let filter = CallFilter {
+            after,
+            ..filter.clone()
+        };
         tokio::spawn(async move { store.every_call(&filter).await })
     };
     let mut reading = Some(read(None));
     while let Some(page) = reading {
         let (calls, next) = page.await??;
-        reading = next.filter(|next| *next < last).map(Some).map(read);
-        calls.iter().try_for_each(|call| backtest.replay(call))?;
+        reading = match next {
+            Some(next) if next < last => Some(read(Some(next))),
+            _ => None,
+        };
+        for call in &calls {
+            backtest.replay(call)?;
+        }
         progress.set_position(next.unwrap_or(last).unsigned_abs());
     }
-    drop(progress);
-    context.show(&backtest.findings, describe(&backtest.findings))
+    Ok(())
 }
 
 fn money(tally: &Tally) -> String {
-    match tally.amount.0.is_empty() {
-        true => count(tally.calls, "call"),
-        false => format!("{} ({})", tally.amount, count(tally.calls, "call")),
+    let calls = count(tally.calls, "call");
+    if tally.amount.0.is_empty() {
+        calls
+    } else {
+        format!("{} ({calls})", tally.amount)
     }
 }
 
 fn describe(found: &Findings) -> String {
-    let (before, after) = (found.holds_before, found.holds_after);
     let mut lines = vec![format!(
         "Replayed {}; {} would get the same verdict.",
         count(found.calls, "call"),
@@ -85,64 +95,11 @@ fn describe(found: &Findings) -> String {
             count(judged, "call")
         ));
     }
-    lines.push(match before.cmp(&after) {
-        std::cmp::Ordering::Equal => format!("As many holds as before: {before}."),
-        std::cmp::Ordering::Greater => {
-            format!(
-                "{}: {after} instead of {before}.",
-                count(before - after, "fewer hold")
-            )
-        }
-        std::cmp::Ordering::Less => {
-            format!(
-                "{}: {after} instead of {before}.",
-                count(after - before, "more hold")
-            )
-        }
-    });
-    let part = |words: &str, tally: &Tally| {
-        if tally.calls == 0 {
-            String::new()
-        } else {
-            format!("; of that, {words} {}", money(tally))
-        }
-    };
-    let sums = [
-        (
-            &found.paid_unreviewed,
-            "more paid unreviewed",
-            part("people had rejected", &found.of_which_rejected)
-                + &part("policy had denied", &found.of_which_denied),
-        ),
-        (&found.newly_held, "newly held", String::new()),
-        (
-            &found.newly_denied,
-            "newly denied",
-            part("the provider had paid", &found.of_which_paid),
-        ),
-    ];
-    lines.extend(
-        sums.iter()
-            .filter(|(tally, ..)| tally.calls > 0)
-            .map(|(tally, what, rest)| format!("{} {what}{rest}.", money(tally))),
-    );
-    lines.extend(
-        found
-            .cannot_tell
-            .iter()
-            .map(|(why, calls)| format!("Cannot tell for {}: {why}.", count(*calls, "call"))),
-    );
-    let list = |examples: &[Example]| {
-        table(examples.iter().map(|one| {
-            [
-                format!("  {}", one.call),
-                one.amount
-                    .map(|amount| amount.to_string())
-                    .unwrap_or_default(),
-                one.change.clone(),
-            ]
-        }))
-    };
+    lines.push(describe_holds(found.holds_before, found.holds_after));
+    lines.extend(describe_money(found));
+    for (why, calls) in &found.cannot_tell {
+        lines.push(format!("Cannot tell for {}: {why}.", count(*calls, "call")));
+    }
     if !found.examples.is_empty() {
         lines.push(format!(
             "\nThe first that change:\n{}",
@@ -157,6 +114,64 @@ fn describe(found: &Findings) -> String {
     lines.join("\n")
 }
 
+fn describe_holds(before: u64, after: u64) -> String {
+    let change = match before.cmp(&after) {
+        Ordering::Equal => return format!("As many holds as before: {before}."),
+        Ordering::Greater => count(before - after, "fewer hold"),
+        Ordering::Less => count(after - before, "more hold"),
+    };
+    format!("{change}: {after} instead of {before}.")
+}
+
+/// A line for each way in which money would have gone differently.
+fn describe_money(found: &Findings) -> Vec<String> {
+    let mut lines = Vec::new();
+    if found.paid_unreviewed.calls > 0 {
+        lines.push(format!(
+            "{} more paid unreviewed{}{}.",
+            money(&found.paid_unreviewed),
+            of_that("people had rejected", &found.of_which_rejected),
+            of_that("policy had denied", &found.of_which_denied)
+        ));
+    }
+    if found.newly_held.calls > 0 {
+        lines.push(format!("{} newly held.", money(&found.newly_held)));
+    }
+    if found.newly_denied.calls > 0 {
+        lines.push(format!(
+            "{} newly denied{}.",
+            money(&found.newly_denied),
+            of_that("the provider had paid", &found.of_which_paid)
+        ));
+    }
+    lines
+}
+
+fn of_that(words: &str, part: &Tally) -> String {
+    if part.calls == 0 {
+        String::new()
+    } else {
+        format!("; of that, {words} {}", money(part))
+    }
+}
+
+fn list(examples: &[Example]) -> String {
+    let mut rows = Vec::new();
+    for example in examples {
+        let amount = match example.amount {
+            Some(amount) => amount.to_string(),
+            None => String::new(),
+        };
+        rows.push([
+            format!("  {}", example.call),
+            amount,
+            example.change.clone(),
+        ]);
+    }
+    table(rows)
+}
+
+/// Prints what each shadow rule matched in a period, from the audit log.
 pub async fn shadow(
     context: &Context,
     config: &Config,
@@ -164,22 +179,19 @@ pub async fn shadow(
     Period { since, until }: Period,
 ) -> Done {
     let store = Store::open(config, Opening::Existing).await?;
-    let (mut report, mut filter) = (
-        ShadowReport::default(),
-        RecordFilter {
-            since,
-            until,
-            limit: PAGE,
-            ..RecordFilter::default()
-        },
-    );
-    report.rules.extend(
-        policy
+    let mut report = ShadowReport::default();
+    // A rule that never matched is reported too.
+    for rule in policy.rules.iter().filter(|rule| rule.shadow) {
+        report
             .rules
-            .iter()
-            .filter(|rule| rule.shadow)
-            .map(|rule| (rule.cause.name.clone(), Default::default())),
-    );
+            .insert(rule.cause.name.clone(), Matches::default());
+    }
+    let mut filter = RecordFilter {
+        since,
+        until,
+        limit: PAGE,
+        ..RecordFilter::default()
+    };
     loop {
         let page = store.records(&filter).await?;
         for line in page
@@ -192,11 +204,14 @@ pub async fn shadow(
         let Some(last) = page.last() else { break };
         filter.after = Some(last.index);
     }
-    let mut text = String::from(if report.rules.is_empty() {
-        "No rule has `shadow: true`."
-    } else {
-        ""
-    });
+    context.show(&report, describe_shadow(&report))
+}
+
+fn describe_shadow(report: &ShadowReport) -> String {
+    if report.rules.is_empty() {
+        return "No rule has `shadow: true`.".into();
+    }
+    let mut text = String::new();
     for (name, rule) in &report.rules {
         let none = if rule.changed.is_empty() {
             ", and would have changed none"
@@ -204,16 +219,12 @@ pub async fn shadow(
             ""
         };
         text += &format!("{name} matched {}{none}.\n", count(rule.matched, "call"));
-        text.extend(
-            rule.changed
-                .iter()
-                .map(|(change, tally)| format!("  {change}: {}\n", money(tally))),
-        );
-        text.extend(
-            rule.examples
-                .iter()
-                .map(|id| format!("  for example {id}\n")),
-        );
+        for (change, tally) in &rule.changed {
+            text += &format!("  {change}: {}\n", money(tally));
+        }
+        for id in &rule.examples {
+            text += &format!("  for example {id}\n");
+        }
     }
-    context.show(&report, text)
+    text
 }

@@ -15,7 +15,7 @@ use crate::{
     policy::{
         Policy,
         file::CallFile,
-        simulate::{Simulation, trace::Trace},
+        simulate::{Simulation, SimulationError, trace::Trace},
     },
 };
 
@@ -30,41 +30,33 @@ struct Page<'a> {
     actions: BTreeSet<&'a String>,
     upstreams: Vec<(String, Vec<(String, String)>)>,
     notifications: Vec<(String, Backlog)>,
-    explained: Option<Result<Trace, String>>,
+    explained: Option<Result<Trace, ExplainError>>,
 }
 
+/// Why the form's call has no trace. The page shows the text.
+#[derive(Debug, thiserror::Error)]
+enum ExplainError {
+    #[error("The {field} are not a JSON object: {error}.")]
+    NotAnObject {
+        field: &'static str,
+        error: serde_json::Error,
+    },
+    #[error("Cannot tell: {0}.")]
+    Simulation(#[from] SimulationError),
+    /// The refusal's message.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// The policy page, with the trace of a made-up call if its form was sent.
 pub(super) async fn show(visit: SignedIn) -> PageResult {
-    let (live, policy) = (&visit.live, &*visit.live.policy);
-    let authority = policy
-        .tools
-        .values()
-        .flat_map(|tool| {
-            tool.authority().iter().map(|row| {
-                (
-                    &tool.action,
-                    &row.role,
-                    row.up_to
-                        .as_ref()
-                        .map_or("Any amount".into(), format::grouped),
-                )
-            })
-        })
-        .collect();
-    let describe = |mut upstream: Json| {
-        (
-            upstream["name"]
-                .take()
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
-            format::rows(&Value::from_serde(&upstream), ""),
-        )
-    };
+    let live = &visit.live;
+    let policy = &*live.policy;
     Ok(page(&Page {
         frame: visit.frame("Policy").await?,
         visit: &visit,
         policy,
-        authority,
+        authority: authority(policy),
         actions: policy
             .tools
             .values()
@@ -73,7 +65,7 @@ pub(super) async fn show(visit: SignedIn) -> PageResult {
             .collect(),
         upstreams: settings::upstreams(live, &visit.reconciled().await?)
             .into_iter()
-            .map(describe)
+            .map(describe_upstream)
             .collect(),
         notifications: visit.notifications().await?,
         explained: visit
@@ -83,29 +75,55 @@ pub(super) async fn show(visit: SignedIn) -> PageResult {
     }))
 }
 
-fn explain(visit: &SignedIn, tool: String) -> Result<Trace, String> {
-    let object = |name: &str| -> Result<BTreeMap<String, Json>, String> {
-        serde_json::from_str(&visit.request.optional(name).unwrap_or("{}".into()))
-            .map_err(|error| format!("The {name} are not a JSON object: {error}."))
+fn authority(policy: &Policy) -> BTreeSet<(&String, &String, String)> {
+    let mut rows = BTreeSet::new();
+    for tool in policy.tools.values() {
+        for row in tool.authority() {
+            let bound = match &row.up_to {
+                Some(max) => format::grouped(max),
+                None => "Any amount".into(),
+            };
+            rows.insert((&tool.action, &row.role, bound));
+        }
+    }
+    rows
+}
+
+/// An upstream's name, and its other settings as rows.
+fn describe_upstream(mut upstream: Json) -> (String, Vec<(String, String)>) {
+    let name = match upstream["name"].take() {
+        Json::String(name) => name,
+        other => other.to_string(),
     };
+    (name, format::rows(&Value::from_serde(&upstream), ""))
+}
+
+/// A field of the form that takes a JSON object. Left empty, it is `{}`.
+fn object(visit: &SignedIn, field: &'static str) -> Result<BTreeMap<String, Json>, ExplainError> {
+    let Some(text) = visit.request.optional(field) else {
+        return Ok(BTreeMap::new());
+    };
+    serde_json::from_str(&text).map_err(|error| ExplainError::NotAnObject { field, error })
+}
+
+fn explain(visit: &SignedIn, tool: String) -> Result<Trace, ExplainError> {
     let call = CallFile {
         agent: visit.request.field("agent").into(),
         tool,
-        args: object("arguments")?,
+        args: object(visit, "arguments")?,
         headers: BTreeMap::new(),
         reference: None,
     };
-    let user = Some(object("claims")?)
-        .filter(|claims| !claims.is_empty())
-        .map(|claims| serde_json::json!(claims));
-    let judged = Simulation::new(&visit.live.config, visit.live.policy.clone()).judge_made_up(
-        &call,
-        &object("facts")?,
-        user.as_ref(),
-        Time::now(),
-    );
-    judged
-        .map_err(|why| format!("Cannot tell: {why}."))?
-        .map(|judged| Trace::new(&judged))
-        .map_err(|refusal| refusal.message)
+    let claims = object(visit, "claims")?;
+    let user = if claims.is_empty() {
+        None
+    } else {
+        Some(serde_json::json!(claims))
+    };
+    let facts = object(visit, "facts")?;
+    let mut simulation = Simulation::new(&visit.live.config, visit.live.policy.clone());
+    match simulation.judge_made_up(&call, &facts, user.as_ref(), Time::now())? {
+        Ok(judged) => Ok(Trace::new(&judged)),
+        Err(refusal) => Err(ExplainError::Refused(refusal.message)),
+    }
 }

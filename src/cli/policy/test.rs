@@ -1,0 +1,114 @@
+//! `policy test`: runs the tests in the policy files, and names the rules and limits that none reached.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::{Value as Json, json};
+
+use crate::{
+    cli::{Context, Done, output::count},
+    domain::time::Time,
+    policy::{
+        Policy,
+        config::Config,
+        file::TestFile,
+        simulate::{Simulation, differences},
+    },
+};
+
+/// How one test went. It passed if it has no problems.
+struct TestResult<'a> {
+    test: &'a TestFile,
+    problems: Vec<String>,
+    /// The rules that its call matched, and the limits that it went above.
+    reached: Vec<String>,
+}
+
+pub fn run(context: &Context, config: &Config, policy: &Arc<Policy>, strict: bool) -> Done {
+    let results: Vec<_> = policy
+        .tests
+        .iter()
+        .map(|test| TestResult::play(config, policy, test))
+        .collect();
+    let passed = results.iter().filter(|result| result.passed()).count();
+    let failed = results.len() - passed;
+    let unreached = unreached(policy, &results);
+
+    let mut text: String = results.iter().map(TestResult::describe).collect();
+    if results.is_empty() {
+        text += "The files have no `tests`.\n";
+    } else {
+        text += &format!("\n{passed} passed, {failed} failed.\n");
+    }
+    for warning in policy.warnings(config) {
+        text += &format!("warning: {warning}\n");
+    }
+    if !unreached.is_empty() {
+        text += &format!("No test reached: {}", unreached.join(", "));
+    }
+    let tests: Vec<_> = results.iter().map(TestResult::to_json).collect();
+    context.show(
+        &json!({ "passed": passed, "failed": failed, "tests": tests, "unreached": unreached }),
+        text,
+    )?;
+
+    if failed > 0 {
+        let tests = count(failed, "test");
+        return Err(format!("{tests} failed; `policy explain --test NAME` traces one").into());
+    }
+    if strict && !unreached.is_empty() {
+        return Err("with --strict, every rule and limit needs a test that reaches it".into());
+    }
+    Ok(())
+}
+
+/// The names of the rules and limits that no test reached, in order.
+fn unreached<'p>(policy: &'p Policy, results: &[TestResult<'_>]) -> Vec<&'p str> {
+    let rules = policy.rules.iter().map(|rule| rule.cause.name.as_str());
+    let limits = policy.limits.iter().map(|limit| limit.cause.name.as_str());
+    let mut names: BTreeSet<_> = rules.chain(limits).collect();
+    for name in results.iter().flat_map(|result| &result.reached) {
+        names.remove(name.as_str());
+    }
+    names.into_iter().collect()
+}
+
+impl<'a> TestResult<'a> {
+    fn play(config: &Config, policy: &Arc<Policy>, test: &'a TestFile) -> Self {
+        let simulated = Simulation::new(config, policy.clone()).play(test, Time::now());
+        let problems = match &simulated {
+            Ok(result) => differences(&test.expect, result),
+            Err(error) => vec![error.to_string()],
+        };
+        let reached = match &simulated {
+            Ok(Ok(judged)) => judged.reached(),
+            _ => Vec::new(),
+        };
+        Self {
+            test,
+            problems,
+            reached,
+        }
+    }
+
+    fn passed(&self) -> bool {
+        self.problems.is_empty()
+    }
+
+    fn describe(&self) -> String {
+        let name = &self.test.name;
+        if self.passed() {
+            return format!("ok    {name}\n");
+        }
+        let problems = self.problems.join("\n      ");
+        format!("FAIL  {name} ({})\n      {problems}\n", name.place)
+    }
+
+    fn to_json(&self) -> Json {
+        json!({
+            "name": self.test.name.value,
+            "place": self.test.name.place.to_string(),
+            "passed": self.passed(),
+            "problems": self.problems,
+        })
+    }
+}

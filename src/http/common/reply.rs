@@ -1,0 +1,151 @@
+//! Writes JSON replies: values, pages of a list, and errors.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use http_body_util::Full;
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use crate::{
+    domain::{
+        call::{CallId, Code, State},
+        wire::json,
+    },
+    gateway::Failure,
+    policy::config::Pack,
+};
+
+/// An HTTP response whose whole body is in memory.
+pub type Reply = Response<Full<Bytes>>;
+
+pub fn json_reply(status: u16, value: &impl Serialize) -> Reply {
+    let mut reply = Response::new(Full::from(json::write(value)));
+    *reply.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    reply.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
+    reply
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "{T}Page")]
+pub struct Page<T> {
+    data: Vec<T>,
+    /// Pass it as `after` for the next page.
+    next: Option<String>,
+}
+
+/// One page of a list. `next` is the cursor of the page after it.
+pub fn list_reply(data: &[impl Serialize], next: Option<impl ToString>) -> Reply {
+    json_reply(
+        200,
+        &Page {
+            data: data.iter().collect(),
+            next: next.map(|cursor| cursor.to_string()),
+        },
+    )
+}
+
+/// Adds a header, unless HTTP does not allow its name or value.
+pub fn set_header(reply: &mut Reply, name: &str, value: &str) {
+    if let Ok(name) = HeaderName::try_from(name)
+        && let Ok(value) = HeaderValue::try_from(value)
+    {
+        reply.headers_mut().append(name, value);
+    }
+}
+
+/// Adds the headers that name a call and its state.
+pub fn about_call(mut reply: Reply, id: CallId, state: State) -> Reply {
+    set_header(&mut reply, "tillkeeper-call", &id.to_string());
+    set_header(&mut reply, "tillkeeper-state", state.name());
+    reply
+}
+
+/// The body of an error reply.
+#[derive(Serialize)]
+struct ErrorBody<'a> {
+    error: ErrorFields<'a>,
+    #[serde(flatten)]
+    beside: BTreeMap<&'a String, Json>,
+}
+
+#[derive(Serialize)]
+struct ErrorFields<'a> {
+    #[serde(flatten)]
+    failure: &'a Failure,
+    #[serde(flatten)]
+    provider: Option<&'a BTreeMap<String, String>>,
+}
+
+/// The reply for a failure. `pack` adds the fields and the header that its provider's SDKs look for.
+pub fn error_reply(failure: &Failure, pack: Option<&Pack>) -> Reply {
+    let mut reply = json_reply(failure.status, &error_body(failure, pack));
+    if let Some(pack) = pack
+        && let Some(name) = &pack.settings.errors.retry_header
+    {
+        let should_retry = failure.code == Code::Unavailable;
+        set_header(
+            &mut reply,
+            name,
+            if should_retry { "true" } else { "false" },
+        );
+    }
+    match (failure.code, failure.call) {
+        (Code::ApprovalRequired, Some(id)) => {
+            set_header(&mut reply, "location", &format!("/_tillkeeper/calls/{id}"))
+        }
+        (Code::RateLimited | Code::Unavailable, _) => set_header(&mut reply, "retry-after", "1"),
+        (Code::Unauthenticated, _) => set_header(
+            &mut reply,
+            "www-authenticate",
+            "Bearer realm=\"tillkeeper\"",
+        ),
+        _ => {}
+    }
+    match failure.call.zip(failure.state) {
+        Some((id, state)) => about_call(reply, id, state),
+        None => reply,
+    }
+}
+
+fn error_body<'a>(failure: &'a Failure, pack: Option<&'a Pack>) -> ErrorBody<'a> {
+    let mut provider = None;
+    let mut beside = BTreeMap::new();
+    if let Some(pack) = pack {
+        let shape = &pack.settings.errors;
+        provider = Some(if failure.status < 500 {
+            &shape.client
+        } else {
+            &shape.server
+        });
+        for (name, template) in &shape.beside {
+            beside.insert(name, render(template, failure));
+        }
+    }
+    ErrorBody {
+        error: ErrorFields { failure, provider },
+        beside,
+    }
+}
+
+/// A pack's template, with each placeholder replaced by that part of the failure.
+fn render(template: &Json, failure: &Failure) -> Json {
+    match template {
+        Json::Array(items) => items.iter().map(|item| render(item, failure)).collect(),
+        Json::Object(fields) => fields
+            .iter()
+            .map(|(name, item)| (name, render(item, failure)))
+            .collect(),
+        Json::String(text) => match text.as_str() {
+            "{status}" => failure.status.into(),
+            "{code}" => failure.code.to_string().into(),
+            "{message}" => failure.message.as_str().into(),
+            _ => template.clone(),
+        },
+        other => other.clone(),
+    }
+}
