@@ -34,6 +34,7 @@ mod rehearsals;
 mod replies;
 mod requests;
 mod retries;
+mod secret_files;
 mod settlement;
 mod stripe;
 mod tls;

@@ -4,7 +4,8 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     env,
     fs::File,
-    io::Read,
+    io::{self, Read},
+    path::Path,
 };
 
 use secrecy::SecretString;
@@ -12,6 +13,7 @@ use zeroize::Zeroizing;
 
 use super::{Config, file::SecretSource, join};
 
+/// The size of the largest secret, whether it is stored or read from a file.
 pub const SECRET_BYTES: usize = 64 << 10;
 
 /// A secret's text without a byte order mark and one final newline, which editors add.
@@ -20,6 +22,34 @@ pub fn secret_text(text: &str) -> &str {
         .or(text.strip_suffix('\n'))
         .unwrap_or(text)
         .trim_start_matches('\u{feff}')
+}
+
+/// Why a secret's file gives no value. No message quotes what is in the file.
+#[derive(Debug, thiserror::Error)]
+enum FileError {
+    #[error("is larger than 64 KiB; put only the secret in it")]
+    TooLarge,
+    #[error("is not UTF-8; save it as UTF-8 text")]
+    NotUtf8,
+    #[error("cannot be read ({0}); make it a file that this user can read")]
+    Unreadable(#[from] io::Error),
+}
+
+/// The whole text of a secret's file, or `None` if there is no such file.
+fn read_file(path: &Path) -> Result<Option<Zeroizing<String>>, FileError> {
+    let file = match File::open(path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    let mut bytes = Zeroizing::new(Vec::new());
+    // One byte more than the bound tells a file that is too large from one that just fits.
+    file.take(SECRET_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > SECRET_BYTES {
+        return Err(FileError::TooLarge);
+    }
+    let text = str::from_utf8(&bytes).map_err(|_| FileError::NotUtf8)?;
+    Ok(Some(Zeroizing::new(text.to_owned())))
 }
 
 impl Config {
@@ -52,49 +82,39 @@ impl Config {
     ) -> BTreeMap<String, SecretString> {
         let mut values = stored.clone();
         for (name, source) in &self.outside_secrets {
-            let text = self.read_secret(source);
-            let value = secret_text(&text);
-            if value.is_empty() {
-                values.remove(name);
-            } else {
-                values.insert(name.clone(), value.into());
-            }
+            match self.read_secret(source) {
+                Some(value) => values.insert(name.clone(), value),
+                None => values.remove(name),
+            };
         }
         values
     }
 
-    /// The text at `source`. One that is missing gives none, and the secret then counts as not set.
-    fn read_secret(&self, source: &SecretSource) -> Zeroizing<String> {
-        let mut text = Zeroizing::new(String::new());
-        match source {
-            SecretSource::Env(variable) => {
-                if let Ok(value) = env::var(variable) {
-                    *text = value;
-                }
-            }
-            SecretSource::File(path) => {
-                if let Ok(file) = File::open(join(&self.folder, path)) {
-                    file.take(SECRET_BYTES as u64)
-                        .read_to_string(&mut text)
-                        .ok();
-                }
-            }
+    /// The value at `source`, if it has one that can be used. [`Self::lacks_secret`] says why it has none.
+    fn read_secret(&self, source: &SecretSource) -> Option<SecretString> {
+        let text = match source {
+            SecretSource::Env(variable) => Zeroizing::new(env::var(variable).ok()?),
+            SecretSource::File(path) => read_file(&join(&self.folder, path)).ok()??,
+        };
+        match secret_text(&text) {
+            "" => None,
+            value => Some(value.into()),
         }
-        text
     }
 
-    /// What to tell someone when this secret has no value.
+    /// What to tell someone when this secret has no value. It reads the secret's file again, to find the cause.
     pub fn lacks_secret(&self, name: &str) -> String {
-        let fix = match self.outside_secrets.get(name) {
+        let advice = match self.outside_secrets.get(name) {
             Some(SecretSource::Env(variable)) => format!("set the variable {variable}"),
             Some(SecretSource::File(path)) => {
-                format!(
-                    "put it in {}, readable by this user",
-                    join(&self.folder, path).display()
-                )
+                let path = join(&self.folder, path);
+                if let Err(error) = read_file(&path) {
+                    return format!("the secret `{name}` is not set: {} {error}", path.display());
+                }
+                format!("put it in {}, readable by this user", path.display())
             }
             None => format!("run `tillkeeper secret set {name}`"),
         };
-        format!("the secret `{name}` is not set; {fix}")
+        format!("the secret `{name}` is not set; {advice}")
     }
 }
