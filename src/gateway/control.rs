@@ -70,7 +70,8 @@ impl Control {
             .stranded_notifications(channels.iter().map(|channel| channel.id))
             .await?;
         if stranded > 0 {
-            let problem = "its entry has changed or gone; an entry with a `name` keeps its letters";
+            let problem =
+                "its entry has changed or gone; an entry with a `name` keeps its notifications";
             let backlog = Backlog {
                 failing: stranded,
                 most_tries: 0,

@@ -81,7 +81,7 @@ async fn look_up(live: &LiveConfig, tool: &Tool, inputs: &Inputs, read: &FactRea
                 tool = tool.name,
                 "cannot read a fact: {why}"
             );
-            Lookup::Failed(why)
+            Lookup::Failed
         }
     }
 }

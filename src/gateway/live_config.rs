@@ -82,8 +82,8 @@ pub struct LiveConfig {
     pub error: Option<String>,
     /// The secrets of webhooks, notifications and the login. A provider's credential is only in its upstream.
     own_secrets: Arc<SecretValues>,
-    /// Every secret that has a value.
-    secret_names: BTreeSet<String>,
+    /// Each secret that the configuration uses and that has no value.
+    missing_secrets: BTreeMap<String, MissingSecret>,
     /// Changes when any secret does.
     secrets_fingerprint: Tag,
     pace: BTreeMap<String, Arc<Pace>>,
@@ -127,7 +127,12 @@ impl LiveConfig {
         let users = user_verifier(&config, before)?;
         let pace = paces(&config, before);
 
-        let secret_names = values.keys().cloned().collect();
+        let mut missing_secrets = BTreeMap::new();
+        for name in config.secrets() {
+            if !values.contains_key(name) {
+                missing_secrets.insert(name.to_owned(), MissingSecret::new(&config, name));
+            }
+        }
         let secrets_fingerprint = fingerprint(&values, tagger);
         let own = own_secret_names(&config);
         values.retain(|name, _| own.contains(name));
@@ -141,7 +146,7 @@ impl LiveConfig {
             loaded_at: now,
             error: None,
             own_secrets: Arc::new(values),
-            secret_names,
+            missing_secrets,
             secrets_fingerprint,
             pace,
         })
@@ -168,16 +173,16 @@ impl LiveConfig {
 
     /// The secret of a webhook, a notification or the login. It never gives a provider's credential.
     pub fn secret(&self, name: &str) -> Result<&str, MissingSecret> {
+        self.check_secret(name)?;
         let value = self.own_secrets.get(name).map(ExposeSecret::expose_secret);
         value.ok_or_else(|| MissingSecret::new(&self.config, name))
     }
 
-    /// Whether any kind of secret has a value, and if not how to give it one.
+    /// Whether a secret that the configuration uses has a value, and if not how to give it one.
     pub fn check_secret(&self, name: &str) -> Result<(), MissingSecret> {
-        if self.secret_names.contains(name) {
-            Ok(())
-        } else {
-            Err(MissingSecret::new(&self.config, name))
+        match self.missing_secrets.get(name) {
+            Some(missing) => Err(missing.clone()),
+            None => Ok(()),
         }
     }
 

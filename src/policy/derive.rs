@@ -232,7 +232,7 @@ impl<'t> Derivation<'t> {
                 Err(_) => (Found::Unreadable, Value::Null),
             },
             Lookup::NotFound => (Found::No, Value::Null),
-            Lookup::Failed(_) => (Found::Unreadable, Value::Null),
+            Lookup::Failed => (Found::Unreadable, Value::Null),
         };
         let reading = Reading {
             source: read.locator.to_string(),

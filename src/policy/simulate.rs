@@ -89,8 +89,8 @@ impl<'c> Simulation<'c> {
             Ok(lookup) => lookup,
             Err(error) => {
                 // The first one is the reason why the whole call cannot be simulated.
-                let first = unknown_fact.get_or_insert(error);
-                Lookup::Failed(first.to_string())
+                unknown_fact.get_or_insert(error);
+                Lookup::Failed
             }
         });
         let judged = judge(&call, &mut facts, &secrets, self.set.tagger(), now).now_or_never();

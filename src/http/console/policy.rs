@@ -23,7 +23,7 @@ use crate::{
 #[template(path = "policy.html")]
 struct Page<'a> {
     frame: Frame,
-    visit: &'a SignedIn,
+    session: &'a SignedIn,
     policy: &'a Policy,
     /// Action, role and bound.
     authority: BTreeSet<(&'a String, &'a String, String)>,
@@ -49,12 +49,12 @@ enum ExplainError {
 }
 
 /// The policy page, with the trace of a made-up call if its form was sent.
-pub(super) async fn show(visit: SignedIn) -> PageResult {
-    let live = &visit.live;
+pub(super) async fn show(session: SignedIn) -> PageResult {
+    let live = &session.live;
     let policy = &*live.policy;
     Ok(page(&Page {
-        frame: visit.frame("Policy").await?,
-        visit: &visit,
+        frame: session.frame("Policy").await?,
+        session: &session,
         policy,
         authority: authority(policy),
         actions: policy
@@ -63,15 +63,15 @@ pub(super) async fn show(visit: SignedIn) -> PageResult {
             .filter(|tool| !tool.read)
             .map(|tool| &tool.action)
             .collect(),
-        upstreams: settings::upstreams(live, &visit.reconciled().await?)
+        upstreams: settings::upstreams(live, &session.reconciled().await?)
             .into_iter()
             .map(describe_upstream)
             .collect(),
-        notifications: visit.notifications().await?,
-        explained: visit
+        notifications: session.notifications().await?,
+        explained: session
             .request
             .optional("tool")
-            .map(|tool| explain(&visit, tool)),
+            .map(|tool| explain(&session, tool)),
     }))
 }
 
@@ -99,29 +99,29 @@ fn describe_upstream(mut upstream: Json) -> (String, Vec<(String, String)>) {
 }
 
 /// A field of the form that takes a JSON object. Left empty, it is `{}`.
-fn object(visit: &SignedIn, field: &'static str) -> Result<BTreeMap<String, Json>, ExplainError> {
-    let Some(text) = visit.request.optional(field) else {
+fn object(session: &SignedIn, field: &'static str) -> Result<BTreeMap<String, Json>, ExplainError> {
+    let Some(text) = session.request.optional(field) else {
         return Ok(BTreeMap::new());
     };
     serde_json::from_str(&text).map_err(|error| ExplainError::NotAnObject { field, error })
 }
 
-fn explain(visit: &SignedIn, tool: String) -> Result<Trace, ExplainError> {
+fn explain(session: &SignedIn, tool: String) -> Result<Trace, ExplainError> {
     let call = CallFile {
-        agent: visit.request.field("agent").into(),
+        agent: session.request.field("agent").into(),
         tool,
-        args: object(visit, "arguments")?,
+        args: object(session, "arguments")?,
         headers: BTreeMap::new(),
         reference: None,
     };
-    let claims = object(visit, "claims")?;
+    let claims = object(session, "claims")?;
     let user = if claims.is_empty() {
         None
     } else {
         Some(serde_json::json!(claims))
     };
-    let facts = object(visit, "facts")?;
-    let mut simulation = Simulation::new(&visit.live.config, visit.live.policy.clone());
+    let facts = object(session, "facts")?;
+    let mut simulation = Simulation::new(&session.live.config, session.live.policy.clone());
     match simulation.judge_made_up(&call, &facts, user.as_ref(), Time::now())? {
         Ok(judged) => Ok(Trace::new(&judged)),
         Err(refusal) => Err(ExplainError::Refused(refusal.message)),

@@ -77,7 +77,7 @@ impl Inputs {
         match (found, self.facts.get(fact)) {
             (Some(Found::Yes), Some(value)) => Lookup::Found(value.clone()),
             (Some(Found::No), _) => Lookup::NotFound,
-            _ => Lookup::Failed("it was not read then".into()),
+            _ => Lookup::Failed,
         }
     }
 }

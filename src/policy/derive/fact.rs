@@ -54,13 +54,8 @@ pub enum Locator {
 pub enum Lookup {
     Found(Value),
     NotFound,
-    Failed(
-        #[expect(
-            dead_code,
-            reason = "whoever looked the fact up has already logged why"
-        )]
-        String,
-    ),
+    /// Whoever looked it up says why.
+    Failed,
 }
 
 impl Fact {

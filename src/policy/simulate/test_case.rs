@@ -137,9 +137,7 @@ fn unknown_name(
 fn given_fact(facts: &BTreeMap<String, Json>, name: &str) -> Result<Lookup, SimulationError> {
     match facts.get(name) {
         Some(Json::Null) => Ok(Lookup::NotFound),
-        Some(outage) if outage == "unavailable" => {
-            Ok(Lookup::Failed("it is given as unavailable".into()))
-        }
+        Some(outage) if outage == "unavailable" => Ok(Lookup::Failed),
         Some(document @ Json::Object(_)) => Ok(Lookup::Found(Value::from_serde(document))),
         _ => Err(SimulationError::FactNotGiven(name.into())),
     }
