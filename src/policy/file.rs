@@ -135,6 +135,7 @@ pub struct OutcomeFile {
     /// `succeeded`, `failed` or `outcome_unknown`.
     #[serde(default, deserialize_with = "given")]
     pub state: Option<At<State>>,
+    #[serde(default, deserialize_with = "given")]
     pub settlement: Option<Settlement>,
     /// `false` forbids sending an unknown call again.
     #[serde(default, deserialize_with = "given")]

@@ -55,11 +55,8 @@ impl Tool {
         if !self.outcomes.is_empty() || self.provider_id.is_some() {
             let reply = reply();
             let document = reply.to_value();
-            let has_fields = document.get("body").and_then(Value::as_map).is_some();
             let scope = Scope {
                 reply: Some(&document),
-                // Null for every field would make a body that says "Error" in some other form look like one that does not.
-                body_is_unreadable: !has_fields && self.body_decides(status),
                 ..self.scope(inputs, now)
             };
             self.apply_outcome_rules(&mut outcome, &scope, status, reply.is_withheld());
@@ -100,13 +97,47 @@ impl Tool {
 
     /// Whether the rules could find, in the body of a reply with this status, that it means the opposite.
     fn body_decides(&self, status: u16) -> bool {
-        let mut states = self.outcomes.iter().filter_map(|rule| rule.state);
+        let mut rules = self.outcomes.iter();
         match status {
             // These say by themselves that there is no body, or that nothing ran.
             204 | 401 | 429 => false,
-            200..300 => states.any(|state| state != State::Succeeded),
-            _ => states.any(|state| state == State::Succeeded),
+            200..300 => rules.any(|rule| {
+                rule.state.is_some_and(|state| state != State::Succeeded)
+                    || rule.settlement == Some(Settlement::Reversed)
+            }),
+            _ => rules.any(|rule| rule.state == Some(State::Succeeded)),
         }
+    }
+
+    /// Whether a field that an expression reads could be in this reply, in a form in which it would read as null.
+    fn hides_field(&self, reply: &Value, path: &str) -> bool {
+        let Some(field) = path.strip_prefix("reply.body.") else {
+            return false;
+        };
+        let Some(mut value) = reply.get("body").filter(|body| body.as_map().is_some()) else {
+            return true;
+        };
+        if self.upstream.protocol == Protocol::Mcp && field.starts_with("structuredContent.") {
+            // The body is MCP's envelope, and the tool's own reply may be only in its text.
+            let content = value.get("structuredContent");
+            if content.and_then(Value::as_map).is_none() {
+                return true;
+            }
+        }
+        for step in field.split('.') {
+            // An object that was encoded twice.
+            if value
+                .as_text()
+                .is_some_and(|text| text.trim_start().starts_with('{'))
+            {
+                return true;
+            }
+            match value.get(step) {
+                Some(inner) => value = inner,
+                None => return false,
+            }
+        }
+        false
     }
 
     /// The first rule that is true decides. One that fails, or that needs a withheld body, leaves the outcome unclear.
@@ -122,8 +153,20 @@ impl Tool {
             |state: State| state != by_status && (is_accepted(status) || state != State::Failed);
         let may_have_missed = is_withheld && !matches!(status, 401 | 429);
 
+        let body_decides = self.body_decides(status);
+
         for rule in &self.outcomes {
-            match rule.when.is_true(scope) {
+            let is_hidden = |path: &String| {
+                scope
+                    .reply
+                    .is_some_and(|reply| self.hides_field(reply, path))
+            };
+            let scope = Scope {
+                // Null for every field would make a body that says "Error" in some other form look like one that does not.
+                body_is_unreadable: body_decides && rule.when.paths.iter().any(is_hidden),
+                ..*scope
+            };
+            match rule.when.is_true(&scope) {
                 Ok(true) => {
                     outcome.state = match rule.state {
                         Some(State::OutcomeUnknown) => self.unclear_state(),

@@ -7,7 +7,7 @@ use crate::support::*;
 const HARMLESS: &str = "
     PolicyFile.tools PolicyFile.answers PolicyFile.tests
     ToolFile.description ToolFile.route ToolFile.mcp ToolFile.args ToolFile.values ToolFile.labels
-    OutcomeFile.settlement ExtendFile.labels
+    ExtendFile.labels
     FactFile.http FactFile.sql FactFile.volatile FactFile.on_error FactFile.reason SqlFact.params
     RuleFile.approvers RuleFile.labels RuleFile.reason RuleFile.note RuleFile.answer
     LimitFile.approvers LimitFile.labels LimitFile.reason LimitFile.note LimitFile.answer

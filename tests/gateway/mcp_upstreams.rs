@@ -11,9 +11,15 @@ tools:
     args: &args { properties: { operation: { type: string }, amount: { type: integer } } }
     amount: { value: args.amount, currency: USD, unit: minor }
     outcome: [{ when: \"reply.status == 422 && reply.body.content[0].text.startsWith('Declined')\", state: failed }]
+  credit:
+    upstream: tools
+    mcp: give_credit
+    args: *args
+    amount: { value: args.amount, currency: USD, unit: minor }
+    outcome: [{ when: reply.body.structuredContent.result == 'Error', state: failed }]
   look: { upstream: tools, mcp: api_write, match: args.operation == 'GetBalance', args: *args, read: true }
 rules:
-  - { name: pays, for: [pay, look], effect: allow }
+  - { name: pays, for: [pay, credit, look], effect: allow }
   - { name: large, for: pay, over: 100 USD, effect: hold, approvers: { roles: [risk] } }
 redact: [{ for: [pay, look], fields: [$.secret] }]";
 
@@ -230,6 +236,24 @@ fn only_a_final_result_settles_a_write() {
         assert!(amount > 2 || result["content"].to_string().contains("No."));
         assert_eq!(calls(&server).len(), amount);
     }
+}
+
+#[test]
+fn a_result_that_lacks_the_structured_copy_which_the_rules_read_is_no_success() {
+    let (app, server) = with_server(|request| {
+        let content = json!([{ "type": "text", "text": r#"{"result":"Error"}"# }]);
+        let result = match request.json["params"]["arguments"]["amount"].as_u64() {
+            Some(1) => json!({ "content": content }),
+            Some(2) => json!({ "content": content, "structuredContent": { "result": "Error" } }),
+            _ => json!({ "content": [], "structuredContent": { "result": "Paid" } }),
+        };
+        json_reply(200, respond(request, result))
+    });
+    for (amount, state) in [(1, "outcome_unknown"), (2, "failed"), (3, "succeeded")] {
+        let result = app.tool("credit", json!({ "amount": amount }));
+        assert_eq!(result["_meta"]["tillkeeper/call"]["state"], state);
+    }
+    assert_eq!(calls(&server).len(), 3);
 }
 
 #[test]

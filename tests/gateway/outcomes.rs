@@ -338,3 +338,48 @@ fn an_unreadable_reply_decides_nothing_unless_the_rules_do_not_need_its_fields()
     assert_eq!(state_after(&app, text(200, "OK")), "succeeded");
     assert_eq!(state_after(&app, text(200, "\u{feff}NO")), "failed");
 }
+
+#[test]
+fn no_guard_in_a_rule_lets_an_unreadable_reply_pass_for_a_success() {
+    for when in [
+        "has(reply.body.error)",
+        "reply.body != null && reply.body.error == 'No'",
+        "type(reply.body) == map && reply.body.error == 'No'",
+        "'error' in reply.body",
+    ] {
+        let app = app_with_outcome(&format!(r#"[{{ when: "{when}", state: failed }}]"#));
+        for body in ["", "null", r#"[{"error":"No"}]"#] {
+            assert_eq!(
+                state_after(&app, json_reply(200, body)),
+                "outcome_unknown",
+                "{when}: {body}"
+            );
+        }
+        assert_eq!(
+            state_after(&app, json_reply(200, r#"{"error":"No"}"#)),
+            "failed"
+        );
+        assert_eq!(
+            state_after(&app, json_reply(200, r#"{"id":"1"}"#)),
+            "succeeded"
+        );
+    }
+}
+
+#[test]
+fn a_reversal_is_not_missed_in_an_empty_body_or_in_an_object_that_was_encoded_twice() {
+    let app = app_with_outcome(
+        r#"[{ when: "reply.body.data.result == 'Error'", settlement: reversed }]"#,
+    );
+    for body in ["", r#"{"data":"{\"result\":\"Error\"}"}"#] {
+        assert_eq!(
+            state_after(&app, json_reply(200, body)),
+            "outcome_unknown",
+            "{body}"
+        );
+    }
+    assert_eq!(
+        state_after(&app, json_reply(200, r#"{"data":"fine"}"#)),
+        "succeeded"
+    );
+}

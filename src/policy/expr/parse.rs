@@ -120,6 +120,14 @@ impl Walk<'_> {
                     self.visit(argument)?;
                 }
                 self.check_call(call)?;
+                // Asking whether the reply's body has a key reads that field.
+                if call.func_name == operators::IN
+                    && let [key, map] = &call.args[..]
+                    && let Node::Literal(LiteralValue::String(key)) = &key.expr
+                    && dotted(map).as_deref() == Some("reply.body")
+                {
+                    self.paths.push(format!("reply.body.{}", key.inner()));
+                }
             }
             Node::List(list) => {
                 for item in &mut list.elements {

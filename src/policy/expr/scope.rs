@@ -32,7 +32,7 @@ pub struct Scope<'a> {
     pub inputs: &'a Inputs,
     pub now: Time,
     pub reply: Option<&'a Value>,
-    /// Reading a field of the reply's body fails, where it would otherwise give null.
+    /// Reading the reply's body, or any field of it, fails. No guard such as `has` then passes it for one without the field.
     pub body_is_unreadable: bool,
     pub functions: &'a Functions,
 }
@@ -48,7 +48,11 @@ impl<'a> Scope<'a> {
             ("user", _) => return inputs.user.at(steps(rest)).map(Cow::Borrowed),
             ("facts", _) => return lookup_in(&inputs.facts, rest),
             ("values", _) => return lookup_in(&inputs.values, rest),
-            ("reply", _) if self.body_is_unreadable && rest.starts_with("body.") => return None,
+            ("reply", _)
+                if self.body_is_unreadable && matches!(steps(rest).next(), None | Some("body")) =>
+            {
+                return None;
+            }
             // Replies come in many shapes, so what one lacks reads as null.
             ("reply", _) => match self.reply?.at(steps(rest)) {
                 Some(value) => return Some(Cow::Borrowed(value)),
