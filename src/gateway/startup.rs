@@ -1,4 +1,4 @@
-//! Brings a gateway up, in two steps, so that the listeners are bound once the store is known to be ours.
+//! Brings a gateway up, in two steps, so that a server that cannot listen stops before it upgrades the store.
 
 use std::{
     path::Path,
@@ -40,28 +40,27 @@ pub enum StartError {
     Load(#[from] LoadError),
 }
 
-/// The files are loaded and the store is open. Nothing runs yet.
+/// The files are loaded. The store is not yet open.
 pub struct Startup {
     files: Files,
     config: Config,
     policy: Policy,
-    store: Store,
 }
 
 impl Startup {
     /// `is_split` says that the listeners and the worker run in different processes.
-    pub async fn open(config_path: &Path, is_split: bool) -> Result<Self, StartError> {
+    pub fn load(config_path: &Path, is_split: bool) -> Result<Self, StartError> {
         let (files, config, policy) = Files::load(config_path).map_err(StartError::Files)?;
         net::use_egress(config.fixed.egress.as_ref());
         if is_split && matches!(config.fixed.store, StoreAddress::Sqlite(_)) {
             return Err(StartError::SplitOnSqlite);
         }
-        let store = Store::open(&config, Opening::Server).await?;
+        // A second server would otherwise be told only that its address is in use.
+        Store::check_for_server(&config)?;
         Ok(Self {
             files,
             config,
             policy,
-            store,
         })
     }
 
@@ -69,7 +68,7 @@ impl Startup {
         &self.config.fixed
     }
 
-    /// Starts the gateway. Its jobs, and the reloading of its files, run in `background`.
+    /// Opens the store, and starts the gateway. Its jobs, and the reloading of its files, run in `background`.
     pub async fn start(
         self,
         own_url: String,
@@ -77,10 +76,10 @@ impl Startup {
         hangup: Signal,
         background: &mut JoinSet<()>,
     ) -> Result<Arc<Gateway>, StartError> {
-        let reloader =
-            Reloader::new(self.files, self.config, self.policy, self.store.clone()).await?;
+        let store = Store::open(&self.config, Opening::Server).await?;
+        let reloader = Reloader::new(self.files, self.config, self.policy, store.clone()).await?;
         let gateway = Arc::new(Gateway {
-            store: self.store,
+            store,
             live: reloader.live.clone(),
             tasks: TaskTracker::new(),
             turns: Turns::default(),

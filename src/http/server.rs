@@ -68,7 +68,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Opens the store, binds the listeners that `role` needs, and begins to serve.
+    /// Binds the listeners that `role` needs, opens the store, and begins to serve.
     pub async fn start(config_path: &Path, role: Role) -> Result<Self, ServerError> {
         let listen_for = |kind| signal(kind).map_err(ServerError::Signals);
         let hangup = listen_for(SignalKind::hangup())?;
@@ -76,7 +76,7 @@ impl Server {
             listen_for(SignalKind::terminate())?,
             listen_for(SignalKind::interrupt())?,
         ];
-        let startup = Startup::open(config_path, role != Role::Everything).await?;
+        let startup = Startup::load(config_path, role != Role::Everything)?;
         let fixed = startup.fixed().clone();
         let certificate = match &fixed.tls {
             Some(files) => Some(Certificate::load(files)?),

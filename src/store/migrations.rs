@@ -150,6 +150,7 @@ pub(super) async fn upgrade(
                 connection.define(sql).await?;
                 None
             }
+            Step::ReindexCalls if reindexes_later(MIGRATIONS, &row) => None,
             Step::ReindexCalls => reindex::page(connection, master, row.resume_after).await?,
         };
         match resume_after {
@@ -175,6 +176,18 @@ pub(super) async fn upgrade(
         connection.script("COMMIT").await?;
         faults::step("migration.committed");
     }
+}
+
+/// Whether a step after the one that `row` has reached indexes the calls again. That step then does this one's work,
+/// since only by then does the table have all of today's columns.
+fn reindexes_later(migrations: &[Migration], row: &FormatRow) -> bool {
+    let remaining = migrations
+        .iter()
+        .filter(|migration| migration.format >= row.format);
+    remaining
+        .flat_map(|migration| migration.steps)
+        .skip(usize::try_from(row.steps_done + 1).unwrap_or(0))
+        .any(|step| matches!(step, Step::ReindexCalls))
 }
 
 /// Begins a transaction with the lock that every writer takes, and returns the head's format.
@@ -261,6 +274,18 @@ mod tests {
                 .iter()
                 .all(|migration| migration.oldest_writer <= migration.format)
         );
+    }
+
+    #[test]
+    fn only_the_last_step_that_indexes_calls_runs() {
+        let migrations = [2, 3].map(|format| Migration {
+            format,
+            oldest_writer: 2,
+            steps: &[Step::Define(""), Step::ReindexCalls],
+        });
+        assert!(reindexes_later(&migrations, &migrations[0].row(1)));
+        assert!(!reindexes_later(&migrations, &migrations[1].row(1)));
+        assert!(!reindexes_later(&migrations[..1], &migrations[0].row(1)));
     }
 
     #[tokio::test]

@@ -46,9 +46,11 @@ impl Store {
         }
         let master = MasterKey::load(&fixed.key_file).map_err(OpenError::from)?;
         keys::open_vault(&mut from, &master).await?;
-        if open::exists(&mut to).await? {
+        // The upgrade cannot be undone, so first see that PostgreSQL will take the tables.
+        if !open::begin_creating(&mut to).await? {
             return Err(OpenError::NotEmpty.into());
         }
+        to.script("ROLLBACK").await?;
         // Both sides then have the tables of `tables.rs`.
         migrations::upgrade(&mut from, &master).await?;
 

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     policy::{
         admit::Surroundings,
-        config::{Config, StoreAddress},
+        config::{Config, Fixed, StoreAddress},
     },
     system::files,
 };
@@ -59,21 +59,18 @@ impl Opening {
 }
 
 impl Store {
+    /// Fails as `open` would for a server, if the master key or the SQLite file cannot be had. It upgrades nothing.
+    pub fn check_for_server(config: &Config) -> Result<(), StoreError> {
+        prepare(&config.fixed, Opening::Server)?;
+        Ok(())
+    }
+
     pub async fn open(config: &Config, opening: Opening) -> Result<Self, StoreError> {
         let fixed = &config.fixed;
-        if let StoreAddress::Sqlite(path) = &fixed.store
-            && !path.exists()
-        {
-            if !opening.may_create() {
-                return Err(OpenError::Absent.into());
-            }
-            // Only here is it certain that no sealed data waits for a key that has gone missing.
-            ensure_master_key(&fixed.key_file)?;
-        }
-        let master = MasterKey::load(&fixed.key_file).map_err(OpenError::from)?;
-        let (database, server_lock) = match &fixed.store {
-            StoreAddress::Sqlite(path) => (Database::sqlite(path), prepare_file(path, opening)?),
-            StoreAddress::Postgres(url) => (Database::postgres(url)?, None),
+        let (master, server_lock) = prepare(fixed, opening)?;
+        let database = match &fixed.store {
+            StoreAddress::Sqlite(path) => Database::sqlite(path),
+            StoreAddress::Postgres(url) => Database::postgres(url)?,
         };
 
         let mut connection = database
@@ -121,6 +118,22 @@ impl Store {
         };
         Ok(writer::spawn(Arc::new(shared), connection))
     }
+}
+
+/// Loads the master key. For SQLite it makes the file and the key if need be, and returns the server's lock if `opening` needs it.
+fn prepare(fixed: &Fixed, opening: Opening) -> Result<(MasterKey, Option<File>), OpenError> {
+    let StoreAddress::Sqlite(path) = &fixed.store else {
+        return Ok((MasterKey::load(&fixed.key_file)?, None));
+    };
+    if !path.exists() {
+        if !opening.may_create() {
+            return Err(OpenError::Absent);
+        }
+        // Only here is it certain that no sealed data waits for a key that has gone missing.
+        ensure_master_key(&fixed.key_file)?;
+    }
+    let master = MasterKey::load(&fixed.key_file)?;
+    Ok((master, prepare_file(path, opening)?))
 }
 
 async fn upgrade(
@@ -187,7 +200,7 @@ pub(super) fn lock_file(path: &Path, opening: Opening) -> Result<File, OpenError
     }
 }
 
-pub(super) async fn exists(connection: &mut Connection) -> Result<bool, StoreError> {
+async fn exists(connection: &mut Connection) -> Result<bool, StoreError> {
     let sql = if connection.is_postgres() {
         "SELECT 1 FROM pg_tables WHERE tablename = 'keyrings' AND schemaname = ANY (current_schemas(false))"
     } else {

@@ -185,3 +185,21 @@ fn a_later_format_lets_this_release_go_on_only_if_it_says_so() {
     app.run("serve").fails("run the newer release");
     assert_eq!(app.shop.count(), 3);
 }
+
+#[test]
+fn a_server_that_cannot_listen_upgrades_nothing() {
+    let (app, _) = format_1();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let app = app.set("listen.agents", taken.local_addr().unwrap().to_string());
+    app.run("serve").fails("listen.agents");
+    assert_eq!(app.database.format(), 1);
+}
+
+#[test]
+fn a_backup_that_was_restored_over_an_upgraded_database_upgrades_again() {
+    let (app, _) = format_1();
+    app.run("migrate").ok();
+    app.database.run("UPDATE head SET format = 1");
+    app.run("migrate").ok();
+    assert_eq!(app.database.format(), 2);
+}
