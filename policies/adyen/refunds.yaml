@@ -24,15 +24,15 @@ limits:
     approvers: { roles: [finance] }
     reason: The refunds of this payment add up to more than is paid without a person's approval.
 
-  # Adyen does not say whose payment it is. Until `extend` gives `customer` from your own system, each payment counts as one.
+  # Adyen does not say whose payment it is, so all customers share this sum. Once `extend` gives `customer` from your
+  # own system, add `per: [call.customer]` to give each their own.
   - name: each-customer
     for: refund
-    per: ["call.customer != null ? call.customer : call.subject"]
     window: 365d
     total: [500 USD, 400 EUR]
     effect: hold
     approvers: { roles: [finance] }
-    reason: This customer's refunds add up to more than is paid without a person's approval.
+    reason: Refunds add up to more than is paid without a person's approval.
 
 tests:
   - name: a small refund is paid at once
@@ -60,3 +60,15 @@ tests:
       tool: adyen_create_refund
       args: { version: v72, payment: P1, merchantAccount: YourMerchantAccount, amount: { value: 2000, currency: USD } }
     expect: { effect: hold, rules: [each-payment, each-customer] }
+
+  - name: nor can refunds of several payments, which may be one customer's
+    earlier:
+      - call:
+          agent: support-bot
+          tool: adyen_create_refund
+          args: { version: v72, payment: P2, merchantAccount: YourMerchantAccount, amount: { value: 49000, currency: USD } }
+    call:
+      agent: support-bot
+      tool: adyen_create_refund
+      args: { version: v72, payment: P1, merchantAccount: YourMerchantAccount, amount: { value: 2000, currency: USD } }
+    expect: { effect: hold, rules: [each-customer] }

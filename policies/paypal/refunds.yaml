@@ -26,15 +26,15 @@ limits:
     approvers: { roles: [finance] }
     reason: The refunds of this payment add up to more than is paid without a person's approval.
 
-  # PayPal does not say whose payment it is. Until `extend` gives `customer` from your own system, each payment counts as one.
+  # PayPal does not say whose payment it is, so all customers share this sum. Once `extend` gives `customer` from your
+  # own system, add `per: [call.customer]` to give each their own.
   - name: each-customer
     for: refund
-    per: ["call.customer != null ? call.customer : call.subject"]
     window: 365d
     total: [500 USD, 400 EUR]
     effect: hold
     approvers: { roles: [finance] }
-    reason: This customer's refunds add up to more than is paid without a person's approval.
+    reason: Refunds add up to more than is paid without a person's approval.
 
 tests:
   - name: a refund can be read
@@ -72,3 +72,19 @@ tests:
     facts:
       capture: { id: C1, amount: { value: "900.00", currency_code: USD }, create_time: "2026-01-01T00:00:00Z" }
     expect: { effect: hold, rules: [each-payment, each-customer] }
+
+  - name: nor can refunds of several payments, which may be one customer's
+    earlier:
+      - call:
+          agent: support-bot
+          tool: paypal_create_refund
+          args: { id: C2, amount: { value: "490.00", currency_code: USD } }
+        facts:
+          capture: { id: C2, amount: { value: "900.00", currency_code: USD }, create_time: "2026-01-01T00:00:00Z" }
+    call:
+      agent: support-bot
+      tool: paypal_create_refund
+      args: { id: C1, amount: { value: "20.00", currency_code: USD } }
+    facts:
+      capture: { id: C1, amount: { value: "900.00", currency_code: USD }, create_time: "2026-01-01T00:00:00Z" }
+    expect: { effect: hold, rules: [each-customer] }
