@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Expr, Policy, Tool, schema::publish::is_portable_tool_name};
 use crate::{
-    domain::call::Requirement,
+    domain::call::{Effect, Requirement},
     policy::config::{Agent, Config, Directory},
 };
 
@@ -15,6 +15,7 @@ impl Policy {
         for tool in self.tools.values() {
             warnings.extend(too_few_signers(tool, config));
             warnings.extend(shared_counters(tool));
+            warnings.extend(unbounded_splitting(tool));
             if !is_portable_tool_name(&tool.name) {
                 warnings.insert(format!(
                     "model APIs refuse a tool called `{}`; use up to 64 letters, digits, `_` and `-`, starting with a letter",
@@ -62,6 +63,25 @@ fn count_signers(directory: &Directory, agent: &Agent, needed: &Requirement) -> 
         .filter(|person| Some(&person.name) != agent.owner.as_ref())
         .filter(|person| person.roles.iter().any(|role| needed.roles.contains(role)))
         .count()
+}
+
+/// A refund that is too large to pass can be asked for in parts, unless a limit adds the parts up.
+fn unbounded_splitting(tool: &Tool) -> Option<String> {
+    let mut grouped_by = tool
+        .limits
+        .iter()
+        .flat_map(|limit| &limit.per)
+        .flat_map(|per| &per.paths);
+    if tool.action != "refund" || grouped_by.any(|path| !path.starts_with("agent")) {
+        return None;
+    }
+    let allows_small = tool.rules.iter().find(|rule| {
+        rule.cause.effect == Effect::Allow && rule.threshold.is_some() && !rule.shadow
+    })?;
+    Some(format!(
+        "`{}` lets a large refund pass as many small ones; add a limit with `per: [call.subject]`, and one for each customer",
+        allows_small.cause.name
+    ))
 }
 
 /// Warns of each limit that is counted per something that the tool does not have.

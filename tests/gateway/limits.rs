@@ -190,3 +190,13 @@ fn facts_are_read_again_if_a_write_on_the_subject_ended_meanwhile() {
     });
     assert_eq!((app.shop.reads_of("/orders/o-1"), app.shop.count()), (3, 2));
 }
+
+#[test]
+fn check_warns_while_a_large_refund_can_pass_as_many_small_ones() {
+    let warning = "lets a large refund pass as many small ones";
+    assert_has(&App::new().run("policy check").text, warning);
+    let app = App::new().with(
+        "limits: [{ name: each, for: refund, per: [call.subject], window: 365d, total: 300 USD, effect: deny }]",
+    );
+    assert!(!app.run("policy check").text.contains(warning));
+}
