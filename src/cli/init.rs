@@ -85,7 +85,8 @@ pub fn run(context: &Context, options: &Options) -> Done {
         }
         (Some("paypal"), _) => provider!("paypal", "a sandbox app's CLIENT_ID:SECRET"),
         (Some("square"), _) => provider!("square", "a sandbox access token"),
-        (Some(_), _) => provider!("stripe", "a test key, sk_test_… or rk_test_…"),
+        (Some("stripe"), _) => provider!("stripe", "a test key, sk_test_… or rk_test_…"),
+        (Some(other), _) => return Err(format!("there is no set-up for the pack `{other}`").into()),
         (None, true) => STARTER,
         (None, false) => SHOP,
     };
