@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod call;
+pub mod clock_watch;
 pub mod json_schemas;
 pub mod money;
 mod now;

@@ -4,7 +4,9 @@
 //! [`control::Control`].
 
 mod agent_access;
+mod as_now;
 pub mod control;
+mod details;
 pub mod fact_database;
 pub mod facts;
 pub mod jobs;
@@ -14,6 +16,7 @@ mod new_call;
 mod path;
 mod read;
 mod refusals;
+mod reparse;
 mod report;
 mod resume;
 mod run;
@@ -21,6 +24,7 @@ mod send;
 pub mod sign_in;
 mod startup;
 mod steps;
+mod superseded;
 mod turns;
 pub mod upstream;
 mod view;

@@ -8,7 +8,9 @@ mod decide;
 mod derive;
 mod expr;
 pub mod file;
+mod identities;
 mod judge;
+mod lineage;
 mod outcome;
 mod permit;
 mod route;
@@ -25,10 +27,12 @@ use std::{
     sync::Arc,
 };
 
-pub use decide::{Limit, Match, Rule, RuleVerdict};
+pub use decide::{Limit, Match, RepeatCheck, Rule, RuleVerdict};
 pub use derive::{AtHand, Derivation, FactRead, FactReader, Locator, Lookup, Stop};
 pub use expr::{Expr, ExprError, Scope};
+pub use identities::Identities;
 pub use judge::{Caller, Judged, ParsedCall, Unjudged, judge};
+pub use lineage::{Lineage, Memory, Succession};
 pub use outcome::Outcome;
 pub use permit::ReadPermit;
 pub use route::Route;
@@ -38,6 +42,7 @@ use self::{
     config::Config,
     yaml::{Problem, Problems, Source},
 };
+use crate::domain::call::{Inputs, Tag};
 
 const MAX_FILES: usize = 2000;
 const MAX_FOLDER_DEPTH: usize = 16;
@@ -51,16 +56,30 @@ pub struct Policy {
     pub tools: BTreeMap<String, Arc<Tool>>,
     pub rules: Vec<Arc<Rule>>,
     pub limits: Vec<Arc<Limit>>,
-    /// Names how repeats are told, for all tools.
-    pub repeat_meter: crate::domain::call::Tag,
+    /// Names how calls get their subjects, customers and fingerprints, for all tools.
+    pub tag_meter: Tag,
+    pub identities: Arc<Identities>,
+    pub succession: Succession,
+    /// What the compiler found that is valid, and is probably not what was meant.
+    remarks: Vec<String>,
     pub tests: Vec<file::TestFile>,
     pub router: route::Router,
 }
 
 impl Policy {
-    /// Reads and compiles the configured folder of policy files.
+    /// Reads and compiles the configured folder of policy files, as for a new store.
     pub fn load(config: &Config) -> Result<Self, Problems> {
-        Self::compile(config, &read_folder(&config.policies)?)
+        Self::load_with(config, &Memory::default())
+    }
+
+    /// The same, for a store that has this memory.
+    pub fn load_with(config: &Config, memory: &Memory) -> Result<Self, Problems> {
+        Self::compile(config, &read_folder(&config.policies)?, memory)
+    }
+
+    /// The tool of a stored call, under whatever name it has today.
+    pub fn tool_of(&self, stored: &Inputs) -> Option<&Arc<Tool>> {
+        self.tools.get(self.identities.tool_of(stored))
     }
 
     /// A policy that was in force once, with today's configuration and packs.
@@ -71,6 +90,7 @@ impl Policy {
             config,
             &own.map(|(name, text)| Source::new(name, text))
                 .collect::<Vec<_>>(),
+            &Memory::default(),
         )
         .ok()
     }

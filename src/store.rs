@@ -12,6 +12,7 @@ mod head;
 mod items;
 mod job;
 mod keys;
+mod lineage;
 mod load;
 mod log;
 mod migrations;
@@ -19,6 +20,7 @@ mod move_to_postgres;
 mod open;
 mod outbox;
 mod postgres;
+mod present;
 mod retention;
 mod sql;
 mod sqlite;
@@ -84,6 +86,8 @@ struct Shared {
     key_file: PathBuf,
     watchers: Watchers,
     surroundings: ArcSwap<Surroundings>,
+    /// False for a store of format 1, which commands use without upgrading it.
+    has_call_tags: bool,
     /// A transaction has failed, and no change has been committed since.
     write_failed: AtomicBool,
     /// Locked for as long as a server has a SQLite file.

@@ -25,7 +25,7 @@ limits:
     reason: The refunds of this payment add up to more than is paid without a person's approval.
 
   # Adyen does not say whose payment it is, so all customers share this sum. Once `extend` gives `customer` from your
-  # own system, add `per: [call.customer]` to give each their own.
+  # own system, add `per: ["call.customer != null ? call.customer : call.subject"]`.
   - name: each-customer
     for: refund
     window: 365d

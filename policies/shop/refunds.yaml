@@ -69,6 +69,7 @@ answers:
   - for: refund
     pending_approval: We are reviewing your refund of {amount}.
     succeeded: We have issued your refund of {amount}.
+    duplicate: We have already issued your refund of {amount}.
 
 tests:
   - name: a small refund is paid at once

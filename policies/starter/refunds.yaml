@@ -16,6 +16,7 @@ rules:
     for: [refund, read]
     when: user == null || user.sub != call.customer
     effect: deny
+    exclusive: true # no other rule's reason, and no amount, gives the order away
     labels: { gate: identity, tier: blocked }
     reason: There is no such order. # the same words as for one that does not exist
     note: Nobody is signed in, or the order is another customer's.
@@ -31,10 +32,10 @@ rules:
     reason: This order cannot be refunded here.
     note: It is disputed, so a refund could pay the customer twice.
 
-  # Gate 3, eligibility.
+  # Gate 3, eligibility. Ages run to when the customer asked, so that a slow approval costs them nothing.
   - name: within-90-days
     for: refund
-    when: now - values.paid_at > duration('90d')
+    when: call.created_at - values.paid_at > duration('90d')
     effect: deny
     labels: { gate: eligibility, tier: blocked }
     reason: The order is more than 90 days old.
@@ -42,7 +43,7 @@ rules:
 
   - name: small-refunds
     for: refund
-    when: values.reason != 'other' && now - values.paid_at <= duration('30d')
+    when: values.reason != 'other' && call.created_at - values.paid_at <= duration('30d')
     up_to: [100 USD, 90 EUR] # a currency that is not listed counts as above
     effect: allow
     labels: { gate: eligibility, tier: automatic }
@@ -117,9 +118,10 @@ authority:
   - { role: risk, for: refund, up_to: [5000 USD, 4500 EUR] }
 
 limits:
+  # An order that names no customer counts as a customer of its own.
   - name: customer-month
     for: refund
-    per: [call.customer]
+    per: ["call.customer != null ? call.customer : call.subject"]
     window: 30d
     total: [300 USD, 270 EUR]
     count: 3
@@ -131,7 +133,7 @@ limits:
   # Without this, a patient customer could have the month's allowance twelve times a year with nobody asked.
   - name: customer-year
     for: refund
-    per: [call.customer]
+    per: ["call.customer != null ? call.customer : call.subject"]
     window: 365d
     total: [500 USD, 400 EUR]
     effect: hold
@@ -152,6 +154,7 @@ answers:
   - for: refund
     pending_approval: We are reviewing your refund of {amount}.
     succeeded: We have issued your refund of {amount}.
+    duplicate: We have already issued your refund of {amount}.
     denied: We cannot make this refund here. Our support team can help.
     rejected: We have reviewed your request, and cannot make this refund.
     expired: We could not review your refund in time. Please contact us again.

@@ -71,13 +71,18 @@ answers:
   - for: refund
     pending_approval: We are reviewing your refund of {amount}.
     succeeded: We have issued your refund of {amount}.
+    duplicate: We have already issued your refund of {amount}.
   # Stripe's answer means only that the reader has been asked.
   - for: stripe_refund_at_terminal
     succeeded: Present your card at the reader to get your refund of {amount}.
+    duplicate: Your refund of {amount} has already been started at the reader.
 
 redact:
   - for: stripe_*
     fields: [email, receipt_email, phone, address]
+  # An invoice has its own copy of each.
+  - for: stripe_*
+    fields: [customer_email, customer_phone, customer_address]
 
 tests:
   - name: a charge can be read

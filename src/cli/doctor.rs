@@ -133,6 +133,11 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     let store = checks.add("store", store, |_| "it opens with this key".into())?;
     check_store(checks, &store).await?;
 
+    let policy = match policy {
+        Some(_) => check_names(checks, &config, &store).await,
+        None => None,
+    };
+
     let stored = checks.add("vault", store.secrets().await, |stored| {
         format!("it holds {}", count(stored.count(), "secret"))
     })?;
@@ -165,6 +170,25 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     }
     check_sign_in(checks, &live).await;
     Some(())
+}
+
+/// Holds the files against what the store remembers of earlier ones, and gives the policy as a server would have it.
+async fn check_names(checks: &mut Checks, config: &Config, store: &Store) -> Option<Policy> {
+    const NAME: &str = "renames";
+    let loaded = match store.memory().await {
+        Ok(memory) => Policy::load_with(config, &memory).map_err(|problems| problems.to_string()),
+        Err(error) => Err(error.to_string()),
+    };
+    let policy = loaded.map_err(|error| checks.fail(NAME, error)).ok()?;
+    let succession = &policy.succession;
+    match succession.refusal() {
+        Some(doubt) => checks.fail(NAME, doubt),
+        None if succession.notes.is_empty() => {
+            checks.pass(NAME, "there are none since the last load")
+        }
+        None => checks.pass(NAME, succession.notes.join("; ")),
+    }
+    Some(policy)
 }
 
 fn check_address(checks: &mut Checks, key: &str, address: SocketAddr) {

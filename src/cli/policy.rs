@@ -17,6 +17,7 @@ use super::{
     Context, Done,
     output::{self, count},
 };
+use crate::store::Store;
 use crate::{
     domain::time::Time,
     policy::{
@@ -92,6 +93,12 @@ fn load(context: &Context, folder: Option<PathBuf>) -> Result<(Config, Arc<Polic
     Ok((config, Arc::new(policy)))
 }
 
+/// The policy as a server on this store would have it, so that stored calls are known across renames.
+async fn load_for(config: &Config, store: &Store) -> Done<Arc<Policy>> {
+    let policy = Policy::load_with(config, &store.memory().await?);
+    Ok(Arc::new(policy.map_err(|problems| problems.render())?))
+}
+
 pub async fn run(context: &Context, Options { policies, command }: Options) -> Done {
     if let Command::Schema { of } = &command {
         let (_, schema) = schemas()
@@ -114,7 +121,7 @@ pub async fn run(context: &Context, Options { policies, command }: Options) -> D
         Command::Explain(options) => {
             explain::run(context, &config, policy, proposed, options).await
         }
-        Command::Backtest(period) => history::backtest(context, &config, policy, period).await,
+        Command::Backtest(period) => history::backtest(context, &config, period).await,
         Command::Coverage(options) => coverage::run(context, &config, &policy, options),
         Command::Shadow(period) => history::shadow(context, &config, &policy, period).await,
     }

@@ -29,13 +29,17 @@ pub async fn run(context: &Context, options: Options) -> Done {
     let name = options.upstream;
     let mut config = context.load()?;
     crate::system::net::use_egress(config.fixed.egress.as_ref());
-    let policy = Policy::load(&config).map_err(|problems| problems.render())?;
+    let store = context.store(Opening::Existing).await?;
+    let policy =
+        Policy::load_with(&config, &store.memory().await?).map_err(|problems| problems.render())?;
+    if let Some(doubt) = policy.succession.refusal() {
+        return Err(doubt.into());
+    }
     let unknown = format!(
         "there is no upstream `{name}`; {}",
         suggest(&name, config.upstreams.keys())
     );
     config.upstreams.retain(|other, _| *other == name);
-    let store = context.store(Opening::Existing).await?;
     let live = LiveConfig::new(
         config,
         Arc::new(policy),

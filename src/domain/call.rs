@@ -3,12 +3,15 @@
 mod event;
 mod hold;
 mod id;
+mod ids;
 mod inputs;
 mod notice;
 mod refusal;
+mod repeat;
 mod request;
 mod state;
 mod tag;
+mod tags;
 mod verdict;
 
 use std::sync::Arc;
@@ -18,15 +21,21 @@ use serde::{Deserialize, Serialize};
 pub use event::CallEvent;
 pub use hold::{Hold, Requirement, Signature, Signers};
 pub use id::CallId;
+pub use ids::Ids;
 pub use inputs::{Change, Found, Inputs, Reading};
 pub use notice::{Notice, ProviderStatus};
 pub use refusal::{Code, Refusal};
+pub use repeat::{Fate, REPEAT, Repeated};
 pub use request::Request;
 pub use state::{Effect, IllegalMove, Settlement, State};
 pub use tag::{Tag, Tagger, sha256};
+pub use tags::Tags;
 pub use verdict::{Cause, Shadow, Standing, StoredVerdict, answer, reasons};
 
-use crate::domain::time::Time;
+use crate::domain::{
+    money::{Amount, Money},
+    time::Time,
+};
 
 /// One request of an agent that policy has judged, and all that has happened to it since.
 ///
@@ -55,6 +64,12 @@ pub struct Call {
     pub uses: Vec<LimitUse>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settlement: Option<Settlement>,
+    /// What the provider's reply says has really moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paid: Option<Money>,
+    /// What came back, if a reversal was of less than the whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reversed_part: Option<Money>,
     /// The provider's id for what the call made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
@@ -69,28 +84,12 @@ pub struct Call {
     pub ended_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renews: Option<CallId>,
+    /// For a renewal: when the agent made the request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_asked_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renewed_as: Option<CallId>,
     pub erased: Erased,
-}
-
-/// Keyed hashes by which the store finds calls without keeping their data in the clear.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tags {
-    /// Equal for identical requests.
-    #[serde(rename = "identity")]
-    pub request: Tag,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub repeat: Option<Tag>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub subject: Option<Tag>,
-    /// `repeat` is a hash of `subject` among other things.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub repeats_on_subject: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub customer: Option<Tag>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reference: Option<Tag>,
 }
 
 /// The call's share in one limit. It carries all that is needed to give the share back,
@@ -200,12 +199,15 @@ impl Call {
             },
             uses: Vec::new(),
             settlement: None,
+            paid: None,
+            reversed_part: None,
             provider_id: None,
             disputed: false,
             history: Vec::new(),
             steps: 0,
             ended_at: None,
             renews: None,
+            first_asked_at: None,
             renewed_as: None,
             erased: Erased::Nothing,
         }
@@ -228,12 +230,35 @@ impl Call {
         Ok(())
     }
 
-    /// Whether a new call like this one would be a repeat of it.
-    pub fn may_be_repeated(&self) -> bool {
-        // A refund that came back must be possible to make again.
-        let stands =
-            self.state == State::Succeeded && self.settlement != Some(Settlement::Reversed);
-        self.state.is_open() || stands || self.state == State::Rejected
+    /// What was paid, where the provider has said, and else what was judged.
+    pub fn amount(&self) -> Option<Amount> {
+        self.paid.map(Amount::Exact).or(self.inputs.amount)
+    }
+
+    /// What limits count: the larger of what was judged and what was paid.
+    pub fn counted_amount(&self) -> Option<Amount> {
+        if let Some(judged) = self.inputs.amount.and_then(Amount::exact)
+            && self
+                .paid
+                .is_none_or(|paid| paid.currency != judged.currency || paid.minor < judged.minor)
+        {
+            return self.inputs.amount;
+        }
+        self.amount()
+    }
+
+    /// When the agent made the request, by the store's clock.
+    pub fn asked_at(&self) -> Time {
+        let arrived = self.history.first().map(|event| event.time);
+        self.first_asked_at
+            .or(arrived)
+            .unwrap_or(self.inputs.created_at)
+    }
+
+    /// Whether the provider paid it after a person had said that it failed.
+    pub fn raised_alarm(&self) -> bool {
+        let mut events = self.history.iter();
+        events.any(|event| event.event == CallEvent::Alarm)
     }
 
     /// A call that was neither held nor sent, or got a 429, leaves its key free for a retry.
@@ -271,13 +296,30 @@ impl Call {
 
     /// The customer's text if the call were in `state`.
     pub fn answer_in(&self, state: State) -> Option<String> {
-        let template = answer(
-            &self.verdict.causes,
-            &self.verdict.answers,
-            state,
-            self.settlement,
-        )?;
-        Some(self.inputs.render_answer(template, self.id))
+        let verdict = &self.verdict;
+        if state == State::Denied && verdict.code == Some(Code::Duplicate) {
+            return self.answer_to_duplicate();
+        }
+        let template = answer(&verdict.causes, &verdict.answers, state, self.settlement)?;
+        let amount = self.reversed_part.map(Amount::Exact).or(self.amount());
+        Some(self.inputs.render_answer(template, self.id, amount))
+    }
+
+    /// The customer is asking after the original, so the text says where that stands. It is never the `denied` one.
+    fn answer_to_duplicate(&self) -> Option<String> {
+        let verdict = &self.verdict;
+        let fate = self.told_fate().unwrap_or(Fate::Paid);
+        let key = fate.answer_key()?;
+        let own = verdict
+            .causes
+            .iter()
+            .find_map(|cause| cause.answer.as_ref());
+        let template = own.or(verdict.answers.get(key))?;
+        let amount = match verdict.repeated {
+            Some(repeated) => repeated.amount,
+            None => self.inputs.amount,
+        };
+        Some(self.inputs.render_answer(template, self.id, amount))
     }
 
     /// When the worker next has something to do.

@@ -12,6 +12,21 @@ pub struct Money {
     pub currency: Currency,
 }
 
+impl Serialize for Money {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Amount::Exact(*self).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Money {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let amount = Amount::deserialize(deserializer)?;
+        amount
+            .exact()
+            .ok_or_else(|| de::Error::custom("the amount is unknown"))
+    }
+}
+
 /// What a call moves. An unknown amount is above every threshold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amount {
@@ -113,6 +128,18 @@ impl Threshold {
             .map(|figure| figure.minor)
     }
 
+    /// For the agent: why this amount counts as above whatever its size, if it does.
+    pub fn why_unmeasured(&self, amount: Option<Amount>) -> Option<String> {
+        match amount? {
+            Amount::Exact(money) if self.figure(money.currency).is_some() => None,
+            Amount::Exact(money) => Some(format!(
+                "Policy has no figure in {}, so any amount in that currency counts as too large.",
+                money.currency.code()
+            )),
+            Amount::Unknown => Some("Its amount is not known, so it counts as too large.".into()),
+        }
+    }
+
     /// Whether the amount is known, and at or below the figure for its currency.
     pub fn covers(&self, amount: Option<Amount>) -> bool {
         amount.and_then(Amount::exact).is_some_and(|money| {
@@ -174,6 +201,14 @@ impl Units {
             return Err(MoneyError::TooFine { number, currency });
         }
         (scaled / divisor).to_i64().ok_or_else(too_large)
+    }
+}
+
+/// One spelling for each number: `10`, `10.00` and `1e1` all give `10`.
+pub fn plain_number(text: &str) -> String {
+    match parse_decimal(text) {
+        Some(number) => number.normalize().to_string(),
+        None => text.into(),
     }
 }
 

@@ -15,7 +15,7 @@ pub use reply::{PrivateReply, Redacted};
 pub use selector::Selector;
 pub use text::{Detector, Secrets};
 
-use crate::domain::wire::{WireError, json};
+use crate::domain::wire::{Shape, Value, WireError, json};
 
 /// What stands in place of anything that was removed.
 pub const MARK: &str = "[REDACTED]";
@@ -134,6 +134,28 @@ impl<'a> Redactor<'a> {
             // What cannot be redacted safely is left out.
             Some(_) => Clean("null".into()),
         }
+    }
+
+    /// A document that an upstream gave, redacted as if it were this tool's reply. It is null if that cannot be done.
+    pub fn document(self, document: &Value) -> Value {
+        match self.json(&json::write(document)) {
+            Ok(None) => document.clone(),
+            Ok(Some(changed)) => json::parse(&changed, Shape::TRUSTED).unwrap_or_default(),
+            Err(_) => Value::Null,
+        }
+    }
+
+    /// A document without the fields that paths from its own root name. `clean` finds the rest wherever it is.
+    pub fn fields_of(self, document: &Value) -> Value {
+        if !self
+            .rules
+            .fields
+            .iter()
+            .any(|field| matches!(field, Selector::Path(_)))
+        {
+            return document.clone();
+        }
+        json::parse(self.clean(document).json(), Shape::TRUSTED).unwrap_or_default()
     }
 
     /// A named piece of text, such as a header, if anything in it must go.

@@ -16,9 +16,9 @@ use crate::{
     policy::{
         Tool,
         admit::{Actor, ReadSet},
-        config::{Agent, Directory},
+        config::{Agent, Directory, token_digest},
     },
-    store::CallFilter,
+    store::{CallFilter, Visibility},
 };
 
 /// What may be an agent's token, in the places where a request can carry one.
@@ -33,6 +33,7 @@ pub struct AgentAccess {
     gateway: Arc<Gateway>,
     live: Arc<LiveConfig>,
     agent: Arc<Agent>,
+    token_digest: [u8; 32],
 }
 
 /// A request that ended early. A door cannot read it, except through [`AgentAccess::explain`].
@@ -73,10 +74,11 @@ impl Gateway {
         tokens: Result<AgentTokens<'_>, Refusal>,
     ) -> Result<AgentAccess, Refusal> {
         match tokens.and_then(|tokens| find_agent(&tokens, &live.config.directory)) {
-            Ok(agent) => Ok(AgentAccess {
+            Ok((agent, token_digest)) => Ok(AgentAccess {
                 gateway: self,
                 live,
                 agent,
+                token_digest,
             }),
             Err(refusal) => {
                 self.count_bad_token();
@@ -86,15 +88,19 @@ impl Gateway {
     }
 }
 
-fn find_agent(tokens: &AgentTokens<'_>, directory: &Directory) -> Result<Arc<Agent>, Refusal> {
-    let first = tokens
-        .first
-        .iter()
-        .find_map(|token| directory.agent_with(token));
-    let second = tokens.second.and_then(|token| directory.agent_with(token));
-    match (first, second) {
-        (Some(first), Some(second)) if first.name != second.name => Err(WireError::Invalid("it carries the tokens of two agents".into()).into()),
-        (Some(agent), _) | (None, Some(agent)) => Ok(agent.clone()),
+/// The agent, and the digest of the token that it gave.
+fn find_agent(
+    tokens: &AgentTokens<'_>,
+    directory: &Directory,
+) -> Result<(Arc<Agent>, [u8; 32]), Refusal> {
+    let holder = |token: &str| {
+        let digest = token_digest(token);
+        Some((directory.agent_with_digest(&digest)?.clone(), digest))
+    };
+    let first = tokens.first.iter().find_map(|token| holder(token));
+    match (first, tokens.second.and_then(holder)) {
+        (Some((first, _)), Some((second, _))) if first.name != second.name => Err(WireError::Invalid("it carries the tokens of two agents".into()).into()),
+        (Some(found), _) | (None, Some(found)) => Ok(found),
         (None, None) => Err(Code::Unauthenticated
             .because("The agent's token is missing or unknown. Send it as `Authorization: Bearer TOKEN`. Nothing was sent.")),
     }
@@ -133,6 +139,7 @@ impl AgentAccess {
         let called = self.gateway.call(
             self.live.clone(),
             self.agent.clone(),
+            self.token_digest,
             incoming,
             (place, buffer),
         );
@@ -164,13 +171,26 @@ impl AgentAccess {
 
     /// A page of this agent's calls, without their results, and where the next one starts.
     pub async fn calls(&self, filter: CallFilter) -> Result<(Vec<Report>, Option<i64>), Refusal> {
+        let names = self.live.policy.identities.agents.labels(&self.agent.name);
         let filter = CallFilter {
-            agent: Some(self.agent.name.clone()),
+            agent: None,
+            visibility: Some(Visibility {
+                roles: Vec::new(),
+                agents: names.into_iter().map(String::from).collect(),
+            }),
             ..filter
         };
-        let (calls, next) = self.gateway.store.calls(&filter).await?;
-        let own = calls.iter().filter(|call| self.may_fetch(call));
-        Ok((own.map(|call| Report::of(call, None)).collect(), next))
+        let (mut calls, next) = self.gateway.store.calls(&filter).await?;
+        // A search must not confirm a guess at what an exclusive deny has kept back.
+        let is_by_facts = filter.subject.is_some() || filter.customer.is_some();
+        calls.retain(|call| {
+            self.may_fetch(call) && (!is_by_facts || call.inputs.concealed.is_empty())
+        });
+        let calls = self.gateway.all_as_now(calls).await?;
+        Ok((
+            calls.iter().map(|call| Report::of(call, None)).collect(),
+            next,
+        ))
     }
 
     /// One of this agent's calls, once it has ended or `wait` has passed.
@@ -196,6 +216,7 @@ impl AgentAccess {
             .store
             .transact(ReadSet::call(id), move |set| set.cancel(id, &by))
             .await??;
+        let call = self.gateway.as_now(call.clone()).await.unwrap_or(call);
         Ok(Report::of(&call, None))
     }
 
@@ -211,6 +232,7 @@ impl AgentAccess {
     }
 
     fn may_fetch(&self, call: &Call) -> bool {
-        call.inputs.agent == self.agent.name && !call.is_plain_read()
+        let agents = &self.live.policy.identities.agents;
+        agents.is_same(call.inputs.agent_id(), agents.id(&self.agent.name)) && !call.is_plain_read()
     }
 }

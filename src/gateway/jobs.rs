@@ -4,6 +4,7 @@ mod due_calls;
 pub mod notify;
 mod retention;
 pub mod settlement;
+mod stepped;
 pub(super) mod trouble;
 mod upkeep;
 
@@ -14,13 +15,16 @@ use tokio::task::JoinSet;
 pub(super) use due_calls::recover;
 
 use super::Gateway;
+use crate::system::faults;
 
 const COUNT_BAD_TOKENS_EVERY: Duration = Duration::from_secs(1);
 
 /// Starts the jobs. Without `is_worker`, only those that every process needs. None of them ever returns.
 pub(super) fn spawn(gateway: &Arc<Gateway>, is_worker: bool, tasks: &mut JoinSet<()>) {
     tasks.spawn(record_bad_tokens(gateway.clone()));
-    if is_worker {
+    if let Some(socket) = faults::turn_socket() {
+        tasks.spawn(stepped::run(gateway.clone(), socket));
+    } else if is_worker {
         tasks.spawn(due_calls::run(gateway.clone()));
         tasks.spawn(upkeep::run(gateway.clone()));
         tasks.spawn(notify::run(gateway.clone()));

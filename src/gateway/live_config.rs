@@ -1,5 +1,6 @@
 //! One consistent version of configuration, policy and secrets. A request uses one from start to end.
 
+pub mod files;
 mod pace;
 pub mod reload;
 
@@ -16,11 +17,12 @@ use self::pace::Pace;
 use super::{
     fact_database::{Database, UrlError},
     sign_in::user_token::UserVerifier,
+    superseded::Superseded,
     upstream::{BuildError, Upstream},
 };
 use crate::{
     domain::{
-        call::{Refusal, Signers, Tag, Tagger},
+        call::{Inputs, Refusal, Signers, Tag, Tagger},
         redact::{Redactor, Secrets},
         time::Time,
     },
@@ -80,6 +82,7 @@ pub struct LiveConfig {
     pub loaded_at: Time,
     /// Why the files on disk are not the ones in force.
     pub error: Option<String>,
+    pub superseded: Superseded,
     /// The secrets of webhooks, notifications and the login. A provider's credential is only in its upstream.
     own_secrets: Arc<SecretValues>,
     /// Each secret that the configuration uses and that has no value.
@@ -145,6 +148,7 @@ impl LiveConfig {
             secrets,
             loaded_at: now,
             error: None,
+            superseded: Superseded::default(),
             own_secrets: Arc::new(values),
             missing_secrets,
             secrets_fingerprint,
@@ -163,6 +167,7 @@ impl LiveConfig {
         Surroundings {
             channels: self.config.notify.clone(),
             secrets: self.secrets.clone(),
+            identities: self.policy.identities.clone(),
         }
     }
 
@@ -186,6 +191,12 @@ impl LiveConfig {
         }
     }
 
+    /// The upstream of a stored call, under whatever name it has today.
+    pub fn upstream_of(&self, stored: &Inputs) -> Option<&Arc<Upstream>> {
+        self.upstreams
+            .get(self.policy.identities.upstream_of(stored))
+    }
+
     /// What hides this tool's private fields, and every secret.
     pub fn redactor<'a>(&'a self, tool: &'a Tool) -> Redactor<'a> {
         Redactor {
@@ -195,8 +206,8 @@ impl LiveConfig {
     }
 
     /// The redactor for a stored call, whose tool may be gone.
-    pub fn redactor_for(&self, tool: &str) -> Redactor<'_> {
-        match self.policy.tools.get(tool) {
+    pub fn redactor_for(&self, stored: &Inputs) -> Redactor<'_> {
+        match self.policy.tool_of(stored) {
             Some(tool) => self.redactor(tool),
             None => Redactor::basic(&self.secrets),
         }
@@ -224,6 +235,7 @@ impl LiveConfig {
                 problems.push(missing);
             }
         }
+        problems.extend(self.policy.succession.refusal());
         problems.extend(self.policy.warnings(&self.config));
         problems
     }
@@ -234,7 +246,8 @@ impl Signers for LiveConfig {
         self.config.directory.has_role(person, groups, role)
     }
 
-    fn owns(&self, person: &str, agent: &str) -> bool {
+    fn owns_agent_of(&self, person: &str, call: &Inputs) -> bool {
+        let agent = self.policy.identities.agent_of(call);
         self.config.directory.owns(person, agent)
     }
 }

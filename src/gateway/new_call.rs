@@ -7,7 +7,6 @@ use tokio::sync::SemaphorePermit;
 use super::{live_config::LiveConfig, sign_in::user_token, upstream::Upstream};
 use crate::{
     domain::{
-        audit::Details,
         call::{CallId, Code, Effect, Refusal, Request, Tagger, sha256},
         redact::Redactor,
         time::Time,
@@ -43,7 +42,14 @@ pub(super) struct NewCall {
     pub live: Arc<LiveConfig>,
     pub parsed: ParsedCall,
     key: Option<String>,
-    renewal: Option<Renewal>,
+    origin: Origin,
+}
+
+/// On whose word a call is made.
+enum Origin {
+    /// An agent, by the digest of its token.
+    Agent([u8; 32]),
+    Renewal(Renewal),
 }
 
 impl NewCall {
@@ -51,6 +57,7 @@ impl NewCall {
     pub async fn parse(
         live: Arc<LiveConfig>,
         agent: &Agent,
+        token_digest: [u8; 32],
         incoming: Incoming,
     ) -> Result<Self, Refusal> {
         let user = match (&incoming.user_token, &live.users) {
@@ -91,7 +98,7 @@ impl NewCall {
             live,
             parsed,
             key,
-            renewal: None,
+            origin: Origin::Agent(token_digest),
         })
     }
 
@@ -102,8 +109,46 @@ impl NewCall {
             live,
             parsed,
             key: None,
-            renewal: Some(renewal),
+            origin: Origin::Renewal(renewal),
         }
+    }
+
+    fn renewal(&self) -> Option<&Renewal> {
+        match &self.origin {
+            Origin::Agent(_) => None,
+            Origin::Renewal(renewal) => Some(renewal),
+        }
+    }
+
+    /// Reads the request again under the files that are now in force. Its token must still be good.
+    pub fn switch_files(&mut self, live: Arc<LiveConfig>) -> Result<(), Refusal> {
+        let inputs = self.parsed.inputs();
+        if let Origin::Agent(digest) = &self.origin {
+            let holder = live.config.directory.agent_with_digest(digest);
+            if holder.is_none_or(|agent| agent.name != live.policy.identities.agent_of(inputs)) {
+                return Err(Code::Unauthenticated.because(
+                    "The agent's token was withdrawn while this request waited. Nothing was sent.",
+                ));
+            }
+        }
+        let request = Request::clone(self.parsed.request());
+        self.parsed = live
+            .parse_again(inputs, request)
+            .map_err(|_| Tool::unknown())?;
+        self.live = live;
+        Ok(())
+    }
+
+    /// Refuses a write whose tool the files have left in doubt.
+    pub fn check_doubt(&self) -> Result<(), Refusal> {
+        let tool = self.parsed.tool();
+        if tool.read || !self.live.policy.succession.doubts.contains_key(&tool.name) {
+            return Ok(());
+        }
+        Err(Code::Unavailable.because(
+            "The gateway cannot tell which earlier payments this tool must remember, until an admin adds `same_as` to its files. \
+             This try sent nothing. Retry later with the same key.",
+        ))
     }
 
     pub fn upstream(&self) -> Result<&Arc<Upstream>, Refusal> {
@@ -116,7 +161,7 @@ impl NewCall {
     /// Whether it is a read that is neither held nor limited, and so needs nothing of the store but a record.
     pub fn is_plain_read(&self, judged: &Judged) -> bool {
         let is_decided = judged.read_permit.is_some() || judged.verdict.effect == Effect::Deny;
-        self.parsed.tool().read && is_decided && self.renewal.is_none()
+        self.parsed.tool().read && is_decided && self.renewal().is_none()
     }
 
     /// Waits for one of its agent's places in the store's next batch.
@@ -131,10 +176,10 @@ impl NewCall {
         let parsed = &self.parsed;
         RetryTags::new(
             tagger,
+            parsed.tool(),
             parsed.inputs(),
             parsed.request(),
             self.key.as_deref(),
-            parsed.tool().allows_repeats(),
         )
     }
 
@@ -160,8 +205,8 @@ impl NewCall {
             facts_version,
             terms: self.upstream()?.terms(&request.method, &judged.inputs),
             open_holds: self.live.config.bounds.open_holds,
-            details: details(self.live.redactor(tool), &judged),
-            renewal: self.renewal.clone(),
+            details: self.live.details(&judged.inputs),
+            renewal: self.renewal().cloned(),
             inputs: Arc::new(judged.inputs),
             verdict: judged.verdict,
         })
@@ -194,34 +239,4 @@ fn key_in_body(call: &ParsedCall) -> Option<String> {
         .place
         .in_args(&call.inputs().args)
         .map(String::from)
-}
-
-/// What a record keeps of a judged call.
-pub(super) fn details(redactor: Redactor<'_>, judged: &Judged) -> Details {
-    let inputs = &judged.inputs;
-    let mut details = vec![("args", redactor.clean(&inputs.args))];
-    if !inputs.facts.is_empty() {
-        details.push(("facts", redactor.clean(&inputs.facts)));
-    }
-    let texts = [
-        ("user", inputs.user.get("sub").and_then(Value::as_id)),
-        ("account", inputs.account.as_deref()),
-        ("reference", inputs.reference.as_deref()),
-        ("evidence", inputs.evidence.as_deref()),
-    ];
-    for (name, text) in texts {
-        if let Some(text) = text {
-            details.push((name, redactor.clean(text)));
-        }
-    }
-    let reasons: Vec<_> = judged
-        .verdict
-        .causes
-        .iter()
-        .filter_map(|cause| cause.reason.as_ref())
-        .collect();
-    if !reasons.is_empty() {
-        details.push(("reasons", redactor.clean(&reasons)));
-    }
-    details
 }

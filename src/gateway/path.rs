@@ -48,6 +48,9 @@ impl Gateway {
             Ok(judged) => judged,
             Err(unjudged) => return Box::pin(self.retry_or_refuse(call, unjudged)).await,
         };
+        if call.live.superseded.is_set() {
+            return Ok(Pass::retry(Admission::Stale));
+        }
         if call.is_plain_read(&judged) {
             return self.read(call, judged).await.map(Pass::Done);
         }
@@ -73,6 +76,7 @@ impl Gateway {
         let started = clearance.call().clone();
         let exchange = send::send(live, clearance, request).await;
         let result = send::redact(live, tool, &started.inputs, exchange).await;
+        let result = self.redact_by_newer_files(live, &started.inputs, result);
         self.record_result(&started, result).await
     }
 

@@ -1,10 +1,6 @@
 //! The end of the path for a read that is neither held nor limited. It touches the store only to add its record.
 
-use super::{
-    Gateway, Report,
-    new_call::{NewCall, details},
-    send,
-};
+use super::{Gateway, Report, new_call::NewCall, send};
 use crate::{
     domain::{
         audit::{AuditEvent, Line},
@@ -20,7 +16,12 @@ impl Gateway {
         let slot = self.store.record_slot().await?;
         let tool = call.parsed.tool();
         let redactor = call.live.redactor(tool);
-        let mut details = details(redactor, &judged);
+        let mut details = call.live.details(&judged.inputs);
+        let causes = judged.verdict.causes.iter();
+        let reasons: Vec<_> = causes.filter_map(|cause| cause.reason.as_ref()).collect();
+        if !reasons.is_empty() {
+            details.push(("reasons", redactor.clean(&reasons)));
+        }
         let Judged {
             inputs,
             verdict,
@@ -33,6 +34,7 @@ impl Gateway {
             Some(permit) => {
                 let exchange = call.upstream()?.read(&permit).await;
                 let result = send::redact(&call.live, tool, &inputs, exchange).await;
+                let result = self.redact_by_newer_files(&call.live, &inputs, result);
                 // What agents read is often personal, so its record names it by hash.
                 details.extend(result.details(redactor, 0));
                 if !matches!(result, SendResult::Answered(..)) {

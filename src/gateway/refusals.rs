@@ -6,7 +6,7 @@ use super::Gateway;
 use crate::{
     domain::{
         audit::{AuditEvent, GATEWAY, Line},
-        call::{Call, CallId, Code, Refusal, State},
+        call::{Call, Code, Fate, Refusal, State},
         redact::Redactor,
         time::Time,
     },
@@ -14,11 +14,35 @@ use crate::{
     store::StoreError,
 };
 
-pub(super) fn key_conflict(original: CallId) -> Refusal {
+pub(super) fn key_conflict(original: &Call) -> Refusal {
+    let advice = match original.fate() {
+        Fate::NotPaid => "Use a new key.",
+        _ => "Use a new key only if this is meant as another one, beside it.",
+    };
+    let fate = match original.inputs.amount {
+        Some(_) => original.fate().words().to_owned(),
+        None => format!("which is {}", original.state()),
+    };
     let message = format!(
-        "This idempotency key belongs to {original}, which is a different request. Nothing was sent. Use a new key."
+        "This idempotency key belongs to a different request: {}, {fate}. This request was not sent. {advice}",
+        original.id
     );
-    Code::IdempotencyConflict.because(message).naming(original)
+    Code::IdempotencyConflict
+        .because(message)
+        .naming(original.id)
+}
+
+pub(super) fn overtaken(original: &Call) -> Refusal {
+    let message = format!(
+        "It was not renewed, since it would repeat {}, {}.",
+        original.id,
+        original.fate().words()
+    );
+    Code::Duplicate.because(message).naming(original.id)
+}
+
+pub(super) fn still_counting() -> Refusal {
+    Code::Unavailable.because("Earlier calls are still being counted under changed policy. Nothing was sent. Retry with the same key.")
 }
 
 pub(super) fn subject_busy(other: &Call) -> Refusal {

@@ -8,7 +8,7 @@ pub use self::failure::Failure;
 use crate::{
     domain::{
         call::{self, Call, CallId, Code, Inputs, Settlement, State},
-        money::Amount,
+        money::{Amount, Money},
         redact::Redacted,
         time::Time,
     },
@@ -50,6 +50,8 @@ pub struct Report {
     #[serde(skip)]
     pub updated_at: Time,
     #[serde(skip)]
+    pub reversed_part: Option<Money>,
+    #[serde(skip)]
     pub read: bool,
     /// This answers a retry.
     #[serde(skip)]
@@ -73,14 +75,19 @@ fn write_result<S: Serializer>(
 }
 
 impl Report {
-    fn new(id: CallId, state: State, inputs: &Inputs) -> Self {
+    fn new(id: CallId, state: State, inputs: &Inputs, amount: Option<Amount>) -> Self {
         Self {
             id,
             state,
             tool: inputs.tool.clone(),
             action: inputs.action.clone(),
             agent: inputs.agent.clone(),
-            amount: inputs.amount,
+            amount: if inputs.conceals("amount") {
+                None
+            } else {
+                amount
+            },
+            reversed_part: None,
             sent: None,
             reasons: Vec::new(),
             created_at: inputs.created_at,
@@ -117,12 +124,13 @@ impl Report {
             expires_at: call.hold.as_ref().map(|hold| hold.expires_at),
             result,
             settlement: call.settlement,
+            reversed_part: call.reversed_part,
             answer,
             code: call.verdict.code,
             original: call.verdict.original,
             renews: call.renews,
             renewed_as: call.renewed_as,
-            ..Self::new(call.id, call.state(), &call.inputs)
+            ..Self::new(call.id, call.state(), &call.inputs, call.amount())
         }
     }
 
@@ -144,9 +152,9 @@ impl Report {
             reasons: call::reasons(&verdict.causes),
             result,
             answer: call::answer(&verdict.causes, &verdict.answers, state, None)
-                .map(|template| inputs.render_answer(template, id)),
+                .map(|template| inputs.render_answer(template, id, inputs.amount)),
             code,
-            ..Self::new(id, state, inputs)
+            ..Self::new(id, state, inputs, inputs.amount)
         }
     }
 }

@@ -5,18 +5,14 @@ use std::sync::Arc;
 use super::{
     Gateway,
     live_config::LiveConfig,
-    new_call::{NewCall, details},
+    new_call::NewCall,
     refusals,
-    run::Handled,
+    run::{Handled, MAX_RENEWALS},
 };
 use crate::{
-    domain::{
-        call::{Call, CallId, Cause, Code, Refusal, Request, State},
-        time::Time,
-        wire::path,
-    },
+    domain::call::{Call, CallId, Cause, Code, Refusal, Request, State},
     policy::{
-        Caller, Judged, ParsedCall, RuleVerdict, Unjudged,
+        Judged, ParsedCall, RuleVerdict, Unjudged,
         admit::{Actor, Next, NotStarted, ReadSet, Recheck, Renewal, SendTerms},
     },
     store::StoreError,
@@ -80,11 +76,23 @@ impl Gateway {
     async fn start_approved(
         &self,
         live: &LiveConfig,
-        call: &Call,
+        call: &Arc<Call>,
         request: Option<Request>,
         version: i64,
     ) -> Result<Resumed, StoreError> {
-        let mut parsed = parse_again(live, call, request);
+        let mut parsed = live.parse_stored(call, request);
+        // While the files are refused or in doubt, a rename cannot be told from a removal.
+        let is_unclear = match &parsed {
+            Ok(parsed) => live
+                .policy
+                .succession
+                .doubts
+                .contains_key(&parsed.tool().name),
+            Err(_) => live.error.is_some(),
+        };
+        if is_unclear {
+            return Ok(Resumed::Later);
+        }
         let judged = match &mut parsed {
             Ok(parsed) => {
                 parsed.keep_arrival_of(&call.inputs);
@@ -105,6 +113,9 @@ impl Gateway {
             }
         };
         faults::step("approved.judged");
+        if live.superseded.is_set() {
+            return Ok(Resumed::CheckAgain);
+        }
 
         let parsed = parsed.ok();
         let check = recheck(live, call, parsed.as_ref(), judged, version);
@@ -132,8 +143,8 @@ impl Gateway {
         call: &Call,
         request: Option<Request>,
     ) -> Result<Resumed, StoreError> {
-        let tool = live.policy.tools.get(&call.inputs.tool);
-        let upstream = live.upstreams.get(&call.inputs.upstream);
+        let tool = live.policy.tool_of(&call.inputs);
+        let upstream = live.upstream_of(&call.inputs);
         let (Some(request), Some(tool), Some(upstream)) = (request, tool, upstream) else {
             return Ok(Resumed::Later);
         };
@@ -145,26 +156,40 @@ impl Gateway {
     }
 
     /// Makes a new call from an expired one, judged afresh. Returns its id.
-    pub(super) async fn renew(self: &Arc<Self>, old: &Call, by: Actor) -> Result<CallId, Refusal> {
+    pub(super) async fn renew(
+        self: &Arc<Self>,
+        old: Arc<Call>,
+        by: Actor,
+    ) -> Result<CallId, Refusal> {
         if !old.is_renewable() {
             return Err(refusals::not_renewable());
         }
         // It would be denied, and a call is renewed only once.
-        if self.store.global().await?.is_frozen(&old.inputs) {
+        let live = self.live_config();
+        if self
+            .store
+            .global()
+            .await?
+            .is_frozen(&old.inputs, &live.policy.identities)
+        {
             return Err(Code::WrongState.because(format!(
                 "{} is under a freeze. Lift that, then renew it.",
                 old.id
             )));
         }
-        let live = self.live_config();
-        let parsed = parse_again(&live, old, self.stored_request(old).await?).map_err(|cause| {
-            let reason = cause.reason.as_deref().unwrap_or_default();
-            Code::WrongState.because(format!("{} cannot be renewed. {reason}", old.id))
-        })?;
+        let parsed = live
+            .parse_stored(&old, self.stored_request(&old).await?)
+            .map_err(|cause| {
+                let reason = cause.reason.as_deref().unwrap_or_default();
+                Code::WrongState.because(format!("{} cannot be renewed. {reason}", old.id))
+            })?;
 
-        let call = NewCall::renewing(live, parsed, Renewal { of: old.id, by });
+        let of = self.with_first_request_time(old).await?;
+        let mut call = NewCall::renewing(live, parsed, Renewal { of, by });
         let gateway = self.clone();
-        let task = self.tasks.spawn(async move { gateway.run(&call).await });
+        let task = self
+            .tasks
+            .spawn(async move { gateway.run(&mut call).await });
         let failed_midway = |_| {
             Code::Unavailable
                 .because("The renewal failed midway. Look at the call before you try again.")
@@ -178,70 +203,28 @@ impl Gateway {
             Handled::Done(report) => Ok(report.id),
         }
     }
-}
 
-/// Reads a stored request as today's policy would, or says why it no longer can.
-fn parse_again(
-    live: &LiveConfig,
-    call: &Call,
-    request: Option<Request>,
-) -> Result<ParsedCall, Arc<Cause>> {
-    let altered = || {
-        Cause::denial(
-            "integrity",
-            "Its stored request is missing or was altered.",
-            None,
-        )
-    };
-    let tool_gone = |note| {
-        Cause::denial(
-            "tool-gone",
-            "The agent no longer has a tool that takes this request.",
-            note,
-        )
-    };
-    let stored = &call.inputs;
-    let request = request
-        .filter(|request| request.sha256() == call.request_sha256)
-        .ok_or_else(altered)?;
-    let Some(agent) = live.config.directory.agents.get(&stored.agent) else {
-        return Err(Cause::denial(
-            "agent-gone",
-            "The agent has been removed.",
-            None,
-        ));
-    };
-
-    let segments = path::segments(request.path_and_query().0).map_err(|_| altered())?;
-    let candidates = live
-        .policy
-        .router
-        .find_below(&stored.upstream, &request.method, &segments);
-    let caller = Caller {
-        agent,
-        user: stored.user.clone(),
-        reference: stored.reference.clone(),
-        evidence: stored.evidence.clone(),
-    };
-    let parsed = ParsedCall::new(
-        candidates.unwrap_or_default(),
-        request,
-        caller,
-        live.config.bounds.shape,
-        &live.secrets,
-        Time::now(),
-    );
-    let parsed = parsed.map_err(|refusal| tool_gone(Some(refusal.message)))?;
-    if parsed.tool().name != stored.tool || parsed.tool().read != stored.read {
-        return Err(tool_gone(None));
+    /// A renewal of format 1 does not say when the agent asked, so that is taken from the calls before it.
+    async fn with_first_request_time(&self, mut call: Arc<Call>) -> Result<Arc<Call>, StoreError> {
+        let mut earliest = call.clone();
+        for _ in 0..MAX_RENEWALS {
+            let (None, Some(id)) = (earliest.first_asked_at, earliest.renews) else {
+                break;
+            };
+            let Some(earlier) = self.store.call(id).await? else {
+                break;
+            };
+            earliest = earlier;
+        }
+        Arc::make_mut(&mut call).first_asked_at = Some(earliest.asked_at());
+        Ok(call)
     }
-    Ok(parsed)
 }
 
 /// `parsed` is `None` for a call that today's files cannot read, which is denied.
 fn recheck(
     live: &LiveConfig,
-    call: &Call,
+    call: &Arc<Call>,
     parsed: Option<&ParsedCall>,
     judged: Judged,
     version: i64,
@@ -257,17 +240,12 @@ fn recheck(
         }
     }
     Recheck {
-        id: call.id,
-        digest: call
-            .hold
-            .as_ref()
-            .map(|hold| hold.digest.clone())
-            .unwrap_or_default(),
+        call: call.clone(),
         salt: rand::random(),
         policy: live.policy.clone(),
         facts_version,
         terms,
-        details: details(live.redactor_for(&judged.inputs.tool), &judged),
+        details: live.details(&judged.inputs),
         today: Arc::new(judged.inputs),
         verdict: judged.verdict,
     }

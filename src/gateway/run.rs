@@ -19,7 +19,7 @@ use crate::{
 /// How often a write may read its facts again, or wait behind another, before it gives up.
 const MAX_PASSES: usize = 64;
 /// How long a chain of renewals a retry follows.
-const MAX_RENEWALS: usize = 64;
+pub(super) const MAX_RENEWALS: usize = 64;
 
 /// What became of a request that was not refused.
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
@@ -38,6 +38,7 @@ impl Gateway {
         self: &Arc<Self>,
         live: Arc<LiveConfig>,
         agent: Arc<Agent>,
+        token_digest: [u8; 32],
         incoming: Incoming,
         guard: impl Send + 'static,
     ) -> impl Future<Output = Result<Report, Refusal>> {
@@ -50,7 +51,9 @@ impl Gateway {
             .map_or(Duration::ZERO, |tool| tool.upstream.timeout);
         let work = Box::pin(async move {
             let _guard = guard;
-            gateway.parse_and_run(live, &agent, incoming).await
+            gateway
+                .parse_and_run(live, &agent, token_digest, incoming)
+                .await
         });
         let task = self.tasks.spawn(work.instrument(span));
 
@@ -75,22 +78,23 @@ impl Gateway {
         &self,
         live: Arc<LiveConfig>,
         agent: &Agent,
+        token_digest: [u8; 32],
         incoming: Incoming,
     ) -> Result<Handled, Refusal> {
         let began = Instant::now();
-        let call = match NewCall::parse(live, agent, incoming).await {
+        let mut call = match NewCall::parse(live, agent, token_digest, incoming).await {
             Ok(call) => call,
             Err(refusal) => {
                 Box::pin(self.record_refusal(&agent.name, None, &refusal)).await;
                 return Err(refusal);
             }
         };
-        let tool = call.parsed.tool();
         Span::current()
             .record("call", field::display(call.id))
-            .record("tool", &tool.name);
+            .record("tool", &call.parsed.tool().name);
 
-        let handled = self.run(&call).await;
+        let handled = self.run(&mut call).await;
+        let tool = call.parsed.tool();
         if let Err(refusal) = &handled {
             Box::pin(self.record_refusal(&agent.name, Some(tool), refusal)).await;
         }
@@ -104,11 +108,15 @@ impl Gateway {
     }
 
     /// Takes the path, and takes it again while the call only has to wait: for its subject, or for a limit's count.
-    pub(super) async fn run(&self, call: &NewCall) -> Result<Handled, Refusal> {
-        let upstream = &call.parsed.tool().upstream;
-        let give_up_at = Instant::now() + upstream.timeout;
+    /// Each pass is under the files that are in force when it begins.
+    pub(super) async fn run(&self, call: &mut NewCall) -> Result<Handled, Refusal> {
+        let give_up_at = Instant::now() + call.parsed.tool().upstream.timeout;
         let mut turn = None;
         for _ in 0..MAX_PASSES {
+            if call.live.superseded.is_set() {
+                call.switch_files(self.live_config())?;
+            }
+            call.check_doubt()?;
             let (admission, subject) = match self.take_path(call).await? {
                 Pass::Done(report) => return Ok(Handled::Done(report)),
                 Pass::Stopped { admission, subject } => (admission, subject),
@@ -116,21 +124,29 @@ impl Gateway {
             let blocker = match admission {
                 Admission::Made(call) => return Ok(Handled::Made(call)),
                 Admission::Known(call) => return Ok(Handled::Known(call)),
-                Admission::Conflict(original) => return Err(refusals::key_conflict(original)),
+                Admission::Conflict(original) => return Err(refusals::key_conflict(&original)),
+                Admission::Overtaken(original) => return Err(refusals::overtaken(&original)),
                 Admission::TooManyHolds => return Err(refusals::too_many_holds()),
                 Admission::NotRenewable => return Err(refusals::not_renewable()),
                 Admission::Busy(other) if other.state() != State::Executing => {
                     return Err(refusals::subject_busy(&other));
                 }
                 Admission::Busy(other) => Some(other),
-                Admission::Stale | Admission::Counting => None,
+                Admission::Stale => None,
+                Admission::Counting => {
+                    Box::pin(self.wait_for_count(call, give_up_at)).await?;
+                    None
+                }
             };
 
             // Contenders queue here, so that they do not all read the facts again each time one of them ends.
             if turn.is_none()
                 && let Some(subject) = subject
             {
-                turn = self.turns.take(&upstream.name, &subject, give_up_at).await;
+                turn = self
+                    .turns
+                    .take(call.parsed.inputs().merchant_id(), &subject, give_up_at)
+                    .await;
             }
             if let Some(other) = blocker {
                 Box::pin(self.wait_behind(&other, give_up_at)).await?;
@@ -140,6 +156,16 @@ impl Gateway {
             }
         }
         Err(refusals::kept_changing())
+    }
+
+    /// Helps to count the stored calls until that is done, so that the facts are read just once more.
+    async fn wait_for_count(&self, call: &NewCall, deadline: Instant) -> Result<(), Refusal> {
+        while Instant::now() < deadline {
+            if self.catch_up(&call.live.policy).await? {
+                return Ok(());
+            }
+        }
+        Err(refusals::still_counting())
     }
 
     /// Waits for another call's send to end. It refuses if that takes too long, or leaves the outcome unknown.
@@ -187,11 +213,11 @@ impl Gateway {
         let call = self
             .wait_until(call, began, wait.unwrap_or_default(), has_ended)
             .await;
-        if is_frozen {
-            return call;
-        }
         let is_at_rest = |call: &Call| !matches!(call.state(), State::Approved | State::Executing);
-        self.wait_until(call, began, timeout, is_at_rest).await
+        let timeout = if is_frozen { Duration::ZERO } else { timeout };
+        let call = self.wait_until(call, began, timeout, is_at_rest).await;
+        // If the store fails meanwhile, the words that are stored are still true of their time.
+        self.as_now(call.clone()).await.unwrap_or(call)
     }
 
     async fn wait_until(
@@ -218,6 +244,8 @@ impl Gateway {
             sent: call.sending.sent,
             ..error.into()
         })?;
+        let live = self.live_config();
+        let result = result.map(|reply| live.redact_again(call, reply));
         Ok(Report {
             frozen: self.waits_for_unfreezing(call).await,
             ..Report::of(call, result)
@@ -226,10 +254,8 @@ impl Gateway {
 
     async fn waits_for_unfreezing(&self, call: &Call) -> bool {
         call.state() == State::Approved
-            && self
-                .store
-                .global()
-                .await
-                .is_ok_and(|global| global.is_frozen(&call.inputs))
+            && self.store.global().await.is_ok_and(|global| {
+                global.is_frozen(&call.inputs, &self.live_config().policy.identities)
+            })
     }
 }

@@ -49,6 +49,22 @@ impl Gateway {
         Err(error)
     }
 
+    /// Applies the redactions of today's files too, if `live` was replaced while a request was under way.
+    pub(super) fn redact_by_newer_files(
+        &self,
+        live: &LiveConfig,
+        inputs: &Inputs,
+        result: SendResult,
+    ) -> SendResult {
+        match result {
+            SendResult::Answered(reply, outcome) if live.superseded.is_set() => {
+                let again = self.live_config().redactor_for(inputs).again(reply);
+                SendResult::Answered(again, outcome)
+            }
+            result => result,
+        }
+    }
+
     /// Records how a send ended. If that cannot be done in time, the agent is told that the outcome is unknown.
     pub(super) async fn record_result(&self, started: &Call, result: SendResult) -> Report {
         let Some(call) = self
@@ -105,8 +121,8 @@ impl Gateway {
 }
 
 pub(super) async fn send(live: &LiveConfig, clearance: Clearance, request: &Request) -> Exchange {
-    match live.upstreams.get(&clearance.call().inputs.upstream) {
-        Some(upstream) => upstream.send(clearance, request).await,
+    match live.upstream_of(&clearance.call().inputs) {
+        Some(upstream) => upstream.send(clearance, request, &live.superseded).await,
         None => Exchange::NotSent("its upstream is gone".into()),
     }
 }

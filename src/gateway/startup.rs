@@ -11,14 +11,13 @@ use tokio_util::task::TaskTracker;
 use super::{
     Gateway, jobs,
     live_config::{
-        LoadError,
-        reload::{Files, Reloader},
+        files::Files,
+        reload::{ReloadError, Reloader},
     },
     turns::Turns,
 };
 use crate::{
     policy::{
-        Policy,
         config::{Config, Fixed, StoreAddress},
         yaml::Problems,
     },
@@ -37,31 +36,26 @@ pub enum StartError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
-    Load(#[from] LoadError),
+    Load(#[from] ReloadError),
 }
 
 /// The files are loaded. The store is not yet open.
 pub struct Startup {
     files: Files,
     config: Config,
-    policy: Policy,
 }
 
 impl Startup {
     /// `is_split` says that the listeners and the worker run in different processes.
     pub fn load(config_path: &Path, is_split: bool) -> Result<Self, StartError> {
-        let (files, config, policy) = Files::load(config_path).map_err(StartError::Files)?;
+        let (files, config) = Files::load(config_path).map_err(StartError::Files)?;
         net::use_egress(config.fixed.egress.as_ref());
         if is_split && matches!(config.fixed.store, StoreAddress::Sqlite(_)) {
             return Err(StartError::SplitOnSqlite);
         }
         // A second server would otherwise be told only that its address is in use.
         Store::check_for_server(&config)?;
-        Ok(Self {
-            files,
-            config,
-            policy,
-        })
+        Ok(Self { files, config })
     }
 
     pub fn fixed(&self) -> &Fixed {
@@ -77,7 +71,7 @@ impl Startup {
         background: &mut JoinSet<()>,
     ) -> Result<Arc<Gateway>, StartError> {
         let store = Store::open(&self.config, Opening::Server).await?;
-        let reloader = Reloader::new(self.files, self.config, self.policy, store.clone()).await?;
+        let reloader = Reloader::new(self.files, store.clone()).await?;
         let gateway = Arc::new(Gateway {
             store,
             live: reloader.live.clone(),

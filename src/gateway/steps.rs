@@ -1,13 +1,15 @@
 //! The first steps of the path: finding a retry, judging, and admitting.
 
+use std::sync::Arc;
+
 use super::{Gateway, facts::LiveFacts, live_config::LiveConfig, new_call::NewCall};
 use crate::{
     domain::{call::Refusal, time::Time},
     policy::{
-        self, Judged, ParsedCall, Unjudged,
-        admit::{Admission, Next, Precheck},
+        self, Judged, ParsedCall, Policy, Unjudged,
+        admit::{Admission, Next, Precheck, ReadSet},
     },
-    store::Clearance,
+    store::{Clearance, StoreError},
     system::faults,
 };
 
@@ -25,11 +27,11 @@ impl Gateway {
 
     pub(super) async fn precheck(&self, call: &NewCall) -> Result<Precheck, Refusal> {
         let tags = call.retry_tags(&self.store.vault().tagger);
-        let inputs = call.parsed.inputs().without_details();
+        let inputs = call.parsed.inputs().clone();
         let _place = call.place_at_store().await?;
         Ok(self
             .store
-            .transact(tags.read_set(), move |set| set.precheck(tags, &inputs))
+            .transact(tags.read_set(), move |set| set.precheck(&tags, &inputs))
             .await?)
     }
 
@@ -51,6 +53,18 @@ impl Gateway {
             Time::now(),
         )
         .await
+    }
+
+    /// Counts and tags one more page of stored calls for a policy. Returns whether none remain.
+    pub(super) async fn catch_up(&self, policy: &Arc<Policy>) -> Result<bool, StoreError> {
+        let policy = policy.clone();
+        let read_set = ReadSet {
+            policy: Some(policy.clone()),
+            ..ReadSet::default()
+        };
+        self.store
+            .transact(read_set, move |set| set.has_caught_up(&policy))
+            .await
     }
 
     pub(super) async fn admit(

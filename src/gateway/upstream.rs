@@ -21,6 +21,7 @@ use self::{
     pool::ConnectError,
     web::{Outgoing, Web},
 };
+use super::superseded::Superseded;
 use crate::{
     domain::{
         call::{Inputs, Request, Tagger},
@@ -179,7 +180,12 @@ impl Upstream {
 
     /// Sends the request that a clearance was given for, once.
     #[tracing::instrument(target = "traces", skip_all, fields(otel.kind = "client", upstream = self.config.name, call = %clearance.call().id))]
-    pub async fn send(&self, clearance: Clearance, request: &Request) -> Exchange {
+    pub async fn send(
+        &self,
+        clearance: Clearance,
+        request: &Request,
+        files: &Superseded,
+    ) -> Exchange {
         let call = clearance.call();
         if call.request_sha256 != request.sha256() || call.url != self.config.url {
             return Exchange::NotSent("the request is not the one that was cleared".into());
@@ -198,6 +204,7 @@ impl Upstream {
         let outgoing = Outgoing {
             key,
             start_by: clearance.deadline(),
+            files: Some(files),
             ..Outgoing::within(self.config.timeout, request)
         };
         let exchange = match &self.link {

@@ -12,7 +12,6 @@ use crate::{
         time::Time,
     },
     gateway::live_config::LiveConfig,
-    policy::config::Directory,
 };
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -94,7 +93,11 @@ impl<'a> PersonView<'a> {
             .filter_map(|cause| Some((&cause.name, cause.note.as_ref()?)))
             .collect();
         Self {
-            report,
+            // People see what an exclusive deny keeps from the agent.
+            report: Report {
+                amount: call.amount(),
+                ..report
+            },
             digest: hold.map(|hold| hold.digest.as_str()),
             upstream: &inputs.upstream,
             url: &call.url,
@@ -115,7 +118,7 @@ impl<'a> PersonView<'a> {
             labels: redactor.clean(&labels(call)),
             shadow: &verdict.shadow,
             limits: &verdict.limits,
-            requirements: progress(call, &live.config.directory),
+            requirements: progress(call, live),
             signatures: hold.map_or(&[], |hold| &hold.signatures),
             changes: redactor.clean(hold.map_or(&[][..], |hold| &hold.changes)),
             upstream_key: upstream_key(call, live),
@@ -152,22 +155,22 @@ fn labels(call: &Call) -> BTreeMap<&String, BTreeSet<&String>> {
 }
 
 /// Each requirement of the call's hold, with who has signed for it.
-fn progress<'a>(call: &'a Call, directory: &Directory) -> Vec<Progress<'a>> {
+fn progress<'a>(call: &'a Call, live: &LiveConfig) -> Vec<Progress<'a>> {
     let Some(hold) = &call.hold else {
         return Vec::new();
     };
     let all = hold.requirements.iter().map(|requirement| Progress {
         requirement,
-        signed: call.signed(requirement, directory),
-        met: call.meets(requirement, directory),
+        signed: call.signed(requirement, live),
+        met: call.meets(requirement, live),
     });
     all.collect()
 }
 
 /// The call's idempotency key at the provider. An upstream that takes no keys never saw it.
 fn upstream_key<'a>(call: &'a Call, live: &LiveConfig) -> Option<&'a str> {
-    match live.config.upstreams.get(&call.inputs.upstream) {
-        Some(upstream) if upstream.idempotency.is_none() => None,
+    match live.upstream_of(&call.inputs) {
+        Some(upstream) if upstream.config.idempotency.is_none() => None,
         _ => call.upstream_key.as_deref(),
     }
 }

@@ -177,13 +177,8 @@ impl Tool {
 
     /// Checks arguments that came as JSON while they still are: in a form, `[]` would vanish and `null` mean "all of it".
     pub fn check_typed(&self, args: &Map) -> Result<(), WireError> {
-        let amount = self
-            .steps
-            .iter()
-            .filter(|step| matches!(step.work, Work::Amount(_)));
-        let paths = amount
-            .flat_map(|step| step.work.expressions())
-            .flat_map(|expr| &expr.paths);
+        let amount = self.step_that_gives("amount").into_iter();
+        let paths = amount.flat_map(|step| self.paths_behind(step));
         for path in paths.filter_map(|path| path.strip_prefix("args.")) {
             let (first, rest) = path.split_once('.').unwrap_or((path, ""));
             let value = args

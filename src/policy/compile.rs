@@ -3,8 +3,10 @@
 mod answers;
 mod authority;
 mod cause;
+mod comparisons;
 mod conflicts;
 mod facts;
+mod former;
 mod limits;
 mod names;
 mod redactions;
@@ -17,7 +19,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
-use super::{Expr, Policy, Tool, file::PolicyFile, route::Router};
+use super::{Expr, Memory, Policy, Tool, file::PolicyFile, route::Router};
 use crate::{
     domain::{call::Tag, wire::json},
     policy::{
@@ -26,17 +28,26 @@ use crate::{
     },
 };
 
+/// A part of every definition by which stored calls are counted or tagged. Change it when the same files come to count
+/// or tag differently, and stored calls are looked at again.
+const METER_VERSION: &str = "2";
+
 /// The state of one compilation. A mistake is added to `problems` and the work goes on, so that
 /// one run reports many.
 struct Compiler<'a> {
     config: &'a Config,
     files: &'a [PolicyFile],
     problems: Problems,
+    remarks: Vec<String>,
 }
 
 impl Policy {
-    /// Compiles the upstreams' packs and the user's `own` files into one policy.
-    pub fn compile(config: &Config, own: &[Arc<Source>]) -> Result<Self, Problems> {
+    /// Compiles the upstreams' packs and the user's `own` files into one policy, for a store that has this memory.
+    pub fn compile(
+        config: &Config,
+        own: &[Arc<Source>],
+        memory: &Memory,
+    ) -> Result<Self, Problems> {
         let packs = config
             .upstreams
             .values()
@@ -50,10 +61,17 @@ impl Policy {
             config,
             files: &files,
             problems: Problems::default(),
+            remarks: Vec::new(),
         };
         let mut tools = compiler.tools(&hash);
         // Rules would only repeat the mistakes of a tool that is broken.
         std::mem::take(&mut compiler.problems).finish(())?;
+        let (identities, mut succession) = memory.follow(config, &tools);
+        let identities = Arc::new(identities);
+        for tool in &mut tools {
+            tool.identities = identities.clone();
+            compiler.former_names(tool, memory, &mut succession);
+        }
         compiler.check_configured_targets(&tools);
         compiler.check_routes(&tools);
         compiler.authority(&mut tools);
@@ -68,12 +86,16 @@ impl Policy {
             tool.note_judged_headers();
         }
 
-        let repeat_definitions: Vec<_> = tools.iter().flat_map(Tool::repeat_definition).collect();
+        let mut tagging: Vec<_> = tools.iter().flat_map(Tool::tagging_definition).collect();
+        tagging.push(METER_VERSION.into());
         let tools: Vec<_> = tools.into_iter().map(Arc::new).collect();
         Ok(Self {
             hash,
             bundle,
-            repeat_meter: Tag::of(&repeat_definitions),
+            tag_meter: Tag::of(&tagging),
+            identities,
+            succession,
+            remarks: compiler.remarks,
             router: Router::new(config.upstreams.values(), &tools),
             tools: tools
                 .into_iter()

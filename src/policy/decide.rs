@@ -1,22 +1,25 @@
 //! Applies the rules to a call, and says which limits and repeats the store must check.
 
+mod exclusive;
 mod limit;
+mod meaning;
 mod repeat;
 mod rule;
 mod stored;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use limit::Limit;
-pub use repeat::Repeat;
+pub use limit::{Limit, LimitCheck};
+pub use meaning::are_same_arguments;
+pub use repeat::{Fingerprint, Repeat, RepeatCheck};
 pub use rule::{Match, Rule};
+pub use stored::StoredShares;
 
 use super::{Scope, Tool, derive::failed_expression};
 use crate::domain::{
-    call::{Cause, Code, Effect, Inputs, LimitUse, Requirement, Shadow, Tag, Tagger},
+    call::{Cause, Code, Effect, Inputs, REPEAT, Requirement, Shadow, Tagger},
     money::Threshold,
     time::Time,
-    wire::Value,
 };
 
 /// How much one role may approve for an action. With no `up_to`, it may approve any amount.
@@ -33,8 +36,8 @@ pub struct RuleVerdict {
     pub code: Code,
     pub causes: Vec<Arc<Cause>>,
     pub shadow: Vec<Shadow>,
-    pub limits: Vec<(Arc<Limit>, LimitUse)>,
-    pub repeat: Option<(Arc<Repeat>, Tag)>,
+    pub limits: Vec<LimitCheck>,
+    pub repeat: Option<RepeatCheck>,
     /// The roles whose authority covers the amount. `None` if the action has no rows.
     pub authorized: Option<Vec<String>>,
     pub answers: Arc<BTreeMap<String, String>>,
@@ -57,14 +60,19 @@ impl RuleVerdict {
         }
     }
 
-    /// The entry of `repeats` that applies and the call's tag under it, unless it allows repeats.
-    pub fn repeat_to_check(&self) -> Option<(&Repeat, Tag)> {
-        let (repeat, tag) = self.repeat.as_ref()?;
-        if repeat.cause.effect == Effect::Allow {
-            None
-        } else {
-            Some((repeat, *tag))
-        }
+    /// What to look for, unless repeats are allowed.
+    pub fn repeat_to_check(&self) -> Option<&RepeatCheck> {
+        let check = self.repeat.as_ref();
+        check.filter(|check| check.entry.cause.effect != Effect::Allow)
+    }
+
+    /// The fingerprints that the call gets, whether or not repeats are allowed today.
+    pub fn fingerprints(&self) -> &[Fingerprint] {
+        self.repeat.as_ref().map_or(&[], |check| &check.own)
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.causes.iter().any(|cause| cause.exclusive)
     }
 
     /// The requirement with only those roles that have authority over the amount.
@@ -86,8 +94,8 @@ struct Matched<'a> {
 /// What the store must check for a call, since it depends on other calls.
 #[derive(Default)]
 struct StoreChecks {
-    limits: Vec<(Arc<Limit>, LimitUse)>,
-    repeat: Option<(Arc<Repeat>, Tag)>,
+    limits: Vec<LimitCheck>,
+    repeat: Option<RepeatCheck>,
 }
 
 impl Tool {
@@ -145,8 +153,8 @@ impl Tool {
         let mut matched = Vec::new();
         for rule in &self.rules {
             let cause = match rule.test(scope) {
-                Match::Yes => rule.cause.clone(),
-                Match::Failed(error) => failed_expression(&rule.cause.name, error),
+                Match::Yes => rule.cause_for(scope.inputs.amount),
+                Match::Failed(error) => rule.cause_of_failure(error),
                 Match::WrongAmount | Match::ConditionFalse => continue,
             };
             matched.push(Matched { rule, cause });
@@ -157,18 +165,16 @@ impl Tool {
     fn store_checks(&self, scope: &Scope<'_>, tagger: &Tagger) -> Result<StoreChecks, Arc<Cause>> {
         let mut checks = StoreChecks::default();
         for limit in &self.limits {
-            let share = limit
-                .share_of_call(scope, tagger)
+            let check = limit
+                .check_of_call(scope, tagger)
                 .map_err(|error| failed_expression(&limit.cause.name, error))?;
-            if let Some(share) = share {
-                checks.limits.push((limit.clone(), share));
-            }
+            checks.limits.extend(check);
         }
-        if let Some(repeat) = &self.repeat {
-            let tag = self
-                .repeat_tag(repeat, scope, tagger)
-                .map_err(|error| failed_expression("repeat", error))?;
-            checks.repeat = Some((repeat.clone(), tag));
+        if let Some(entry) = &self.repeat {
+            let check = self
+                .repeat_check(entry, scope.inputs, scope.now, tagger)
+                .map_err(|error| failed_expression(REPEAT, error))?;
+            checks.repeat = Some(check);
         }
         Ok(checks)
     }
@@ -205,15 +211,4 @@ fn combine<'a>(
     };
     let deciding = causes.filter(|cause| cause.effect == effect);
     (effect, deciding.cloned().collect())
-}
-
-/// A tag for a list of values. `7` and `"7"` are one value, since providers differ on how they write an id.
-fn tag_values(tagger: &Tagger, purpose: &str, within: &str, values: &[Value]) -> Tag {
-    let text = |value: &Value| match value.as_id() {
-        Some(id) => format!("'{id}"),
-        None => value.to_string(),
-    };
-    let texts: Vec<_> = values.iter().map(text).collect();
-    let parts = [within].into_iter().chain(texts.iter().map(String::as_str));
-    tagger.tag(purpose, parts)
 }

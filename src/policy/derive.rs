@@ -1,8 +1,10 @@
 //! Works out a call's facts, values and amount. It asks for facts and is handed them, so live calls,
 //! tests and backtests all run this same code.
 
-mod amount;
+pub(super) mod amount;
 mod fact;
+pub(super) mod former;
+pub(super) mod stored;
 
 use std::sync::Arc;
 
@@ -14,7 +16,7 @@ use crate::domain::{
     call::{Cause, Found, Inputs, Reading},
     money::{Amount, Currency},
     time::Time,
-    wire::{Value, quote},
+    wire::{Map, Value, quote},
 };
 
 /// One thing to work out about a call, with what must be worked out before it.
@@ -71,6 +73,16 @@ pub struct Derivation<'t> {
     pub inputs: Inputs,
     now: Time,
     done: Vec<bool>,
+    /// The facts again, with the fields that only the tool's former expressions read.
+    former_facts: Map,
+}
+
+/// How far a derivation got.
+pub(super) struct Derived {
+    pub inputs: Inputs,
+    pub result: Result<(), Stop>,
+    /// For each of the tool's steps.
+    pub done: Vec<bool>,
 }
 
 impl Tool {
@@ -116,10 +128,17 @@ impl Tool {
         inputs: Inputs,
         now: Time,
         facts: &mut impl FactReader,
-    ) -> (Inputs, Result<(), Stop>) {
+    ) -> Derived {
         let mut derivation = Derivation::new(self, inputs, now);
         let result = derivation.run(facts).await;
-        (derivation.inputs, result)
+        if result.is_ok() {
+            self.add_former_names(&mut derivation.inputs, derivation.former_facts, now);
+        }
+        Derived {
+            inputs: derivation.inputs,
+            result,
+            done: derivation.done,
+        }
     }
 }
 
@@ -156,6 +175,7 @@ impl<'t> Derivation<'t> {
             inputs,
             now,
             done: vec![false; tool.steps.len()],
+            former_facts: Map::new(),
         }
     }
 
@@ -209,7 +229,16 @@ impl<'t> Derivation<'t> {
                     self.inputs.labels.insert(name.clone(), text);
                 }
             }
-            Work::Subject(expr) => self.inputs.subject = expr.id(&scope).map_err(fail)?,
+            Work::Subject(expr) => {
+                let subject = expr.id(&scope).map_err(fail)?;
+                // Null would turn off repeats and turns without a word.
+                if subject.is_none() && self.reads_missing_field(index, &scope) {
+                    return Err(fail(ExprError::Null {
+                        expression: expr.source.to_string(),
+                    }));
+                }
+                self.inputs.subject = subject;
+            }
             Work::Customer(expr) => self.inputs.customer = expr.id(&scope).map_err(fail)?,
             Work::Amount(None) => self.inputs.amount = Some(Amount::Unknown),
             Work::Amount(Some((value, currency))) => {
@@ -223,12 +252,25 @@ impl<'t> Derivation<'t> {
         Ok(None)
     }
 
+    /// Whether a step reads a field that its fact was found to lack.
+    fn reads_missing_field(&self, index: usize, scope: &Scope<'_>) -> bool {
+        let paths = self.tool.paths_behind(&self.tool.steps[index]);
+        paths.into_iter().any(|path| {
+            let is_field = path.starts_with("facts.") && path.split('.').count() > 2;
+            is_field && scope.lookup(path).is_some_and(|value| value.is_null())
+        })
+    }
+
     /// Takes the result of looking a fact up. It stops the call if policy cannot do without the fact.
     pub fn supply(&mut self, read: &FactRead, lookup: Lookup) -> Result<(), Stop> {
         let fact = &read.fact;
         let (found, value) = match lookup {
             Lookup::Found(document) => match fact.kept(&document) {
-                Ok(kept) => (Found::Yes, kept),
+                Ok(kept) => {
+                    let former = self.tool.former.fields_of(&fact.name, &document);
+                    self.former_facts.extend(former);
+                    (Found::Yes, kept)
+                }
                 Err(_) => (Found::Unreadable, Value::Null),
             },
             Lookup::NotFound => (Found::No, Value::Null),
@@ -267,7 +309,14 @@ fn label_text(value: &Value) -> Option<String> {
 }
 
 impl CurrencySource {
-    fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, ExprError> {
+    pub fn expression(&self) -> Option<&Arc<Expr>> {
+        match self {
+            Self::Fixed(_) => None,
+            Self::Computed(expr) => Some(expr),
+        }
+    }
+
+    pub fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, ExprError> {
         match self {
             Self::Fixed(currency) => Ok(currency.code().into()),
             Self::Computed(expr) => expr.evaluate(scope),
@@ -288,6 +337,12 @@ impl Work {
         }
     }
 
+    /// Every name that the step's own expressions read.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        let paths = self.expressions().into_iter().flat_map(|expr| &expr.paths);
+        paths.map(String::as_str)
+    }
+
     /// Every expression that the step runs.
     pub fn expressions(&self) -> Vec<&Arc<Expr>> {
         match self {
@@ -305,10 +360,9 @@ impl Work {
             | Self::Customer(expr) => {
                 vec![expr]
             }
-            Self::Amount(Some((value, CurrencySource::Computed(currency)))) => {
-                vec![value, currency]
+            Self::Amount(Some((value, currency))) => {
+                [value].into_iter().chain(currency.expression()).collect()
             }
-            Self::Amount(Some((value, CurrencySource::Fixed(_)))) => vec![value],
             Self::Amount(None) => Vec::new(),
         }
     }

@@ -11,7 +11,7 @@ pub use scope::{CALL_FIELDS, Scope};
 
 use crate::{
     domain::{
-        money::{Units, parse_decimal},
+        money::{Units, parse_decimal, plain_number},
         wire::Value,
     },
     policy::yaml::At,
@@ -36,8 +36,10 @@ pub struct Expr {
     pub paths: Vec<String>,
     /// Each name that is compared for equality with a constant.
     pub comparisons: Vec<(String, Value)>,
+    /// Each two names that are compared for equality.
+    pub compared_names: Vec<(String, String)>,
     /// Set if it is nothing but a name. Those are read directly, so a number never passes through a float.
-    bare_path: Option<String>,
+    pub bare_path: Option<String>,
 }
 
 /// An expression that could not be run against a call, or that gave the wrong kind of value.
@@ -127,7 +129,8 @@ impl Expr {
     pub fn id(&self, scope: &Scope<'_>) -> Result<Option<String>, ExprError> {
         match self.evaluate(scope)? {
             Value::Null => Ok(None),
-            Value::Text(text) | Value::Number(text) => Ok(Some(text)),
+            Value::Text(text) => Ok(Some(text)),
+            Value::Number(text) => Ok(Some(plain_number(&text))),
             other => Err(self.failure(&format!("it gave {other}, not text or a number"))),
         }
     }

@@ -64,6 +64,9 @@ pub struct ToolFile {
     /// Groups tools with one consequence. The default is the tool's name.
     #[serde(default, deserialize_with = "given")]
     pub action: Option<Text>,
+    /// The tool that this one was, if its name, action and route have all changed; or `none`.
+    #[serde(default, deserialize_with = "given")]
+    pub same_as: Option<Text>,
     /// The JSON Schema of one object that joins path, query and body.
     pub args: Option<At<Json>>,
     #[serde(default)]
@@ -88,6 +91,9 @@ pub struct ToolFile {
     /// How to find the amount, or `unknown`.
     #[serde(default, deserialize_with = "given")]
     pub amount: Option<At<Or<AmountFile>>>,
+    /// How to find in `reply` what really moved.
+    #[serde(default, deserialize_with = "given")]
+    pub paid: Option<AmountFile>,
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, String>")]
     pub values: Entries<Text>,
@@ -233,6 +239,9 @@ pub struct RuleFile {
     /// For `hold`: matches only when no allow does.
     #[serde(default)]
     pub otherwise: bool,
+    /// For `deny`: the agent gets this rule's reason alone, and learns nothing that facts supplied.
+    #[serde(default, deserialize_with = "not_empty")]
+    pub exclusive: bool,
     pub approvers: Option<At<ApproversFile>>,
     /// How long people have to decide. The default is `1h`.
     #[serde(default, deserialize_with = "given")]
@@ -349,6 +358,8 @@ pub struct AnswersFile {
     #[serde(rename = "for")]
     pub targets: List,
     denied: Option<Text>,
+    /// For a repeat of a call that was paid.
+    duplicate: Option<Text>,
     pending_approval: Option<Text>,
     approved: Option<Text>,
     rejected: Option<Text>,
@@ -367,6 +378,7 @@ impl AnswersFile {
     pub fn entries(&self) -> impl Iterator<Item = (&'static str, &Text)> {
         [
             (State::Denied.name(), &self.denied),
+            ("duplicate", &self.duplicate),
             (State::PendingApproval.name(), &self.pending_approval),
             (State::Approved.name(), &self.approved),
             (State::Rejected.name(), &self.rejected),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{FactReader, ReadPermit, RuleVerdict, Stop, Tool, config::Agent};
+use super::{FactReader, ReadPermit, RuleVerdict, Stop, Tool, config::Agent, derive::Derived};
 use crate::domain::{
     call::{Cause, Code, Effect, Inputs, Refusal, Request, Tagger},
     redact::{Redactor, Secrets},
@@ -130,7 +130,11 @@ pub async fn judge(
         return Ok(call.deny(cause.clone(), Code::Denied));
     }
     let tool = &call.tool;
-    let (mut inputs, derived) = tool.derive(call.inputs.clone(), now, facts).await;
+    let Derived {
+        mut inputs,
+        result,
+        done,
+    } = tool.derive(call.inputs.clone(), now, facts).await;
     tool.redact_names(
         &mut inputs,
         Redactor {
@@ -138,7 +142,13 @@ pub async fn judge(
             secrets,
         },
     );
-    match derived {
+    if result.is_err()
+        && let Some(cause) = tool.exclusive_denial(&inputs, &done, now)
+    {
+        tool.conceal(&mut inputs);
+        return Ok(Judged::denial(inputs, tool.refuse(cause, Code::Denied)));
+    }
+    match result {
         Ok(()) => {}
         Err(Stop::Denied(cause)) => {
             return Ok(Judged::denial(inputs, tool.refuse(cause, Code::Denied)));
@@ -153,6 +163,9 @@ pub async fn judge(
     }
 
     let verdict = tool.decide(&inputs, now, tagger);
+    if verdict.is_exclusive() {
+        tool.conceal(&mut inputs);
+    }
     let is_free_read = tool.read && verdict.effect == Effect::Allow && verdict.limits.is_empty();
     let read_permit = if is_free_read {
         Some(ReadPermit::allowed(call.request.clone()))

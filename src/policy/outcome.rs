@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Expr, Scope, Tool, config::file::Protocol};
+use super::{
+    Expr, Scope, Tool,
+    config::file::Protocol,
+    derive::{CurrencySource, amount},
+};
 use crate::domain::{
     call::{Inputs, Settlement, State},
+    money::{Money, Units},
     redact::PrivateReply,
     time::Time,
     wire::Value,
@@ -19,10 +24,27 @@ pub(super) struct OutcomeRule {
     pub proof: bool,
 }
 
+/// A tool's `paid`: where its reply says how much really moved.
+pub(super) struct Paid {
+    pub value: Arc<Expr>,
+    pub currency: CurrencySource,
+    pub units: Units,
+}
+
+impl Paid {
+    /// `None` if the reply does not say. What was judged then stands.
+    fn read(&self, scope: &Scope<'_>) -> Option<Money> {
+        let value = self.value.evaluate(scope).ok()?;
+        let currency = self.currency.evaluate(scope).ok()?;
+        amount::sum(&value, &currency, &self.units).ok()
+    }
+}
+
 /// What a reply says about a call.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub provider_id: Option<String>,
+    pub paid: Option<Money>,
     pub state: State,
     pub settlement: Option<Settlement>,
     /// Whether an unknown call may be sent again.
@@ -46,13 +68,14 @@ impl Tool {
     ) -> Outcome {
         let mut outcome = Outcome {
             provider_id: None,
+            paid: None,
             state: self.state_by_status(inputs, status),
             settlement: None,
             resend: true,
             proof: is_accepted(status),
         };
 
-        if !self.outcomes.is_empty() || self.provider_id.is_some() {
+        if !self.outcomes.is_empty() || self.provider_id.is_some() || self.paid.is_some() {
             let reply = reply();
             let document = reply.to_value();
             let scope = Scope {
@@ -64,6 +87,11 @@ impl Tool {
                 && is_accepted(status)
             {
                 outcome.provider_id = expr.id(&scope).ok().flatten();
+            }
+            if let Some(paid) = &self.paid
+                && outcome.state == State::Succeeded
+            {
+                outcome.paid = paid.read(&scope);
             }
         }
 

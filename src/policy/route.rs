@@ -63,6 +63,12 @@ impl Route {
         self.method == other.method && self.literals().eq(other.literals())
     }
 
+    /// The route as text, without the names of its parameters.
+    pub fn shape(&self) -> String {
+        let segments: Vec<_> = self.literals().map(|text| text.unwrap_or("{}")).collect();
+        format!("{} /{}", self.method, segments.join("/"))
+    }
+
     /// Whether some request fits both.
     pub fn overlaps(&self, other: &Self) -> bool {
         let fit = self

@@ -22,7 +22,7 @@ use super::{
     judge,
 };
 use crate::domain::{
-    call::{Call, CallId, Code, Erased, Found, Inputs, Refusal, Tag},
+    call::{Call, CallId, Code, Erased, Found, Inputs, Reading, Refusal, Tag},
     redact::Secrets,
     time::Time,
     wire::{Map, Value, path},
@@ -72,11 +72,10 @@ impl<'c> Simulation<'c> {
             .config
             .directory
             .agents
-            .get(&given.agent)
+            .get(policy.identities.agent_of(given))
             .ok_or_else(|| SimulationError::AgentGone(given.agent.clone()))?;
         let named = policy
-            .tools
-            .get(&given.tool)
+            .tool_of(given)
             .ok_or_else(|| SimulationError::ToolGone(given.tool.clone()))?;
         let secrets = Secrets::none();
         let call = match self.parse(given, named, agent, &secrets) {
@@ -138,12 +137,7 @@ impl<'c> Simulation<'c> {
     }
 
     fn admit(&mut self, parsed: &ParsedCall, judged: Judged, now: Time) -> Simulated {
-        if let Some(past) = &self.past
-            && let Some((_, tag)) = &judged.verdict.repeat
-        {
-            let ended = past.find(*tag).map_err(SimulationError::TemporaryFile)?;
-            self.set.recall_repeat(*tag, ended);
-        }
+        self.set.dropped_repeat_ended = self.dropped_repeat(&judged.verdict)?;
         self.calls_made += 1;
         let mut serial = [0; 10];
         serial[2..].copy_from_slice(&self.calls_made.to_be_bytes());
@@ -157,6 +151,8 @@ impl<'c> Simulation<'c> {
             retry_tags: RetryTags {
                 request: Tag(id.uuid().into_bytes()),
                 key: None,
+                former_requests: Vec::new(),
+                former_keys: Vec::new(),
                 joins: false,
             },
             inputs: Arc::new(judged.inputs),
@@ -190,6 +186,24 @@ impl<'c> Simulation<'c> {
         }))
     }
 
+    /// When the last call ended that this one repeats, among those that were dropped from memory.
+    fn dropped_repeat(&self, verdict: &RuleVerdict) -> Result<Option<Time>, SimulationError> {
+        let Some(past) = &self.past else {
+            return Ok(None);
+        };
+        // Without their details `by` cannot tell calls apart, so it is then all that is compared.
+        let own = verdict.fingerprints();
+        let has_by = own.iter().any(|fingerprint| fingerprint.is_from_by);
+        let mut last = None;
+        for fingerprint in own.iter().filter(|own| own.is_from_by == has_by) {
+            last = last.max(
+                past.find(fingerprint.tag)
+                    .map_err(SimulationError::TemporaryFile)?,
+            );
+        }
+        Ok(last)
+    }
+
     /// Simulates a stored call, on the facts that were read for it.
     pub fn judge_stored(&mut self, stored: &Call) -> Simulated {
         if stored.erased == Erased::Details {
@@ -202,12 +216,14 @@ impl<'c> Simulation<'c> {
 /// A fact as it was stored, if it came from the same place and has every field that policy now keeps.
 fn stored_fact(inputs: &Inputs, read: &FactRead) -> Result<Lookup, SimulationError> {
     let name = &read.fact.name;
-    let reading = match inputs.readings.get(name) {
-        Some(reading) if reading.source == read.locator.to_string() => reading,
-        _ => return Err(SimulationError::FactNotStored(name.clone())),
+    let source = read.locator.to_string();
+    let stored_as = inputs.fact_read_from(Reading::place_in(&source), name);
+    let Some((stored_as, reading)) = stored_as.and_then(|name| inputs.readings.get_key_value(name))
+    else {
+        return Err(SimulationError::FactNotStored(name.clone()));
     };
     if reading.found == Found::Yes {
-        let fact = inputs.facts.get(name);
+        let fact = inputs.facts.get(stored_as);
         for path in &read.fact.keep {
             if fact.and_then(|fact| fact.at(path.split('.'))).is_none() {
                 return Err(SimulationError::FieldNotStored {
@@ -217,7 +233,7 @@ fn stored_fact(inputs: &Inputs, read: &FactRead) -> Result<Lookup, SimulationErr
             }
         }
     }
-    Ok(inputs.recall(name))
+    Ok(inputs.recall(stored_as))
 }
 
 /// The arguments as an agent would give them. Stored ones have a null for each that was declared and absent.

@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
-    Expr, Limit, Rule, Scope,
+    Expr, Identities, Limit, Rule, Scope,
     decide::{Authority, Repeat},
-    derive::{Step, Work},
+    derive::{Step, Work, former::Former},
     expr::{Functions, is_met},
     file::Body,
-    outcome::OutcomeRule,
+    outcome::{OutcomeRule, Paid},
     route::Route,
     schema::{Schema, publish},
 };
@@ -39,6 +39,9 @@ pub struct Tool {
     pub rules: Vec<Arc<Rule>>,
     pub limits: Vec<Arc<Limit>>,
     pub redaction: redact::Rules,
+    pub identities: Arc<Identities>,
+    pub(super) same_as: Option<String>,
+    pub(super) former: Former,
     pub(super) body: Body,
     /// The arguments that the upstream reads from a write's query, if policy says.
     pub(super) query: Option<Vec<String>>,
@@ -49,10 +52,11 @@ pub struct Tool {
     pub(super) steps: Vec<Step>,
     pub(super) outcomes: Vec<OutcomeRule>,
     pub(super) provider_id: Option<Arc<Expr>>,
+    pub(super) paid: Option<Paid>,
     /// `None` if the action has no rows.
     pub(super) authority: Option<Vec<Arc<Authority>>>,
     pub(super) repeat: Option<Arc<Repeat>>,
-    pub(super) answers: Arc<BTreeMap<String, String>>,
+    pub answers: Arc<BTreeMap<String, String>>,
     pub(super) units: Units,
     pub(super) functions: Functions,
     pub(super) policy_hash: String,
@@ -127,7 +131,7 @@ impl Tool {
     }
 
     fn inputs(&self, agent: &Agent, args: Value, request: &Request, now: Time) -> Inputs {
-        Inputs {
+        let mut inputs = Inputs {
             agent: agent.name.clone(),
             owner: agent.owner.clone(),
             tool: self.name.clone(),
@@ -138,7 +142,9 @@ impl Tool {
             args,
             headers: request.joined_headers(),
             ..Inputs::default()
-        }
+        };
+        inputs.ids = self.identities.ids_for(&inputs);
+        inputs
     }
 
     /// The headers that name the account. A fact on the same upstream is read with them.
@@ -150,7 +156,7 @@ impl Tool {
     }
 
     /// Notes what notifications and answers show in place of a subject, customer or reference that policy redacts.
-    pub(super) fn redact_names(&self, inputs: &mut Inputs, redactor: Redactor<'_>) {
+    pub fn redact_names(&self, inputs: &mut Inputs, redactor: Redactor<'_>) {
         let names = [
             ("subject", &inputs.subject),
             ("customer", &inputs.customer),
@@ -168,26 +174,35 @@ impl Tool {
         }
     }
 
-    /// The step that works out the `subject` or the `customer`, if the tool has one.
+    /// The step that works out the `subject`, the `customer` or the `amount`, if the tool has one.
     pub(super) fn step_that_gives(&self, name: &str) -> Option<&Step> {
         self.steps.iter().find(|step| match step.work {
             Work::Subject(_) => name == "subject",
             Work::Customer(_) => name == "customer",
+            Work::Amount(_) => name == "amount",
             _ => false,
         })
     }
 
-    /// Whether a step reads a redacted field, directly or through `values`. Steps read only earlier ones, so this ends.
-    fn copies_redacted_field(&self, step: &Step) -> bool {
-        let (Work::Subject(expr) | Work::Customer(expr) | Work::Value(_, expr)) = &step.work else {
-            return false;
-        };
-        let mut keys = expr.paths.iter().flat_map(|path| path.split('.').skip(1));
-        if keys.any(|key| self.redaction.names_key(key)) {
-            return true;
+    /// Every name that a step reads, directly or through `values`.
+    pub(super) fn paths_behind<'t>(&'t self, step: &'t Step) -> Vec<&'t str> {
+        let mut paths = Vec::new();
+        let mut wanted = step.after.clone();
+        paths.extend(step.work.paths());
+        // A step reads only earlier ones, so one pass from the end finds them all.
+        for (index, earlier) in self.steps.iter().enumerate().rev() {
+            if wanted.contains(&index) && !matches!(earlier.work, Work::Fact(_)) {
+                wanted.extend(&earlier.after);
+                paths.extend(earlier.work.paths());
+            }
         }
-        step.after
-            .iter()
-            .any(|earlier| self.copies_redacted_field(&self.steps[*earlier]))
+        paths
+    }
+
+    /// Whether a step reads a redacted field.
+    fn copies_redacted_field(&self, step: &Step) -> bool {
+        let paths = self.paths_behind(step).into_iter();
+        let mut keys = paths.flat_map(|path| path.split('.').skip(1));
+        keys.any(|key| self.redaction.names_key(key))
     }
 }

@@ -1,18 +1,26 @@
 //! What is valid, and is probably not what was meant.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Expr, Policy, Tool, schema::publish::is_portable_tool_name};
+use super::{Expr, Limit, Policy, Tool, schema::publish::is_portable_tool_name};
 use crate::{
     domain::call::{Effect, Requirement},
-    policy::config::{Agent, Config, Directory},
+    policy::config::{Agent, Config, Directory, UpstreamConfig},
 };
 
 impl Policy {
     /// What `policy check` points out in files that are valid.
     pub fn warnings(&self, config: &Config) -> BTreeSet<String> {
         let mut warnings = BTreeSet::new();
+        warnings.extend(
+            self.remarks
+                .iter()
+                .chain(&self.succession.warnings)
+                .cloned(),
+        );
+        warnings.extend(unlinked_twins(self, config));
         for tool in self.tools.values() {
+            warnings.extend(guests_share_a_budget(tool));
             warnings.extend(too_few_signers(tool, config));
             warnings.extend(shared_counters(tool));
             warnings.extend(unbounded_splitting(tool));
@@ -96,6 +104,66 @@ fn shared_counters(tool: &Tool) -> Vec<String> {
                 "`{}` is per {lacking}, and `{}` has no `{lacking}`, so all its calls share one count; give it one with `extend`",
                 limit.cause.name, tool.name
             ));
+        }
+    }
+    warnings
+}
+
+/// Warns of each limit per customer, where a call may have no customer.
+fn guests_share_a_budget(tool: &Tool) -> Vec<String> {
+    let Some(step) = tool.step_that_gives("customer") else {
+        return Vec::new();
+    };
+    // With more than one name it has a fallback of its own.
+    let may_be_null = match tool.paths_behind(step)[..] {
+        [.., path] if path.starts_with("facts.") => step.work.paths().count() == 1,
+        _ => false,
+    };
+    let is_by_customer_alone = |limit: &Limit| {
+        let exprs = limit.per.iter().chain(&limit.when);
+        let mut guards = exprs.filter(|expr| expr.bare_path.as_deref() != Some("call.customer"));
+        limit
+            .per
+            .iter()
+            .any(|per| per.bare_path.as_deref() == Some("call.customer"))
+            && !guards.any(|expr| expr.reads("call.customer") || expr.reads("call.subject"))
+    };
+    let limits = tool
+        .limits
+        .iter()
+        .filter(|limit| may_be_null && is_by_customer_alone(limit));
+    limits
+        .map(|limit| {
+            format!(
+                "`{}` is per customer, so guests, who have none, share one budget; write `per: [\"call.customer != null ? call.customer : call.subject\"]`",
+                limit.cause.name
+            )
+        })
+        .collect()
+}
+
+/// Warns of two upstreams that reach one account and do not say so. A payment through one would not stop the other.
+fn unlinked_twins(policy: &Policy, config: &Config) -> Vec<String> {
+    let identities = &policy.identities;
+    let pays = |upstream: &&Arc<UpstreamConfig>| {
+        let mut tools = policy.tools.values();
+        tools.any(|tool| tool.upstream.name == upstream.name && tool.repeat.is_some())
+    };
+    let paying: Vec<_> = config.upstreams.values().filter(pays).collect();
+    let mut warnings = Vec::new();
+    for (index, one) in paying.iter().enumerate() {
+        let linked = identities.merchant_ids(identities.upstreams.id(&one.name));
+        for other in &paying[..index] {
+            if one.url == other.url
+                && one.auth == other.auth
+                && one.same_as.is_none()
+                && !linked.contains(&identities.upstreams.id(&other.name))
+            {
+                warnings.push(format!(
+                    "`{}` has the URL and secret of `{}`, and neither knows of the other's payments; give it `same_as: {}`, or `same_as: none`",
+                    one.name, other.name, other.name
+                ));
+            }
         }
     }
     warnings

@@ -17,6 +17,9 @@ use crate::{
     system::metrics::StoreGauges,
 };
 
+/// How many calls a list finds by a subject or a customer that is not their first.
+const MAX_TAGGED_LATER: i64 = 1000;
+
 /// Which calls a list has, and in what order.
 #[derive(Clone, Default)]
 pub struct CallFilter {
@@ -44,8 +47,14 @@ pub struct Visibility {
 }
 
 impl CallFilter {
-    /// A query for one row more than the limit, which shows whether there is another page.
-    fn to_sql(&self, tagger: &Tagger) -> (String, Vec<Param>) {
+    /// A query for one row more than the limit, which shows whether there is another page. A call fits its subject or its
+    /// customer too if its number is among `by_subject` or `by_customer`.
+    fn to_sql(
+        &self,
+        tagger: &Tagger,
+        by_subject: &[i64],
+        by_customer: &[i64],
+    ) -> (String, Vec<Param>) {
         let (order, beyond) = if self.oldest_first {
             ("ASC", "number > ?")
         } else {
@@ -54,12 +63,22 @@ impl CallFilter {
         let tag = |text: &Option<String>, of: fn(&Tagger, &str) -> Tag| {
             Some(Param::from(of(tagger, text.as_ref()?).index()))
         };
+        let or_numbers = |column: &str, numbers: &[i64]| {
+            let numbers: Vec<_> = numbers.iter().map(i64::to_string).collect();
+            if numbers.is_empty() {
+                format!("{column} = ?")
+            } else {
+                format!("({column} = ? OR number IN ({}))", numbers.join(","))
+            }
+        };
+        let has_subject = or_numbers("subject_tag", by_subject);
+        let has_customer = or_numbers("customer_tag", by_customer);
         let conditions = [
             ("state = ?", self.state.map(|state| state.name().into())),
             ("agent = ?", self.agent.as_deref().map(Param::from)),
             ("tool = ?", self.tool.as_deref().map(Param::from)),
-            ("subject_tag = ?", tag(&self.subject, Tags::subject)),
-            ("customer_tag = ?", tag(&self.customer, Tags::customer)),
+            (&has_subject, tag(&self.subject, Tags::subject)),
+            (&has_customer, tag(&self.customer, Tags::customer)),
             ("reference_tag = ?", tag(&self.reference, Tags::reference)),
             ("created_at >= ?", self.since.map(Param::from)),
             ("created_at < ?", self.until.map(Param::from)),
@@ -131,7 +150,9 @@ impl Store {
     }
 
     async fn page(&self, filter: &CallFilter) -> Result<(Vec<Row>, Option<i64>), StoreError> {
-        let (sql, params) = filter.to_sql(&self.vault().tagger);
+        let by_subject = self.tagged_later(&filter.subject, Tags::subject).await?;
+        let by_customer = self.tagged_later(&filter.customer, Tags::customer).await?;
+        let (sql, params) = filter.to_sql(&self.vault().tagger, &by_subject, &by_customer);
         let (mut rows, was_cut) = self.shared.database.page(&sql, params).await?;
         let has_more = was_cut || rows.len() > filter.limit;
         rows.truncate(filter.limit);
@@ -142,14 +163,29 @@ impl Store {
         Ok((rows, next))
     }
 
+    /// The numbers of the latest calls that have this subject or customer beside another.
+    async fn tagged_later(
+        &self,
+        text: &Option<String>,
+        of: fn(&Tagger, &str) -> Tag,
+    ) -> Result<Vec<i64>, StoreError> {
+        let (Some(text), true) = (text, self.shared.has_call_tags) else {
+            return Ok(Vec::new());
+        };
+        let sql = "SELECT number FROM call_tags WHERE tag = ? ORDER BY number DESC LIMIT ?";
+        let tag = of(&self.vault().tagger, text).index();
+        let rows = self.read(sql, params![tag, MAX_TAGGED_LATER]).await?;
+        rows.iter().map(|row| row.get(0)).collect()
+    }
+
     /// The call that an upstream knows by this id, or, if its outcome is in doubt, by this idempotency key.
     pub async fn call_named(
         &self,
-        upstream: &str,
+        upstream_id: &str,
         name: &str,
     ) -> Result<Option<Arc<Call>>, StoreError> {
         let vault = self.vault();
-        let tag = Tags::provider(&vault.tagger, upstream, name).index();
+        let tag = Tags::provider(&vault.tagger, upstream_id, name).index();
         let rows = self
             .read(
                 "SELECT id, sealed FROM calls WHERE provider_tag = ? LIMIT 8",
@@ -165,7 +201,7 @@ impl Store {
         };
         Ok(calls
             .into_iter()
-            .find(|call| call.inputs.upstream == upstream && is_named(call)))
+            .find(|call| call.inputs.upstream_id() == upstream_id && is_named(call)))
     }
 
     /// The bytes that a call sends. `None` once they have been erased.

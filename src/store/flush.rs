@@ -4,14 +4,17 @@ use super::{
     StoreError,
     database::Connection,
     head::{Head, Log},
-    sql::{Insert, OnConflict, Statement, one_of},
-    tables::{CallRow, CounterRow, KeyRow, NodeRow, OutboxRow, RecordRow, RequestRow, ResultRow},
+    sql::{Insert, OnConflict, Statement, one_of, params},
+    tables::{
+        CallRow, CallTagRow, CounterRow, KeyRow, NodeRow, OutboxRow, RecordRow, RequestRow,
+        ResultRow,
+    },
     transaction::{Entry, Transaction},
     vault::Vault,
 };
 use crate::{
     domain::{
-        call::{Call, CallId, Erased},
+        call::{Call, CallId, Erased, State},
         seal::Purpose,
     },
     policy::admit::{Changes, Defect, Notification, WorkingSet},
@@ -94,6 +97,7 @@ fn changed_call(set: &WorkingSet, id: CallId) -> Result<&Call, Defect> {
 fn changed_rows(set: &WorkingSet, changes: &Changes, vault: &Vault) -> Result<Vec<Insert>, Defect> {
     let mut calls = Vec::new();
     let mut retagged_calls = Vec::new();
+    let mut more_tags = Vec::new();
     for id in &changes.calls {
         let call = changed_call(set, *id)?;
         let row = CallRow::new(
@@ -103,6 +107,12 @@ fn changed_rows(set: &WorkingSet, changes: &Changes, vault: &Vault) -> Result<Ve
         );
         if changes.retagged.contains(id) {
             retagged_calls.push(row);
+            if call.state() != State::Denied {
+                more_tags.extend(call.tags.more().map(|tag| CallTagRow {
+                    tag: tag.index(),
+                    number: call.number,
+                }));
+            }
         } else {
             calls.push(row);
         }
@@ -154,6 +164,7 @@ fn changed_rows(set: &WorkingSet, changes: &Changes, vault: &Vault) -> Result<Ve
     Ok(vec![
         Insert::new(calls, CHANGED_CALL),
         Insert::new(retagged_calls, RETAGGED_CALL),
+        Insert::new(more_tags, OnConflict::KeepOld),
         Insert::new(requests, OnConflict::Fail),
         Insert::new(results, OnConflict::UPDATE),
         Insert::new(keys, OnConflict::UPDATE),
@@ -179,9 +190,18 @@ fn outbox_row(channel: i64, notification: &Notification, vault: &Vault) -> Outbo
     }
 }
 
-/// Deletes the requests and results of calls that were erased.
+/// Deletes the requests and results of calls that were erased, and the tags that calls have lost.
 fn erasures(set: &WorkingSet, changes: &Changes) -> Vec<Statement> {
     let mut statements = Vec::new();
+    for (tag, id) in &changes.untagged {
+        // A later decision in the batch may have given it back.
+        if let Some(call) = set.loaded_call(*id)
+            && call.tags.more().all(|kept| kept != *tag)
+        {
+            let sql = "DELETE FROM call_tags WHERE tag = ? AND number = ?";
+            statements.push(Statement::new(sql, params![tag.index(), call.number]));
+        }
+    }
     for (table, level) in [("requests", Erased::Request), ("results", Erased::Details)] {
         let calls = changes.erased.iter().filter_map(|id| set.loaded_call(*id));
         let numbers = calls

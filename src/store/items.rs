@@ -1,4 +1,4 @@
-//! Small sealed things that belong to people rather than calls: sessions, passkeys, challenges and links.
+//! Small sealed things that are not calls: sessions, passkeys, challenges, links and the lineage.
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -6,6 +6,7 @@ use super::{
     Store, StoreError,
     sql::{OnConflict, Row, Statement, params},
     tables::ItemRow,
+    transaction::Transaction,
 };
 use crate::domain::{audit::Record, seal::Purpose, time::Time, wire::json};
 
@@ -19,6 +20,7 @@ pub enum ItemKind {
     Link,
     Enrolment,
     Challenge,
+    Lineage,
 }
 
 impl ItemKind {
@@ -31,6 +33,7 @@ impl ItemKind {
             Self::Link => "link",
             Self::Enrolment => "enrolment",
             Self::Challenge => "challenge",
+            Self::Lineage => "lineage",
         }
     }
 }
@@ -45,10 +48,28 @@ impl Store {
         until: Time,
         record: Option<Record>,
     ) -> Result<(), StoreError> {
+        let put = self.item_writer(kind, name, json::write(item), until);
+        self.write(move |transaction| {
+            put(transaction);
+            if let Some(record) = record {
+                transaction.set.record(record);
+            }
+        })
+        .await
+    }
+
+    /// What adds an item, given as JSON, to a transaction.
+    pub(super) fn item_writer(
+        &self,
+        kind: ItemKind,
+        name: &str,
+        item: String,
+        until: Time,
+    ) -> impl FnOnce(&mut Transaction) + Send + use<> {
         let tag = self.item_tag(kind, name);
         // The expiry is sealed too, so an edit of the column extends nothing.
-        let plain = json::write(&(until, item));
-        self.write(move |transaction| {
+        let plain = format!("[{},{item}]", json::write(&until));
+        move |transaction: &mut Transaction| {
             let sealed =
                 transaction
                     .vault
@@ -61,11 +82,7 @@ impl Store {
             transaction
                 .statements
                 .push(Statement::insert(row, OnConflict::UPDATE));
-            if let Some(record) = record {
-                transaction.set.record(record);
-            }
-        })
-        .await
+        }
     }
 
     /// `None` if there is none, or it has expired.

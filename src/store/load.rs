@@ -34,6 +34,9 @@ const BY_IDENTITY: &str = "SELECT id, sealed FROM calls WHERE identity_tag = ?";
 const REPEATED: &str =
     "SELECT id, sealed FROM calls WHERE repeat_tag = ? AND (ended_at IS NULL OR ended_at > ?)";
 const REPEATED_ON_SUBJECT: &str = "SELECT id, sealed FROM calls WHERE subject_tag = ? AND subject_repeat_tag = ? AND (ended_at IS NULL OR ended_at > ?)";
+const REPEATED_BY_MORE: &str = "SELECT c.id, c.sealed FROM call_tags t JOIN calls c ON c.number = t.number WHERE t.tag = ? \
+    AND coalesce(c.repeat_tag, c.subject_repeat_tag) IS NOT NULL AND coalesce(c.ended_at, 9223372036854775807) > ?";
+const BUSY_BY_MORE: &str = "SELECT c.id, c.sealed FROM call_tags t JOIN calls c ON c.number = t.number WHERE t.tag = ? AND c.busy_until + 0 > ?";
 const IN_FLIGHT: &str =
     "SELECT id, sealed FROM calls WHERE subject_tag + 0 = ? AND busy_until = 9223372036854775807";
 const ENDED_SINCE: &str = "SELECT id, sealed FROM calls WHERE subject_tag + 0 = ? AND busy_until > ? AND busy_until < 9223372036854775807";
@@ -100,9 +103,10 @@ pub(super) async fn read(
         }
     }
     // This also brings the counters of the calls that were found above.
+    let counters = catch_up.counters(loader.set, read_sets);
     loader
         .load(Wanted {
-            counters: catch_up.counters(),
+            counters,
             ..Wanted::default()
         })
         .await?;
@@ -121,7 +125,7 @@ struct Wanted {
 
 impl Wanted {
     fn add(&mut self, read_set: &ReadSet, set: &mut WorkingSet, recent: &RecentCalls) {
-        self.keys.extend(read_set.key);
+        self.keys.extend(&read_set.keys);
         self.counters.extend(&read_set.counters);
         for id in &read_set.calls {
             match recent.calls.get(id) {
@@ -129,24 +133,28 @@ impl Wanted {
                 None => self.ask(BY_ID, params![*id]),
             }
         }
-        if let Some(request) = read_set.request {
+        for request in &read_set.requests {
             self.ask(BY_IDENTITY, params![request.index()]);
         }
-        if let Some((repeat, window)) = read_set.repeat {
-            let since = set.now - window;
-            self.ask(REPEATED, params![repeat.index(), since]);
-            if let Some(subject) = read_set.subject {
-                self.ask(
-                    REPEATED_ON_SUBJECT,
-                    params![subject.index(), repeat.index(), since],
-                );
+        if let Some(lookup) = &read_set.repeats {
+            let since = lookup.back_from(set.earliest_now()) - lookup.window;
+            for sought in &lookup.fingerprints {
+                let tag = sought.tag.index();
+                self.ask(REPEATED, params![tag, since]);
+                self.ask(REPEATED_BY_MORE, params![tag, since]);
+                if let Some(subject) = sought.subject {
+                    self.ask(REPEATED_ON_SUBJECT, params![subject.index(), tag, since]);
+                }
             }
         }
-        if let Some(subject) = read_set.subject {
-            self.ask(IN_FLIGHT, params![subject.index()]);
+        for subject in read_set.subjects.iter().map(|subject| subject.index()) {
+            self.ask(IN_FLIGHT, params![subject]);
             if let Some(version) = read_set.facts_version {
-                self.ask(ENDED_SINCE, params![subject.index(), version]);
+                self.ask(ENDED_SINCE, params![subject, version]);
             }
+            // With no facts, only a call that is in flight matters.
+            let version = read_set.facts_version.unwrap_or(i64::MAX - 1);
+            self.ask(BUSY_BY_MORE, params![subject, version]);
         }
     }
 
@@ -233,7 +241,7 @@ impl Loader<'_> {
              OR (ended_at > ? AND state || '' IN ('{ends}'))) ORDER BY number LIMIT {RECOUNT_CALLS}"
         );
         let end = backlog.after + RECOUNT_SPAN;
-        let values = params![backlog.after, end, self.set.now - backlog.window];
+        let values = params![backlog.after, end, self.set.earliest_now() - backlog.window];
         let (rows, was_cut) = self.connection.page(&sql, values).await?;
 
         let seen = match rows.last() {

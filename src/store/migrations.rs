@@ -32,6 +32,7 @@ const MIGRATIONS: &[Migration] = &[Migration {
     steps: &[
         Step::Define(include_str!("migrations/2.sql")),
         Step::ReindexCalls,
+        Step::Define(include_str!("migrations/2-tags.sql")),
     ],
 }];
 

@@ -89,7 +89,8 @@ impl Store {
             migrations::check_writable(&mut connection, format).await?;
         }
         let vault = keys::open_vault(&mut connection, &master).await?;
-        match migrations::status(&mut connection).await? {
+        let status = migrations::status(&mut connection).await?;
+        match status {
             Status::Current => {}
             status if opening.upgrades() => {
                 // A SQLite file is never upgraded under a server that is using it.
@@ -105,6 +106,7 @@ impl Store {
 
         let surroundings = Surroundings {
             channels: config.notify.clone(),
+            identities: Arc::default(),
             secrets: Arc::new(keys::secrets_to_redact(&mut connection, &vault).await?),
         };
         let shared = Shared {
@@ -113,6 +115,7 @@ impl Store {
             key_file: fixed.key_file.clone(),
             watchers: Watchers::default(),
             surroundings: ArcSwap::from_pointee(surroundings),
+            has_call_tags: status == Status::Current || opening.upgrades(),
             write_failed: false.into(),
             server_lock,
         };

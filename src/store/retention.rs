@@ -33,6 +33,13 @@ impl Store {
             .await
     }
 
+    /// When the newest call arrived, if there is any.
+    pub async fn last_arrival(&self) -> Result<Option<Time>, StoreError> {
+        let sql = "SELECT created_at FROM calls ORDER BY number DESC LIMIT 1";
+        let row = self.read_one(sql, Vec::new()).await?;
+        row.map(|row| row.get(0).map(Time)).transpose()
+    }
+
     pub async fn delete_expired_items(&self, now: Time) -> Result<(), StoreError> {
         if self
             .read_one(
@@ -71,7 +78,7 @@ impl Store {
             return Ok(false);
         }
         let sql = "DELETE FROM counters WHERE tag IN (SELECT tag FROM counters WHERE idle_from IS NOT NULL AND idle_from <= ? LIMIT 1000)";
-        self.write(|transaction| transaction.run(sql, params![transaction.set.now]))
+        self.write(move |transaction| transaction.run(sql, params![now]))
             .await?;
         Ok(true)
     }

@@ -108,6 +108,12 @@ tables! {
         sealed: Sealed,
     }
 
+    /// The fingerprints, subjects and customers of a call beyond the one of each that `calls` has. Most calls have none.
+    CallTagRow in "call_tags" by (tag, number) {
+        tag: i64,
+        number: i64,
+    }
+
     /// The bytes that a call sends.
     RequestRow in "requests" by (number) {
         number: i64,
@@ -161,7 +167,7 @@ tables! {
         sealed: Sealed,
     }
 
-    /// Sessions, passkeys, challenges and enrolment links, each under a keyed hash of its kind and name.
+    /// Sessions, passkeys, challenges, enrolment links and the lineage, each under a keyed hash of its kind and name.
     ItemRow in "items" by (tag) {
         tag: Vec<u8>,
         expires_at: Time,
@@ -214,7 +220,7 @@ impl CallRow {
             customer_tag: tags.customer.map(Tag::index),
             reference_tag: tags.reference.map(Tag::index),
             provider_tag: name_at_provider(call)
-                .map(|name| Tags::provider(tagger, &call.inputs.upstream, name).index()),
+                .map(|name| Tags::provider(tagger, call.inputs.upstream_id(), name).index()),
             sealed,
         }
     }

@@ -17,13 +17,13 @@ use super::{
     job::Job,
     keys,
     load::{self, RecentCalls},
-    migrations,
+    migrations, present,
     sql::{Row, within},
     transaction::{Entry, Transaction},
     vault::MasterKey,
 };
 use crate::{
-    domain::time::Time,
+    domain::{clock_watch::ClockWatch, time::Time},
     policy::admit::{Changes, WorkingSet},
     system::{faults, metrics, telemetry},
 };
@@ -53,6 +53,7 @@ pub(super) fn spawn(shared: Arc<Shared>, connection: Connection) -> Store {
         records: Vec::new(),
         failing: false,
         recent: RecentCalls::default(),
+        clock: ClockWatch::default(),
     };
     tokio::spawn(writer.run(job_queue, record_queue));
     Store {
@@ -69,6 +70,7 @@ struct Writer {
     records: Vec<Entry>,
     failing: bool,
     recent: RecentCalls,
+    clock: ClockWatch,
 }
 
 /// The `head` row, once it is locked.
@@ -214,10 +216,8 @@ impl Writer {
         {
             take_ready(jobs, queue, BATCH_JOBS);
         }
-        let database_time = head.get::<Option<i64>>(3)?;
-        let now = faults::test_time_ms()
-            .or(database_time)
-            .map_or_else(Time::now, Time);
+        let (now, clock_doubt) =
+            present::read(&mut self.clock, head.get::<Option<i64>>(3)?.map(Time));
         let format = head.get(0)?;
         migrations::check_writable(&mut connection, format).await?;
 
@@ -229,13 +229,11 @@ impl Writer {
         }
         let vault = self.shared.vault.load_full();
         let Head { global, log } = Head::open(&head.sealed(2)?, &vault)?;
+        let surroundings = self.shared.surroundings.load_full();
+        let mut set = WorkingSet::new(now, vault.tagger.clone(), global, surroundings);
+        set.clock_doubt = clock_doubt;
         let transaction = Transaction {
-            set: WorkingSet::new(
-                now,
-                vault.tagger.clone(),
-                global,
-                self.shared.surroundings.load_full(),
-            ),
+            set,
             log,
             vault,
             format,

@@ -1,12 +1,16 @@
 //! The one place that reads the wall clock. Other layers read it through `Time::now`.
 
 use std::{
-    sync::atomic::{AtomicI64, Ordering},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    sync::{
+        LazyLock,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use super::faults;
 
+static FIRST_READING: LazyLock<Instant> = LazyLock::new(Instant::now);
 static BEHIND_MS: AtomicI64 = AtomicI64::new(0);
 
 /// Makes the clock run behind. Only the demo does this, so that its history is made by real calls.
@@ -17,13 +21,22 @@ pub fn turn_back(by: Duration) {
 /// Milliseconds since the epoch.
 #[expect(clippy::disallowed_methods, reason = "this is the clock")]
 pub fn now_ms() -> i64 {
-    if let Some(set_by_test) = faults::test_time_ms() {
+    if let Some((set_by_test, _)) = faults::test_clocks() {
         return set_by_test;
     }
     let since_epoch = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or(Duration::ZERO);
     milliseconds(since_epoch) - BEHIND_MS.load(Ordering::Relaxed)
+}
+
+/// Milliseconds on a clock that nobody can set, from no particular start. `None` if a test sets only the wall clock,
+/// which then has nothing to be held against.
+pub fn steady_ms() -> Option<i64> {
+    match faults::test_clocks() {
+        Some((_, set_by_test)) => set_by_test,
+        None => Some(milliseconds(FIRST_READING.elapsed()) - BEHIND_MS.load(Ordering::Relaxed)),
+    }
 }
 
 fn milliseconds(duration: Duration) -> i64 {

@@ -1,4 +1,4 @@
-//! Hooks through which tests set the clock, crash the process and fail the store.
+//! Hooks through which tests set the clock, give the worker its turns, crash the process and fail the store.
 //! A release build has the empty versions.
 
 /// What `serve` and `doctor` say of a build that has the hooks.
@@ -32,9 +32,16 @@ mod hooks {
         LazyLock::new(|| env::var("TILLKEEPER_TEST_FAULT").ok());
     static STEPS: AtomicU64 = AtomicU64::new(0);
 
-    /// The time that a test has set, in milliseconds since the epoch.
-    pub fn test_time_ms() -> Option<i64> {
-        fs::read_to_string(CLOCK_FILE.as_ref()?).ok()?.parse().ok()
+    /// The time that a test has set, in milliseconds since the epoch, and the steady clock's if it sets that too.
+    pub fn test_clocks() -> Option<(i64, Option<i64>)> {
+        let text = fs::read_to_string(CLOCK_FILE.as_ref()?).ok()?;
+        let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
+        Some((numbers.next()??, numbers.next().flatten()))
+    }
+
+    /// The socket on which a test asks for each of the worker's turns, so that a history repeats exactly.
+    pub fn turn_socket() -> Option<String> {
+        env::var("TILLKEEPER_TEST_TURNS").ok()
     }
 
     /// Marks a step between a call's arrival and its last record. While the fault file reads
@@ -66,7 +73,11 @@ mod hooks {
 
 #[cfg(not(debug_assertions))]
 mod none {
-    pub fn test_time_ms() -> Option<i64> {
+    pub fn test_clocks() -> Option<(i64, Option<i64>)> {
+        None
+    }
+
+    pub fn turn_socket() -> Option<String> {
         None
     }
 

@@ -100,13 +100,13 @@ fn a_kill_at_any_step_of_a_migration_loses_nothing() {
         history::assert_unchanged(&app, &calls);
         steps.push(step);
     }
-    // The tables, a page of calls, and the look that finds no more.
+    // A table, a page of calls, the look that finds no more, and another table.
     assert_eq!(
         steps
             .iter()
             .filter(|step| *step == "migration.committed")
             .count(),
-        3,
+        4,
         "{steps:?}"
     );
 }

@@ -59,7 +59,7 @@ fn explain_traces_a_stored_call_under_the_policy_that_judged_it() {
     let made_up =
         r#"policy explain --json --tool refund_order --args {"order_id":"o-1","amount":800}"#;
     app.run(made_up).fails("give the fact `order`");
-    let trace = app.run(&format!(r#"{made_up} --facts {{"order":{{"currency":"USD","total":90000,"refunded":0,"disputed":false}}}}"#)).json();
+    let trace = app.run(&format!(r#"{made_up} --facts {{"order":{{"id":"o-1","currency":"USD","total":90000,"refunded":0,"disputed":false}}}}"#)).json();
     assert_eq!(
         trace["requirements"],
         json!([{ "rule": "review", "roles": ["finance"], "quorum": 1 }])

@@ -37,6 +37,8 @@ tools:
       paid_at: timestamp(facts.charge.created)
       disputed: facts.charge.disputed == true
     provider_id: reply.body.id
+    # The older routes' answer may be the charge, and a reader's is the reader.
+    paid: { value: "reply.body.object == 'refund' ? reply.body.amount : null", currency: reply.body.currency, unit: minor }
     outcome: &outcome
       # Stripe holds the call for its own approvers, and may run it later.
       - when: reply.status == 403 && reply.body.error.code == 'approval_required'

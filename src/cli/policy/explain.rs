@@ -79,7 +79,7 @@ pub async fn run(
 ) -> Done {
     let now = options.now.unwrap_or_else(Time::now);
     let simulated = if let Some(id) = options.call {
-        stored(config, policy, proposed, id).await?
+        stored(config, proposed, id).await?
     } else if let Some(name) = &options.test {
         let test = find_test(&policy, name)?;
         Simulation::new(config, policy.clone()).play(test, now)
@@ -148,16 +148,12 @@ fn default_agent(config: &Config, policy: &Policy, tool: &str) -> String {
 }
 
 /// Simulates a stored call, under the policy that judged it unless another is proposed.
-async fn stored(
-    config: &Config,
-    mut policy: Arc<Policy>,
-    proposed: bool,
-    id: CallId,
-) -> Done<Simulated> {
+async fn stored(config: &Config, proposed: bool, id: CallId) -> Done<Simulated> {
     let store = Store::open(config, Opening::Existing).await?;
     let call = store.call(id).await?.ok_or_else(|| {
         format!("the store has no {id}; a read that was not held leaves only a record")
     })?;
+    let mut policy = super::load_for(config, &store).await?;
     if !proposed && call.verdict.policy != policy.hash {
         let bundle = store.policy(&call.verdict.policy).await?;
         match bundle.and_then(|bundle| Policy::from_bundle(config, &bundle)) {

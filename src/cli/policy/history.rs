@@ -1,6 +1,6 @@
 //! Reports over stored history: `policy backtest` and `policy shadow`.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::cmp::Ordering;
 
 use super::Period;
 use crate::{
@@ -23,14 +23,10 @@ use crate::{
 
 const PAGE: usize = 1000;
 
-/// Replays the stored calls of a period under `policy`, and prints what would have been different.
-pub async fn backtest(
-    context: &Context,
-    config: &Config,
-    policy: Arc<Policy>,
-    period: Period,
-) -> Done {
+/// Replays the stored calls of a period under the configured policy, and prints what would have been different.
+pub async fn backtest(context: &Context, config: &Config, period: Period) -> Done {
     let store = Store::open(config, Opening::Existing).await?;
+    let policy = super::load_for(config, &store).await?;
     let mut backtest = Backtest::new(
         Simulation::new(config, policy),
         period.since.unwrap_or_default(),

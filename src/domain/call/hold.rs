@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Change, sha256};
+use super::{Call, Change, Fate, Inputs, sha256};
 use crate::domain::{time::Time, wire::json};
 
 /// However near its expiry a call is approved, it has this long to start.
@@ -24,6 +24,9 @@ pub struct Hold {
     /// How often it has come back for approval, and why it last did.
     pub returns: u32,
     pub changes: Vec<Change>,
+    /// What has become of the call that it repeats, if that changed during the wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub news: Option<Fate>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -55,7 +58,7 @@ pub struct Signature {
 /// Who has which role, and who owns which agent, today.
 pub trait Signers {
     fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool;
-    fn owns(&self, person: &str, agent: &str) -> bool;
+    fn owns_agent_of(&self, person: &str, call: &Inputs) -> bool;
 }
 
 impl Hold {
@@ -100,25 +103,29 @@ impl Call {
     /// The hash that approvers sign. It covers all that they were shown and that decides what is sent.
     pub fn digest(&self, hold: &Hold) -> String {
         let inputs = &self.inputs;
-        hex::encode(sha256([
-            "tillkeeper approval 1",
-            &self.id.to_string(),
-            &hold.salt,
-            &inputs.agent,
-            &inputs.user.to_string(),
-            &inputs.tool,
-            &self.url,
-            &self.request_sha256,
-            &json::write(&inputs.amount),
-            &inputs.stable_facts().to_string(),
-            &json::write(&hold.requirements),
-            &hold.expires_at.to_string(),
-        ]))
+        hex::encode(sha256(
+            [
+                "tillkeeper approval 1",
+                &self.id.to_string(),
+                &hold.salt,
+                &inputs.agent,
+                &inputs.user.to_string(),
+                &inputs.tool,
+                &self.url,
+                &self.request_sha256,
+                &json::write(&inputs.amount),
+                &inputs.stable_facts().to_string(),
+                &json::write(&hold.requirements),
+                &hold.expires_at.to_string(),
+            ]
+            .into_iter()
+            .chain(hold.news.map(Fate::words)),
+        ))
     }
 
     /// Whether this person owned the agent when the call was made, or owns it now.
     pub fn is_owned_by(&self, person: &str, signers: &dyn Signers) -> bool {
-        self.inputs.owner.as_deref() == Some(person) || signers.owns(person, &self.inputs.agent)
+        self.inputs.owner.as_deref() == Some(person) || signers.owns_agent_of(person, &self.inputs)
     }
 
     /// Whether this person's signature would count toward `requirement`. An owner's never does.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::CallId;
+use super::{CallId, Ids};
 use crate::domain::{
     money::Amount,
     time::Time,
@@ -20,6 +20,8 @@ pub struct Inputs {
     pub tool: String,
     pub action: String,
     pub upstream: String,
+    #[serde(default, skip_serializing_if = "Ids::are_the_names")]
+    pub ids: Ids,
     pub read: bool,
     pub created_at: Time,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +55,15 @@ pub struct Inputs {
     /// What an answer shows for a placeholder whose value policy redacts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub redacted: BTreeMap<String, String>,
+    /// The placeholders whose values the agent may not learn, after an exclusive denial.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub concealed: Vec<String>,
+    /// What earlier files would have called its subject and its customer, where that differs. Stored calls may be
+    /// known only by those.
+    #[serde(skip)]
+    pub former_subjects: Vec<String>,
+    #[serde(skip)]
+    pub former_customers: Vec<String>,
 }
 
 /// Where a fact was read and how that went, so that a backtest can tell whether it still applies.
@@ -61,6 +72,17 @@ pub struct Reading {
     pub source: String,
     pub found: Found,
     pub volatile: Vec<String>,
+}
+
+impl Reading {
+    /// Its source without the name of the upstream or database, which may since have been renamed.
+    pub fn place(&self) -> &str {
+        Self::place_in(&self.source)
+    }
+
+    pub fn place_in(source: &str) -> &str {
+        source.split_once(": ").map_or(source, |(_, place)| place)
+    }
 }
 
 /// How the reading of a fact went.
@@ -84,20 +106,6 @@ impl Inputs {
     /// The names that an answer may have in braces.
     pub const PLACEHOLDERS: [&str; 5] = ["amount", "call", "reference", "subject", "customer"];
 
-    /// The same request, with nothing derived yet.
-    pub fn as_asked(&self) -> Self {
-        Self {
-            args: self.args.clone(),
-            headers: self.headers.clone(),
-            user: self.user.clone(),
-            account: self.account.clone(),
-            reference: self.reference.clone(),
-            evidence: self.evidence.clone(),
-            amount: None,
-            ..self.without_details()
-        }
-    }
-
     /// A copy with nothing in it that may be personal.
     pub fn without_details(&self) -> Self {
         Self {
@@ -106,11 +114,27 @@ impl Inputs {
             tool: self.tool.clone(),
             action: self.action.clone(),
             upstream: self.upstream.clone(),
+            ids: self.ids.clone(),
+            concealed: self.concealed.clone(),
             read: self.read,
             created_at: self.created_at,
             amount: self.amount,
             ..Self::default()
         }
+    }
+
+    pub fn conceals(&self, name: &str) -> bool {
+        self.concealed.iter().any(|concealed| concealed == name)
+    }
+
+    /// The name under which a fact that was read from `place` is kept here. Of several, `name` itself comes first.
+    pub fn fact_read_from(&self, place: &str, name: &str) -> Option<&str> {
+        let from_there = self
+            .readings
+            .iter()
+            .filter(|(_, read)| read.place() == place);
+        let names = from_there.map(|(known, _)| known.as_str());
+        names.max_by_key(|known| *known == name)
     }
 
     fn is_volatile(&self, fact: &str, field: &str) -> bool {
@@ -159,7 +183,13 @@ impl Inputs {
             },
         ];
         for (name, old_fact) in &self.facts {
-            let Some(new_fact) = today.facts.get(name) else {
+            let new_name = match self.readings.get(name) {
+                Some(reading) if !today.facts.contains_key(name) => {
+                    today.fact_read_from(reading.place(), name).unwrap_or(name)
+                }
+                _ => name,
+            };
+            let Some(new_fact) = today.facts.get(new_name) else {
                 continue;
             };
             let fields: BTreeSet<_> = [old_fact, new_fact]
@@ -168,7 +198,7 @@ impl Inputs {
                 .flat_map(Map::keys)
                 .collect();
             for field in fields {
-                let is_covered = self.is_stable(name, field) || today.is_stable(name, field);
+                let is_covered = self.is_stable(name, field) || today.is_stable(new_name, field);
                 if is_covered
                     && let Some(was) = field_of(old_fact, field)
                     && let Some(now) = field_of(new_fact, field)
@@ -190,14 +220,14 @@ impl Inputs {
     }
 
     /// Replaces an answer's placeholders in one pass, so that a value is never read as another placeholder.
-    pub fn render_answer(&self, template: &str, id: CallId) -> String {
+    pub fn render_answer(&self, template: &str, id: CallId, amount: Option<Amount>) -> String {
         let Some((start, rest)) = template.split_once('{') else {
             return template.to_owned();
         };
         let mut text = start.to_owned();
         for piece in rest.split('{') {
             let (name, after) = piece.split_once('}').unwrap_or(("", piece));
-            if let Some(value) = self.placeholder(name, id) {
+            if let Some(value) = self.placeholder(name, id, amount) {
                 text.push_str(&value);
             }
             text.push_str(after);
@@ -205,12 +235,15 @@ impl Inputs {
         text
     }
 
-    fn placeholder(&self, name: &str, id: CallId) -> Option<String> {
+    fn placeholder(&self, name: &str, id: CallId, amount: Option<Amount>) -> Option<String> {
+        if self.conceals(name) {
+            return None;
+        }
         if let Some(redacted) = self.redacted.get(name) {
             return Some(redacted.clone());
         }
         match name {
-            "amount" => self.amount.map(|amount| amount.to_string()),
+            "amount" => amount.map(|amount| amount.to_string()),
             "call" => Some(id.to_string()),
             "reference" => self.reference.clone(),
             "subject" => self.subject.clone(),

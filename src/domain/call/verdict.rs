@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, Code, Effect, Requirement, Settlement, State};
+use super::{CallId, Code, Effect, Repeated, Requirement, Settlement, State};
 use crate::domain::money::Sums;
 
 /// The final verdict as the call keeps it: what policy said, and why.
@@ -28,6 +28,8 @@ pub struct StoredVerdict {
     /// The call that this one repeats.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub original: Option<CallId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeated: Option<Repeated>,
     /// What the person who rejected it told the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejection: Option<String>,
@@ -54,6 +56,9 @@ pub struct Cause {
     pub requirement: Option<Requirement>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<Duration>,
+    /// The agent is told of this cause alone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub exclusive: bool,
 }
 
 impl Cause {
@@ -86,10 +91,21 @@ pub struct Standing {
     pub exceeded: bool,
 }
 
+/// The causes that the agent and the customer may learn of.
+fn told(causes: &[Arc<Cause>]) -> &[Arc<Cause>] {
+    match causes.iter().find(|cause| cause.exclusive) {
+        Some(exclusive) => std::slice::from_ref(exclusive),
+        None => causes,
+    }
+}
+
 /// What the agent is told, each reason once.
 pub fn reasons(causes: &[Arc<Cause>]) -> Vec<String> {
     let mut reasons = Vec::new();
-    for reason in causes.iter().filter_map(|cause| cause.reason.as_ref()) {
+    for reason in told(causes)
+        .iter()
+        .filter_map(|cause| cause.reason.as_ref())
+    {
         if !reasons.contains(reason) {
             reasons.push(reason.clone());
         }
@@ -109,7 +125,7 @@ pub fn answer<'a>(
     if settlement == Some(Settlement::Reversed) {
         return settled;
     }
-    let own = causes
+    let own = told(causes)
         .iter()
         .filter(|cause| cause.effect.leads_to() == state)
         .find_map(|cause| cause.answer.as_ref());

@@ -107,6 +107,16 @@ impl Redactor<'_> {
     }
 }
 
+impl Redactor<'_> {
+    /// Redacts a reply once more, since the rules may have grown since it came.
+    pub fn again(self, reply: Redacted) -> Redacted {
+        let Redacted { head, body } = reply;
+        let mut again = self.reply(head.status, head.headers, Ok(body));
+        again.head.withheld = head.withheld.or(again.head.withheld);
+        again
+    }
+}
+
 impl Redacted {
     pub fn status(&self) -> u16 {
         self.head.status

@@ -13,7 +13,7 @@ impl Control {
     /// One call. It refuses a call that does not exist and one that this person may not see in the same words.
     pub async fn call(&self, id: CallId) -> Result<Arc<Call>, Refusal> {
         match self.gateway.store.call(id).await? {
-            Some(call) if self.sees(&call) => Ok(call),
+            Some(call) if self.sees(&call) => Ok(self.gateway.as_now(call).await?),
             _ => Err(Refusal::no_such_call(id)),
         }
     }
@@ -26,7 +26,7 @@ impl Control {
         filter.visibility = self.visibility();
         let (mut calls, next) = self.gateway.store.calls(&filter).await?;
         calls.retain(|call| self.sees(call));
-        Ok((calls, next))
+        Ok((self.gateway.all_as_now(calls).await?, next))
     }
 
     /// What lets the store narrow a list for this person. `sees` has the last word on each call.
@@ -37,25 +37,22 @@ impl Control {
         }
         let agents = self.live.config.directory.agents.values();
         let owned = agents.filter(|agent| agent.owner.as_ref() == Some(&person.name));
+        let names = owned.flat_map(|agent| self.live.policy.identities.agents.labels(&agent.name));
         Some(Visibility {
             roles: person.roles.clone(),
-            agents: owned.map(|agent| agent.name.clone()).collect(),
+            agents: names.map(String::from).collect(),
         })
     }
 
     pub fn may_decide(&self, call: &Call) -> bool {
-        call.may_be_decided_by(
-            &self.person.name,
-            &self.person.groups,
-            &self.live.config.directory,
-        )
+        call.may_be_decided_by(&self.person.name, &self.person.groups, &*self.live)
     }
 
     /// Whether this person reads everything, may decide the call, or owns its agent.
     pub fn sees(&self, call: &Call) -> bool {
         self.person.reads_everything()
             || self.may_decide(call)
-            || call.is_owned_by(&self.person.name, &self.live.config.directory)
+            || call.is_owned_by(&self.person.name, &*self.live)
     }
 
     /// The call once it has ended or `wait` has passed. One whose reply is about to come gets `timeout` in any case.

@@ -50,7 +50,7 @@ const COLUMNS: [Column; 19] = [
 
 /// The figure alone, so that a spreadsheet can sum it.
 fn amount(call: &Call) -> Option<String> {
-    let Amount::Exact(money) = call.inputs.amount? else {
+    let Amount::Exact(money) = call.amount()? else {
         return Some("unknown".into());
     };
     let figure = money.to_string().replace(money.currency.code(), "");
@@ -58,7 +58,7 @@ fn amount(call: &Call) -> Option<String> {
 }
 
 fn currency(call: &Call) -> Option<String> {
-    let money = call.inputs.amount?.exact()?;
+    let money = call.amount()?.exact()?;
     Some(money.currency.code().into())
 }
 

@@ -52,16 +52,15 @@ impl Control {
         // Roles are those of this moment, however long the request took to arrive.
         let live = self.gateway.live_config();
         let store = &self.gateway.store;
-        let tool = match store.call(id).await? {
-            Some(call) => call.inputs.tool.clone(),
-            None => return Err(Refusal::no_such_call(id)),
+        let Some(call) = store.call(id).await? else {
+            return Err(Refusal::no_such_call(id));
         };
         let reason = match &decision {
             PersonDecision::Reject { reason } => reason.as_deref(),
             _ => None,
         };
-        let mut by = self.actor(comment, reason, live.redactor_for(&tool));
-        let read_set = ReadSet::call(id);
+        let mut by = self.actor(comment, reason, live.redactor_for(&call.inputs));
+        let read_set = ReadSet::calls([id].into_iter().chain(call.verdict.original).collect());
         match decision {
             PersonDecision::Approve { digest, passkey } => {
                 if let Some(proof) = passkey {
@@ -91,7 +90,7 @@ impl Control {
                 let old = store
                     .transact(read_set, move |set| set.existing(id))
                     .await??;
-                self.call(self.gateway.renew(&old, by).await?).await
+                self.call(self.gateway.renew(old, by).await?).await
             }
         }
     }

@@ -16,7 +16,15 @@ use crate::{
 impl Control {
     /// The freezes that stand.
     pub async fn freezes(&self) -> Result<Vec<Freeze>, Refusal> {
-        Ok(self.gateway.store.global().await?.freezes)
+        let freezes = self.gateway.store.global().await?.freezes;
+        Ok(freezes
+            .into_iter()
+            .map(|freeze| self.shown(freeze))
+            .collect())
+    }
+
+    fn shown(&self, freeze: Freeze) -> Freeze {
+        freeze.shown(&self.live.policy.identities)
     }
 
     /// Freezes the writes that fit the agent, upstream and action in `wanted`.
@@ -34,20 +42,19 @@ impl Control {
             require_known("action", action, actions)?;
         }
         let by = self.actor(comment, None, Redactor::basic(&live.secrets));
-        self.gateway
-            .store
-            .transact(ReadSet::default(), move |set| set.freeze(wanted, &by))
-            .await?
+        let wanted = wanted.tied(&live.policy);
+        let store = &self.gateway.store;
+        let freeze = store.transact(ReadSet::default(), move |set| set.freeze(wanted, &by));
+        Ok(self.shown(freeze.await??))
     }
 
     /// Lifts a freeze, and gives it back.
     pub async fn unfreeze(&self, id: String, comment: Option<&str>) -> Result<Freeze, Refusal> {
         self.require_admin()?;
         let by = self.actor(comment, None, Redactor::basic(&self.live.secrets));
-        self.gateway
-            .store
-            .transact(ReadSet::default(), move |set| set.unfreeze(&id, &by))
-            .await?
+        let store = &self.gateway.store;
+        let lifted = store.transact(ReadSet::default(), move |set| set.unfreeze(&id, &by));
+        Ok(self.shown(lifted.await??))
     }
 }
 

@@ -25,7 +25,7 @@ const PAUSE_AFTER_DAMAGE: Duration = Duration::from_secs(300);
 const MAX_SET_ASIDE: usize = 1000;
 /// How many sends a server can have had under way when it stopped.
 const MAX_UNDER_WAY: usize = 100_000;
-const STATES: [State; 4] = [
+pub(super) const STATES: [State; 4] = [
     State::Approved,
     State::Executing,
     State::OutcomeUnknown,

@@ -164,6 +164,9 @@ async fn deliver(
     if notification.event == CallEvent::Expiring && !still_waits {
         return Ok(());
     }
+    // What a repeat says of its original, and what policy redacts, may have changed while this was queued.
+    let call = gateway.as_now(call).await?;
+    let notification = &notification.renewed(&call);
     let link = format!("{}/calls/{}", gateway.public_url(), notification.id);
     let request = match &channel.destination {
         Destination::Webhook(url) => {

@@ -13,12 +13,41 @@ pub use signature::Posted;
 use crate::{
     domain::call::{Call, CallId, Code, Notice, ProviderStatus, Refusal, State},
     gateway::{Gateway, live_config::LiveConfig, upstream::Upstream},
-    policy::admit::ReadSet,
+    policy::{Identities, admit::ReadSet},
     store::{CallFilter, Store, StoreError},
 };
 
 /// How many of a subject's calls are looked at, newest first.
 const CALLS_OF_SUBJECT: usize = 200;
+
+/// An account at a provider, which upstreams of several names may reach or have reached.
+struct Merchant<'a> {
+    identities: &'a Identities,
+    upstream_id: &'a str,
+}
+
+impl<'a> Merchant<'a> {
+    fn of(live: &'a LiveConfig, upstream: &'a Upstream) -> Self {
+        let identities = &live.policy.identities;
+        Self {
+            identities,
+            upstream_id: identities.upstreams.id(&upstream.config.name),
+        }
+    }
+
+    fn got(&self, call: &Call) -> bool {
+        self.identities.reaches(&call.inputs, self.upstream_id)
+    }
+
+    async fn call_named(&self, store: &Store, name: &str) -> Result<Option<Arc<Call>>, StoreError> {
+        for upstream_id in self.identities.merchant_ids(self.upstream_id) {
+            if let Some(call) = store.call_named(upstream_id, name).await? {
+                return Ok(Some(call));
+            }
+        }
+        Ok(None)
+    }
+}
 
 impl Gateway {
     /// Checks a provider's post, and applies its events. One about nothing of ours is accepted, and changes nothing.
@@ -58,7 +87,7 @@ async fn receive(
         let Some(notice) = reading::notice(&settings.webhooks.events, settings, &event) else {
             continue;
         };
-        for call in calls_concerned(store, upstream, &notice).await? {
+        for call in calls_concerned(store, &Merchant::of(live, upstream), &notice).await? {
             apply(store, call.id, &notice, &actor).await?;
         }
     }
@@ -68,27 +97,27 @@ async fn receive(
 /// The calls that a notice is about. It refuses if that cannot be known yet, so that the provider posts it again.
 async fn calls_concerned(
     store: &Store,
-    upstream: &Upstream,
+    merchant: &Merchant<'_>,
     notice: &Notice,
 ) -> Result<Vec<Arc<Call>>, Refusal> {
-    let known = known_call(store, upstream, notice).await?;
+    let known = known_call(store, merchant, notice).await?;
     if notice.status == ProviderStatus::Disputed {
-        return Ok(calls_of_subject(store, upstream, notice).await?);
+        return Ok(calls_of_subject(store, merchant, notice).await?);
     }
     if let Some(call) = known {
         return Ok(vec![call]);
     }
     // The event may have overtaken the reply that gives its id.
-    if awaits_its_id(store, upstream, notice).await? {
+    if awaits_its_id(store, merchant, notice).await? {
         return Err(
             Code::Unavailable.because("A call on this payment is under way. Send the event again.")
         );
     }
     // That reply may also have been recorded since the first look.
-    if let Some(call) = known_call(store, upstream, notice).await? {
+    if let Some(call) = known_call(store, merchant, notice).await? {
         return Ok(vec![call]);
     }
-    Ok(unnamed_call(store, upstream, notice)
+    Ok(unnamed_call(store, merchant, notice)
         .await?
         .into_iter()
         .collect())
@@ -97,24 +126,23 @@ async fn calls_concerned(
 /// The call that the notice names by the provider's id, or by our key.
 async fn known_call(
     store: &Store,
-    upstream: &Upstream,
+    merchant: &Merchant<'_>,
     notice: &Notice,
 ) -> Result<Option<Arc<Call>>, StoreError> {
-    let name = &upstream.config.name;
-    if let Some(call) = store.call_named(name, &notice.id).await? {
+    if let Some(call) = merchant.call_named(store, &notice.id).await? {
         return Ok(Some(call));
     }
     let Some(key) = &notice.key else {
         return Ok(None);
     };
-    let call = store.call_named(name, key).await?;
+    let call = merchant.call_named(store, key).await?;
     Ok(call.filter(|call| call.provider_id.is_none()))
 }
 
 /// A paid call whose reply gave no id. The store finds only calls in doubt by their key.
 async fn unnamed_call(
     store: &Store,
-    upstream: &Upstream,
+    merchant: &Merchant<'_>,
     notice: &Notice,
 ) -> Result<Option<Arc<Call>>, StoreError> {
     if notice.key.is_none() {
@@ -125,7 +153,7 @@ async fn unnamed_call(
             && call.provider_id.is_none()
             && call.upstream_key == notice.key
     };
-    Ok(calls_of_subject(store, upstream, notice)
+    Ok(calls_of_subject(store, merchant, notice)
         .await?
         .into_iter()
         .find(is_it))
@@ -134,18 +162,16 @@ async fn unnamed_call(
 /// Whether a call that the notice may be about is being sent, or will be again.
 async fn awaits_its_id(
     store: &Store,
-    upstream: &Upstream,
+    merchant: &Merchant<'_>,
     notice: &Notice,
 ) -> Result<bool, StoreError> {
-    let mut calls = calls_of_subject(store, upstream, notice).await?;
+    let mut calls = calls_of_subject(store, merchant, notice).await?;
     if notice.subject.is_none() {
         calls.extend(calls_in_doubt(store, notice).await?);
     }
-    Ok(calls.iter().any(|call| {
-        call.inputs.upstream == upstream.config.name
-            && call.state().is_in_flight()
-            && call.due_at().is_some()
-    }))
+    Ok(calls
+        .iter()
+        .any(|call| merchant.got(call) && call.state().is_in_flight() && call.due_at().is_some()))
 }
 
 /// The oldest calls with no outcome yet that were first sent early enough to have caused the notice.
@@ -172,7 +198,7 @@ async fn calls_in_doubt(store: &Store, notice: &Notice) -> Result<Vec<Arc<Call>>
 /// This upstream's newest writes on the payment that the notice names.
 async fn calls_of_subject(
     store: &Store,
-    upstream: &Upstream,
+    merchant: &Merchant<'_>,
     notice: &Notice,
 ) -> Result<Vec<Arc<Call>>, StoreError> {
     let Some(subject) = notice.subject.clone() else {
@@ -185,7 +211,7 @@ async fn calls_of_subject(
             ..CallFilter::default()
         })
         .await?;
-    calls.retain(|call| call.inputs.upstream == upstream.config.name && !call.inputs.read);
+    calls.retain(|call| merchant.got(call) && !call.inputs.read);
     Ok(calls)
 }
 

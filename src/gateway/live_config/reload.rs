@@ -1,12 +1,7 @@
 //! Follows the files and the secrets while the gateway runs. It polls, since file watchers miss
 //! the swap of a link by which Kubernetes updates a ConfigMap.
 
-use std::{
-    fmt::Display,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{fmt::Display, pin::pin, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 
@@ -16,96 +11,24 @@ use tokio::{
     time::timeout,
 };
 
-use super::{LiveConfig, LoadError};
+use super::{LiveConfig, LoadError, files::Files};
 use crate::{
     domain::{
         audit::{AuditEvent, GATEWAY, Line},
         redact::Redactor,
         time::Time,
     },
-    gateway::{jobs::trouble::Trouble, sign_in::holders},
-    policy::{
-        self, Policy,
-        config::{Config, Fixed},
-        yaml::{Problems, Source},
-    },
+    gateway::{jobs::trouble::Trouble, sign_in::holders, superseded::Superseded},
+    policy::{config::Fixed, yaml::Problems},
     store::{Outage, SealedSecrets, Store, StoreError},
     system::metrics,
 };
 
 const POLL: Duration = Duration::from_millis(400);
-
-/// The files as they were read at one moment.
-#[derive(Clone)]
-pub struct Files {
-    path: PathBuf,
-    config: Result<Arc<Source>, Problems>,
-    policies: Result<Vec<Arc<Source>>, Problems>,
-    /// Where the last configuration that could be parsed keeps its policy and its root certificates.
-    policy_folder: PathBuf,
-    ca_files: Vec<PathBuf>,
-    /// The content of each of `ca_files`. It is only compared, so that a replaced one causes a reload.
-    roots: Vec<Option<Vec<u8>>>,
-}
-
-impl Files {
-    /// `before` spares parsing a configuration that has not changed.
-    fn read(path: &Path, before: Option<&Self>) -> Self {
-        let config = Config::read(path);
-        let mut policy_folder = PathBuf::new();
-        let mut ca_files = Vec::new();
-        if let Some(before) = before {
-            policy_folder = before.policy_folder.clone();
-            ca_files = before.ca_files.clone();
-        }
-        if let Ok(source) = &config
-            && before.is_none_or(|files| files.config.as_ref().ok() != Some(source))
-            && let Ok(parsed) = Config::parse(source, path)
-        {
-            ca_files = parsed.ca_files();
-            policy_folder = parsed.policies;
-        }
-        Self {
-            path: path.into(),
-            config,
-            policies: policy::read_folder(&policy_folder).map_err(Problems::from),
-            roots: ca_files
-                .iter()
-                .map(|file| std::fs::read(file).ok())
-                .collect(),
-            policy_folder,
-            ca_files,
-        }
-    }
-
-    /// Reads and compiles the configuration at `path`, and the policy that it names.
-    pub fn load(path: &Path) -> Result<(Self, Config, Policy), Problems> {
-        let files = Self::read(path, None);
-        let (config, policy) = files.compile()?;
-        Ok((files, config, policy))
-    }
-
-    fn compile(&self) -> Result<(Config, Policy), Problems> {
-        let config = Config::parse(&self.config.clone()?, &self.path)?;
-        let policy = Policy::compile(&config, &self.policies.clone()?)?;
-        Ok((config, policy))
-    }
-
-    fn same(&self, other: &Self) -> bool {
-        same_reading(&self.config, &other.config)
-            && same_reading(&self.policies, &other.policies)
-            && self.roots == other.roots
-    }
-}
-
-/// Whether two reads gave the same content, or failed in the same words.
-fn same_reading<T: PartialEq>(one: &Result<T, Problems>, other: &Result<T, Problems>) -> bool {
-    match (one, other) {
-        (Ok(one), Ok(other)) => one == other,
-        (Err(one), Err(other)) => one.to_string() == other.to_string(),
-        _ => false,
-    }
-}
+/// How long a reload may wait for the store before the tokens and roles that it removes are stopped anyway.
+const WITHDRAW_AFTER: Duration = Duration::from_secs(1);
+/// How often the files are compiled again because another replica has saved a lineage meanwhile.
+const MAX_LINEAGE_TRIES: usize = 16;
 
 /// Keeps the live configuration in step with the files and the store's secrets.
 pub struct Reloader {
@@ -118,37 +41,76 @@ pub struct Reloader {
     secrets: SealedSecrets,
 }
 
-/// Why changed files were not put in force.
+/// Why files were not put in force.
 #[derive(Debug, thiserror::Error)]
-enum ReloadError {
+pub enum ReloadError {
     #[error("{0}")]
     Files(Problems),
+    /// They would lose memory.
+    #[error("{0}")]
+    Doubt(String),
     #[error(transparent)]
     Load(#[from] LoadError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("other replicas kept loading other files meanwhile")]
+    Contended,
     #[error(transparent)]
     Task(#[from] JoinError),
 }
 
-impl Reloader {
-    /// Puts the first version in force.
-    pub async fn new(
-        files: Files,
-        config: Config,
-        policy: Policy,
-        store: Store,
-    ) -> Result<Self, LoadError> {
-        let secrets = store.secrets().await?;
+/// Makes a live configuration of the files, and has the store remember them. With none `before`, the process is
+/// starting: files that would lose memory are then taken, and the writes that they affect are refused.
+async fn prepare(
+    files: &Files,
+    store: &Store,
+    secrets: &SealedSecrets,
+    before: Option<&LiveConfig>,
+) -> Result<LiveConfig, ReloadError> {
+    for _ in 0..MAX_LINEAGE_TRIES {
+        let memory = store.memory().await?;
+        let files = files.clone();
+        let (compiled, memory) = spawn_blocking(move || (files.compile(&memory), memory)).await?;
+        let (config, policy) = compiled.map_err(ReloadError::Files)?;
+        if before.is_some()
+            && let Some(doubt) = policy.succession.refusal()
+        {
+            return Err(ReloadError::Doubt(doubt));
+        }
+        let tagger = &store.vault().tagger;
         let live = LiveConfig::new(
             config,
             Arc::new(policy),
-            &secrets,
-            &store.vault().tagger,
-            None,
+            secrets,
+            tagger,
+            before,
             Time::now(),
         )?;
-        store
-            .save_policy(&live.policy.hash, &live.policy.bundle)
-            .await?;
+        let policy = &live.policy;
+        if store
+            .save_lineage(&memory, &policy.succession.lineage)
+            .await?
+        {
+            // Its text is stored first, since records will name it.
+            store.save_policy(&policy.hash, &policy.bundle).await?;
+            for note in &policy.succession.notes {
+                tracing::info!("{note}");
+            }
+            return Ok(live);
+        }
+    }
+    Err(ReloadError::Contended)
+}
+
+impl Reloader {
+    /// Puts the first version in force.
+    pub async fn new(files: Files, store: Store) -> Result<Self, ReloadError> {
+        let secrets = store.secrets().await?;
+        let mut live = prepare(&files, &store, &secrets, None).await?;
+        live.error = live.policy.succession.refusal();
+        if live.error.is_some() {
+            metrics::reload_failed();
+        }
         store.set_surroundings(live.surroundings());
         log_problems(&live);
         Ok(Self {
@@ -188,11 +150,16 @@ impl Reloader {
     }
 
     async fn reload(&mut self, files: Files) {
-        let built = self.build(files.clone()).await;
-        let kept = self.withdraw_removed(&files);
-        let live = match built {
+        let before = self.live.load_full();
+        let live = match self.prepare_or_withdraw(&files, &before).await {
             Ok(live) => live,
+            // The same files are tried again.
+            Err(error @ (ReloadError::Store(_) | ReloadError::Contended)) => {
+                self.refuse(self.without_removed(&files), &error);
+                return;
+            }
             Err(error) => {
+                let kept = self.without_removed(&files);
                 self.tried = files;
                 let details = vec![(
                     "error",
@@ -206,17 +173,8 @@ impl Reloader {
                 return;
             }
         };
-        // Its text is stored first, since records will name it. If that fails, the same files are tried again.
-        if let Err(error) = self
-            .store
-            .save_policy(&live.policy.hash, &live.policy.bundle)
-            .await
-        {
-            self.refuse(kept, &error);
-            return;
-        }
         self.tried = files;
-        self.forget_leavers(&kept, &live).await;
+        self.forget_leavers(&before, &live).await;
         if live.config.fixed != self.fixed {
             tracing::warn!(
                 "`listen`, `store`, `key_file`, `egress` and the paths under `tls` change only when the server is restarted"
@@ -228,24 +186,25 @@ impl Reloader {
         tracing::info!(policy = policy.hash, "loaded the configuration and policy");
     }
 
-    async fn build(&self, files: Files) -> Result<LiveConfig, ReloadError> {
-        let (config, policy) = spawn_blocking(move || files.compile())
-            .await?
-            .map_err(ReloadError::Files)?;
-        let tagger = &self.store.vault().tagger;
-        Ok(LiveConfig::new(
-            config,
-            Arc::new(policy),
-            &self.secrets,
-            tagger,
-            Some(&self.live.load()),
-            Time::now(),
-        )?)
+    /// A store that hangs must not keep a removed token working. It is not stopped at once, since a rename looks like a removal.
+    async fn prepare_or_withdraw(
+        &self,
+        files: &Files,
+        before: &LiveConfig,
+    ) -> Result<LiveConfig, ReloadError> {
+        let mut preparing = pin!(prepare(files, &self.store, &self.secrets, Some(before)));
+        if let Ok(prepared) = timeout(WITHDRAW_AFTER, &mut preparing).await {
+            return prepared;
+        }
+        self.replace(LiveConfig {
+            error: Some("the changed files are still being loaded".into()),
+            ..self.without_removed(files)
+        });
+        preparing.await
     }
 
-    /// Stops each token, role and tool that the files no longer have, whatever becomes of the rest of them.
-    /// Returns what is now in force.
-    fn withdraw_removed(&self, files: &Files) -> LiveConfig {
+    /// What is in force, less each token, role and tool that the files no longer have, whatever becomes of the rest of them.
+    fn without_removed(&self, files: &Files) -> LiveConfig {
         let mut kept = LiveConfig::clone(&self.live.load());
         if let Ok(source) = &files.config
             && let Ok(loose) = source.parse::<serde_json::Value>()
@@ -258,7 +217,6 @@ impl Reloader {
                 .map(|tool| (&*tool.name, &*tool.action))
                 .collect();
             kept.config.directory = kept.config.directory.restricted_to(&loose, &tools);
-            self.live.store(Arc::new(kept.clone()));
         }
         kept
     }
@@ -276,7 +234,15 @@ impl Reloader {
     fn install(&self, live: LiveConfig) {
         log_problems(&live);
         self.store.set_surroundings(live.surroundings());
-        self.live.store(Arc::new(live));
+        self.replace(live);
+    }
+
+    fn replace(&self, live: LiveConfig) {
+        let old = self.live.swap(Arc::new(LiveConfig {
+            superseded: Superseded::default(),
+            ..live
+        }));
+        old.superseded.mark();
     }
 
     fn refuse(&self, kept: LiveConfig, error: &dyn Display) {
@@ -287,10 +253,10 @@ impl Reloader {
             );
         }
         metrics::reload_failed();
-        self.live.store(Arc::new(LiveConfig {
+        self.replace(LiveConfig {
             error: Some(error),
             ..kept
-        }));
+        });
     }
 
     async fn follow_secrets(&mut self) -> Result<(), StoreError> {

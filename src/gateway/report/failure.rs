@@ -71,9 +71,12 @@ impl Report {
     /// The stored reply says that the call went through, which is no longer true.
     fn reversed(&self) -> Failure {
         let id = self.id;
+        let what = match self.reversed_part {
+            Some(part) => format!("{part} of it, which did not arrive; the rest stands"),
+            None => "it: the money did not arrive".into(),
+        };
         let message = format!(
-            "{id} was executed, and the provider later reversed it: the money did not arrive. \
-             Hand the case to a person."
+            "{id} was executed, and the provider later reversed {what}. Hand the case to a person."
         );
         self.failure(Code::ReplyWithheld, message)
     }

@@ -15,7 +15,10 @@ use super::{
     credential::{Credential, Credentials},
     pool::Pool,
 };
-use crate::{domain::call::Request, policy::config::UpstreamConfig, system::net};
+use crate::{
+    domain::call::Request, gateway::superseded::Superseded, policy::config::UpstreamConfig,
+    system::net,
+};
 
 /// A connection that the server has just closed makes an unknown outcome, so writes take only fresh ones.
 const WRITE_IDLE: Duration = Duration::from_millis(750);
@@ -39,6 +42,8 @@ pub(super) struct Outgoing<'a> {
     pub awaits: Option<u64>,
     /// After this, no byte of the request may leave.
     pub start_by: Instant,
+    /// The files that a write was judged under.
+    pub files: Option<&'a Superseded>,
     /// After this, the reply is no longer waited for.
     pub end_by: Instant,
 }
@@ -52,7 +57,19 @@ impl<'a> Outgoing<'a> {
             key: None,
             awaits: None,
             start_by: end_by,
+            files: None,
             end_by,
+        }
+    }
+
+    /// Why the first byte may no longer leave, if it may not.
+    pub fn too_late(&self) -> Option<&'static str> {
+        if Instant::now() >= self.start_by.min(self.end_by) {
+            Some("its time to start had passed")
+        } else if self.files.is_some_and(Superseded::forbids_sending) {
+            Some("the files that allowed it had been replaced")
+        } else {
+            None
         }
     }
 }
@@ -141,6 +158,7 @@ impl Web {
             awaits,
             start_by,
             end_by,
+            ..
         } = outgoing;
         let start_by = start_by.min(end_by);
         let credential = match timeout_at(start_by.into(), self.credentials.current()).await {
@@ -163,8 +181,8 @@ impl Web {
                 Ok(Err(error)) => return Attempt::not_sent(format!("no connection: {error}")),
                 Err(_) => return Attempt::not_sent("no connection in time"),
             };
-            if Instant::now() >= start_by {
-                return Attempt::not_sent("its time to start had passed");
+            if let Some(why) = outgoing.too_late() {
+                return Attempt::not_sent(why);
             }
             let response = match timeout_at(
                 end_by.into(),

@@ -119,7 +119,7 @@ pub(super) async fn show(session: SignedIn) -> PageResult {
             .map(|other| Row::new(other, &session))
             .collect(),
         has_passkey: passkeys::has_any(&session.request.gateway, person).await?,
-        is_owner: call.is_owned_by(person, &session.live.config.directory),
+        is_owner: call.is_owned_by(person, &*session.live),
         session: &session,
     }))
 }

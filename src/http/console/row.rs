@@ -57,7 +57,7 @@ impl Row {
             Some(settlement) => settlement.name(),
             None => call.state().name(),
         };
-        let amount = match inputs.amount {
+        let amount = match call.amount() {
             Some(Amount::Exact(money)) => grouped(money),
             Some(Amount::Unknown) => "Unknown amount".into(),
             None => "No amount".into(),
@@ -73,7 +73,7 @@ impl Row {
             state: call.state(),
             status,
             amount,
-            has_exact_amount: matches!(inputs.amount, Some(Amount::Exact(_))),
+            has_exact_amount: matches!(call.amount(), Some(Amount::Exact(_))),
             action: words(&inputs.action),
             agent: inputs.agent.clone(),
             customer: redacted(&inputs.customer),

@@ -7,6 +7,7 @@ use super::{
     changes::EventNote,
     final_verdict::{FinalVerdict, requirements},
     limits::distinct_shares,
+    repeats::Seeker,
     sending::Blocker,
 };
 use crate::{
@@ -43,7 +44,7 @@ pub struct Arrival {
 /// Says that an admin is making this call from an expired one.
 #[derive(Clone)]
 pub struct Renewal {
-    pub of: CallId,
+    pub of: Arc<Call>,
     pub by: Actor,
 }
 
@@ -54,12 +55,14 @@ pub enum Admission {
     /// It is a retry of this call, or has joined it.
     Known(Arc<Call>),
     /// Its key belongs to this call, which is another request.
-    Conflict(CallId),
+    Conflict(Arc<Call>),
+    /// It is a renewal, and this call has made the same payment since.
+    Overtaken(Arc<Call>),
     /// This call on the same subject is in flight.
     Busy(Arc<Call>),
-    /// A write on the subject ended after the facts were read.
+    /// A write on the subject ended, or the files were replaced, after the facts began to be read.
     Stale,
-    /// A limit is still counting stored calls.
+    /// Stored calls are still being counted or tagged for this policy.
     Counting,
     TooManyHolds,
     NotRenewable,
@@ -67,16 +70,23 @@ pub enum Admission {
 
 impl Arrival {
     pub fn read_set(&self, tagger: &Tagger) -> ReadSet {
-        let subject = Tags::subject_of(tagger, &self.inputs);
+        let subjects = Tags::subjects_of(tagger, &self.inputs);
+        let retries = self.retry_tags.read_set();
         ReadSet {
-            calls: self.renewal.iter().map(|renewal| renewal.of).collect(),
-            key: self.retry_tags.key,
-            request: Some(self.retry_tags.request),
-            repeat: self
-                .verdict
-                .repeat_to_check()
-                .map(|(repeat, tag)| (tag, repeat.window)),
-            ..ReadSet::judging(&self.policy, &self.verdict, subject, self.facts_version)
+            calls: self.renewal.iter().map(|renewal| renewal.of.id).collect(),
+            keys: retries.keys,
+            requests: retries.requests,
+            repeats: self.seeker().lookup(tagger),
+            ..ReadSet::judging(&self.policy, &self.verdict, subjects, self.facts_version)
+        }
+    }
+
+    fn seeker(&self) -> Seeker<'_> {
+        Seeker {
+            policy: &self.policy,
+            verdict: &self.verdict,
+            inputs: &self.inputs,
+            earlier_self: self.renewal.as_ref().map(|renewal| &*renewal.of),
         }
     }
 }
@@ -84,11 +94,13 @@ impl Arrival {
 impl WorkingSet {
     pub fn arrive(&mut self, arrival: Arrival) -> Next<Started, Admission> {
         if let Some(renewal) = &arrival.renewal
-            && !self.call(renewal.of).is_some_and(|old| old.is_renewable())
+            && !self
+                .call(renewal.of.id)
+                .is_some_and(|old| old.is_renewable())
         {
             return Next::Stop(Admission::NotRenewable);
         }
-        if let Some(admission) = self.find_retry(arrival.retry_tags) {
+        if let Some(admission) = self.find_retry(&arrival.retry_tags, &arrival.inputs) {
             return Next::Stop(admission);
         }
 
@@ -96,24 +108,30 @@ impl WorkingSet {
             &self.tagger,
             arrival.retry_tags.request,
             &arrival.inputs,
-            &arrival.verdict,
+            arrival.verdict.fingerprints(),
         );
-        if self.global.is_frozen(&arrival.inputs) {
+        if self.is_frozen(&arrival.inputs) {
             let verdict = FinalVerdict::denial(vec![Cause::frozen()], Code::Frozen);
             return self.make_call(arrival, tags, verdict);
         }
-        match self.blocker(&arrival.inputs, tags.subject, arrival.facts_version) {
+        match self.blocker(&arrival.inputs, arrival.facts_version) {
+            // To wait for a subject would show that it exists.
+            _ if arrival.verdict.is_exclusive() => {}
             Some(Blocker::InFlight(other)) => return Next::Stop(Admission::Busy(other)),
             Some(Blocker::StaleFacts) => return Next::Stop(Admission::Stale),
             None => {}
         }
-        let awaits_tags =
-            arrival.verdict.repeat.is_some() && self.untagged_after(&arrival.policy).is_some();
-        if awaits_tags || !self.is_counted(&arrival.verdict.limits) {
+        if !self.can_judge(&arrival.policy, &arrival.verdict, &arrival.inputs) {
             return Next::Stop(Admission::Counting);
         }
 
-        let verdict = self.final_verdict(&arrival.verdict, &arrival.inputs);
+        let verdict = self.final_verdict(&arrival.seeker());
+        if arrival.renewal.is_some()
+            && verdict.code == Some(Code::Duplicate)
+            && let Some(original) = verdict.original
+        {
+            return Next::Stop(Admission::Overtaken(original));
+        }
         let holds = self.global.holds.get(&arrival.inputs.agent);
         if verdict.effect() == Effect::Hold
             && holds.is_some_and(|holds| *holds >= arrival.open_holds)
@@ -132,7 +150,7 @@ impl WorkingSet {
         let id = arrival.id;
         let rules = &arrival.verdict;
         let effect = verdict.effect();
-        self.mark_missed(&arrival.policy);
+        self.mark_missed(&arrival.policy, self.global.last_number + 1);
         self.global.last_number += 1;
 
         let mut call = Call::new(CallStart {
@@ -146,16 +164,21 @@ impl WorkingSet {
             verdict: StoredVerdict {
                 effect,
                 policy: rules.policy.clone(),
-                causes: verdict.causes,
+                causes: verdict.causes.clone(),
                 shadow: rules.shadow.clone(),
-                limits: verdict.standings,
+                limits: verdict.standings.clone(),
                 answers: rules.answers.clone(),
                 code: verdict.code,
-                original: verdict.original,
+                original: None,
+                repeated: None,
                 rejection: None,
             },
         });
-        call.renews = arrival.renewal.as_ref().map(|renewal| renewal.of);
+        verdict.name_original(&mut call.verdict);
+        if let Some(renewal) = &arrival.renewal {
+            call.renews = Some(renewal.of.id);
+            call.first_asked_at = Some(renewal.of.asked_at());
+        }
         if effect == Effect::Deny {
             call.ended_at = Some(self.now);
         } else {
@@ -180,8 +203,8 @@ impl WorkingSet {
         let note = EventNote::by(actor, arrival.details);
         let next = self.insert_arrival(call, &arrival.terms, note);
         if let Some(renewal) = &arrival.renewal {
-            self.edit(renewal.of, |old| old.renewed_as = Some(id));
-            self.note(renewal.of, CallEvent::Renewed, renewal.by.note());
+            self.edit(renewal.of.id, |old| old.renewed_as = Some(id));
+            self.note(renewal.of.id, CallEvent::Renewed, renewal.by.note());
         }
         match next {
             Next::Send(started) => Next::Send(started),

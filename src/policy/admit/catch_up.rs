@@ -1,12 +1,12 @@
 //! Brings a working set up to date before any decision sees it. A limit that is new or has missed calls counts the
-//! stored ones, a changed `repeats` tags them anew, and calls whose time has run out move on.
+//! stored ones, changed files tag them anew, and calls whose time has run out move on.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{ReadSet, WorkingSet};
 use crate::{
-    domain::call::{Call, CallId, Erased, LimitUse, State, Tag},
-    policy::{Limit, Policy},
+    domain::call::{Call, CallId, Effect, Erased, Inputs, State, Tag},
+    policy::{Limit, Policy, RuleVerdict, decide::StoredShares},
 };
 
 /// A definition that is forgotten only has to count again from the start.
@@ -17,7 +17,7 @@ pub struct Backlog<'p> {
     pub after: i64,
     pub window: Duration,
     policy: &'p Policy,
-    /// `None` for the policy's repeats.
+    /// `None` for the policy's tags.
     limit: Option<&'p Limit>,
 }
 
@@ -42,12 +42,12 @@ pub struct CatchUp<'p> {
 
 struct Uncounted<'p> {
     limit: &'p Limit,
-    shares: Vec<(CallId, LimitUse)>,
+    shares: Vec<(CallId, StoredShares)>,
     seen: Option<i64>,
 }
 
 impl<'p> CatchUp<'p> {
-    /// Ask for one read set at a time, and `add` its pages before the next: one policy's tags replace another's.
+    /// Ask for one read set at a time, and `add` its pages before the next, so that none is read twice.
     pub fn backlogs(&self, set: &WorkingSet, read_set: &'p ReadSet) -> Vec<Backlog<'p>> {
         let Some(policy) = read_set.policy.as_deref() else {
             return Vec::new();
@@ -86,12 +86,13 @@ impl<'p> CatchUp<'p> {
         };
         let mut shares = Vec::new();
         for call in &page.calls {
-            if let Some(share) = backlog
+            let found = backlog
                 .policy
-                .share_of_stored(limit, &call.inputs, &set.tagger)
-            {
-                shares.push((call.id, share));
+                .shares_of_stored(limit, &call.inputs, &set.tagger);
+            if found.has_stand_in {
+                set.global.with_stand_ins.insert(limit.meter);
             }
+            shares.push((call.id, found));
         }
         self.uncounted.push(Uncounted {
             limit,
@@ -100,13 +101,22 @@ impl<'p> CatchUp<'p> {
         });
     }
 
-    /// The counters that `finish` will add to.
-    pub fn counters(&self) -> BTreeSet<Tag> {
-        let shares = self
+    /// The counters that `finish` will add to, and the stand-ins that the decisions turn out to need.
+    pub fn counters(&self, set: &WorkingSet, read_sets: &[&ReadSet]) -> BTreeSet<Tag> {
+        let mut counters = BTreeSet::new();
+        for (_, found) in self
             .uncounted
             .iter()
-            .flat_map(|uncounted| &uncounted.shares);
-        shares.map(|(_, share)| share.counter).collect()
+            .flat_map(|uncounted| &uncounted.shares)
+        {
+            counters.extend(found.shares.iter().map(|share| share.counter));
+        }
+        for (meter, counter) in read_sets.iter().flat_map(|read_set| &read_set.stand_ins) {
+            if set.global.with_stand_ins.contains(meter) {
+                counters.insert(*counter);
+            }
+        }
+        counters
     }
 
     pub fn finish(self, set: &mut WorkingSet, read_sets: &[&ReadSet]) {
@@ -139,40 +149,52 @@ impl WorkingSet {
             && self.untagged_after(policy).is_none()
     }
 
-    pub(super) fn is_counted(&self, limits: &[(Arc<Limit>, LimitUse)]) -> bool {
-        limits
-            .iter()
-            .all(|(limit, _)| self.uncounted_after(limit).is_none())
+    /// Whether all that bears on this verdict has been counted and tagged. An incomplete count never allows.
+    pub(super) fn can_judge(
+        &self,
+        policy: &Policy,
+        verdict: &RuleVerdict,
+        inputs: &Inputs,
+    ) -> bool {
+        let needs_tags = verdict.repeat.is_some() || (inputs.subject.is_some() && !inputs.read);
+        let is_tagged = !needs_tags || self.untagged_after(policy).is_none();
+        let mut limits = verdict.limits.iter();
+        let is_counted = limits.all(|check| self.uncounted_after(&check.limit).is_none());
+        verdict.effect == Effect::Deny || (is_tagged && is_counted)
     }
 
-    /// The number of the last call that a limit has seen, unless it has seen them all.
     fn uncounted_after(&self, limit: &Limit) -> Option<i64> {
-        match self.global.meters.get(&limit.meter) {
+        self.seen_by(limit.meter)
+    }
+
+    fn untagged_after(&self, policy: &Policy) -> Option<i64> {
+        self.seen_by(policy.tag_meter)
+    }
+
+    /// The number of the last call that a definition has seen, unless it has seen them all.
+    fn seen_by(&self, meter: Tag) -> Option<i64> {
+        match self.global.meters.get(&meter) {
             Some(seen) => *seen,
             None => Some(0),
         }
     }
 
-    /// The number of the last call that has this policy's repeat tag, unless all have.
-    pub(super) fn untagged_after(&self, policy: &Policy) -> Option<i64> {
-        match self.global.repeat_meter {
-            Some((meter, seen)) if meter == policy.repeat_meter => seen,
-            _ => Some(0),
-        }
-    }
-
-    /// Gives stored calls this policy's repeat tag. Without it, a change to `repeats` would forget what was paid before.
+    /// Gives stored calls the tags that this policy would, beside those that they have.
     pub(super) fn retag(&mut self, policy: &Policy, calls: &[Arc<Call>], seen: Option<i64>) {
-        for call in calls.iter().filter(|call| call.erased < Erased::Details) {
-            let tag = policy.repeat_tag_of_stored(&call.inputs, &self.tagger);
-            if tag.is_some() && tag != call.tags.repeat {
-                self.edit(call.id, |call| {
-                    call.tags.repeat = tag;
-                    call.tags.repeats_on_subject = false;
-                });
+        for call in calls {
+            if call.inputs.read || call.erased == Erased::Details {
+                continue;
+            }
+            let Some(today) = policy.tags_of_stored(call, &self.tagger) else {
+                continue;
+            };
+            let mut tags = call.tags.clone();
+            tags.add(&today);
+            if tags != call.tags {
+                self.edit(call.id, |call| call.tags.add(&today));
             }
         }
-        self.global.repeat_meter = Some((policy.repeat_meter, seen));
+        self.global.meters.insert(policy.tag_meter, seen);
         self.force_commit();
     }
 
@@ -180,30 +202,43 @@ impl WorkingSet {
     pub fn count_stored(
         &mut self,
         limit: &Limit,
-        shares: Vec<(CallId, LimitUse)>,
+        calls: Vec<(CallId, StoredShares)>,
         seen: Option<i64>,
     ) {
-        for (id, share) in shares {
-            let Some(call) = self.call(id) else { continue };
-            if call.uses.iter().all(|known| known.meter != share.meter) {
-                self.edit(id, |call| call.uses.push(share));
+        for (id, found) in calls {
+            if found.has_stand_in {
+                self.global.with_stand_ins.insert(limit.meter);
+            }
+            for share in found.shares {
+                if self
+                    .call(id)
+                    .is_some_and(|call| !call.uses.contains(&share))
+                {
+                    self.edit(id, |call| call.uses.push(share));
+                }
             }
         }
         self.global.meters.insert(limit.meter, seen);
         self.force_commit();
     }
 
-    /// A limit that `policy` lacks may be in force on another replica, or come back. It has missed the next call.
-    pub(super) fn mark_missed(&mut self, policy: &Policy) {
+    /// A definition that `policy` lacks may be in force on another replica, or come back. It has missed the call with
+    /// this number.
+    pub(super) fn mark_missed(&mut self, policy: &Policy, number: i64) {
         let mut missed = Vec::new();
         for (meter, seen) in &mut self.global.meters {
-            if policy.limits.iter().all(|limit| limit.meter != *meter) {
-                seen.get_or_insert(self.global.last_number);
-                missed.push(*meter);
+            let mut own = policy.limits.iter().map(|limit| limit.meter);
+            if *meter != policy.tag_meter && own.all(|own| own != *meter) {
+                let last_seen = seen.map_or(number - 1, |seen| seen.min(number - 1));
+                *seen = Some(last_seen);
+                missed.push((last_seen, *meter));
             }
         }
-        for meter in missed.into_iter().skip(REMEMBERED_METERS) {
+        // Those that have been out of use for longest go.
+        missed.sort();
+        for (_, meter) in missed.into_iter().rev().skip(REMEMBERED_METERS) {
             self.global.meters.remove(&meter);
+            self.global.with_stand_ins.remove(&meter);
         }
     }
 }

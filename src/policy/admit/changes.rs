@@ -42,6 +42,17 @@ impl WorkingSet {
         let event = CallEvent::Became(call.state());
         self.append_event(&mut call, event, note);
 
+        let tool = call.inputs.tool_id();
+        if !call.inputs.read
+            && call.state() != State::Denied
+            && !self.global.used_tools.contains(tool)
+        {
+            self.global.used_tools.insert(tool.into());
+        }
+        if call.tags.more().next().is_some() {
+            self.changes.retagged.insert(call.id);
+        }
+
         let call = Arc::new(call);
         self.index(&call);
         self.put_back(call.clone());
@@ -55,8 +66,8 @@ impl WorkingSet {
         };
         let old_state = call.state();
         let old_uses = call.uses.clone();
-        let old_amount = call.inputs.amount;
-        let old_tags = call.tags;
+        let old_amount = call.counted_amount();
+        let old_tags = call.tags.clone();
         let was_repeatable = call.may_be_repeated();
 
         change(Arc::make_mut(&mut call));
@@ -64,9 +75,14 @@ impl WorkingSet {
         if call.tags != old_tags || call.may_be_repeated() != was_repeatable {
             self.changes.retagged.insert(id);
             self.index(&call);
+            let lost = old_tags
+                .more()
+                .filter(|old| call.tags.more().all(|tag| tag != *old));
+            self.changes.untagged.extend(lost.map(|tag| (tag, id)));
         }
-        if call.state() != old_state || call.uses != old_uses || call.inputs.amount != old_amount {
-            self.release(old_state, &old_uses, old_amount);
+        if call.state() != old_state || call.uses != old_uses || call.counted_amount() != old_amount
+        {
+            self.release(call.number, old_state, &old_uses, old_amount);
             for share in &call.uses {
                 // A payment is never released, so it must not be counted again.
                 let is_counted = old_state == State::Succeeded && old_uses.contains(share);
@@ -144,10 +160,25 @@ impl WorkingSet {
             policy: Some(call.verdict.policy.clone()),
             digest: call.hold.as_ref().map(|hold| hold.digest.clone()),
             code: call.verdict.code,
+            amount: call.amount(),
             ..Line::new(AuditEvent::Call(event), self.now, actor).about(&call.inputs)
         };
         if call.steps == 1 {
             line.shadow = call.verdict.shadow.clone();
+        }
+        // What a repeat says of its original may have changed by the time that it is signed.
+        let tells_reasons = match event {
+            CallEvent::Became(State::Denied | State::PendingApproval | State::Executing) => true,
+            CallEvent::Signed => call.verdict.original.is_some(),
+            _ => false,
+        };
+        if tells_reasons {
+            // People read the record, so it has the reasons that an exclusive deny keeps from the agent.
+            let causes = call.verdict.causes.iter();
+            let reasons: Vec<_> = causes.filter_map(|cause| cause.reason.as_ref()).collect();
+            if !reasons.is_empty() {
+                details.push(("reasons", self.redactor().clean(&reasons)));
+            }
         }
         if matches!(event, CallEvent::Became(_) | CallEvent::Settled(_)) {
             line.status = call.sending.status;

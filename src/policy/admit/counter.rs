@@ -1,4 +1,6 @@
-//! A limit's running totals for one value of `per`. Its size does not grow with the calls in it.
+//! A limit's running totals for one value of `per`. Its size does not grow with the payments in it.
+
+use std::collections::BTreeMap;
 
 use num_bigint::BigInt;
 use serde::{Deserialize, Serialize};
@@ -10,11 +12,16 @@ use crate::domain::{
 
 /// A payment may be counted for up to this fraction of the window too long, and never too briefly.
 pub(super) const BUCKETS: i64 = 96;
+/// A bucket that has left the window is dropped only beyond this many, in case the clock is wrong and comes back.
+const KEPT_BUCKETS: usize = BUCKETS as usize + 8;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counter {
     /// Calls that count until they end.
     open: Usage,
+    /// Those of them that wait to be sent, by their number.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    waiting: BTreeMap<i64, Option<Amount>>,
     paid: Vec<Bucket>,
 }
 
@@ -37,6 +44,13 @@ impl Usage {
         if let Some(money) = amount.and_then(Amount::exact) {
             self.total
                 .add(money.currency, i128::from(money.minor) * i128::from(times));
+        }
+    }
+
+    fn add_all(&mut self, other: &Self) {
+        self.count += other.count;
+        for (currency, minor) in &other.total.0 {
+            self.total.add(*currency, *minor);
         }
     }
 
@@ -63,8 +77,18 @@ impl Usage {
 }
 
 impl Counter {
-    pub(super) fn add_open(&mut self, amount: Option<Amount>, times: i64) {
-        self.open.add(amount, times);
+    pub(super) fn add_in_flight(&mut self, amount: Option<Amount>) {
+        self.open.add(amount, 1);
+    }
+
+    pub(super) fn add_waiting(&mut self, number: i64, amount: Option<Amount>) {
+        self.open.add(amount, 1);
+        self.waiting.insert(number, amount);
+    }
+
+    pub(super) fn remove_open(&mut self, number: i64, amount: Option<Amount>) {
+        self.open.add(amount, -1);
+        self.waiting.remove(&number);
     }
 
     pub(super) fn add_paid(
@@ -93,18 +117,24 @@ impl Counter {
         let bucket = &mut self.paid[index];
         bucket.until = bucket.until.max(until);
         bucket.usage.add(amount, 1);
-        self.paid.retain(|bucket| bucket.until > now.0);
+
+        self.paid.sort_by_key(|bucket| bucket.until);
+        let lapsed = self.paid.partition_point(|bucket| bucket.until <= now.0);
+        let too_many = self.paid.len().saturating_sub(KEPT_BUCKETS);
+        self.paid.drain(..lapsed.min(too_many));
     }
 
-    pub(super) fn usage(&self, now: Time) -> Usage {
-        let mut usage = self.open.clone();
-        for bucket in self.paid.iter().filter(|bucket| bucket.until > now.0) {
-            usage.count += bucket.usage.count;
-            for (currency, minor) in &bucket.usage.total.0 {
-                usage.total.add(*currency, *minor);
+    /// Adds what it counts now to `usage`, less the waiting calls from the number `waiting_from` on.
+    pub(super) fn add_to(&self, usage: &mut Usage, now: Time, waiting_from: Option<i64>) {
+        usage.add_all(&self.open);
+        if let Some(number) = waiting_from {
+            for (_, amount) in self.waiting.range(number..) {
+                usage.add(*amount, -1);
             }
         }
-        usage
+        for bucket in self.paid.iter().filter(|bucket| bucket.until > now.0) {
+            usage.add_all(&bucket.usage);
+        }
     }
 
     /// From when it counts nothing and can be dropped. `None` while a call is open.

@@ -30,6 +30,7 @@ pub(super) fn erase_details(call: &mut Call) {
     call.inputs = Arc::new(call.inputs.without_details());
     call.verdict.rejection = None;
     call.tags.customer = None;
+    call.tags.more_customers.clear();
     call.tags.reference = None;
     for event in &mut call.history {
         event.comment = None;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::WorkingSet;
+use super::{
+    WorkingSet,
+    repeats::{FoundRepeat, Seeker},
+};
 use crate::{
-    domain::{
-        call::{CallId, Cause, Code, Effect, Inputs, Requirement, Standing, State},
-        time::Time,
-    },
+    domain::call::{Call, Cause, Code, Effect, Inputs, Requirement, Standing, StoredVerdict},
     policy::RuleVerdict,
 };
 
@@ -18,7 +18,7 @@ pub(super) struct FinalVerdict {
     /// Set for a denial.
     pub code: Option<Code>,
     /// The call that this one repeats.
-    pub original: Option<CallId>,
+    pub original: Option<Arc<Call>>,
     pub standings: Vec<Standing>,
 }
 
@@ -36,10 +36,21 @@ impl FinalVerdict {
             .first()
             .map_or(Effect::Deny, |cause| cause.effect)
     }
+
+    /// Gives a stored verdict this one's word on the call that it repeats, if there is such a call.
+    pub fn name_original(&self, stored: &mut StoredVerdict) {
+        if let Some(original) = &self.original {
+            stored.original = Some(original.id);
+            stored.repeated = Some(original.as_repeated());
+        }
+    }
 }
 
 impl WorkingSet {
-    pub(super) fn final_verdict(&self, rules: &RuleVerdict, inputs: &Inputs) -> FinalVerdict {
+    /// On arrival, and again before an approved call is sent.
+    pub(super) fn final_verdict(&self, seeker: &Seeker<'_>) -> FinalVerdict {
+        let rules = seeker.verdict;
+        let inputs = seeker.inputs;
         if rules.effect == Effect::Deny {
             return FinalVerdict::denial(rules.causes.clone(), rules.code);
         }
@@ -48,7 +59,7 @@ impl WorkingSet {
             ..FinalVerdict::default()
         };
 
-        if let Some((cause, original)) = self.find_repeat(rules) {
+        if let Some(FoundRepeat { cause, original }) = self.find_repeat(seeker) {
             if cause.effect == Effect::Deny {
                 return FinalVerdict {
                     original,
@@ -58,10 +69,12 @@ impl WorkingSet {
             verdict.original = original;
             verdict.causes.push(cause);
         }
-        for (limit, share) in &rules.limits {
-            let standing = self.check_limit(limit, share, inputs.amount);
+        let waiting_as = seeker.earlier_self.filter(|call| call.state().is_waiting());
+        for check in &rules.limits {
+            let standing =
+                self.check_limit(check, inputs.amount, waiting_as.map(|call| call.number));
             if standing.exceeded {
-                verdict.causes.push(limit.cause.clone());
+                verdict.causes.push(check.limit.cause_for(inputs.amount));
             }
             verdict.standings.push(standing);
         }
@@ -78,38 +91,6 @@ impl WorkingSet {
             verdict.code = Some(Code::Denied);
         }
         verdict
-    }
-
-    /// The cause to add if the call repeats another, and that other call where it is known.
-    fn find_repeat(&self, rules: &RuleVerdict) -> Option<(Arc<Cause>, Option<CallId>)> {
-        let (repeat, tag) = rules.repeat_to_check()?;
-        let is_recent = |ended: Time| ended + repeat.window > self.now;
-        if self
-            .forgotten_repeat
-            .is_some_and(|(earlier, ended)| earlier == tag && is_recent(ended))
-        {
-            return Some((repeat.cause.clone(), None));
-        }
-
-        let original = self
-            .tagged(tag)
-            .filter(|call| call.may_be_repeated() && call.ended_at.is_none_or(is_recent))
-            .max_by_key(|call| (call.state() == State::Succeeded, call.number))?;
-        let fate = match original.state() {
-            State::Succeeded => "which was paid",
-            State::Rejected => "which a person rejected, so it was not paid",
-            State::Executing | State::OutcomeUnknown => "which may have been paid",
-            _ => "which is still waiting and has not been paid",
-        };
-        let reason = match &repeat.cause.reason {
-            Some(own) => format!("{own} It repeats {}, {fate}.", original.id),
-            None => format!("It repeats {}, {fate}.", original.id),
-        };
-        let cause = Cause {
-            reason: Some(reason),
-            ..Cause::clone(&repeat.cause)
-        };
-        Some((Arc::new(cause), Some(original.id)))
     }
 }
 

@@ -185,6 +185,7 @@ impl WorkingSet {
                     call.sending.sent = Some(true);
                     call.sending.status = Some(reply.status());
                     call.settlement = outcome.settlement;
+                    call.paid = outcome.paid;
                     call.provider_id = outcome.provider_id.clone();
                 }
                 SendResult::NotSent(_) => call.sending.sent = Some(false),

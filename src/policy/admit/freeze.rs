@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, GlobalState, WorkingSet};
-use crate::domain::{
-    audit::{AuditEvent, Line},
-    call::{Cause, Code, Inputs, Refusal},
-    time::Time,
+use crate::{
+    domain::{
+        audit::{AuditEvent, Line},
+        call::{Cause, Code, Inputs, Refusal},
+        time::Time,
+    },
+    policy::{Identities, Policy, identities::Roster},
 };
 
 const MAX_FREEZES: usize = 100;
@@ -23,6 +26,19 @@ pub struct Freeze {
     pub comment: Option<String>,
     pub actor: String,
     pub created_at: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub ids: Option<ScopeIds>,
+}
+
+/// What a freeze's names stood for when it began. Where one is `None`, the name is the id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScopeIds {
+    agent: Option<String>,
+    upstream: Option<String>,
+    action: Option<String>,
+    /// The tools of its action. They stay frozen if they move to another.
+    tools: Vec<String>,
 }
 
 impl Cause {
@@ -40,30 +56,92 @@ impl Freeze {
         ]
     }
 
-    fn covers(&self, inputs: &Inputs) -> bool {
-        let fits = |wanted: &Option<String>, actual: &String| {
-            wanted.as_ref().is_none_or(|wanted| wanted == actual)
+    /// Ties its names to what they stand for under this policy.
+    pub fn tied(self, policy: &Policy) -> Self {
+        let identities = &policy.identities;
+        let id = |roster: &Roster, name: &Option<String>| roster.id_if_other(name.as_ref()?);
+        let tools = policy.tools.values();
+        let tools = tools.filter(|tool| self.action.as_ref() == Some(&tool.action));
+        let ids = ScopeIds {
+            agent: id(&identities.agents, &self.agent),
+            upstream: id(&identities.upstreams, &self.upstream),
+            action: id(&identities.actions, &self.action),
+            tools: tools
+                .map(|tool| identities.tools.id(&tool.name).into())
+                .collect(),
         };
-        fits(&self.agent, &inputs.agent)
-            && fits(&self.upstream, &inputs.upstream)
-            && fits(&self.action, &inputs.action)
+        Self {
+            ids: Some(ids),
+            ..self
+        }
+    }
+
+    /// The freeze as people are shown it, under today's names.
+    pub fn shown(self, identities: &Identities) -> Self {
+        let name = |roster: &Roster, id: Option<&String>, recorded: &Option<String>| {
+            Some(roster.name(id?, recorded.as_ref()?).to_owned())
+        };
+        Self {
+            agent: name(&identities.agents, self.agent_id(), &self.agent),
+            upstream: name(&identities.upstreams, self.upstream_id(), &self.upstream),
+            action: name(&identities.actions, self.action_id(), &self.action),
+            ids: None,
+            ..self
+        }
+    }
+
+    fn agent_id(&self) -> Option<&String> {
+        let id = self.ids.as_ref().and_then(|ids| ids.agent.as_ref());
+        id.or(self.agent.as_ref())
+    }
+
+    pub fn upstream_id(&self) -> Option<&String> {
+        let id = self.ids.as_ref().and_then(|ids| ids.upstream.as_ref());
+        id.or(self.upstream.as_ref())
+    }
+
+    fn action_id(&self) -> Option<&String> {
+        let id = self.ids.as_ref().and_then(|ids| ids.action.as_ref());
+        id.or(self.action.as_ref())
+    }
+
+    fn has_scope_of(&self, other: &Self) -> bool {
+        self.agent_id() == other.agent_id()
+            && self.upstream_id() == other.upstream_id()
+            && self.action_id() == other.action_id()
+    }
+
+    fn covers(&self, inputs: &Inputs, identities: &Identities) -> bool {
+        let mut tools = self.ids.iter().flat_map(|ids| &ids.tools);
+        let has_its_tool = tools.any(|id| identities.tools.is_same(id, inputs.tool_id()));
+        let is_its_agent = |id: &String| identities.agents.is_same(id, inputs.agent_id());
+        let is_its_upstream = |id: &String| identities.reaches(inputs, id);
+        let is_its_action = |id: &String| identities.actions.is_same(id, inputs.action_id());
+        self.agent_id().is_none_or(is_its_agent)
+            && self.upstream_id().is_none_or(is_its_upstream)
+            && (has_its_tool || self.action_id().is_none_or(is_its_action))
     }
 }
 
 impl GlobalState {
-    pub fn is_frozen(&self, inputs: &Inputs) -> bool {
-        !inputs.read && self.freezes.iter().any(|freeze| freeze.covers(inputs))
+    pub fn is_frozen(&self, inputs: &Inputs, identities: &Identities) -> bool {
+        !inputs.read
+            && self
+                .freezes
+                .iter()
+                .any(|freeze| freeze.covers(inputs, identities))
     }
 }
 
 impl WorkingSet {
+    pub(super) fn is_frozen(&self, inputs: &Inputs) -> bool {
+        self.global.is_frozen(inputs, &self.surroundings.identities)
+    }
+
     /// Starts a freeze with the scope of `wanted`. Asking twice for one scope makes one freeze.
     pub fn freeze(&mut self, wanted: Freeze, by: &Actor) -> Result<Freeze, Refusal> {
         let freezes = &self.global.freezes;
-        if let Some(standing) = freezes
-            .iter()
-            .find(|freeze| freeze.scope() == wanted.scope())
-        {
+        if let Some(standing) = freezes.iter().find(|freeze| freeze.has_scope_of(&wanted)) {
             return Ok(standing.clone());
         }
         let is_everything = wanted.scope().iter().all(|(_, value)| value.is_none());

@@ -1,6 +1,6 @@
 //! The small state that every transaction sees. It is sealed in the store's `head` row.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,10 +18,18 @@ pub struct GlobalState {
     pub reconciled: BTreeMap<String, Reconciled>,
     /// Calls that wait for approval, by agent.
     pub holds: BTreeMap<String, u32>,
-    /// For each limit's definition: `None` if it has counted every call, or else the last number that it has seen.
+    /// For each definition of a limit, or of how calls are tagged: `None` if it has seen every call, or else the last
+    /// number that it has seen.
     pub(super) meters: BTreeMap<Tag, Option<i64>>,
-    /// The same for repeats, whose tags stored calls carry for one definition only.
-    pub(super) repeat_meter: Option<(Tag, Option<i64>)>,
+    /// The limits that have counted some stored call in a stand-in counter.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) with_stand_ins: BTreeSet<Tag>,
+    /// The ids of the tools that have made a write.
+    #[serde(default)]
+    pub used_tools: BTreeSet<String>,
+    /// Rises whenever the lineage is saved.
+    #[serde(default)]
+    pub lineage_version: i64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]

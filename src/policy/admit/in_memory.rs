@@ -18,6 +18,7 @@ impl WorkingSet {
         let surroundings = Surroundings {
             channels: Arc::default(),
             secrets: Arc::new(Secrets::none()),
+            identities: policy.identities.clone(),
         };
         let mut set = Self::new(
             Time(0),
@@ -45,7 +46,10 @@ impl WorkingSet {
             moved = walk(call, state);
             call.ended_at = if state.is_open() { None } else { Some(now) };
             call.sending.started_at = Some(now);
-            erase_details(call);
+            // That keeps a long replay small. Only a `by` reads an earlier call's details.
+            if call.tags.more_repeats.is_empty() {
+                erase_details(call);
+            }
         });
         if let Err(illegal) = moved {
             self.report(Defect::IllegalMove(illegal));
@@ -53,7 +57,7 @@ impl WorkingSet {
     }
 
     /// Drops all other calls, so that a long replay's memory stays flat.
-    /// Returns the repeat tag of each that could be repeated, and when it ended.
+    /// Returns the fingerprints of each that could be repeated, and when it ended.
     pub fn keep_only(&mut self, kept: impl Iterator<Item = CallId>) -> Vec<(Tag, Time)> {
         let mut calls = self.drain_calls();
         for id in kept {
@@ -61,15 +65,12 @@ impl WorkingSet {
                 self.put(call);
             }
         }
-        let repeatable = calls.into_values().filter(|call| call.may_be_repeated());
-        repeatable
-            .filter_map(|call| Some((call.tags.repeat?, call.ended_at.unwrap_or(Time::NEVER))))
-            .collect()
-    }
-
-    /// Says when a dropped call with this repeat tag ended, before the next call arrives.
-    pub fn recall_repeat(&mut self, tag: Tag, ended: Option<Time>) {
-        self.forgotten_repeat = ended.map(|ended| (tag, ended));
+        let mut dropped = Vec::new();
+        for call in calls.into_values().filter(|call| call.may_be_repeated()) {
+            let ended = call.ended_at.unwrap_or(Time::NEVER);
+            dropped.extend(call.tags.fingerprints().map(|tag| (tag, ended)));
+        }
+        dropped
     }
 }
 

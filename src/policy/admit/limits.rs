@@ -1,29 +1,33 @@
 //! Checks a call against a limit, and counts it there. Both happen in one transaction, so a limit holds under
 //! concurrency and across replicas.
 
-use std::sync::Arc;
-
-use super::WorkingSet;
+use super::{WorkingSet, counter::Usage};
 use crate::{
     domain::{
         call::{Call, LimitUse, Standing, State},
         money::Amount,
     },
-    policy::Limit,
+    policy::decide::LimitCheck,
 };
 
 impl WorkingSet {
-    /// How much of a limit is used, and whether one more call of this amount would go above it.
+    /// How much of a limit is used, and whether one more call of this amount would go above it. A call that has waited
+    /// gives its number: it, and those that wait behind it, are then left out.
     pub(super) fn check_limit(
         &self,
-        limit: &Limit,
-        share: &LimitUse,
+        check: &LimitCheck,
         amount: Option<Amount>,
+        waiting_as: Option<i64>,
     ) -> Standing {
-        let usage = self
-            .counter(share.counter)
-            .map(|counter| counter.usage(self.now))
-            .unwrap_or_default();
+        let limit = &check.limit;
+        let mut counters = vec![check.share.counter];
+        if self.global.with_stand_ins.contains(&limit.meter) {
+            counters.extend(&check.stand_ins);
+        }
+        let mut usage = Usage::default();
+        for counter in counters.into_iter().filter_map(|tag| self.counter(tag)) {
+            counter.add_to(&mut usage, self.earliest_now(), waiting_as);
+        }
         let above_count = limit.count.is_some_and(|max| usage.count >= max);
         let above_total = limit
             .total
@@ -39,35 +43,43 @@ impl WorkingSet {
 
     /// Adds a call to one limit's counter, as its state requires.
     pub(super) fn count(&mut self, call: &Call, share: &LimitUse) {
-        let amount = call.inputs.amount;
-        let now = self.now;
-        if counts_while_open(call.state(), share) {
-            self.counter_mut(share.counter).add_open(amount, 1);
-        } else if call.state() == State::Succeeded {
-            let sent_at = call.sending.started_at.unwrap_or(now);
+        let amount = call.counted_amount();
+        let state = call.state();
+        if state.is_in_flight() {
+            self.counter_mut(share.counter).add_in_flight(amount);
+        } else if state.is_waiting() && share.counts_waiting {
+            self.counter_mut(share.counter)
+                .add_waiting(call.number, amount);
+        } else if state == State::Succeeded {
+            let sent_at = call.sending.started_at.unwrap_or(self.now);
+            let now = self.earliest_now();
             self.counter_mut(share.counter)
                 .add_paid(amount, sent_at, share.window_ms, now);
         }
     }
 
-    /// Takes back what a call counted while it was open in `state`.
-    pub(super) fn release(&mut self, state: State, uses: &[LimitUse], amount: Option<Amount>) {
-        for share in uses.iter().filter(|share| counts_while_open(state, share)) {
-            self.counter_mut(share.counter).add_open(amount, -1);
+    /// Takes back what the call with this number counted while it was open in `state`.
+    pub(super) fn release(
+        &mut self,
+        number: i64,
+        state: State,
+        uses: &[LimitUse],
+        amount: Option<Amount>,
+    ) {
+        for share in uses {
+            if state.is_in_flight() || (state.is_waiting() && share.counts_waiting) {
+                self.counter_mut(share.counter).remove_open(number, amount);
+            }
         }
     }
 }
 
-fn counts_while_open(state: State, share: &LimitUse) -> bool {
-    state.is_in_flight() || (state.is_waiting() && share.counts_waiting)
-}
-
 /// A call's shares, each once. Two limits with one definition have the same counter.
-pub(super) fn distinct_shares(limits: &[(Arc<Limit>, LimitUse)]) -> Vec<LimitUse> {
+pub(super) fn distinct_shares(limits: &[LimitCheck]) -> Vec<LimitUse> {
     let mut shares = Vec::new();
-    for (_, share) in limits {
-        if !shares.contains(share) {
-            shares.push(share.clone());
+    for check in limits {
+        if !shares.contains(&check.share) {
+            shares.push(check.share.clone());
         }
     }
     shares

@@ -50,7 +50,7 @@ impl Notification {
             tool: inputs.tool.clone(),
             action: inputs.action.clone(),
             agent: inputs.agent.clone(),
-            amount: inputs.amount,
+            amount: call.amount(),
             subject: shown("subject", &inputs.subject),
             customer: shown("customer", &inputs.customer),
             reference: shown("reference", &inputs.reference),
@@ -58,6 +58,30 @@ impl Notification {
             answer: call.answer(),
             expires_at: call.hold.as_ref().map(|hold| hold.expires_at),
         }
+    }
+
+    /// The notification with the words that the call has now, if it is still where it was. Either way it loses what
+    /// policy has come to redact.
+    pub fn renewed(&self, call: &Call) -> Self {
+        let current = Self::new(call, self.event, self.time);
+        let mut renewed = self.clone();
+        let names = [
+            (&mut renewed.subject, "subject"),
+            (&mut renewed.customer, "customer"),
+            (&mut renewed.reference, "reference"),
+        ];
+        for (shown, name) in names {
+            if let Some(redacted) = call.inputs.redacted.get(name)
+                && let Some(old) = shown.replace(redacted.clone())
+            {
+                renewed.answer = renewed.answer.map(|answer| answer.replace(&old, redacted));
+            }
+        }
+        if call.state() == self.state && call.settlement == self.settlement {
+            renewed.reasons = current.reasons;
+            renewed.answer = current.answer;
+        }
+        renewed
     }
 }
 
@@ -79,8 +103,10 @@ impl WorkingSet {
 
     fn queue_at(&mut self, call: &Call, event: CallEvent, time: Time) {
         let channels = self.surroundings.channels.iter();
-        let wanting =
-            channels.filter(|channel| channel.wants(event, &call.inputs.tool, &call.inputs.action));
+        let identities = &self.surroundings.identities;
+        let tool = identities.tool_of(&call.inputs);
+        let action = identities.action_of(&call.inputs);
+        let wanting = channels.filter(|channel| channel.wants(event, tool, action));
         // Two entries with one address have one id, and are told once.
         let ids: BTreeSet<_> = wanting.map(|channel| channel.id).collect();
         for id in ids {

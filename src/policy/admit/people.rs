@@ -116,7 +116,9 @@ impl WorkingSet {
         by: &Actor,
         signers: &dyn Signers,
     ) -> Result<Arc<Call>, Refusal> {
-        let call = self.decidable(id, by, signers)?;
+        self.decidable(id, by, signers)?;
+        self.learn_of_original(id);
+        let call = self.existing(id)?;
         let hold = call.hold.as_ref().ok_or_else(|| not_pending(&call))?;
         let is_as_strong =
             |given: &Signature| given.person == by.name && given.passkey >= by.used_passkey;
@@ -147,6 +149,20 @@ impl WorkingSet {
             );
         }
         self.existing(id)
+    }
+
+    /// Makes a held repeat what people are now shown. The read set names the original that the call had a moment ago.
+    fn learn_of_original(&mut self, id: CallId) {
+        if let Some(call) = self.call(id)
+            && call.state() == State::PendingApproval
+            && let Some(original) = call
+                .verdict
+                .original
+                .and_then(|id| self.loaded_call(id))
+                .cloned()
+        {
+            self.edit(id, |call| call.learn_of(&original));
+        }
     }
 
     /// It replaces any that the same person gave before, under this name or another.

@@ -3,28 +3,48 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    domain::call::{CallId, Tag},
-    policy::{Policy, RuleVerdict},
+    domain::{
+        call::{CallId, Tag},
+        time::Time,
+    },
+    policy::{Policy, RuleVerdict, decide::Fingerprint},
 };
 
 /// The rows that must be in the working set. Reading any other is a [`Defect`](super::Defect).
 #[derive(Clone, Default)]
 pub struct ReadSet {
     pub calls: Vec<CallId>,
-    /// The call that this idempotency key names.
-    pub key: Option<Tag>,
-    /// Open calls with an identical request.
-    pub request: Option<Tag>,
-    /// Calls with this repeat tag that are open, or ended within the window.
-    pub repeat: Option<(Tag, Duration)>,
-    /// Calls on this subject that are in flight, or were after `facts_version`.
-    pub subject: Option<Tag>,
+    /// The calls that these idempotency keys name.
+    pub keys: Vec<Tag>,
+    /// Open calls with one of these requests.
+    pub requests: Vec<Tag>,
+    pub repeats: Option<RepeatLookup>,
+    /// Calls on these subjects that are in flight, or were after `facts_version`.
+    pub subjects: Vec<Tag>,
     pub facts_version: Option<i64>,
     pub counters: Vec<Tag>,
-    /// Stored calls that this policy's limits have yet to count.
+    /// Counters that are read only if their limit has any stand-ins, each with the limit's meter.
+    pub stand_ins: Vec<(Tag, Tag)>,
+    /// Stored calls that this policy has yet to count or tag.
     pub policy: Option<Arc<Policy>>,
     /// Leaves `calls` as they were stored, even if their time has run out.
     pub as_stored: bool,
+}
+
+/// Calls with one of these fingerprints that are open, or ended within the window.
+#[derive(Clone)]
+pub struct RepeatLookup {
+    pub fingerprints: Vec<Fingerprint>,
+    pub window: Duration,
+    /// The window runs back from here, for a request that was made earlier and has waited.
+    pub asked_at: Option<Time>,
+}
+
+impl RepeatLookup {
+    /// The time from which the window runs back.
+    pub fn back_from(&self, now: Time) -> Time {
+        self.asked_at.map_or(now, |asked| asked.min(now))
+    }
 }
 
 impl ReadSet {
@@ -43,19 +63,22 @@ impl ReadSet {
     pub(super) fn judging(
         policy: &Arc<Policy>,
         verdict: &RuleVerdict,
-        subject: Option<Tag>,
+        subjects: Vec<Tag>,
         facts_version: Option<i64>,
     ) -> Self {
-        Self {
-            subject,
+        let mut read_set = Self {
+            subjects,
             facts_version,
-            counters: verdict
-                .limits
-                .iter()
-                .map(|(_, share)| share.counter)
-                .collect(),
             policy: Some(policy.clone()),
             ..Self::default()
+        };
+        for check in &verdict.limits {
+            read_set.counters.push(check.share.counter);
+            let stand_ins = check.stand_ins.iter();
+            read_set
+                .stand_ins
+                .extend(stand_ins.map(|counter| (check.limit.meter, *counter)));
         }
+        read_set
     }
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{WorkingSet, changes::EventNote};
 use crate::domain::{
-    call::{Call, CallEvent, CallId, Inputs, State, Tag},
+    call::{Call, CallEvent, CallId, Inputs, State, Tag, Tags},
     time::Time,
 };
 
@@ -112,7 +112,7 @@ impl WorkingSet {
             }
             return None;
         }
-        if self.global.is_frozen(&call.inputs) {
+        if self.is_frozen(&call.inputs) {
             self.look_again_soon(id);
             return None;
         }
@@ -135,19 +135,17 @@ impl WorkingSet {
     }
 
     /// Writes on one subject run one at a time, each on facts read after the one before it ended.
-    pub(super) fn blocker(
-        &self,
-        inputs: &Inputs,
-        subject: Option<Tag>,
-        facts_version: Option<i64>,
-    ) -> Option<Blocker> {
+    pub(super) fn blocker(&self, inputs: &Inputs, facts_version: Option<i64>) -> Option<Blocker> {
         if inputs.read {
             return None;
         }
-        let subject = subject?;
+        let subjects = Tags::subjects_of(&self.tagger, inputs);
+        let identities = &self.surroundings.identities;
         let writes = || {
-            self.tagged(subject)
-                .filter(|call| !call.inputs.read && call.inputs.upstream == inputs.upstream)
+            let calls = subjects.iter().flat_map(|subject| self.tagged(*subject));
+            calls.filter(|call| {
+                !call.inputs.read && identities.reaches(&call.inputs, inputs.upstream_id())
+            })
         };
         if let Some(busy) = writes().find(|call| call.state().is_in_flight()) {
             return Some(Blocker::InFlight(busy.clone()));

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use super::{Reconciled, WorkingSet, changes::EventNote};
-use crate::domain::call::{Call, CallEvent, CallId, Notice, ProviderStatus, Settlement, State};
+use crate::domain::{
+    call::{Call, CallEvent, CallId, Notice, ProviderStatus, Settlement, State},
+    money::Money,
+};
 
 impl WorkingSet {
     /// The caller has shown that the notice is about this call. `actor` says how it came. Returns whether it was news.
@@ -31,7 +34,10 @@ impl WorkingSet {
             .call(id)
             .and_then(|call| next_settlement(call, notice.status))
         {
-            self.edit(id, |call| call.settlement = Some(next));
+            self.edit(id, |call| {
+                call.settlement = Some(next);
+                call.reversed_part = reversed_part(call, notice);
+            });
             self.note(
                 id,
                 CallEvent::Settled(next),
@@ -57,6 +63,7 @@ impl WorkingSet {
                 } else {
                     Settlement::Submitted
                 });
+                call.reversed_part = reversed_part(call, notice);
                 call.provider_id = Some(notice.id.clone());
             },
         );
@@ -98,6 +105,18 @@ impl WorkingSet {
             },
         );
         self.force_commit();
+    }
+}
+
+/// What came back, if it is less than the call moved: a credit note's refund may be only a part of it.
+fn reversed_part(call: &Call, notice: &Notice) -> Option<Money> {
+    let part = notice.amount?;
+    let whole = call.amount()?.exact()?;
+    let is_less = part.currency == whole.currency && part.minor < whole.minor;
+    if notice.status == ProviderStatus::Reversed && is_less {
+        Some(part)
+    } else {
+        None
     }
 }
 

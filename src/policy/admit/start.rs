@@ -7,14 +7,15 @@ use super::{
     changes::EventNote,
     final_verdict::{FinalVerdict, beyond_authority, requirements},
     limits::distinct_shares,
+    repeats::Seeker,
     sending::Blocker,
 };
 use crate::{
     domain::{
         audit::Details,
         call::{
-            Call, CallId, Cause, Change, Code, Effect, Hold, Inputs, Requirement, Signers, State,
-            Tagger, Tags,
+            Call, Cause, Change, Code, Effect, Hold, Inputs, Requirement, Signers, State,
+            StoredVerdict, Tagger, Tags,
         },
         wire::Value,
     },
@@ -26,9 +27,8 @@ const MAX_RETURNS: u32 = 2;
 
 /// An approved call, as today's facts and policy see it.
 pub struct Recheck {
-    pub id: CallId,
-    /// The digest that the call had when this check began.
-    pub digest: String,
+    /// The call as it was when this check began.
+    pub call: Arc<Call>,
     /// Random. It goes into the new digest if the call returns for approval.
     pub salt: [u8; 16],
     pub today: Arc<Inputs>,
@@ -49,10 +49,20 @@ pub enum NotStarted {
 
 impl Recheck {
     pub fn read_set(&self, tagger: &Tagger) -> ReadSet {
-        let subject = Tags::subject_of(tagger, &self.today);
+        let subjects = Tags::subjects_of(tagger, &self.today);
         ReadSet {
-            calls: vec![self.id],
-            ..ReadSet::judging(&self.policy, &self.verdict, subject, self.facts_version)
+            calls: vec![self.call.id],
+            repeats: self.seeker().lookup(tagger),
+            ..ReadSet::judging(&self.policy, &self.verdict, subjects, self.facts_version)
+        }
+    }
+
+    fn seeker(&self) -> Seeker<'_> {
+        Seeker {
+            policy: &self.policy,
+            verdict: &self.verdict,
+            inputs: &self.today,
+            earlier_self: Some(&self.call),
         }
     }
 }
@@ -60,115 +70,94 @@ impl Recheck {
 impl WorkingSet {
     pub fn start(&mut self, check: Recheck, signers: &dyn Signers) -> Next<Started, NotStarted> {
         const DONE: Next<Started, NotStarted> = Next::Stop(NotStarted::Done);
-        let Some(call) = self.call(check.id).cloned() else {
+        let Some(call) = self.call(check.call.id).cloned() else {
             return DONE;
         };
-        let Some(hold) = &call.hold else { return DONE };
-        if call.state() != State::Approved || hold.digest != check.digest {
+        let (Some(hold), Some(checked)) = (&call.hold, &check.call.hold) else {
+            return DONE;
+        };
+        if call.state() != State::Approved || hold.digest != checked.digest {
             return DONE;
         }
 
-        let tags = Tags::new(
-            &self.tagger,
-            call.tags.request,
-            &check.today,
-            &check.verdict,
-        );
-        let blocker = self.blocker(&check.today, tags.subject, check.facts_version);
+        let blocker = self.blocker(&check.today, check.facts_version);
         if matches!(blocker, Some(Blocker::StaleFacts)) {
             return Next::Stop(NotStarted::CheckAgain);
         }
-        if blocker.is_some()
-            || self.global.is_frozen(&call.inputs)
-            || self.global.is_frozen(&check.today)
-        {
+        if blocker.is_some() || self.is_frozen(&call.inputs) || self.is_frozen(&check.today) {
             self.look_again_soon(call.id);
             return DONE;
         }
-        if !self.is_counted(&check.verdict.limits) {
+        if !self.can_judge(&check.policy, &check.verdict, &check.today) {
             return Next::Stop(NotStarted::CheckAgain);
         }
 
-        let required = required_today(hold, &check.verdict);
-        if let Some(denial) = self.denial_today(&call, &check, &required) {
-            self.advance(
-                call.id,
-                State::Denied,
-                EventNote::gateway(check.details),
-                |call| {
-                    call.verdict.causes = denial.causes;
-                    call.verdict.code = denial.code;
-                    call.verdict.policy = check.verdict.policy;
-                },
-            );
+        let verdict = self.final_verdict(&check.seeker());
+        let required = required_today(hold, &check.verdict, &verdict.causes);
+        if verdict.effect() == Effect::Deny {
+            self.deny_approved(check, verdict);
             return DONE;
         }
-        let changes = changes_since_approval(&call, hold, &check, &required, signers);
+        if let Some(denial) = denial_of_approval(&call, &required, &check.today) {
+            self.deny_approved(check, denial);
+            return DONE;
+        }
+        let mut changes = changes_since_approval(&call, hold, &check, &required, signers);
+        changes.extend(news_of_repeat(&call, &verdict));
         if !changes.is_empty() {
-            self.return_for_approval(check, hold.returns, required, changes, tags);
+            self.return_for_approval(check, verdict, required, changes);
             return DONE;
         }
 
+        let tags = self.tags_today(&check);
         let note = EventNote::gateway(check.details);
         let started = self.begin_approved(call.id, &check.terms, note, |call| {
-            adopt(call, &check.policy, &check.verdict, tags)
+            adopt(call, &check.policy, &check.verdict);
+            call.tags.add(&tags);
         });
         started.map_or(DONE, Next::Send)
     }
 
-    fn denial_today(
-        &self,
-        call: &Call,
-        check: &Recheck,
-        required: &[Requirement],
-    ) -> Option<FinalVerdict> {
-        if !call.approval_is_intact() {
-            let cause = Cause::denial(
-                "integrity",
-                "Its approval does not match the stored call.",
-                None,
-            );
-            return Some(FinalVerdict::denial(vec![cause], Code::Denied));
-        }
-        if check.verdict.effect == Effect::Deny {
-            return Some(FinalVerdict::denial(
-                check.verdict.causes.clone(),
-                check.verdict.code,
-            ));
-        }
-        let mut exceeded = Vec::new();
-        for (limit, share) in &check.verdict.limits {
-            if limit.cause.effect == Effect::Deny
-                && self.check_limit(limit, share, check.today.amount).exceeded
-            {
-                exceeded.push(limit.cause.clone());
+    fn tags_today(&self, check: &Recheck) -> Tags {
+        let fingerprints = check.verdict.fingerprints();
+        Tags::new(
+            &self.tagger,
+            check.call.tags.request,
+            &check.today,
+            fingerprints,
+        )
+    }
+
+    fn deny_approved(&mut self, check: Recheck, denial: FinalVerdict) {
+        let note = EventNote::gateway(check.details);
+        self.advance(check.call.id, State::Denied, note, |call| {
+            denial.name_original(&mut call.verdict);
+            call.verdict.causes = denial.causes;
+            call.verdict.code = denial.code;
+            call.verdict.policy = check.verdict.policy;
+            if !denial.standings.is_empty() {
+                call.verdict.limits = denial.standings;
             }
-        }
-        if !exceeded.is_empty() {
-            return Some(FinalVerdict::denial(exceeded, Code::LimitExceeded));
-        }
-        let cause = beyond_authority(required, &check.today)?;
-        Some(FinalVerdict::denial(vec![cause], Code::Denied))
+        });
     }
 
     fn return_for_approval(
         &mut self,
         check: Recheck,
-        returns: u32,
+        verdict: FinalVerdict,
         required: Vec<Requirement>,
         changes: Vec<Change>,
-        tags: Tags,
     ) {
-        let Recheck {
-            id,
-            mut details,
-            verdict,
-            ..
-        } = check;
+        let id = check.call.id;
+        let returns = check.call.hold.as_ref().map_or(0, |hold| hold.returns);
+        let mut tags = self.tags_today(&check);
+        let mut details = check.details;
         // Only the names: the values may be ones that policy redacts.
         let changed: Vec<_> = changes.iter().map(|change| &change.what).collect();
         details.push(("changed", self.redactor().clean(&changed)));
 
+        // It takes today's inputs, which other replicas' files have yet to count.
+        self.mark_missed(&check.policy, check.call.number);
         let now = self.now;
         let next = if returns >= MAX_RETURNS {
             State::Expired
@@ -177,15 +166,16 @@ impl WorkingSet {
         };
         self.advance(id, next, EventNote::gateway(details), |call| {
             if next == State::PendingApproval {
-                adopt(call, &check.policy, &verdict, tags);
+                adopt(call, &check.policy, &check.verdict);
+                // With another amount it is another payment, and a new call for the old amount does not repeat it.
+                if call.inputs.amount != check.today.amount {
+                    call.tags.clear_fingerprints();
+                }
+                tags.add(&call.tags);
+                call.tags = tags;
                 call.inputs = check.today;
                 call.url = check.terms.url;
-                let mut held_today = verdict.causes;
-                held_today.retain(|cause| cause.effect == Effect::Hold);
-                call.verdict
-                    .causes
-                    .retain(|old| held_today.iter().all(|cause| cause.name != old.name));
-                call.verdict.causes.extend(held_today);
+                add_causes(&mut call.verdict, verdict);
                 call.put_on_hold(required, check.salt, now);
             }
             if let Some(hold) = &mut call.hold {
@@ -194,6 +184,46 @@ impl WorkingSet {
             }
         });
     }
+}
+
+/// The denial for an approval that was altered, or that nobody has the authority for any more.
+fn denial_of_approval(
+    call: &Call,
+    required: &[Requirement],
+    today: &Inputs,
+) -> Option<FinalVerdict> {
+    let cause = if call.approval_is_intact() {
+        beyond_authority(required, today)?
+    } else {
+        Cause::denial(
+            "integrity",
+            "Its approval does not match the stored call.",
+            None,
+        )
+    };
+    Some(FinalVerdict::denial(vec![cause], Code::Denied))
+}
+
+/// People must know which call they repeat, and what has become of it.
+fn news_of_repeat(call: &Call, verdict: &FinalVerdict) -> Option<Change> {
+    let original = verdict.original.as_ref()?;
+    let told = call.verdict.original.zip(call.told_fate());
+    if told == Some((original.id, original.fate())) {
+        return None;
+    }
+    Some(Change::of_repeat(told, original))
+}
+
+/// Adds today's reasons for a hold to those that the call had.
+fn add_causes(stored: &mut StoredVerdict, today: FinalVerdict) {
+    today.name_original(stored);
+    let mut held_today = today.causes;
+    held_today.retain(|cause| cause.effect == Effect::Hold);
+    stored
+        .causes
+        .retain(|old| held_today.iter().all(|cause| cause.name != old.name));
+    stored.causes.extend(held_today);
+    stored.limits = today.standings;
 }
 
 /// Each way in which the call is no longer what people approved, or no longer has the signatures that it needs.
@@ -226,14 +256,18 @@ fn changes_since_approval(
     changes
 }
 
-/// What people were asked for, and what today's policy adds. A looser policy takes nothing away.
-pub fn required_today(hold: &Hold, verdict: &RuleVerdict) -> Vec<Requirement> {
+/// What people were asked for, and what today's `causes` add. A looser policy takes nothing away.
+pub fn required_today(
+    hold: &Hold,
+    verdict: &RuleVerdict,
+    causes: &[Arc<Cause>],
+) -> Vec<Requirement> {
     let mut required: Vec<_> = hold
         .requirements
         .iter()
         .map(|requirement| verdict.narrow(requirement))
         .collect();
-    for today in requirements(&verdict.causes, verdict) {
+    for today in requirements(causes, verdict) {
         // A rule that now names other roles altogether has moved to another team.
         let has_moved = |old: &Requirement| {
             old.rule == today.rule && !old.roles.iter().any(|role| today.roles.contains(role))
@@ -254,12 +288,11 @@ fn implies(strict: &Requirement, loose: &Requirement) -> bool {
         && strict.roles.iter().all(|role| loose.roles.contains(role))
 }
 
-/// Gives a call today's limits and tags. Shares in limits that this policy lacks are kept, for replicas that have them.
-fn adopt(call: &mut Call, policy: &Policy, verdict: &RuleVerdict, tags: Tags) {
+/// Gives a call today's limits. Shares in limits that this policy lacks are kept, for replicas that have them.
+fn adopt(call: &mut Call, policy: &Policy, verdict: &RuleVerdict) {
     call.uses
         .retain(|share| policy.limits.iter().all(|limit| limit.meter != share.meter));
     call.uses.extend(distinct_shares(&verdict.limits));
-    call.tags = tags;
     call.verdict.policy.clone_from(&verdict.policy);
     call.verdict.answers = verdict.answers.clone();
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     domain::call::{Inputs, Tag, Tagger, Tags},
-    policy::RuleVerdict,
+    policy::decide::Fingerprint,
 };
 
 impl Tags {
@@ -15,36 +15,38 @@ impl Tags {
     }
 
     /// `name` is the provider's id for a call, or else our idempotency key.
-    pub fn provider(tagger: &Tagger, upstream: &str, name: &str) -> Tag {
-        tagger.tag("provider", [upstream, name])
+    pub fn provider(tagger: &Tagger, upstream_id: &str, name: &str) -> Tag {
+        tagger.tag("provider", [upstream_id, name])
     }
 
     pub fn reference(tagger: &Tagger, reference: &str) -> Tag {
         tagger.tag("reference", [reference])
     }
 
-    pub(super) fn subject_of(tagger: &Tagger, inputs: &Inputs) -> Option<Tag> {
-        inputs
-            .subject
-            .as_ref()
-            .map(|text| Self::subject(tagger, text))
+    /// Of a call's subject, and of what earlier files would have called it.
+    pub(super) fn subjects_of(tagger: &Tagger, inputs: &Inputs) -> Vec<Tag> {
+        let names = inputs.subject.iter().chain(&inputs.former_subjects);
+        names.map(|text| Self::subject(tagger, text)).collect()
     }
 
-    pub(super) fn new(
+    pub(in crate::policy) fn new(
         tagger: &Tagger,
         request: Tag,
         inputs: &Inputs,
-        verdict: &RuleVerdict,
+        fingerprints: &[Fingerprint],
     ) -> Self {
-        let compares_subject = verdict
-            .repeat
-            .as_ref()
-            .is_some_and(|(repeat, _)| repeat.compares_subject());
+        let first = fingerprints.first();
         Self {
             request,
-            repeat: verdict.repeat.as_ref().map(|(_, tag)| *tag),
-            subject: Self::subject_of(tagger, inputs),
-            repeats_on_subject: inputs.subject.is_some() && compares_subject,
+            repeat: first.map(|first| first.tag),
+            repeats_on_subject: first.is_some_and(|first| first.subject.is_some()),
+            more_repeats: fingerprints.iter().skip(1).map(|more| more.tag).collect(),
+            more_subjects: Vec::new(),
+            more_customers: Vec::new(),
+            subject: inputs
+                .subject
+                .as_ref()
+                .map(|text| Self::subject(tagger, text)),
             customer: inputs
                 .customer
                 .as_ref()

@@ -62,7 +62,14 @@ struct Real {
 impl Real {
     fn new() -> Self {
         let config = Config::parse(&Source::new("config", CONFIG), Path::new("config")).unwrap();
-        let policy = Arc::new(Policy::compile(&config, &[Source::new("policy", POLICY)]).unwrap());
+        let policy = Arc::new(
+            Policy::compile(
+                &config,
+                &[Source::new("policy", POLICY)],
+                &Default::default(),
+            )
+            .unwrap(),
+        );
         let set = WorkingSet::in_memory(&policy);
         Self {
             config,
@@ -93,7 +100,11 @@ impl Real {
         )
         .unwrap();
         let mut facts = AtHand(|_: &FactRead| Lookup::NotFound);
-        let (inputs, _) = tool.derive(inputs, now, &mut facts).now_or_never().unwrap();
+        let inputs = tool
+            .derive(inputs, now, &mut facts)
+            .now_or_never()
+            .unwrap()
+            .inputs;
         let verdict = tool.decide(&inputs, now, &self.set.tagger);
         (request, inputs, verdict)
     }
@@ -104,7 +115,13 @@ impl Real {
         Arrival {
             id: CallId::new(Time(self.ids.len() as i64), [0; 10]),
             salt: [0; 16],
-            retry_tags: RetryTags::new(&self.set.tagger, &inputs, &request, key.as_deref(), false),
+            retry_tags: RetryTags::new(
+                &self.set.tagger,
+                &self.policy.tools["refund"],
+                &inputs,
+                &request,
+                key.as_deref(),
+            ),
             inputs: Arc::new(inputs),
             request: Arc::new(request),
             upstream_key: None,
@@ -152,8 +169,7 @@ impl Real {
         let (_, today, verdict) = self.judge(order, amount);
         let (today, policy) = (Arc::new(today), self.policy.clone());
         let check = Recheck {
-            id,
-            digest,
+            call: self.set.call(id).unwrap().clone(),
             salt: [0; 16],
             today,
             policy,

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use super::{Counter, GlobalState, Notification, ReadSet};
@@ -13,19 +14,21 @@ use crate::{
         redact::{Redacted, Redactor, Secrets},
         time::Time,
     },
-    policy::config::Channel,
+    policy::{Identities, config::Channel},
 };
 
 /// The rows that one batch of decisions works on.
 pub struct WorkingSet {
     /// The time of the whole batch.
     pub now: Time,
+    /// How far `now` may be ahead of the truth, after the clock has jumped.
+    pub clock_doubt: Duration,
     pub(super) tagger: Tagger,
     pub(super) surroundings: Arc<Surroundings>,
     pub(super) global: GlobalState,
     pub(super) changes: Changes,
-    /// In a replay: a call that was dropped from memory and that the next one may repeat, with when it ended.
-    pub(super) forgotten_repeat: Option<(Tag, Time)>,
+    /// In a replay: when the last call ended that the next one may repeat, and that was dropped from memory.
+    pub dropped_repeat_ended: Option<Time>,
     calls: BTreeMap<CallId, Arc<Call>>,
     calls_by_tag: HashMap<Tag, BTreeSet<CallId>>,
     keys: HashMap<Tag, CallId>,
@@ -41,6 +44,7 @@ pub struct Surroundings {
     pub channels: Arc<Vec<Channel>>,
     /// Text that goes into a record is searched for these.
     pub secrets: Arc<Secrets>,
+    pub identities: Arc<Identities>,
 }
 
 #[derive(Default)]
@@ -57,6 +61,8 @@ pub struct Changes {
     pub calls: BTreeSet<CallId>,
     /// Those of `calls` that the store must now find by other tags.
     pub retagged: BTreeSet<CallId>,
+    /// Tags that have no column, and that a call has lost, each with that call.
+    pub untagged: Vec<(Tag, CallId)>,
     pub keys: BTreeMap<Tag, CallId>,
     pub counters: BTreeSet<Tag>,
     pub requests: Vec<(CallId, Arc<Request>)>,
@@ -92,7 +98,8 @@ impl WorkingSet {
             surroundings,
             global,
             changes: Changes::default(),
-            forgotten_repeat: None,
+            clock_doubt: Duration::ZERO,
+            dropped_repeat_ended: None,
             calls: BTreeMap::new(),
             calls_by_tag: HashMap::new(),
             keys: HashMap::new(),
@@ -105,10 +112,15 @@ impl WorkingSet {
     /// Notes that the store has looked for these calls, so that any which is absent does not exist.
     pub fn mark_loaded(&mut self, read_set: &ReadSet) {
         if let Some(looked_up) = &mut self.looked_up {
-            let repeat = read_set.repeat.map(|(tag, _)| tag);
-            let tags = [read_set.key, read_set.request, repeat, read_set.subject];
+            let repeats = read_set
+                .repeats
+                .iter()
+                .flat_map(|lookup| &lookup.fingerprints);
             looked_up.calls.extend(&read_set.calls);
-            looked_up.tags.extend(tags.into_iter().flatten());
+            looked_up.tags.extend(repeats.map(|sought| sought.tag));
+            for tags in [&read_set.keys, &read_set.requests, &read_set.subjects] {
+                looked_up.tags.extend(tags);
+            }
         }
     }
 
@@ -142,6 +154,22 @@ impl WorkingSet {
 
     pub fn global(&self) -> &GlobalState {
         &self.global
+    }
+
+    /// The time by which windows are measured, so that a clock that jumps ahead forgets nothing.
+    pub fn earliest_now(&self) -> Time {
+        self.now - self.clock_doubt
+    }
+
+    /// Says that a lineage is saved with this batch, unless another has been since the version that it follows.
+    /// `used_tools` has those that made writes under format 1.
+    pub fn advance_lineage(&mut self, follows: i64, used_tools: BTreeSet<String>) -> bool {
+        let is_next = self.global.lineage_version == follows;
+        if is_next {
+            self.global.lineage_version += 1;
+            self.global.used_tools.extend(used_tools);
+        }
+        is_next
     }
 
     /// Makes the batch commit, even if it changes nothing else.
@@ -238,8 +266,8 @@ impl WorkingSet {
     }
 
     pub(super) fn index(&mut self, call: &Call) {
-        let tags = [Some(call.tags.request), call.tags.repeat, call.tags.subject];
-        for tag in tags.into_iter().flatten() {
+        let tags = call.tags.fingerprints().chain(call.tags.subjects());
+        for tag in tags.chain([call.tags.request]) {
             self.calls_by_tag.entry(tag).or_default().insert(call.id);
         }
     }

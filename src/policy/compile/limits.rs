@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Compiler, cause::Consequence, names::Stage};
+use super::{Compiler, METER_VERSION, cause::Consequence, names::Stage};
 use crate::{
     domain::{
         call::{Cause, Effect, Tag},
@@ -48,6 +48,7 @@ impl Compiler<'_> {
             file.effect.value,
             millis(window),
             when.is_some(),
+            METER_VERSION,
         );
         let mut definition = vec![json::write(&settings)];
         definition.extend(exprs.iter().map(|expr| expr.source.to_string()));

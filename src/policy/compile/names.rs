@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use super::Compiler;
-use crate::{
-    domain::{money::Currency, wire::Value},
-    policy::{
-        Expr, Tool,
-        derive::Work,
-        expr::CALL_FIELDS,
-        schema::Declared,
-        yaml::{Problem, suggest},
-    },
+use crate::policy::{
+    Expr, Tool,
+    derive::Work,
+    expr::CALL_FIELDS,
+    schema::Declared,
+    yaml::{Problem, suggest},
 };
 
 /// When an expression runs, which decides what it can read.
@@ -48,15 +45,10 @@ impl Compiler<'_> {
         stage: Stage,
     ) {
         for expr in exprs {
-            let check = Check {
-                expr,
-                tool,
-                has_users: self.config.users.is_some(),
-            };
+            let check = self.check(expr, tool);
+            let mut problems = Vec::new();
             for path in &expr.paths {
-                if let Err(problem) = check.path(path, stage) {
-                    self.problems.add(problem);
-                }
+                problems.extend(check.path(path, stage).err());
             }
             for (path, constant) in &expr.comparisons {
                 let checked = match (self.names_for(path), constant.as_text()) {
@@ -65,10 +57,22 @@ impl Compiler<'_> {
                     }
                     _ => check.comparison(path, constant),
                 };
-                if let Err(problem) = checked {
-                    self.problems.add(problem);
-                }
+                problems.extend(checked.err());
             }
+            for (one, other) in &expr.compared_names {
+                problems.extend(check.two_names(one, other).err());
+            }
+            for problem in problems {
+                self.problems.add(problem);
+            }
+        }
+    }
+
+    pub(super) fn check<'c>(&self, expr: &'c Expr, tool: &'c Tool) -> Check<'c> {
+        Check {
+            expr,
+            tool,
+            has_users: self.config.users.is_some(),
         }
     }
 
@@ -94,14 +98,14 @@ impl Compiler<'_> {
 }
 
 /// The checks of one expression against one tool.
-struct Check<'a> {
+pub(super) struct Check<'a> {
     expr: &'a Expr,
-    tool: &'a Tool,
+    pub tool: &'a Tool,
     has_users: bool,
 }
 
 impl Check<'_> {
-    fn problem(&self, word: &str, message: String) -> Problem {
+    pub fn problem(&self, word: &str, message: String) -> Problem {
         self.expr.source.place.word(word).problem(message)
     }
 
@@ -128,7 +132,7 @@ impl Check<'_> {
         format!("`{}` has no {what}", self.tool.name)
     }
 
-    fn path(&self, path: &str, stage: Stage) -> Result<(), Problem> {
+    pub fn path(&self, path: &str, stage: Stage) -> Result<(), Problem> {
         let steps: Vec<_> = path.split('.').collect();
         self.among(steps[0], "nothing here is called", stage.roots())?;
         match steps[..] {
@@ -149,12 +153,12 @@ impl Check<'_> {
                 .help("add `users: {issuer, audience, jwks_url}` to the configuration")),
             ["amount", field, ..] => self.among(field, "`amount` has no", ["minor", "currency"]),
             ["agent", field, ..] => self.among(field, "`agent` has no", ["name", "owner"]),
+            ["call" | "reply", "headers", name, ..] if name != name.to_lowercase() => Err(self
+                .problem(name, "header names are in lower case here".into())
+                .help(format!("write `{}`", name.to_lowercase()))),
             ["reply", field, ..] => {
                 self.among(field, "`reply` has no", ["status", "headers", "body"])
             }
-            ["call", "headers", name, ..] if name != name.to_lowercase() => Err(self
-                .problem(name, "header names are in lower case here".into())
-                .help(format!("write `{}`", name.to_lowercase()))),
             ["call", field, ..] if stage == Stage::Account => {
                 self.among(field, "`account` cannot read", ["headers"])
             }
@@ -207,7 +211,7 @@ impl Check<'_> {
     }
 
     /// What the schema says of an argument, if it says anything.
-    fn argument(&self, steps: &[&str]) -> Result<Option<&Declared>, Problem> {
+    pub fn argument(&self, steps: &[&str]) -> Result<Option<&Declared>, Problem> {
         let mut declared = &self.tool.schema.root;
         for (depth, name) in steps.iter().enumerate() {
             // An undeclared key that `additionalProperties` lets through is only believable below the top.
@@ -224,54 +228,6 @@ impl Check<'_> {
         }
         Ok(Some(declared))
     }
-
-    /// Checks that `path` could equal `constant`.
-    /// CEL finds `"150" == 150` false without complaint, so a deny that can never match would pass unseen.
-    fn comparison(&self, path: &str, constant: &Value) -> Result<(), Problem> {
-        let text = constant
-            .as_id()
-            .map_or_else(|| constant.to_string(), String::from);
-        let never = |help: String| {
-            Err(self
-                .problem(&text, format!("`{path}` can never be {constant}"))
-                .help(help))
-        };
-        let steps: Vec<_> = path.split('.').collect();
-        match (&steps[..], constant) {
-            (_, Value::Null) => Ok(()),
-            (["amount", "currency"], _) => match text.parse::<Currency>() {
-                Ok(currency) if currency.code() == text => Ok(()),
-                Ok(currency) => never(format!("write `{}`", currency.code())),
-                Err(error) => never(error.to_string()),
-            },
-            (["args", rest @ ..], _) => {
-                let Ok(Some(declared)) = self.argument(rest) else {
-                    return Ok(());
-                };
-                if let Some(choices) = &declared.choices
-                    && constant.as_text().is_some()
-                    && !choices.contains(constant)
-                {
-                    return never(suggest(&text, choices.iter().filter_map(Value::as_id)));
-                }
-                let types = &declared.types;
-                if !types.is_empty() && !types.iter().any(|name| has_type(constant, name)) {
-                    return never(format!("it is of type {}", types.join(" or ")));
-                }
-                Ok(())
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-/// Whether a constant is of the JSON Schema type called `name`.
-fn has_type(constant: &Value, name: &str) -> bool {
-    match constant {
-        Value::Text(_) => name == "string",
-        Value::Number(_) => name == "number" || name == "integer",
-        _ => name == "boolean",
-    }
 }
 
 fn sentence(text: String) -> String {
@@ -283,7 +239,7 @@ fn sentence(text: String) -> String {
 }
 
 impl Tool {
-    pub(super) fn has_amount(&self) -> bool {
+    pub(in crate::policy) fn has_amount(&self) -> bool {
         self.steps
             .iter()
             .any(|step| matches!(step.work, Work::Amount(_)))

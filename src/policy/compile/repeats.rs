@@ -4,47 +4,84 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Claims, Compiler, cause::Consequence, named, names::Stage};
 use crate::{
-    domain::call::{Cause, Effect},
+    domain::{
+        call::{Cause, Effect, REPEAT},
+        time::format_duration,
+    },
     policy::{Tool, config::duration, decide::Repeat, file::RepeatFile, yaml::At},
 };
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(86_400);
+/// The closeness of an entry that names a tool itself.
+const BY_NAME: u8 = 2;
 
 impl Compiler<'_> {
-    /// Gives the default to each write that has an amount, then lets the closest entry replace it.
+    /// Gives each write the closest of the admin's entries, laid over its pack's. One with an amount has a default.
     pub(super) fn repeats(&mut self, tools: &mut [Tool]) {
-        let default = Arc::new(Repeat {
-            cause: Arc::new(Cause {
-                name: "repeat".into(),
-                ..Cause::default()
-            }),
-            by: None,
-            window: DEFAULT_WINDOW,
-        });
-        for tool in tools.iter_mut() {
-            if tool.has_amount() && !tool.read {
-                tool.repeat = Some(default.clone());
-            }
+        let all = self.files.iter().flat_map(|file| &file.repeats);
+        let (of_packs, own): (Vec<_>, Vec<_>) =
+            all.partition(|file| file.targets.place.source.upstream.is_some());
+        let of_packs = self.closest_entries(&of_packs, tools);
+        let own = self.closest_entries(&own, tools);
+
+        for ((tool, of_pack), own) in tools.iter_mut().zip(of_packs).zip(own) {
+            let repeat = match (of_pack, own) {
+                _ if tool.read => continue,
+                (Some((of_pack, _)), Some((own, closeness))) => {
+                    self.lay_over(own, of_pack, closeness == BY_NAME, &tool.name)
+                }
+                (Some((only, _)), None) | (None, Some((only, _))) => only,
+                (None, None) if tool.has_amount() => default_repeat(),
+                (None, None) => continue,
+            };
+            tool.repeat = Some(Arc::new(repeat));
         }
+        look_back_as_far_as_any_route(tools);
+    }
+
+    /// For each tool, the entry that names it most exactly, and how exactly.
+    fn closest_entries(
+        &mut self,
+        files: &[&RepeatFile],
+        tools: &[Tool],
+    ) -> Vec<Option<(Repeat, u8)>> {
+        let mut closest = vec![None; tools.len()];
         let mut claims = Claims::new();
-        for file in self.files.iter().flat_map(|file| &file.repeats) {
-            let repeat = Arc::new(self.repeat(file));
+        for file in files {
+            let repeat = self.repeat(file);
+            let place = &file.targets.place;
             for (index, closeness) in self.covered(&file.targets, &named(tools)) {
-                let tool = &mut tools[index];
+                let tool = &tools[index];
                 self.check_names(repeat.by.iter().flatten(), tool, Stage::Judge);
                 self.check_authority(&file.approvers, tool);
-                let is_closest = self.claim(
-                    &mut claims,
-                    index,
-                    "repeats",
-                    closeness,
-                    &file.targets.place,
-                );
-                if is_closest && !tool.read {
-                    tool.repeat = Some(repeat.clone());
+                if self.claim(&mut claims, index, "repeats", closeness, place) {
+                    closest[index] = Some((repeat.clone(), closeness));
                 }
             }
         }
+        closest
+    }
+
+    /// The admin's entry applies. Unless it names the tool, it lets through nothing that the pack's would stop.
+    fn lay_over(
+        &mut self,
+        mut own: Repeat,
+        of_pack: Repeat,
+        names_tool: bool,
+        tool: &str,
+    ) -> Repeat {
+        if own.by.is_empty() || !names_tool {
+            own.by.extend_from_slice(&of_pack.by);
+        }
+        let is_looser = own.cause.effect == Effect::Allow || own.window < of_pack.window;
+        if names_tool || !is_looser {
+            return own;
+        }
+        self.remarks.push(format!(
+            "an entry of `repeats` is looser than the pack's for `{tool}`, whose repeats are still stopped for {}; to loosen that, write `for: {tool}`",
+            format_duration(of_pack.window)
+        ));
+        of_pack
     }
 
     fn repeat(&mut self, file: &RepeatFile) -> Repeat {
@@ -59,28 +96,58 @@ impl Compiler<'_> {
             reason: &file.reason,
             answer: &file.answer,
         };
-        let cause = Arc::new(self.cause("repeat", &consequence));
-        let mut by = None;
+        let cause = Arc::new(self.cause(REPEAT, &consequence));
+        let mut by = Vec::new();
         if let Some(list) = &file.by {
-            by = Some(self.exprs(&list.items));
+            by.push(self.exprs(&list.items));
         }
         let window = duration(&file.window, &mut self.problems).unwrap_or(DEFAULT_WINDOW);
-        Repeat { cause, by, window }
+        Repeat {
+            cause,
+            by,
+            window,
+            longest_window: window,
+        }
+    }
+}
+
+fn default_repeat() -> Repeat {
+    Repeat {
+        cause: Arc::new(Cause {
+            name: REPEAT.into(),
+            ..Cause::default()
+        }),
+        by: Vec::new(),
+        window: DEFAULT_WINDOW,
+        longest_window: DEFAULT_WINDOW,
+    }
+}
+
+/// A longer window for one tool must not be dodged through another with the same action.
+fn look_back_as_far_as_any_route(tools: &mut [Tool]) {
+    for index in 0..tools.len() {
+        let routes = tools
+            .iter()
+            .filter(|other| other.action == tools[index].action);
+        if let Some(longest) = routes.filter_map(Tool::repeat_window).max()
+            && let Some(repeat) = &mut tools[index].repeat
+        {
+            Arc::make_mut(repeat).longest_window = longest;
+        }
     }
 }
 
 impl Tool {
-    /// All that decides which calls repeat one another.
-    pub(super) fn repeat_definition(&self) -> Vec<String> {
-        let Some(repeat) = &self.repeat else {
+    /// All that decides which subject, customer and fingerprints a write to this tool gets.
+    pub(super) fn tagging_definition(&self) -> Vec<String> {
+        if self.read {
             return Vec::new();
-        };
-        let usual = ["call.subject".to_owned(), "amount".to_owned()];
-        let by = repeat.by.iter().flatten();
+        }
+        let usual = ["call.subject", "call.customer", "amount"].map(String::from);
+        let by = self.repeat.iter().flat_map(|repeat| &repeat.by).flatten();
         let mut texts = self.derivation_of(by.clone().flat_map(|expr| &expr.paths).chain(&usual));
         texts.extend(by.map(|expr| expr.source.to_string()));
-        texts.push(self.action.clone());
-        texts.push(repeat.window.as_millis().to_string());
+        texts.extend(self.repeat_window().map(format_duration));
         texts
     }
 }

@@ -33,6 +33,11 @@ impl Compiler<'_> {
             self.problems
                 .add(problem.help("what no rule matches is denied already"));
         }
+        if file.exclusive && file.effect.value != Effect::Deny {
+            let problem = file.effect.problem("`exclusive` belongs to a deny");
+            self.problems
+                .add(problem.help("remove it, or write `effect: deny`"));
+        }
         let consequence = Consequence {
             effect: &file.effect,
             approvers: &file.approvers,
@@ -45,6 +50,7 @@ impl Compiler<'_> {
             cause: Arc::new(Cause {
                 note: file.note.clone(),
                 labels: file.labels.clone(),
+                exclusive: file.exclusive,
                 ..cause
             }),
             when: self.optional_expr(&file.when),

@@ -3,13 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::Compiler;
-use crate::policy::{
-    Tool,
-    config::file::Or,
-    derive::{CurrencySource, Fact, Step, Work},
-    expr::touches,
-    file::{AmountFile, ExtendFile, ToolFile},
-    yaml::{At, Entries},
+use crate::{
+    domain::wire::json,
+    policy::{
+        Expr, Tool,
+        config::file::Or,
+        derive::{CurrencySource, Fact, Step, Work},
+        expr::touches,
+        file::{AmountFile, ExtendFile, ToolFile},
+        yaml::{At, Entries},
+    },
 };
 
 type Text = At<String>;
@@ -110,6 +113,11 @@ impl Compiler<'_> {
                 return None;
             }
         };
+        Some(Work::Amount(Some(self.money(file)?)))
+    }
+
+    /// The expressions for a figure and its currency.
+    pub(super) fn money(&mut self, file: &AmountFile) -> Option<(Arc<Expr>, CurrencySource)> {
         let is_code = file.currency.bytes().all(|byte| byte.is_ascii_alphabetic());
         let currency = if is_code {
             CurrencySource::Fixed(self.problems.read(&file.currency, str::parse)?)
@@ -117,7 +125,7 @@ impl Compiler<'_> {
             CurrencySource::Computed(self.expr(&file.currency)?)
         };
         let value = self.expr(&file.value)?;
-        Some(Work::Amount(Some((value, currency))))
+        Some((value, currency))
     }
 
     /// Puts each step after those that it reads.
@@ -175,7 +183,19 @@ impl Tool {
         &self,
         paths: impl Iterator<Item = &'p String> + Clone,
     ) -> Vec<String> {
-        let mut texts = vec![self.name.clone()];
+        let identities = &self.identities;
+        let reached = (
+            identities.tools.ids(&self.name),
+            identities.actions.ids(&self.action),
+            identities.merchant_ids(identities.upstreams.id(&self.upstream.name)),
+            identities.agents.renamed(),
+        );
+        let mut texts = vec![
+            self.name.clone(),
+            self.action.clone(),
+            self.upstream.name.clone(),
+            json::write(&reached),
+        ];
         let mut wanted = Vec::new();
         for (index, step) in self.steps.iter().enumerate().rev() {
             let name = step.work.name();

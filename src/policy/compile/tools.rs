@@ -11,10 +11,10 @@ use crate::{
             UpstreamConfig,
             file::{Or, Protocol},
         },
-        derive::Fact,
+        derive::{Fact, former::Former},
         expr::Functions,
         file::{Body, ExtendFile, OutcomeFile, ToolFile, Unit},
-        outcome::OutcomeRule,
+        outcome::{OutcomeRule, Paid},
         route::Route,
         schema::Schema,
         yaml::{At, List, check_name, suggest},
@@ -131,6 +131,9 @@ impl<'a> Compiler<'a> {
             name: name.to_string(),
             description: file.description.clone(),
             action: file.action.as_ref().unwrap_or(name).to_string(),
+            same_as: file.same_as.as_ref().map(At::to_string),
+            identities: Arc::default(),
+            former: Former::default(),
             read: file.read || reads > 0,
             routes,
             schema,
@@ -142,6 +145,7 @@ impl<'a> Compiler<'a> {
             steps: self.order(work),
             outcomes: self.outcomes(&file.outcome),
             provider_id: self.optional_expr(&file.provider_id),
+            paid: self.paid(file, &units),
             redaction: redact::Rules {
                 binary: file.binary,
                 ..redact::Rules::default()
@@ -209,6 +213,27 @@ impl<'a> Compiler<'a> {
             }
         }
         Units { major, decimals }
+    }
+
+    fn paid(&mut self, tool: &ToolFile, units: &Units) -> Option<Paid> {
+        let file = tool.paid.as_ref()?;
+        if tool.amount.is_none() {
+            let problem = file
+                .value
+                .problem("a tool with `paid` moves money, and has no `amount`");
+            self.problems
+                .add(problem.help("add `amount`, or `amount: unknown`"));
+        }
+        let (value, currency) = self.money(file)?;
+        let units = Units {
+            major: file.unit == Unit::Major,
+            decimals: units.decimals.clone(),
+        };
+        Some(Paid {
+            value,
+            currency,
+            units,
+        })
     }
 
     fn schema(
@@ -291,5 +316,9 @@ impl<'a> Compiler<'a> {
             self.check_names([&outcome.when], tool, Stage::Outcome);
         }
         self.check_names(&tool.provider_id, tool, Stage::Outcome);
+        if let Some(paid) = &tool.paid {
+            self.check_names([&paid.value], tool, Stage::Outcome);
+            self.check_names(paid.currency.expression(), tool, Stage::Outcome);
+        }
     }
 }

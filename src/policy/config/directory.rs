@@ -3,7 +3,7 @@
 mod restrict;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     num::NonZeroU32,
     sync::Arc,
 };
@@ -14,7 +14,7 @@ use wildmatch::WildMatch;
 
 use super::file::{AgentFile, ConfigFile, PersonFile};
 use crate::{
-    domain::call::Signers,
+    domain::call::{Inputs, Signers},
     policy::yaml::{At, List, Problems, check_name, suggest},
 };
 
@@ -216,10 +216,27 @@ impl Directory {
 
     /// The agent that has this token.
     pub fn agent_with(&self, token: &str) -> Option<&Arc<Agent>> {
-        match self.tokens.get(&token_digest(token))? {
+        self.agent_with_digest(&token_digest(token))
+    }
+
+    pub fn agent_with_digest(&self, digest: &[u8; 32]) -> Option<&Arc<Agent>> {
+        match self.tokens.get(digest)? {
             Holder::Agent(name) => self.agents.get(name),
             Holder::Person(_) => None,
         }
+    }
+
+    /// The digests of an agent's tokens, in hex.
+    pub fn token_digests_of(&self, agent: &str) -> BTreeSet<String> {
+        let is_its = |holder: &Holder| matches!(holder, Holder::Agent(name) if name == agent);
+        let own = self.tokens.iter().filter(|(_, holder)| is_its(holder));
+        own.map(|(digest, _)| hex::encode(digest)).collect()
+    }
+
+    pub fn owns(&self, person: &str, agent: &str) -> bool {
+        self.agents
+            .get(agent)
+            .is_some_and(|agent| agent.owner.as_deref() == Some(person))
     }
 
     /// The person that has this email address, in any case.
@@ -286,10 +303,8 @@ impl Signers for Directory {
         }
     }
 
-    fn owns(&self, person: &str, agent: &str) -> bool {
-        self.agents
-            .get(agent)
-            .is_some_and(|agent| agent.owner.as_deref() == Some(person))
+    fn owns_agent_of(&self, person: &str, call: &Inputs) -> bool {
+        self.owns(person, &call.agent)
     }
 }
 

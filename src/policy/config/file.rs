@@ -92,6 +92,9 @@ pub struct UpstreamFile {
     pub ca_file: Option<String>,
     /// The path prefix on the agents' listener. The default is `/NAME`.
     pub mount: Option<At<String>>,
+    /// Another upstream, present or former, that reaches the same account at the provider; or `none`.
+    #[serde(default, deserialize_with = "given")]
+    pub same_as: Option<At<String>>,
     /// A provider's tools, facts, redactions, units and error shape.
     #[serde(default, deserialize_with = "given")]
     pub pack: Option<At<String>>,

@@ -32,6 +32,7 @@ pub struct UpstreamConfig {
     pub command: Option<(Vec<String>, PathBuf)>,
     pub ca_file: Option<PathBuf>,
     pub mount: Vec<String>,
+    pub same_as: Option<String>,
     pub pack: Option<Pack>,
     pub auth: Auth,
     pub idempotency: Option<Idempotency>,
@@ -111,6 +112,9 @@ impl UpstreamConfig {
         problems: &mut Problems,
     ) -> Option<Self> {
         check_name(name, problems);
+        if let Some(other) = &file.same_as {
+            check_name(other, problems);
+        }
         let pack = match &file.pack {
             Some(pack) => problems.keep(Pack::load(pack, name)),
             None => None,
@@ -126,6 +130,7 @@ impl UpstreamConfig {
         let pass_headers = pass_headers(file, settings, problems);
         Some(Self {
             name: name.value.clone(),
+            same_as: file.same_as.as_ref().map(At::to_string),
             ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
             mount: problems
                 .read_optional(&file.mount, mount)

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::tag_values;
+use super::meaning::{meanings, tag_values};
 use crate::{
     domain::{
         call::{Cause, Effect, LimitUse, Standing, Tag, Tagger},
-        money::Threshold,
+        money::{Amount, Threshold},
         time::millis,
         wire::Value,
     },
@@ -30,26 +30,95 @@ pub struct Limit {
     pub meter: Tag,
 }
 
+/// A limit that covers a call, with the counters that it is judged by.
+#[derive(Clone)]
+pub struct LimitCheck {
+    pub limit: Arc<Limit>,
+    pub share: LimitUse,
+    /// These hold stored calls whose own budget today's files cannot find, and that may belong in this call's.
+    pub stand_ins: Vec<Tag>,
+}
+
 impl Limit {
-    /// A call's share in this limit, or `None` if the limit's condition leaves the call out.
-    pub(super) fn share_of_call(
-        &self,
+    /// `None` if the limit's condition leaves the call out.
+    pub(super) fn check_of_call(
+        self: &Arc<Self>,
         scope: &Scope<'_>,
         tagger: &Tagger,
-    ) -> Result<Option<LimitUse>, ExprError> {
+    ) -> Result<Option<LimitCheck>, ExprError> {
         if !is_met(self.when.as_deref(), scope)? {
             return Ok(None);
         }
         let per = evaluate_all(&self.per, scope)?;
-        Ok(Some(self.share(&per, tagger)))
+        Ok(Some(LimitCheck {
+            limit: self.clone(),
+            share: self.share(&per, tagger),
+            stand_ins: self.stand_ins_of_call(&per, scope, tagger),
+        }))
+    }
+
+    fn stand_ins_of_call(&self, per: &[Value], scope: &Scope<'_>, tagger: &Tagger) -> Vec<Tag> {
+        if per.is_empty() {
+            return Vec::new();
+        }
+        let inputs = scope.inputs;
+        let mut counters = Vec::new();
+        let customers = inputs.customer.iter().chain(&inputs.former_customers);
+        for party in customers
+            .chain(&inputs.subject)
+            .chain(&inputs.former_subjects)
+        {
+            counters.push(self.stand_in_for_party(Some(party), tagger).counter);
+        }
+        for former in inputs.under_former_names() {
+            let as_then = Scope {
+                inputs: &former,
+                ..*scope
+            };
+            if let Ok(then) = evaluate_all(&self.per, &as_then)
+                && meanings(&then) != meanings(per)
+            {
+                counters.push(self.stand_in(&then, tagger).counter);
+            }
+        }
+        counters.sort();
+        counters.dedup();
+        counters
     }
 
     pub(super) fn share(&self, per: &[Value], tagger: &Tagger) -> LimitUse {
+        self.share_in("counter", per, tagger)
+    }
+
+    /// For a stored call that has these values of `per` only by the names that earlier files gave it.
+    pub(super) fn stand_in(&self, per: &[Value], tagger: &Tagger) -> LimitUse {
+        self.share_in("counter by former names", per, tagger)
+    }
+
+    /// For a stored call for which `per` cannot be worked out at all. `party` is its customer, or else its subject.
+    pub(super) fn stand_in_for_party(&self, party: Option<&str>, tagger: &Tagger) -> LimitUse {
+        self.share_in("counter by party", &[party.into()], tagger)
+    }
+
+    fn share_in(&self, purpose: &str, per: &[Value], tagger: &Tagger) -> LimitUse {
         LimitUse {
             meter: self.meter,
-            counter: tag_values(tagger, "counter", &hex::encode(self.meter.0), per),
+            counter: tag_values(tagger, purpose, &hex::encode(self.meter.0), &meanings(per)),
             counts_waiting: self.cause.effect == Effect::Hold,
             window_ms: millis(self.window),
+        }
+    }
+
+    /// The cause for a call that went above. The limit's own words would be false of an amount that it cannot measure.
+    pub fn cause_for(&self, amount: Option<Amount>) -> Arc<Cause> {
+        let total = self.total.as_ref();
+        match total.and_then(|total| total.why_unmeasured(amount)) {
+            Some(why) => Arc::new(Cause {
+                reason: Some(why),
+                answer: None,
+                ..Cause::clone(&self.cause)
+            }),
+            None => self.cause.clone(),
         }
     }
 }

@@ -1,28 +1,45 @@
-//! What makes one call a repeat of another.
+//! What makes one call a repeat of another. A call's fingerprints are tags that it shares with its repeats.
 
 use std::{sync::Arc, time::Duration};
 
-use super::tag_values;
+use super::meaning::{meaning, meanings, tag_values};
 use crate::{
     domain::{
-        call::{Cause, Effect, Inputs, Tag, Tagger},
+        call::{Cause, Effect, Inputs, Tag, Tagger, Tags},
+        time::Time,
         wire::{Value, json},
     },
-    policy::{Expr, ExprError, Policy, Scope, Tool, config::KeyPlace, expr::evaluate_all},
+    policy::{Expr, ExprError, Policy, Tool, config::KeyPlace, expr::evaluate_all},
 };
 
 /// A compiled entry of `repeats`: which calls count as the same, for how long, and what the later one gets.
+#[derive(Clone)]
 pub struct Repeat {
     pub cause: Arc<Cause>,
-    /// What is compared. `None` compares the upstream, the subject and the amount.
-    pub(in crate::policy) by: Option<Vec<Arc<Expr>>>,
+    /// The comparisons that the files add to the default one. Each is a list of expressions.
+    pub(in crate::policy) by: Vec<Vec<Arc<Expr>>>,
     pub window: Duration,
+    /// The longest of all the tools with this one's action.
+    pub longest_window: Duration,
 }
 
-impl Repeat {
-    pub fn compares_subject(&self) -> bool {
-        self.by.is_none()
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub struct Fingerprint {
+    pub tag: Tag,
+    /// The subject's tag, if only a call on that subject can have this fingerprint.
+    pub subject: Option<Tag>,
+    /// It comes from an entry's `by`.
+    pub is_from_by: bool,
+}
+
+/// What the store must look for to tell whether a call is a repeat.
+#[derive(Clone)]
+pub struct RepeatCheck {
+    pub entry: Arc<Repeat>,
+    /// Those that the call gets. The default one is first.
+    pub own: Vec<Fingerprint>,
+    /// Those, and the ones that the same call would have got under earlier files.
+    pub sought: Vec<Fingerprint>,
 }
 
 impl Tool {
@@ -40,33 +57,149 @@ impl Tool {
             .is_some_and(|repeat| repeat.cause.effect == Effect::Allow)
     }
 
-    /// The tag that a call shares with its repeats.
-    pub(super) fn repeat_tag(
+    pub(super) fn repeat_check(
         &self,
-        repeat: &Repeat,
-        scope: &Scope<'_>,
+        entry: &Arc<Repeat>,
+        inputs: &Inputs,
+        now: Time,
         tagger: &Tagger,
-    ) -> Result<Tag, ExprError> {
-        let compared = match &repeat.by {
-            Some(by) => unordered(evaluate_all(by, scope)?),
-            None => self.compared_by_default(scope.inputs),
-        };
-        Ok(tag_values(tagger, "repeat", &self.action, &compared))
+    ) -> Result<RepeatCheck, ExprError> {
+        let mut own = vec![self.default_fingerprint(inputs, tagger)];
+        for by in &entry.by {
+            let values = evaluate_all(by, &self.scope(inputs, now))?;
+            own.push(by_fingerprint(
+                inputs.action_id(),
+                &meanings(&values),
+                tagger,
+            ));
+        }
+
+        let mut sought = own.clone();
+        let former = inputs.under_former_names();
+        for action in self.identities.actions.ids(&self.action) {
+            let mut found = self.by_arguments_then(action, inputs, tagger);
+            for named in [inputs].into_iter().chain(&former) {
+                found.extend(self.by_subject_then(action, named, tagger));
+                found.extend(self.by_entry_then(action, named, now, tagger));
+            }
+            for fingerprint in found {
+                if !sought.contains(&fingerprint) {
+                    sought.push(fingerprint);
+                }
+            }
+        }
+        Ok(RepeatCheck {
+            entry: entry.clone(),
+            own,
+            sought,
+        })
     }
 
-    fn compared_by_default(&self, inputs: &Inputs) -> Vec<Value> {
-        let subject = match &inputs.subject {
-            Some(subject) => subject.as_str().into(),
-            None => Value::List(vec![
-                inputs.account.as_deref().into(),
-                self.given_arguments(inputs),
-            ]),
+    /// A stored call gets each fingerprint that can be worked out for it.
+    pub(super) fn fingerprints_of_stored(
+        &self,
+        inputs: &Inputs,
+        tagger: &Tagger,
+    ) -> Vec<Fingerprint> {
+        let Some(entry) = &self.repeat else {
+            return Vec::new();
         };
-        vec![
-            inputs.upstream.as_str().into(),
-            subject,
-            Value::Text(json::write(&inputs.amount)),
-        ]
+        let mut fingerprints = vec![self.default_fingerprint(inputs, tagger)];
+        for by in &entry.by {
+            if let Ok(values) = evaluate_all(by, &self.scope(inputs, inputs.created_at)) {
+                fingerprints.push(by_fingerprint(
+                    inputs.action_id(),
+                    &meanings(&values),
+                    tagger,
+                ));
+            }
+        }
+        fingerprints
+    }
+
+    /// The account at the provider, the action, the subject and the amount.
+    fn default_fingerprint(&self, inputs: &Inputs, tagger: &Tagger) -> Fingerprint {
+        match &inputs.subject {
+            Some(subject) => subject_fingerprint(
+                inputs.action_id(),
+                inputs.merchant_id(),
+                subject,
+                inputs,
+                tagger,
+            ),
+            None => self.fingerprint_of_arguments(inputs, tagger),
+        }
+    }
+
+    /// What stands in for the default where there is no subject, or none that today's files would know again.
+    pub(super) fn fingerprint_of_arguments(&self, inputs: &Inputs, tagger: &Tagger) -> Fingerprint {
+        let arguments = meaning(&self.given_arguments(inputs));
+        arguments_fingerprint(
+            inputs.action_id(),
+            inputs.merchant_id(),
+            arguments,
+            inputs,
+            tagger,
+        )
+    }
+
+    /// The default fingerprints that a call has had, through any upstream that reaches the same account.
+    fn by_subject_then(&self, action: &str, inputs: &Inputs, tagger: &Tagger) -> Vec<Fingerprint> {
+        let Some(subject) = &inputs.subject else {
+            return Vec::new();
+        };
+        let merchants = self
+            .identities
+            .merchant_ids(inputs.upstream_id())
+            .into_iter();
+        merchants
+            .map(|merchant| subject_fingerprint(action, merchant, subject, inputs, tagger))
+            .collect()
+    }
+
+    /// The same for a call that had no subject. Format 1 compared the arguments as they were spelt.
+    fn by_arguments_then(
+        &self,
+        action: &str,
+        inputs: &Inputs,
+        tagger: &Tagger,
+    ) -> Vec<Fingerprint> {
+        let given = self.given_arguments(inputs);
+        let mut spellings = vec![meaning(&given)];
+        if inputs.subject.is_none() {
+            spellings.push(given);
+        }
+        let mut fingerprints = Vec::new();
+        for merchant in self.identities.merchant_ids(inputs.upstream_id()) {
+            for arguments in &spellings {
+                fingerprints.push(arguments_fingerprint(
+                    action,
+                    merchant,
+                    arguments.clone(),
+                    inputs,
+                    tagger,
+                ));
+            }
+        }
+        fingerprints
+    }
+
+    /// The same for the entry's `by`.
+    fn by_entry_then(
+        &self,
+        action: &str,
+        inputs: &Inputs,
+        now: Time,
+        tagger: &Tagger,
+    ) -> Vec<Fingerprint> {
+        let mut fingerprints = Vec::new();
+        for by in self.repeat.iter().flat_map(|entry| &entry.by) {
+            if let Ok(values) = evaluate_all(by, &self.scope(inputs, now)) {
+                fingerprints.push(by_fingerprint(action, &meanings(&values), tagger));
+                fingerprints.push(by_fingerprint(action, &unordered(values), tagger));
+            }
+        }
+        fingerprints
     }
 
     /// The arguments, less the idempotency key. Absent ones are left out too, so that declaring
@@ -87,7 +220,51 @@ impl Tool {
     }
 }
 
-/// Sorts each list among the values, since a batch in another order pays the same people.
+fn subject_fingerprint(
+    action: &str,
+    merchant: &str,
+    subject: &str,
+    inputs: &Inputs,
+    tagger: &Tagger,
+) -> Fingerprint {
+    let amount = Value::Text(json::write(&inputs.amount));
+    Fingerprint {
+        tag: tag_values(
+            tagger,
+            "repeat",
+            action,
+            &[merchant.into(), subject.into(), amount],
+        ),
+        subject: Some(Tags::subject(tagger, subject)),
+        is_from_by: false,
+    }
+}
+
+fn arguments_fingerprint(
+    action: &str,
+    merchant: &str,
+    arguments: Value,
+    inputs: &Inputs,
+    tagger: &Tagger,
+) -> Fingerprint {
+    let asked = Value::List(vec![inputs.account.as_deref().into(), arguments]);
+    let amount = Value::Text(json::write(&inputs.amount));
+    Fingerprint {
+        tag: tag_values(tagger, "repeat", action, &[merchant.into(), asked, amount]),
+        subject: None,
+        is_from_by: false,
+    }
+}
+
+fn by_fingerprint(action: &str, values: &[Value], tagger: &Tagger) -> Fingerprint {
+    Fingerprint {
+        tag: tag_values(tagger, "repeat", action, values),
+        subject: None,
+        is_from_by: true,
+    }
+}
+
+/// The values as format 1 compared them: as they were spelt, with each list sorted.
 fn unordered(mut values: Vec<Value>) -> Vec<Value> {
     for value in &mut values {
         if let Value::List(items) = value {
@@ -105,5 +282,32 @@ impl Policy {
             .filter_map(|tool| tool.repeat_window())
             .max()
             .unwrap_or(Duration::ZERO)
+    }
+
+    /// Whether `by` shows that two calls with one default fingerprint are different payments. That takes a value on both
+    /// sides: null, or one that cannot be worked out, shows nothing.
+    pub fn tells_apart(&self, new: &Inputs, stored: &Inputs) -> bool {
+        let (Some(new_tool), Some(stored_tool)) = (self.tool_of(new), self.tool_of(stored)) else {
+            return false;
+        };
+        let Some(entry) = new_tool
+            .repeat
+            .as_ref()
+            .filter(|entry| !entry.by.is_empty())
+        else {
+            return false;
+        };
+        let stored = stored_tool.derive_stored(stored).inputs;
+        let ours = new_tool.scope(new, new.created_at);
+        let theirs = stored_tool.scope(&stored, stored.created_at);
+        let differs = |expr: &Arc<Expr>| match (expr.evaluate(&ours), expr.evaluate(&theirs)) {
+            // They share a subject, although it may have two names.
+            _ if expr.bare_path.as_deref() == Some("call.subject") => false,
+            (Ok(one), Ok(other)) => {
+                !one.is_null() && !other.is_null() && meaning(&one) != meaning(&other)
+            }
+            _ => false,
+        };
+        entry.by.iter().all(|by| by.iter().any(differs))
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use crate::{
     domain::{
         call::{Cause, Effect},
-        money::Threshold,
+        money::{Amount, Threshold},
     },
-    policy::{Expr, ExprError, Scope, expr::is_met},
+    policy::{Expr, ExprError, Scope, derive::failed_expression, expr::is_met},
 };
 
 /// A compiled rule. It allows, holds or denies the calls that fit both its threshold and its condition.
@@ -38,6 +38,32 @@ impl Rule {
         } else {
             "over"
         }
+    }
+
+    /// The cause for a call that it matches. "A refund of this size" needs explaining if the size was not measured.
+    pub(super) fn cause_for(&self, amount: Option<Amount>) -> Arc<Cause> {
+        let threshold = self.threshold.as_ref();
+        match threshold.and_then(|threshold| threshold.why_unmeasured(amount)) {
+            Some(why) if !self.cause.exclusive => {
+                let own = self.cause.reason.as_deref().unwrap_or_default();
+                Arc::new(Cause {
+                    reason: Some(format!("{} {why}", own.trim()).trim_start().into()),
+                    ..Cause::clone(&self.cause)
+                })
+            }
+            _ => self.cause.clone(),
+        }
+    }
+
+    /// The denial of a call on which its condition failed. An exclusive rule gives nothing away even then.
+    pub(super) fn cause_of_failure(&self, error: ExprError) -> Arc<Cause> {
+        if !self.cause.exclusive {
+            return failed_expression(&self.cause.name, error);
+        }
+        Arc::new(Cause {
+            note: Some(error.to_string()),
+            ..Cause::clone(&self.cause)
+        })
     }
 
     /// Tries the rule on a call: the amount first, then the condition.

@@ -1,71 +1,98 @@
 //! Reads stored calls under today's policy, so that a new limit or repeat entry counts them too.
 
-use futures_util::FutureExt;
-
 use crate::{
-    domain::{
-        call::{Found, Inputs, LimitUse, Tag, Tagger},
-        wire::Value,
+    domain::call::{Call, Found, Inputs, LimitUse, Tagger, Tags},
+    policy::{
+        Limit, Lookup, Policy,
+        config::Target,
+        derive::stored::Rederived,
+        expr::{evaluate_all, is_met},
     },
-    policy::{AtHand, FactRead, Limit, Lookup, Policy, Tool, config::Target, expr::is_met},
 };
 
+/// A stored call's part in a limit that did not exist when it arrived.
+#[derive(Default)]
+pub struct StoredShares {
+    pub shares: Vec<LimitUse>,
+    /// One of them is in a stand-in counter, which later calls must then read too.
+    pub has_stand_in: bool,
+}
+
 impl Policy {
-    /// The tag by which this policy would know a repeat of a stored call.
-    pub fn repeat_tag_of_stored(&self, stored: &Inputs, tagger: &Tagger) -> Option<Tag> {
-        let tool = self.tools.get(&stored.tool)?;
-        let repeat = tool.repeat.as_ref()?;
-        let derived = tool.derive_stored(stored);
-        let scope = tool.scope(derived.as_ref().unwrap_or(stored), stored.created_at);
-        tool.repeat_tag(repeat, &scope, tagger).ok()
+    /// The tags that today's files give a stored call. `None` if they no longer have its tool.
+    pub fn tags_of_stored(&self, call: &Call, tagger: &Tagger) -> Option<Tags> {
+        let tool = self.tool_of(&call.inputs)?;
+        let today = tool.derive_stored(&call.inputs);
+        let mut fingerprints = tool.fingerprints_of_stored(&today.inputs, tagger);
+        if today.may_have_old_names && tool.repeat.is_some() {
+            fingerprints.push(tool.fingerprint_of_arguments(&today.inputs, tagger));
+        }
+        Some(Tags::new(
+            tagger,
+            call.tags.request,
+            &today.inputs,
+            &fingerprints,
+        ))
     }
 
-    /// The share that a stored call has in a limit which did not exist when it arrived.
-    /// Where that cannot be told, the call counts.
-    pub fn share_of_stored(
+    /// Where it cannot be told whether a limit's `when` held, the call counts.
+    pub fn shares_of_stored(
         &self,
         limit: &Limit,
         stored: &Inputs,
         tagger: &Tagger,
-    ) -> Option<LimitUse> {
-        let tool = self.tools.get(&stored.tool);
+    ) -> StoredShares {
+        let tool = self.tool_of(stored);
         let covers = |action: &str| {
-            let names_it = |target: &Target| target.closeness(&stored.tool, action).is_some();
+            let name = self.identities.tool_of(stored);
+            let names_it = |target: &Target| target.closeness(name, action).is_some();
             limit.targets.iter().any(names_it)
         };
-        // The tool's action may have changed since the call arrived.
-        let is_covered = covers(&stored.action) || tool.is_some_and(|tool| covers(&tool.action));
-        if !is_covered {
-            return None;
-        }
-
-        let derived = tool.and_then(|tool| tool.derive_stored(stored));
-        let inputs = derived.as_ref().unwrap_or(stored);
+        // The tool may have moved to another action since the call arrived.
+        let is_covered = covers(self.identities.action_of(stored))
+            || tool.is_some_and(|tool| covers(&tool.action));
         // If the tool has left the policy, another lends its functions.
-        let lender = tool.or(self.tools.values().next())?;
-        let scope = lender.scope(inputs, stored.created_at);
+        let (true, Some(lender)) = (is_covered, tool.or(self.tools.values().next())) else {
+            return StoredShares::default();
+        };
+        let today = match tool {
+            Some(tool) => tool.derive_stored(stored),
+            None => Rederived {
+                inputs: self.identities.renamed(stored),
+                may_have_old_names: false,
+            },
+        };
+        let scope = lender.scope(&today.inputs, stored.created_at);
         if is_met(limit.when.as_deref(), &scope) == Ok(false) {
-            return None;
+            return StoredShares::default();
         }
-        let per: Vec<_> = limit
-            .per
-            .iter()
-            .map(|expr| expr.evaluate(&scope).unwrap_or(Value::Null))
-            .collect();
-        Some(limit.share(&per, tagger))
-    }
-}
+        let Ok(per) = evaluate_all(&limit.per, &scope) else {
+            // Its own budget cannot be found, so it counts against its customer's later calls, whichever theirs is.
+            let party = today.inputs.customer.or(today.inputs.subject);
+            return StoredShares {
+                shares: vec![limit.stand_in_for_party(party.as_deref(), tagger)],
+                has_stand_in: true,
+            };
+        };
 
-impl Tool {
-    /// Derives a stored call again, since the tool may have gained a `customer` or a value.
-    fn derive_stored(&self, stored: &Inputs) -> Option<Inputs> {
-        let mut facts = AtHand(|read: &FactRead| stored.recall(&read.fact.name));
-        let (inputs, result) = self
-            .derive(stored.as_asked(), stored.created_at, &mut facts)
-            .now_or_never()?;
-        match result {
-            Ok(()) => Some(inputs),
-            Err(_) => None,
+        let mut shares = vec![limit.share(&per, tagger)];
+        let has_stand_in = today.may_have_old_names && !per.is_empty();
+        if has_stand_in {
+            shares.push(limit.stand_in(&per, tagger));
+        }
+        // It also keeps the subject and the customer that it had.
+        let mut as_then = today.inputs.clone();
+        as_then.subject = stored.subject.clone().or(as_then.subject);
+        as_then.customer = stored.customer.clone().or(as_then.customer);
+        let then = evaluate_all(&limit.per, &lender.scope(&as_then, stored.created_at));
+        if let Ok(then) = then
+            && then != per
+        {
+            shares.push(limit.share(&then, tagger));
+        }
+        StoredShares {
+            shares,
+            has_stand_in,
         }
     }
 }

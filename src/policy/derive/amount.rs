@@ -7,7 +7,7 @@ use crate::domain::{
 
 /// Why a call's amount cannot be judged. The agent is shown the text.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum AmountError {
+pub(in crate::policy) enum AmountError {
     #[error("the currency is missing")]
     NoCurrency,
     #[error("the amounts are in more than one currency")]
@@ -25,7 +25,11 @@ pub(super) enum AmountError {
 }
 
 /// The total of a number or a list of numbers, written in the tool's units.
-pub(super) fn sum(value: &Value, currency: &Value, units: &Units) -> Result<Money, AmountError> {
+pub(in crate::policy) fn sum(
+    value: &Value,
+    currency: &Value,
+    units: &Units,
+) -> Result<Money, AmountError> {
     let currency = single_currency(currency)?;
     let mut minor = 0i64;
     for item in items(value) {

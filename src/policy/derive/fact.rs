@@ -108,14 +108,19 @@ impl Fact {
         if !self.keep.iter().any(has_start_of) {
             return Err("the answer has none of the kept fields".into());
         }
-        let mut kept = Map::new();
-        for path in &self.keep {
-            let steps: Vec<_> = path.split('.').collect();
-            let value = document.at(steps.iter().copied()).cloned();
-            put(&mut kept, &steps, value.unwrap_or(Value::Null));
-        }
-        Ok(Value::Map(kept))
+        Ok(fields_of(document, self.keep.iter().map(String::as_str)))
     }
+}
+
+/// The fields of `document` at these dotted paths, with null for each that is absent.
+pub(super) fn fields_of<'p>(document: &Value, paths: impl Iterator<Item = &'p str>) -> Value {
+    let mut kept = Map::new();
+    for path in paths {
+        let steps: Vec<_> = path.split('.').collect();
+        let value = document.at(steps.iter().copied()).cloned();
+        put(&mut kept, &steps, value.unwrap_or(Value::Null));
+    }
+    Value::Map(kept)
 }
 
 /// Sets the value at `path`, making the maps on the way to it.

@@ -48,17 +48,16 @@ impl Expr {
             locals: Vec::new(),
             paths: Vec::new(),
             comparisons: Vec::new(),
+            compared_names: Vec::new(),
         };
         walk.visit(&mut tree)?;
-        let Walk {
-            paths, comparisons, ..
-        } = walk;
         Ok(Self {
             source: source.clone(),
             bare_path: dotted(&tree),
             tree,
-            paths,
-            comparisons,
+            paths: walk.paths,
+            comparisons: walk.comparisons,
+            compared_names: walk.compared_names,
         })
     }
 }
@@ -80,6 +79,7 @@ struct Walk<'a> {
     locals: Vec<[String; 2]>,
     paths: Vec<String>,
     comparisons: Vec<(String, Value)>,
+    compared_names: Vec<(String, String)>,
 }
 
 impl Walk<'_> {
@@ -204,6 +204,12 @@ impl Walk<'_> {
             (operators::EQUALS | operators::NOT_EQUALS | operators::IN, [left, right]) => {
                 self.note_comparison(name, left, right);
                 self.note_comparison(name, right, left);
+                if name != operators::IN
+                    && let Some(one) = dotted(left).filter(|path| self.is_global(path))
+                    && let Some(other) = dotted(right).filter(|path| self.is_global(path))
+                {
+                    self.compared_names.push((one, other));
+                }
             }
             ("duration" | "timestamp", [argument]) => self.check_time(name, argument)?,
             _ => {}

@@ -160,11 +160,8 @@ impl<'c> Backtest<'c> {
         uncounted.uses.clear();
         set.put(Arc::new(uncounted));
         for limit in &policy.limits {
-            let shares = match policy.share_of_stored(limit, &stored.inputs, set.tagger()) {
-                Some(share) => vec![(stored.id, share)],
-                None => Vec::new(),
-            };
-            set.count_stored(limit, shares, None);
+            let shares = policy.shares_of_stored(limit, &stored.inputs, set.tagger());
+            set.count_stored(limit, vec![(stored.id, shares)], None);
         }
     }
 
@@ -274,11 +271,10 @@ impl Findings {
 fn prospect(stored: &Call, result: &Result<SimulatedCall, Refusal>, by: &str) -> Option<String> {
     let hold = stored.hold.as_ref()?;
     let judged = match result {
-        // Repeats are checked on arrival only.
-        Ok(judged) if matches!(judged.call.verdict.code, None | Some(Code::Duplicate)) => judged,
+        Ok(judged) if judged.call.verdict.code.is_none() => judged,
         _ => return Some(format!("would be denied, by {by}")),
     };
-    let added: Vec<_> = required_today(hold, &judged.verdict)
+    let added: Vec<_> = required_today(hold, &judged.verdict, &judged.call.verdict.causes)
         .into_iter()
         .filter(|needed| !hold.requirements.contains(needed))
         .collect();

@@ -42,7 +42,7 @@ impl<'a> Counter<'a> {
     /// Counts a call that waits for approval now. The oldest must come first.
     pub fn add_waiting(&mut self, call: &Call) {
         let insights = &mut self.insights;
-        insights.waiting.add(call.inputs.amount);
+        insights.waiting.add(call.amount());
         if insights.oldest_waiting.is_none() {
             insights.oldest_waiting = Some(call.inputs.created_at);
         }
@@ -56,7 +56,7 @@ impl<'a> Counter<'a> {
     }
 
     pub fn add_outcome_unknown(&mut self, call: &Call) {
-        self.insights.outcome_unknown.add(call.inputs.amount);
+        self.insights.outcome_unknown.add(call.amount());
     }
 
     /// Counts a call that was made in the period.
@@ -87,7 +87,7 @@ impl<'a> Counter<'a> {
             return;
         }
         day.succeeded += 1;
-        insights.succeeded.add(call.inputs.amount);
+        insights.succeeded.add(call.amount());
         if let Some(latency_ms) = latency_ms(call) {
             day.latency_ms.samples.push(latency_ms);
             insights.latency_ms.samples.push(latency_ms);
@@ -101,7 +101,7 @@ impl<'a> Counter<'a> {
                 .settlements
                 .entry(settlement.name())
                 .or_default();
-            tally.add(call.inputs.amount);
+            tally.add(call.amount());
         }
     }
 
@@ -112,7 +112,7 @@ impl<'a> Counter<'a> {
         let inputs = &call.inputs;
         let label = inputs.labels.get("category").unwrap_or(&inputs.action);
         // A label may carry an agent's words, so it is redacted and bounded.
-        let redacted = self.live.redactor_for(&inputs.tool).text(label);
+        let redacted = self.live.redactor_for(inputs).text(label);
         let mut category: String = redacted.chars().take(CATEGORY_CHARS).collect();
         let rates = &mut self.insights.automatic_by_category;
         if rates.len() >= MAX_CATEGORIES && !rates.contains_key(&category) {
@@ -123,7 +123,7 @@ impl<'a> Counter<'a> {
     }
 
     fn add_blocks(&mut self, call: &Call) {
-        let amount = call.inputs.amount;
+        let amount = call.amount();
         if call.verdict.code == Some(Code::Duplicate) {
             self.insights.duplicates_blocked.add(amount);
         }
@@ -157,7 +157,7 @@ impl<'a> Counter<'a> {
             return;
         };
         let insights = &mut self.insights;
-        let amount = call.inputs.amount;
+        let amount = call.amount();
         let is_approved = hold.approved_at.is_some();
         let is_reversed = call.settlement == Some(Settlement::Reversed);
         if is_reversed {

@@ -1,13 +1,17 @@
 //! Compares a provider's refunds with our calls. It never concludes that a call failed: absence is no proof.
 
 mod comparison;
+mod paid_twice;
 
 use std::{collections::BTreeSet, time::Duration};
 
 pub use comparison::{Comparison, Finding};
 
 use self::comparison::Listed;
-use super::listing::{self, ListingError};
+use super::{
+    Merchant,
+    listing::{self, ListingError},
+};
 use crate::{
     domain::{
         audit::{AuditEvent, Line},
@@ -68,9 +72,16 @@ pub async fn run(
         listed: listed.refunds.len(),
         ..Comparison::default()
     };
-    let claimed = comparison.match_refunds(store, upstream, &listed).await?;
+    let merchant = Merchant::of(live, upstream);
+    let timeout = upstream.config.timeout;
+    let claimed = comparison
+        .match_refunds(store, &merchant, timeout, &listed)
+        .await?;
+    comparison
+        .find_paid_twice(store, &live.policy, &claimed)
+        .await?;
     let is_unmatched = |call: &Call| {
-        call.inputs.upstream == *name
+        merchant.got(call)
             && accounts.contains(&call.inputs.account.as_ref())
             && !claimed.contains(&call.id)
     };

@@ -1,6 +1,6 @@
 //! A local MCP server: a child process that reads and writes one message a line.
 
-use std::{collections::HashMap, env, io, path::Path, process::Stdio, sync::Arc, time::Instant};
+use std::{collections::HashMap, env, io, path::Path, process::Stdio, sync::Arc};
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value as Json, json};
@@ -120,8 +120,8 @@ impl Child {
             return Exchange::NotSent(NOT_READING.into());
         };
         let response = self.pipe.expect_response(outgoing.awaits);
-        if Instant::now() >= start_by {
-            return Exchange::NotSent("its time to start had passed".into());
+        if let Some(why) = outgoing.too_late() {
+            return Exchange::NotSent(why.into());
         }
         let Some(response) = response else {
             return Exchange::NotSent(ENDED.into());

@@ -55,19 +55,19 @@ fn a_row_that_was_not_loaded_is_a_defect_and_never_reads_as_absent() {
         Some(Defect::NotLoaded("a counter"))
     );
     assert_eq!(
-        outcome(|read_set| read_set.key = None),
+        outcome(|read_set| read_set.keys.clear()),
         Some(Defect::NotLoaded("a key"))
     );
     assert_eq!(
-        outcome(|read_set| read_set.request = None),
+        outcome(|read_set| read_set.requests.clear()),
         Some(Defect::NotLoaded("a tag"))
     );
     assert_eq!(
-        outcome(|read_set| read_set.repeat = None),
+        outcome(|read_set| read_set.repeats = None),
         Some(Defect::NotLoaded("a tag"))
     );
     assert_eq!(
-        outcome(|read_set| read_set.subject = None),
+        outcome(|read_set| read_set.subjects.clear()),
         Some(Defect::NotLoaded("a tag"))
     );
 }

@@ -180,6 +180,7 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
             let reply = empty_reply();
             let outcome = Outcome {
                 provider_id: None,
+                paid: None,
                 state,
                 settlement: None,
                 resend: false,

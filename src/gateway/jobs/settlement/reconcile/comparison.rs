@@ -16,10 +16,7 @@ use crate::{
         money::Amount,
         time::Time,
     },
-    gateway::{
-        jobs::settlement::{apply, calls_of_subject, known_call},
-        upstream::Upstream,
-    },
+    gateway::jobs::settlement::{Merchant, apply, calls_of_subject, known_call},
     store::{CallFilter, Store, StoreError},
 };
 
@@ -55,6 +52,7 @@ pub enum Kind {
     Bypass,
     Reversed,
     PaidButFailed,
+    PaidTwice,
     AmountDiffers,
     Unclear,
     NotListed,
@@ -125,7 +123,7 @@ impl Comparison {
         });
     }
 
-    fn report_call(&mut self, kind: Kind, call: &Call, message: &str) {
+    pub(super) fn report_call(&mut self, kind: Kind, call: &Call, message: &str) {
         self.findings.push(Finding {
             kind,
             provider_id: call.provider_id.clone(),
@@ -139,20 +137,21 @@ impl Comparison {
     pub(super) async fn match_refunds(
         &mut self,
         store: &Store,
-        upstream: &Upstream,
+        merchant: &Merchant<'_>,
+        timeout: Duration,
         listed: &Listed,
     ) -> Result<BTreeSet<CallId>, StoreError> {
         let mut claimed = BTreeSet::new();
         // By call: the refunds that fit it and no other.
         let mut rivals = BTreeMap::<CallId, Vec<(Arc<Call>, &Notice)>>::new();
         for refund in listed.refunds.values() {
-            if let Some(call) = known_call(store, upstream, refund).await? {
+            if let Some(call) = known_call(store, merchant, refund).await? {
                 claimed.insert(call.id);
                 self.apply_refund(store, &call, refund).await?;
                 continue;
             }
-            let mut calls = calls_of_subject(store, upstream, refund).await?;
-            calls.retain(|call| listed.may_come_from(refund, call, upstream.config.timeout));
+            let mut calls = calls_of_subject(store, merchant, refund).await?;
+            calls.retain(|call| listed.may_come_from(refund, call, timeout));
             match &calls[..] {
                 [] => self.report(
                     Kind::Bypass,

@@ -1,0 +1,68 @@
+//! What a record keeps of a judged call.
+
+use std::sync::Arc;
+
+use super::live_config::LiveConfig;
+use crate::{
+    domain::{
+        audit::Details,
+        call::Inputs,
+        redact::Redactor,
+        wire::{Map, Value, path},
+    },
+    policy::Tool,
+};
+
+impl LiveConfig {
+    pub(super) fn details(&self, inputs: &Inputs) -> Details {
+        let redactor = self.redactor_for(inputs);
+        let mut details = vec![("args", redactor.clean(&inputs.args))];
+        if !inputs.facts.is_empty() {
+            details.push((
+                "facts",
+                redactor.clean(&self.redacted_facts(inputs, redactor)),
+            ));
+        }
+        let texts = [
+            ("user", inputs.user.get("sub").and_then(Value::as_id)),
+            ("account", inputs.account.as_deref()),
+            ("reference", inputs.reference.as_deref()),
+            ("evidence", inputs.evidence.as_deref()),
+        ];
+        for (name, text) in texts {
+            if let Some(text) = text {
+                details.push((name, redactor.clean(text)));
+            }
+        }
+        details
+    }
+
+    /// Each fact is a document of its own, from whose root a path starts. It loses what the call's tool redacts, and
+    /// what the agent would not see if it read the same document through a tool.
+    fn redacted_facts(&self, inputs: &Inputs, own: Redactor<'_>) -> Map {
+        let mut facts = inputs.facts.clone();
+        for (name, fact) in &mut facts {
+            *fact = own.fields_of(fact);
+            let Some(reading) = inputs.readings.get(name) else {
+                continue;
+            };
+            for tool in self.tools_that_read(&reading.source) {
+                *fact = self.redactor(tool).document(fact);
+            }
+        }
+        facts
+    }
+
+    /// The tools on the route from which a fact was read. `source` is as in `shop: GET /orders/1`.
+    fn tools_that_read(&self, source: &str) -> &[Arc<Tool>] {
+        let Some((upstream, target)) = source.split_once(": GET ") else {
+            return &[];
+        };
+        let path = target.split_once('?').map_or(target, |(path, _)| path);
+        let segments = path::segments(path).unwrap_or_default();
+        self.policy
+            .router
+            .find_below(upstream, "GET", &segments)
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,93 @@
+//! Works out what earlier files would have called a new call's subject and customer.
+
+use std::sync::Arc;
+
+use super::fact::fields_of;
+use crate::{
+    domain::{
+        call::Inputs,
+        time::Time,
+        wire::{Map, Value},
+    },
+    policy::{Expr, Scope, Tool},
+};
+
+/// The expressions that a tool had under earlier files, newest first.
+#[derive(Default)]
+pub struct Former {
+    pub subjects: Vec<Arc<Expr>>,
+    pub customers: Vec<Arc<Expr>>,
+}
+
+impl Former {
+    /// What these expressions read of a fact, whether or not policy still keeps it. Nothing of it is stored.
+    pub(super) fn fields_of(&self, fact: &str, document: &Value) -> Option<(String, Value)> {
+        let exprs = self.subjects.iter().chain(&self.customers);
+        let paths = exprs.flat_map(|expr| &expr.paths);
+        let mut fields = paths
+            .filter_map(|path| {
+                path.strip_prefix("facts.")?
+                    .strip_prefix(fact)?
+                    .strip_prefix('.')
+            })
+            .peekable();
+        fields.peek()?;
+        Some((fact.into(), fields_of(document, fields)))
+    }
+}
+
+impl Tool {
+    /// `facts` stand in for the call's own of the same names.
+    pub(super) fn add_former_names(&self, inputs: &mut Inputs, facts: Map, now: Time) {
+        let former = &self.former;
+        if former.subjects.is_empty() && former.customers.is_empty() {
+            return;
+        }
+        let mut as_then = inputs.clone();
+        as_then.facts.extend(facts);
+        let scope = self.scope(&as_then, now);
+        inputs.former_subjects = other_values(&former.subjects, &scope, &inputs.subject);
+        inputs.former_customers = other_values(&former.customers, &scope, &inputs.customer);
+    }
+}
+
+/// What the expressions give, apart from today's value. One that can no longer run gives nothing.
+fn other_values(exprs: &[Arc<Expr>], scope: &Scope<'_>, today: &Option<String>) -> Vec<String> {
+    let mut values = Vec::new();
+    for expr in exprs {
+        if let Ok(Some(value)) = expr.id(scope)
+            && Some(&value) != today.as_ref()
+            && !values.contains(&value)
+        {
+            values.push(value);
+        }
+    }
+    values
+}
+
+impl Inputs {
+    /// Copies of the call, one for each other pair of subject and customer that earlier files would have given it.
+    pub(in crate::policy) fn under_former_names(&self) -> Vec<Self> {
+        let mut copies = Vec::new();
+        if self.former_subjects.is_empty() && self.former_customers.is_empty() {
+            return copies;
+        }
+        for subject in with_today(&self.subject, &self.former_subjects) {
+            for customer in with_today(&self.customer, &self.former_customers) {
+                if subject != self.subject || customer != self.customer {
+                    copies.push(Self {
+                        subject: subject.clone(),
+                        customer,
+                        ..self.clone()
+                    });
+                }
+            }
+        }
+        copies
+    }
+}
+
+fn with_today(today: &Option<String>, former: &[String]) -> Vec<Option<String>> {
+    let former = former.iter().cloned().map(Some);
+    [today.clone()].into_iter().chain(former).collect()
+}
