@@ -84,7 +84,7 @@ pub struct Call {
     pub ended_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renews: Option<CallId>,
-    /// For a renewal: when the agent made the request.
+    /// When the agent made the request, if that may have been before the first event: in a renewal, or after a jump of the clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_asked_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -181,11 +181,7 @@ impl AgentAccess {
             ..filter
         };
         let (mut calls, next) = self.gateway.store.calls(&filter).await?;
-        // A search must not confirm a guess at what an exclusive deny has kept back.
-        let is_by_facts = filter.subject.is_some() || filter.customer.is_some();
-        calls.retain(|call| {
-            self.may_fetch(call) && (!is_by_facts || call.inputs.concealed.is_empty())
-        });
+        calls.retain(|call| self.may_fetch(call));
         let calls = self.gateway.all_as_now(calls).await?;
         Ok((
             calls.iter().map(|call| Report::of(call, None)).collect(),

@@ -191,10 +191,16 @@ impl LiveConfig {
         }
     }
 
-    /// The upstream of a stored call, under whatever name it has today.
+    /// The upstream of a stored call, under whatever name it has today. It follows the call's tool to another upstream
+    /// only if that reaches the same account.
     pub fn upstream_of(&self, stored: &Inputs) -> Option<&Arc<Upstream>> {
-        self.upstreams
-            .get(self.policy.identities.upstream_of(stored))
+        let identities = &self.policy.identities;
+        if let Some(tool) = self.policy.tool_of(stored)
+            && identities.reaches(stored, identities.upstreams.id(&tool.upstream.name))
+        {
+            return self.upstreams.get(&tool.upstream.name);
+        }
+        self.upstreams.get(identities.upstream_of(stored))
     }
 
     /// What hides this tool's private fields, and every secret.

@@ -59,7 +59,11 @@ impl LiveConfig {
             ));
         };
         let segments = path::segments(request.path_and_query().0).map_err(|_| altered())?;
-        let upstream = identities.upstream_of(earlier);
+        let upstream = &self
+            .upstream_of(earlier)
+            .ok_or_else(|| tool_gone(None))?
+            .config
+            .name;
         let candidates = self
             .policy
             .router

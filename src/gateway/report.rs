@@ -52,6 +52,8 @@ pub struct Report {
     #[serde(skip)]
     pub reversed_part: Option<Money>,
     #[serde(skip)]
+    pub tool_id: String,
+    #[serde(skip)]
     pub read: bool,
     /// This answers a retry.
     #[serde(skip)]
@@ -101,6 +103,7 @@ impl Report {
             original: None,
             renews: None,
             renewed_as: None,
+            tool_id: inputs.tool_id().into(),
             read: inputs.read,
             replayed: false,
             frozen: false,

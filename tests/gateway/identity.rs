@@ -9,7 +9,7 @@ fn key(seed: u8) -> Ed25519KeyPair {
     Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap()
 }
 
-fn publish(app: &App, seed: u8) {
+pub fn publish(app: &App, seed: u8) {
     let jwk = json!({ "kty": "OKP", "crv": "Ed25519", "kid": seed.to_string(), "x": BASE64.encode(key(seed).public_key()) });
     app.shop
         .page("/jwks", json_reply(200, json!({ "keys": [jwk] })));
@@ -31,7 +31,7 @@ fn jwt(header: Json, seed: u8, changes: Json) -> String {
     )
 }
 
-fn user(seed: u8, changes: Json) -> String {
+pub fn user(seed: u8, changes: Json) -> String {
     jwt(
         json!({ "alg": "EdDSA", "kid": seed.to_string() }),
         seed,

@@ -7,17 +7,17 @@ use crate::{
     support::*,
 };
 
-const NOW: i64 = START / SECOND;
+pub const NOW: i64 = START / SECOND;
 
-fn object(id: &str, amount: u32, status: &str) -> Json {
+pub fn object(id: &str, amount: u32, status: &str) -> Json {
     json!({ "object": "refund", "id": id, "charge": "ch_1", "amount": amount, "currency": "usd", "status": status, "created": NOW })
 }
 
-fn event(refund: Json, key: &Json) -> Json {
+pub fn event(refund: Json, key: &Json) -> Json {
     json!({ "type": "refund.updated", "data": { "object": refund }, "request": { "idempotency_key": key } })
 }
 
-fn signed(app: &App, event: &Json, secret: &str, time: i64) -> Request {
+pub fn signed(app: &App, event: &Json, secret: &str, time: i64) -> Request {
     let tag = hmac::sign(
         &hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()),
         format!("{time}.{event}").as_bytes(),
@@ -32,7 +32,7 @@ fn signed(app: &App, event: &Json, secret: &str, time: i64) -> Request {
     )
 }
 
-fn paid(app: &App, id: &str, amount: u32) -> String {
+pub fn paid(app: &App, id: &str, amount: u32) -> String {
     app.shop
         .next_writes([json_reply(200, object(id, amount, "pending"))]);
     refund(app, &format!("charge=ch_1&amount={amount}"))
@@ -42,7 +42,7 @@ fn paid(app: &App, id: &str, amount: u32) -> String {
         .id()
 }
 
-fn lost(app: &App, amount: u32) -> String {
+pub fn lost(app: &App, amount: u32) -> String {
     app.shop.next_writes([Act::Drop]);
     refund(app, &format!("charge=ch_1&amount={amount}"))
         .send()
@@ -158,18 +158,18 @@ fn an_event_with_our_key_names_a_refund_whose_reply_did_not() {
     assert_eq!(app.call(&id)["settlement"], "reversed");
 }
 
-fn list(app: &App, what: &str, after: &str, act: Act) {
+pub fn list(app: &App, what: &str, after: &str, act: Act) {
     app.shop.page(&format!("/v1/{what}{after}"), act);
 }
 
-fn page(items: Json, more: bool) -> Act {
+pub fn page(items: Json, more: bool) -> Act {
     json_reply(200, json!({ "data": items, "has_more": more }))
 }
 
-const REFUNDS: &str = "refunds?limit=100";
-const EVENTS: &str = "events?limit=100&type=refund.created";
+pub const REFUNDS: &str = "refunds?limit=100";
+pub const EVENTS: &str = "events?limit=100&type=refund.created";
 
-fn findings(app: &App) -> Json {
+pub fn findings(app: &App) -> Json {
     let report: Json =
         serde_json::from_str(&app.run("reconcile stripe --since 2025-12-25 --json").stdout)
             .unwrap();

@@ -316,6 +316,34 @@ impl App {
         );
     }
 
+    /// Sets the wall clock this far from the true time, which the steady clock goes on keeping.
+    pub fn set_wall_clock_off_by(&self, milliseconds: i64) {
+        let now = self.now.load(Ordering::SeqCst);
+        self.write("clock", format!("{} {now}", now + milliseconds));
+    }
+
+    /// Replaces text in every policy file. It must occur in one.
+    pub fn edit_policy(&self, from: &str, to: &str) {
+        let files =
+            ["policies/base.yaml", "policies/more.yaml"].map(|name| (name, self.read(name)));
+        assert!(
+            files.iter().any(|(_, text)| text.contains(from)),
+            "no `{from}`"
+        );
+        for (name, text) in files.iter().filter(|(_, text)| text.contains(from)) {
+            self.write(name, text.replace(from, to));
+        }
+    }
+
+    /// Returns once the files as they are now are in force.
+    #[track_caller]
+    pub fn load(&self) {
+        let loads = || self.log().matches("loaded the configuration").count();
+        let before = loads();
+        self.server().signal("HUP");
+        until("the files are loaded", || loads() != before);
+    }
+
     /// Returns once the files as they are now have been taken or refused.
     pub fn reload(&self) {
         let reloads = || {

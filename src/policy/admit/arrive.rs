@@ -178,6 +178,8 @@ impl WorkingSet {
         if let Some(renewal) = &arrival.renewal {
             call.renews = Some(renewal.of.id);
             call.first_asked_at = Some(renewal.of.asked_at());
+        } else if !self.clock_doubt.is_zero() {
+            call.first_asked_at = Some(self.earliest_now());
         }
         if effect == Effect::Deny {
             call.ended_at = Some(self.now);

@@ -60,7 +60,7 @@ impl WorkingSet {
         if call.state() != State::Executing {
             return Next::Stop(self.insert(call, note));
         }
-        call.begin_first_send(terms, self.now);
+        call.begin_first_send(terms, self.now, self.earliest_now());
         Next::Send(Started(self.insert(call, note)))
     }
 
@@ -73,9 +73,10 @@ impl WorkingSet {
         change: impl FnOnce(&mut Call),
     ) -> Option<Started> {
         let now = self.now;
+        let earliest = self.earliest_now();
         let call = self.advance(id, State::Executing, note, |call| {
             change(call);
-            call.begin_first_send(terms, now);
+            call.begin_first_send(terms, now, earliest);
         })?;
         Some(Started(call.clone()))
     }
@@ -163,11 +164,12 @@ impl WorkingSet {
 }
 
 impl Call {
-    fn begin_first_send(&mut self, terms: &SendTerms, now: Time) {
+    /// The upstream's memory of the key runs from the `earliest` that it may really be.
+    fn begin_first_send(&mut self, terms: &SendTerms, now: Time, earliest: Time) {
         self.begin_attempt(terms, now);
         self.sending.credential = terms.credential;
-        self.sending.first_at = Some(now);
-        self.sending.resend_until = terms.resend_for.map(|safe| now + safe);
+        self.sending.first_at = Some(earliest);
+        self.sending.resend_until = terms.resend_for.map(|safe| earliest + safe);
     }
 
     fn begin_attempt(&mut self, terms: &SendTerms, now: Time) {

@@ -8,13 +8,10 @@ use crate::{
     domain::wire::json,
     policy::{
         Expr, Memory, Succession, Tool,
-        derive::{Work, former::Former},
+        derive::former::Former,
         yaml::{At, Source},
     },
 };
-
-/// Spelling out values can multiply an expression's length. One that is longer than this cannot be parsed anyway.
-const MAX_SPELT_OUT_BYTES: usize = 4096;
 
 impl Compiler<'_> {
     pub(super) fn former_names(&self, tool: &mut Tool, memory: &Memory, next: &mut Succession) {
@@ -60,33 +57,4 @@ fn parse(text: &str) -> Option<Arc<Expr>> {
         .parse()
         .ok()?;
     Expr::parse(&source).ok().map(Arc::new)
-}
-
-impl Tool {
-    /// The expression of the `subject` or the `customer`, with each of `values` written in, since those may change too.
-    pub(in crate::policy) fn spelt_out(&self, name: &str) -> Option<String> {
-        let expr = self.step_that_gives(name)?.work.expressions().pop()?;
-        let mut text = expr.source.to_string();
-        // A step reads only earlier ones, so one pass from the end leaves none.
-        for step in self.steps.iter().rev() {
-            if let Work::Value(_, value) = &step.work
-                && text.len() < MAX_SPELT_OUT_BYTES
-            {
-                text = replace_name(&text, &step.work.name(), &format!("({})", value.source));
-            }
-        }
-        Some(text)
-    }
-}
-
-/// Replaces `name` wherever it is not the start of a longer name.
-fn replace_name(text: &str, name: &str, replacement: &str) -> String {
-    let mut pieces = text.split(name);
-    let mut replaced = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let goes_on = piece.starts_with(|next: char| next.is_alphanumeric() || next == '_');
-        replaced.push_str(if goes_on { name } else { replacement });
-        replaced.push_str(piece);
-    }
-    replaced
 }

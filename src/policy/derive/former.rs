@@ -1,8 +1,8 @@
 //! Works out what earlier files would have called a new call's subject and customer.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::fact::fields_of;
+use super::{FactSource, Work, fact::fields_of};
 use crate::{
     domain::{
         call::Inputs,
@@ -11,6 +11,9 @@ use crate::{
     },
     policy::{Expr, Scope, Tool},
 };
+
+/// Spelling out values can multiply an expression's length. One that is longer than this cannot be parsed anyway.
+const MAX_SPELT_OUT_BYTES: usize = 4096;
 
 /// The expressions that a tool had under earlier files, newest first.
 #[derive(Default)]
@@ -90,4 +93,51 @@ impl Inputs {
 fn with_today(today: &Option<String>, former: &[String]) -> Vec<Option<String>> {
     let former = former.iter().cloned().map(Some);
     [today.clone()].into_iter().chain(former).collect()
+}
+
+impl Tool {
+    /// The expression of the `subject` or the `customer`, with each of `values` written in, since those may change too.
+    pub(in crate::policy) fn spelt_out(&self, name: &str) -> Option<String> {
+        let expr = self.step_that_gives(name)?.work.expressions().pop()?;
+        let mut text = expr.source.to_string();
+        // A step reads only earlier ones, so one pass from the end leaves none.
+        for step in self.steps.iter().rev() {
+            if let Work::Value(_, value) = &step.work
+                && text.len() < MAX_SPELT_OUT_BYTES
+            {
+                text = replace_name(&text, &step.work.name(), &format!("({})", value.source));
+            }
+        }
+        Some(text)
+    }
+
+    /// By name: each fact's path or query, without what the call puts in. A renamed fact is known again by it.
+    pub(in crate::policy) fn fact_places(&self) -> BTreeMap<String, String> {
+        let mut places = BTreeMap::new();
+        for step in &self.steps {
+            let Work::Fact(fact) = &step.work else {
+                continue;
+            };
+            let place = match &fact.source {
+                FactSource::Http { pieces, .. } => {
+                    pieces.iter().map(|(text, _)| text.as_str()).collect()
+                }
+                FactSource::Sql { query, .. } => query.clone(),
+            };
+            places.insert(fact.name.clone(), place);
+        }
+        places
+    }
+}
+
+/// Replaces `name` wherever it is not the start of a longer name.
+pub fn replace_name(text: &str, name: &str, replacement: &str) -> String {
+    let mut pieces = text.split(name);
+    let mut replaced = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let goes_on = piece.starts_with(|next: char| next.is_alphanumeric() || next == '_');
+        replaced.push_str(if goes_on { name } else { replacement });
+        replaced.push_str(piece);
+    }
+    replaced
 }

@@ -1,10 +1,12 @@
 //! What each kind of thing is known by, apart from its name. The serialised names are on disk.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Route, Tool, config::UpstreamConfig, identities::Roster};
+use crate::policy::{
+    Route, Tool, config::UpstreamConfig, derive::former::replace_name, identities::Roster,
+};
 
 /// How many of a tool's earlier `subject` expressions are remembered, and as many of `customer`.
 const MAX_FORMER_EXPRESSIONS: usize = 8;
@@ -89,6 +91,8 @@ pub(super) struct ToolTraits {
     pub read: bool,
     pub subject: Option<String>,
     pub customer: Option<String>,
+    /// Where each of its facts is read, by the fact's name.
+    pub facts: BTreeMap<String, String>,
     /// Newest first.
     pub former_subjects: Vec<String>,
     pub former_customers: Vec<String>,
@@ -105,8 +109,24 @@ impl ToolTraits {
             read: tool.read,
             subject: tool.spelt_out("subject"),
             customer: tool.spelt_out("customer"),
+            facts: tool.fact_places(),
             ..Self::default()
         }
+    }
+
+    /// An expression of the `earlier` tool, reading each fact by the name that it has now.
+    fn with_todays_facts(&self, text: &str, earlier: &Self) -> String {
+        let mut text = text.to_owned();
+        for (old, place) in earlier
+            .facts
+            .iter()
+            .filter(|(old, _)| !self.facts.contains_key(*old))
+        {
+            if let Some((new, _)) = self.facts.iter().find(|(_, today)| *today == place) {
+                text = replace_name(&text, &format!("facts.{old}"), &format!("facts.{new}"));
+            }
+        }
+        text
     }
 }
 
@@ -128,19 +148,20 @@ impl Traits for ToolTraits {
     }
 
     fn after(self, earlier: &Self) -> Self {
+        let former = |today: &Option<String>, last: &Option<String>, before: &[String]| {
+            let all = last
+                .iter()
+                .chain(before)
+                .map(|text| self.with_todays_facts(text, earlier));
+            let others = all.filter(|text| Some(text) != today.as_ref());
+            others.take(MAX_FORMER_EXPRESSIONS).collect()
+        };
         Self {
             former_subjects: former(&self.subject, &earlier.subject, &earlier.former_subjects),
             former_customers: former(&self.customer, &earlier.customer, &earlier.former_customers),
             ..self
         }
     }
-}
-
-/// The expressions before today's, newest first.
-fn former(today: &Option<String>, last: &Option<String>, before: &[String]) -> Vec<String> {
-    let all = last.iter().chain(before);
-    let others = all.filter(|text| Some(*text) != today.as_ref());
-    others.take(MAX_FORMER_EXPRESSIONS).cloned().collect()
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -85,7 +85,10 @@ pub fn tool_result<'a>(report: &'a Report, request: &AgentRequest) -> ToolResult
     let body = str::from_utf8(reply.body())
         .unwrap_or("The reply is binary. Call this tool over HTTP to get it.");
     let body = body.trim_start_matches('\u{feff}');
-    let tool = request.access.live().policy.tools.get(&report.tool);
+    let policy = &request.access.live().policy;
+    let tool = policy
+        .tools
+        .get(policy.identities.tools.name(&report.tool_id, &report.tool));
     let is_from_mcp = tool.is_some_and(|tool| tool.upstream.protocol == Protocol::Mcp);
 
     let mut result = if is_from_mcp {
