@@ -51,7 +51,9 @@ impl WorkingSet {
             self.counter_mut(share.counter)
                 .add_waiting(call.number, amount);
         } else if state == State::Succeeded {
-            let sent_at = call.sending.started_at.unwrap_or(self.now);
+            // Its start lies after its end only if the clock was ahead then.
+            let times = call.sending.started_at.into_iter().chain(call.ended_at);
+            let sent_at = times.min().unwrap_or(self.now);
             let now = self.earliest_now();
             self.counter_mut(share.counter)
                 .add_paid(amount, sent_at, share.window_ms, now);
