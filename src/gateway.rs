@@ -67,7 +67,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// The files and secrets in force. A request keeps one version from start to end.
+    /// The files and secrets in force. A pass over the path keeps one version from start to end.
     pub fn live_config(&self) -> Arc<LiveConfig> {
         self.live.load_full()
     }

@@ -1,4 +1,4 @@
-//! One consistent version of configuration, policy and secrets. A request uses one from start to end.
+//! One consistent version of configuration, policy and secrets. Each pass over the path uses one.
 
 pub mod files;
 mod pace;
