@@ -14,6 +14,7 @@ REQUEST = "crate::domain::call::Request"
 REDACTED = "crate::domain::redact::Redacted"
 UPSTREAM = "crate::gateway::upstream::Upstream"
 CLEARANCE = "crate::store::Clearance"
+SUPERSEDED = "crate::gateway::superseded::Superseded"
 SET = "crate::policy::admit::WorkingSet"
 
 # The file that tries it, the function's parameters and body, and the compiler's error.
@@ -24,13 +25,18 @@ ERRORS = [
     ("gateway/send", f"clearance: {CLEARANCE}", "clearance.clone()", "E0599"),
     (
         "gateway/send",
-        f"to: &{UPSTREAM}, clearance: {CLEARANCE}, request: &{REQUEST}",
-        "(to.send(clearance, request), to.send(clearance, request))",
+        f"to: &{UPSTREAM}, clearance: {CLEARANCE}, request: &{REQUEST}, files: &{SUPERSEDED}",
+        "(to.send(clearance, request, files), to.send(clearance, request, files))",
         "E0382",
     ),
     # Nothing is sent without a proof.
     ("gateway/send", f"to: &{UPSTREAM}, request: &{REQUEST}", "to.read(request)", "E0308"),
-    ("gateway/send", f"to: &{UPSTREAM}, request: &{REQUEST}", "to.send(request)", "E0061"),
+    (
+        "gateway/send",
+        f"to: &{UPSTREAM}, request: &{REQUEST}, files: &{SUPERSEDED}",
+        "to.send(request, files)",
+        "E0061",
+    ),
     (
         "gateway/read",
         f"request: std::sync::Arc<{REQUEST}>",

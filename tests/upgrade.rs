@@ -95,6 +95,30 @@ fn all_that_the_first_release_stored_opens_whole_and_goes_on() {
 }
 
 #[test]
+fn a_rename_that_comes_with_the_upgrade_forgets_no_payment_or_freeze() {
+    let mut app = on_first_release(App::new().set("upstreams.shop.mount", "/shop"));
+    let paid = app.refund("o-1", 90).key("k").send().ok().id();
+    app.shop.next_writes([Act::Drop]);
+    app.refund("o-2", 10).send().is(502, "outcome_unknown");
+    app.admin("freezes", json!({ "upstream": "shop" })).ok();
+    app.kill();
+
+    let upstream = app.config["upstreams"]["shop"].clone();
+    app.change("upstreams", json!({ "store": upstream }));
+    app.edit_policy("upstream: shop", "upstream: store");
+    app.edit_policy("refund_order", "pay_back");
+    app.binary = BINARY.into();
+    app.restart();
+
+    app.refund("o-3", 5).send().is(403, "frozen");
+    app.run_as("ops", "unfreeze").ok();
+    assert_eq!(app.refund("o-1", 90).key("k").send().ok().id(), paid);
+    app.refund("o-1", 90).key("new").send().is(403, "duplicate");
+    app.refund("o-2", 11).send().is(409, "in_progress");
+    assert_eq!(app.shop.count(), 2);
+}
+
+#[test]
 fn a_first_release_that_is_left_running_sends_nothing_after_an_upgrade() {
     let mut app = on_first_release(App::new());
     let held = app.refund("o-1", 240).send().held();

@@ -90,11 +90,10 @@ impl Row {
 impl Approval {
     fn new(call: &Call, hold: &Hold, session: &SignedIn, now: Time) -> Self {
         let person = &session.person;
-        let directory = &session.live.config.directory;
         let their_requirements: Vec<_> = hold
             .requirements
             .iter()
-            .filter(|needed| call.counts(&person.name, &person.groups, needed, directory))
+            .filter(|needed| call.counts(&person.name, &person.groups, needed, &*session.live))
             .collect();
         let needs_passkey = their_requirements.iter().any(|needed| needed.passkey);
         let has_signed = hold.signatures.iter().any(|signature| {

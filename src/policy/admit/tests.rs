@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use super::*;
 use crate::{
     domain::{
-        call::{CallId, Code, Inputs, Request, State},
+        call::{CallId, Code, Inputs, Request, Signers, State},
         redact::{Redacted, Redactor, Secrets},
         time::Time,
     },
@@ -43,6 +43,18 @@ limits:
 ";
 
 const LEASE_HOURS: i64 = 2;
+
+struct OneLead;
+
+impl Signers for OneLead {
+    fn has_role(&self, person: &str, _groups: &[String], role: &str) -> bool {
+        person == "lead" && role == "lead"
+    }
+
+    fn owns_agent_of(&self, _person: &str, _call: &Inputs) -> bool {
+        false
+    }
+}
 
 #[derive(Debug, PartialEq)]
 enum Told {
@@ -163,9 +175,7 @@ impl Real {
             .unwrap()
             .digest
             .clone();
-        self.set
-            .sign(id, &digest, &lead(), &self.config.directory)
-            .unwrap();
+        self.set.sign(id, &digest, &lead(), &OneLead).unwrap();
         let (_, today, verdict) = self.judge(order, amount);
         let (today, policy) = (Arc::new(today), self.policy.clone());
         let check = Recheck {
@@ -178,7 +188,7 @@ impl Real {
             terms: terms(attempt),
             details: Vec::new(),
         };
-        self.set.start(check, &self.config.directory);
+        self.set.start(check, &OneLead);
     }
 }
 

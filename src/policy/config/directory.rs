@@ -13,10 +13,7 @@ use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
 use super::file::{AgentFile, ConfigFile, PersonFile};
-use crate::{
-    domain::call::{Inputs, Signers},
-    policy::yaml::{At, List, Problems, check_name, suggest},
-};
+use crate::policy::yaml::{At, List, Problems, check_name, suggest};
 
 /// Every agent and person in the configuration, found by name or by token.
 #[derive(Clone, Default)]
@@ -233,6 +230,16 @@ impl Directory {
         own.map(|(digest, _)| hex::encode(digest)).collect()
     }
 
+    pub fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool {
+        let has = |person: &Person| person.roles.iter().any(|own| own == role);
+        match self.people.get(person) {
+            Some(person) if groups.is_empty() => has(person),
+            _ => self
+                .member(person, groups)
+                .is_some_and(|member| member.name == person && has(&member)),
+        }
+    }
+
     pub fn owns(&self, person: &str, agent: &str) -> bool {
         self.agents
             .get(agent)
@@ -289,22 +296,6 @@ impl Directory {
             Holder::Person(name) => self.people.get(name).filter(|person| !person.blocked),
             Holder::Agent(_) => None,
         }
-    }
-}
-
-impl Signers for Directory {
-    fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool {
-        let has = |person: &Person| person.roles.iter().any(|own| own == role);
-        match self.people.get(person) {
-            Some(person) if groups.is_empty() => has(person),
-            _ => self
-                .member(person, groups)
-                .is_some_and(|member| member.name == person && has(&member)),
-        }
-    }
-
-    fn owns_agent_of(&self, person: &str, call: &Inputs) -> bool {
-        self.owns(person, &call.agent)
     }
 }
 

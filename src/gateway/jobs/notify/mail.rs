@@ -32,7 +32,7 @@ pub(super) fn recipients(to: &[String], call: &Call, live: &LiveConfig) -> BTree
     let is_meant = |person: &&Arc<Person>| {
         to.iter().any(|name| {
             person.roles.contains(name)
-                || (name == "approvers" && call.may_be_decided_by(&person.name, &[], directory))
+                || (name == "approvers" && call.may_be_decided_by(&person.name, &[], live))
         })
     };
     let people = directory

@@ -5,7 +5,7 @@ use proptest::{
     test_runner::{Config as Runs, RngSeed},
 };
 
-use super::{LEASE_HOURS, Real, Told, empty_reply, lead};
+use super::{LEASE_HOURS, OneLead, Real, Told, empty_reply, lead};
 use crate::{
     domain::{
         call::{Code, State},
@@ -168,9 +168,7 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
             let Some(index) = model.pick(back, |call| call.state == State::PendingApproval) else {
                 return;
             };
-            real.set
-                .reject(real.ids[index], &lead(), &real.config.directory)
-                .unwrap();
+            real.set.reject(real.ids[index], &lead(), &OneLead).unwrap();
             model.set(index, State::Rejected);
         }
         Step::Answer(back, state) => {
