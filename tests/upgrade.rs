@@ -119,6 +119,33 @@ fn a_rename_that_comes_with_the_upgrade_forgets_no_payment_or_freeze() {
 }
 
 #[test]
+fn two_upstreams_with_one_url_that_are_renamed_with_the_upgrade_must_say_which_is_which() {
+    let app = App::new().set("upstreams.shop.mount", "/shop");
+    let eu = json!({ "url": app.shop.url, "auth": { "bearer": "eu-key" } });
+    app.secret("eu-key", "sk_europe_1");
+    let app = app
+        .set("upstreams.eu", eu.clone())
+        .with("tools: { close: { upstream: eu, route: POST /closings } }");
+    let mut app = on_first_release(app);
+    app.refund("o-1", 90).send().ok();
+    app.kill();
+
+    let shop = app.config["upstreams"]["shop"].clone();
+    app.change("upstreams", json!({ "a": eu, "b": shop }));
+    app.edit_policy("upstream: eu", "upstream: a");
+    app.edit_policy("upstream: shop", "upstream: b");
+    app.binary = BINARY.into();
+    app.restart();
+    app.refund("o-1", 90).send().is(503, "unavailable");
+
+    app.change("upstreams.a.same_as", "eu");
+    app.change("upstreams.b.same_as", "shop");
+    app.load();
+    app.refund("o-1", 90).send().is(403, "duplicate");
+    assert_eq!(app.shop.count(), 1);
+}
+
+#[test]
 fn a_first_release_that_is_left_running_sends_nothing_after_an_upgrade() {
     let mut app = on_first_release(App::new());
     let held = app.refund("o-1", 240).send().held();

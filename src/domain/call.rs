@@ -102,6 +102,17 @@ pub struct LimitUse {
     pub counter: Tag,
     pub counts_waiting: bool,
     pub window_ms: i64,
+    /// The call's amount as this definition reads it, where that outweighs the one that it was judged by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at_least: Option<Amount>,
+}
+
+impl LimitUse {
+    /// What a call of this amount counts for.
+    pub fn weight(&self, amount: Option<Amount>) -> Option<Amount> {
+        let larger = self.at_least.filter(|least| least.outweighs(amount));
+        larger.or(amount)
+    }
 }
 
 /// How far the sending of a call has got.

@@ -35,6 +35,16 @@ pub enum Amount {
 }
 
 impl Amount {
+    /// Whether a limit should count this, rather than an `earlier` reading of the same call.
+    pub fn outweighs(self, earlier: Option<Self>) -> bool {
+        match (self.exact(), earlier.and_then(Self::exact)) {
+            (Some(ours), Some(theirs)) => {
+                ours.currency != theirs.currency || ours.minor > theirs.minor
+            }
+            (ours, _) => ours.is_some(),
+        }
+    }
+
     pub fn exact(self) -> Option<Money> {
         match self {
             Self::Exact(money) => Some(money),

@@ -146,7 +146,7 @@ impl NewCall {
             return Ok(());
         }
         Err(Code::Unavailable.because(
-            "The gateway cannot tell which earlier payments this tool must remember, until an admin adds `same_as` to its files. \
+            "The gateway cannot tell which earlier payments this tool must remember, until an admin adds `same_as` or `differs_from` to its files. \
              This try sent nothing. Retry later with the same key.",
         ))
     }

@@ -28,6 +28,17 @@ impl Body {
 }
 
 impl Tool {
+    /// The route that a request takes, unless the tool has only one.
+    pub(super) fn route_among_several(&self, request: &Request) -> Option<String> {
+        if self.routes.len() < 2 {
+            return None;
+        }
+        let segments = path::segments(request.path_and_query().0).ok()?;
+        let mut routes = self.routes.iter();
+        let taken = routes.find(|route| route.bind(&request.method, &segments).is_some());
+        Some(taken?.shape())
+    }
+
     /// Gathers the arguments from a request's path, query and body, and checks them against the
     /// schema.
     pub(super) fn read_args(&self, request: &Request, shape: Shape) -> Result<Value, WireError> {

@@ -64,9 +64,12 @@ pub struct ToolFile {
     /// Groups tools with one consequence. The default is the tool's name.
     #[serde(default, deserialize_with = "given")]
     pub action: Option<Text>,
-    /// The tool that this one was, if its name, action and route have all changed; or `none`.
+    /// The tool that this one was, if its name, action and route have all changed.
     #[serde(default, deserialize_with = "given")]
     pub same_as: Option<Text>,
+    /// Former tools that it could be taken for, and that did something else.
+    #[serde(default, deserialize_with = "given")]
+    pub differs_from: Option<List>,
     /// The JSON Schema of one object that joins path, query and body.
     pub args: Option<At<Json>>,
     #[serde(default)]

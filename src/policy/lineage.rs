@@ -4,6 +4,7 @@
 //! and the next lineage.
 
 mod from_calls;
+mod moves;
 mod trace;
 mod traits;
 
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use self::{
-    trace::{Entry, Family, NONE},
+    trace::{Entry, Family, Known},
     traits::{ActionTraits, AgentTraits, ToolTraits, UpstreamTraits},
 };
 use super::{Identities, Tool, config::Config};
@@ -32,9 +33,10 @@ pub struct Memory {
     pub lineage: Lineage,
     /// Rises whenever a lineage is saved.
     pub version: i64,
-    /// The ids of the tools that have made a write, and of the upstreams that are frozen.
+    /// The ids of the tools that have made a write, and of the upstreams and agents that are frozen.
     pub used_tools: BTreeSet<String>,
     pub frozen_upstreams: BTreeSet<String>,
+    pub frozen_agents: BTreeSet<String>,
 }
 
 /// What came of holding the files against the store's memory.
@@ -71,6 +73,28 @@ impl Lineage {
             None => (&[], &[]),
         }
     }
+
+    /// The same for each tool of an action.
+    pub(super) fn former_expressions_of_action(&self, action: &str) -> Vec<(&[String], &[String])> {
+        let tools = self.tools.all().iter();
+        let its_own = tools.filter(|tool| tool.is_present && tool.traits.action == action);
+        its_own
+            .map(|tool| self.former_expressions(tool.name()))
+            .collect()
+    }
+
+    /// Format 1 recorded no secrets. Two of its upstreams with one URL must not be taken for one another.
+    fn note_shared_urls(&mut self, config: &Config) {
+        let present = self.upstreams.all().iter().filter(|known| known.is_present);
+        let before: Vec<_> = present.map(|known| known.traits.url.clone()).collect();
+        for known in self.upstreams.all_mut() {
+            let traits = &mut known.traits;
+            let today = config.upstreams.values();
+            let today = today.filter(|upstream| upstream.url == traits.url).count();
+            let before = before.iter().filter(|url| **url == traits.url).count();
+            traits.shares_url |= traits.secrets.is_none() && today.max(before) > 1;
+        }
+    }
 }
 
 impl Memory {
@@ -86,6 +110,7 @@ impl Memory {
         identities.upstreams = next.lineage.upstreams.roster();
         identities.merchants = next.lineage.upstreams.groups();
 
+        self.doubt_moved_tools(config, tools, &identities, &mut next);
         self.follow_tools(tools, &identities, &mut next);
         identities.tools = next.lineage.tools.roster();
 
@@ -96,7 +121,7 @@ impl Memory {
             traits.tool_ids.extend(ids.map(String::from));
         }
         let actions = actions.into_iter().map(Entry::from).collect();
-        let traced = next.lineage.actions.trace(actions, |_, _| false);
+        let traced = next.lineage.actions.trace(actions, |_| false);
         next.notes.extend(traced.notes("action"));
         identities.actions = next.lineage.actions.roster();
 
@@ -104,25 +129,43 @@ impl Memory {
             let tokens = config.directory.token_digests_of(name);
             Entry::from((name.as_str(), AgentTraits { tokens }))
         });
-        let traced = next.lineage.agents.trace(agents.collect(), |_, _| false);
+        let traced = next.lineage.agents.trace(agents.collect(), |_| false);
         next.notes.extend(traced.notes("agent"));
         identities.agents = next.lineage.agents.roster();
+        for id in &self.frozen_agents {
+            let known = next.lineage.agents.with_id(id);
+            if known.is_none_or(|agent| !agent.is_present) {
+                next.warnings.push(format!(
+                    "a freeze names the agent `{}`, which the files no longer have; if it is there under another name, freeze that",
+                    known.map_or(id.as_str(), |agent| agent.name())
+                ));
+            }
+        }
         (identities, next)
+    }
+
+    fn has_used(&self, tool: &Known<ToolTraits>) -> bool {
+        tool.ids.iter().any(|id| self.used_tools.contains(id))
     }
 
     fn follow_upstreams(&self, config: &Config, tools: &[Tool], next: &mut Succession) {
         let mut with_memory = self.frozen_upstreams.clone();
         for tool in self.lineage.tools.all() {
-            if tool.ids.iter().any(|id| self.used_tools.contains(id)) {
+            if self.has_used(tool) {
                 with_memory.extend(tool.traits.upstream_ids.iter().cloned());
             }
         }
         let entries = config.upstreams.values().map(|upstream| Entry {
             name: &upstream.name,
             traits: UpstreamTraits::of(upstream, tools),
-            same_as: upstream.same_as.as_deref(),
+            same_as: upstream
+                .same_as
+                .as_deref()
+                .filter(|name| *name != upstream.name),
+            differs_from: &upstream.differs_from,
         });
-        let traced = next.lineage.upstreams.trace(entries.collect(), |old, _| {
+        next.lineage.note_shared_urls(config);
+        let traced = next.lineage.upstreams.trace(entries.collect(), |old| {
             old.ids.iter().any(|id| with_memory.contains(id))
         });
         next.notes.extend(traced.notes("upstream"));
@@ -131,7 +174,7 @@ impl Memory {
         for (new, old) in &traced.doubts {
             let doubt = format!(
                 "cannot tell whether the upstream `{new}` is `{old}` under a new name, whose payments and freezes it would have to keep; \
-                 in `upstreams.{new}`, add `same_as: {old}` if it reaches the same account, or `same_as: {NONE}` if it does not"
+                 in `upstreams.{new}`, add `same_as: {old}` if it reaches the same account, or `differs_from: {old}` if it does not"
             );
             for tool in tools.iter().filter(|tool| tool.upstream.name == *new) {
                 next.doubts.insert(tool.name.clone(), doubt.clone());
@@ -140,30 +183,36 @@ impl Memory {
     }
 
     fn follow_tools(&self, tools: &[Tool], identities: &Identities, next: &mut Succession) {
+        // Only upstreams can be the same while both are in the files.
+        let is_former = |name: &&str| tools.iter().all(|tool| tool.name != *name);
         let mut entries = Vec::new();
         for tool in tools {
             if !next.doubts.contains_key(&tool.name) {
                 entries.push(Entry {
                     name: &tool.name,
-                    traits: ToolTraits::of(tool, &identities.upstreams),
-                    same_as: tool.same_as.as_deref(),
+                    traits: ToolTraits::of(tool, identities),
+                    same_as: tool.same_as.as_deref().filter(is_former),
+                    differs_from: &tool.differs_from,
                 });
             }
         }
-        // While either action is in both versions of the files, it carries the repeats, limits and freezes.
-        let traced = next.lineage.tools.trace(entries, |old, new| {
-            old.ids.iter().any(|id| self.used_tools.contains(id))
-                && tools.iter().all(|tool| tool.action != old.traits.action)
-                && self.lineage.actions.present(&new.action).is_none()
-        });
+        let traced = next.lineage.tools.trace(entries, |old| self.has_used(old));
         next.notes.extend(traced.notes("tool"));
         next.warnings.extend(traced.warnings("tool"));
 
         for (new, old) in traced.doubts {
-            let doubt = format!(
+            let mut doubt = format!(
                 "cannot tell whether the tool `{new}` is `{old}` with a new name, action and route, whose payments it would have to keep; \
-                 in `tools.{new}`, add `same_as: {old}` if it does the same thing, or `same_as: {NONE}` if it does not"
+                 in `tools.{new}`, add `same_as: {old}` if it does the same thing, or `differs_from: {old}` if it does not"
             );
+            if tools
+                .iter()
+                .any(|tool| tool.name == new && tool.upstream.pack.is_some())
+            {
+                doubt += &format!(
+                    ". If `{new}` comes from a pack, remove `{old}` in an edit of its own first"
+                );
+            }
             next.doubts.insert(new, doubt);
         }
     }

@@ -41,6 +41,7 @@ pub struct Tool {
     pub redaction: redact::Rules,
     pub identities: Arc<Identities>,
     pub(super) same_as: Option<String>,
+    pub(super) differs_from: Vec<String>,
     pub(super) former: Former,
     pub(super) body: Body,
     /// The arguments that the upstream reads from a write's query, if policy says.
@@ -137,6 +138,7 @@ impl Tool {
             tool: self.name.clone(),
             action: self.action.clone(),
             upstream: self.upstream.name.clone(),
+            route: self.route_among_several(request),
             read: self.read,
             created_at: now,
             args,

@@ -156,12 +156,13 @@ fn unlinked_twins(policy: &Policy, config: &Config) -> Vec<String> {
         for other in &paying[..index] {
             if one.url == other.url
                 && one.auth == other.auth
-                && one.same_as.is_none()
+                && !one.differs_from.contains(&other.name)
+                && !other.differs_from.contains(&one.name)
                 && !linked.contains(&identities.upstreams.id(&other.name))
             {
                 warnings.push(format!(
-                    "`{}` has the URL and secret of `{}`, and neither knows of the other's payments; give it `same_as: {}`, or `same_as: none`",
-                    one.name, other.name, other.name
+                    "`{}` has the URL and secret of `{}`, and neither knows of the other's payments; give it `same_as: {}`, or `differs_from: {}`",
+                    one.name, other.name, other.name, other.name
                 ));
             }
         }

@@ -7,7 +7,7 @@ use crate::{
         time::Time,
         wire::json,
     },
-    policy::{Lineage, Memory},
+    policy::{Lineage, Memory, admit::Freeze},
 };
 
 /// A store with no lineage gets one from the tools of this many of its latest calls.
@@ -21,13 +21,13 @@ impl Store {
         let global = self
             .write(|transaction| transaction.set.global().clone())
             .await?;
-        let frozen = global
-            .freezes
-            .iter()
-            .filter_map(|freeze| freeze.upstream_id());
+        let frozen = |id: fn(&Freeze) -> Option<&String>| {
+            global.freezes.iter().filter_map(id).cloned().collect()
+        };
         let mut memory = Memory {
             version: global.lineage_version,
-            frozen_upstreams: frozen.cloned().collect(),
+            frozen_upstreams: frozen(Freeze::upstream_id),
+            frozen_agents: frozen(Freeze::agent_id),
             used_tools: global.used_tools,
             ..Memory::default()
         };

@@ -16,6 +16,7 @@ use crate::{
     domain::{
         call::{Call, CallId, State, Tag},
         seal::Purpose,
+        time::Time,
     },
     policy::admit::{Backlog, BacklogPage, CatchUp, Changes, Counter, ReadSet, WorkingSet},
 };
@@ -27,6 +28,7 @@ const RECOUNT_CALLS: usize = 500;
 /// How many it looks through for those.
 const RECOUNT_SPAN: i64 = 20_000;
 
+pub(super) const LAST_ARRIVAL: &str = "SELECT created_at FROM calls ORDER BY number DESC LIMIT 1";
 const COUNTER: &str = "SELECT '', sealed FROM counters WHERE tag = ?";
 const BY_KEY: &str = "SELECT c.id, c.sealed FROM idempotency_keys k JOIN calls c ON c.number = k.number WHERE k.tag = ?";
 const BY_ID: &str = "SELECT id, sealed FROM calls WHERE id = ?";
@@ -241,7 +243,13 @@ impl Loader<'_> {
              OR (ended_at > ? AND state || '' IN ('{ends}'))) ORDER BY number LIMIT {RECOUNT_CALLS}"
         );
         let end = backlog.after + RECOUNT_SPAN;
-        let values = params![backlog.after, end, self.set.earliest_now() - backlog.window];
+        // If the process started under a fast clock, the calls that it would skip count again once that is put right.
+        let (newest, _) = self.connection.page(LAST_ARRIVAL, Vec::new()).await?;
+        let mut back_from = self.set.earliest_now();
+        if let Some(row) = newest.first() {
+            back_from = back_from.min(Time(row.get(0)?));
+        }
+        let values = params![backlog.after, end, back_from - backlog.window];
         let (rows, was_cut) = self.connection.page(&sql, values).await?;
 
         let seen = match rows.last() {

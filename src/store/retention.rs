@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Store, StoreError, sql::params};
+use super::{Store, StoreError, load::LAST_ARRIVAL, sql::params};
 use crate::domain::{
     audit::{AuditEvent, Line, OPERATOR},
     call::{CallId, Erased},
@@ -35,8 +35,7 @@ impl Store {
 
     /// When the newest call arrived, if there is any.
     pub async fn last_arrival(&self) -> Result<Option<Time>, StoreError> {
-        let sql = "SELECT created_at FROM calls ORDER BY number DESC LIMIT 1";
-        let row = self.read_one(sql, Vec::new()).await?;
+        let row = self.read_one(LAST_ARRIVAL, Vec::new()).await?;
         row.map(|row| row.get(0).map(Time)).transpose()
     }
 

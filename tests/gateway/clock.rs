@@ -65,3 +65,18 @@ fn a_process_that_starts_under_a_wrong_clock_erases_nothing_and_drops_no_count()
     assert!(!is_erased(&app, &id));
     app.refund("o-3", 6).send().is(403, "limit_exceeded");
 }
+
+#[test]
+fn files_that_are_first_loaded_under_a_wrong_clock_count_all_that_matters_once_it_is_right() {
+    let mut app = app();
+    app.refund("o-1", 90).send().ok();
+    app.kill();
+    app.edit_policy("refund_order", "pay_back");
+    app.set_wall_clock_off_by(25 * HOUR);
+    app.restart();
+    app.refund("o-2", 5).send().ok();
+    app.kill();
+    app.set_wall_clock_off_by(0);
+    app.restart();
+    app.refund("o-3", 6).send().is(403, "limit_exceeded");
+}

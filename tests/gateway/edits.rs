@@ -41,6 +41,29 @@ fn a_subject_or_customer_from_a_newly_kept_field_forgets_nothing_whatever_its_va
 }
 
 #[test]
+fn a_tool_that_is_added_with_a_new_subject_finds_the_earlier_calls_of_its_action() {
+    let app = app("R-1", "B-1");
+    app.write("policies/base.yaml", without_the_second_route());
+    app.load();
+    app.refund("o-1", 90).send().ok();
+    let policy = POLICY
+        .replace("refund_by_form", "form_refund")
+        .replace("/refund\n", "/repay\n")
+        .replace("keep: [id,", "keep: [ref,")
+        .replace("facts.order.id", "facts.order.ref");
+    app.write("policies/base.yaml", policy);
+    app.load();
+    let request = app.agent("POST /shop/orders/o-1/repay").form("amount=90");
+    request.send().is(403, "duplicate");
+}
+
+fn without_the_second_route() -> String {
+    let (head, rest) = POLICY.split_once("  # A second route").unwrap();
+    let (_, tail) = rest.split_once("*values\n").unwrap();
+    format!("{head}{tail}")
+}
+
+#[test]
 fn an_unknown_outcome_blocks_its_subject_under_a_new_name_for_it() {
     for subject in ["facts.order.ref", "facts.order.id.upperAscii()"] {
         let app = app("R-1", "B-1");
@@ -71,6 +94,136 @@ fn a_limit_per_a_newly_kept_field_counts_earlier_calls_against_their_customer() 
     app.load();
     app.refund("o-2", 11).send().is(403, "limit_exceeded");
     app.refund("o-3", 100).send().ok();
+}
+
+/// One tool with these lines, whose every call is allowed. The shop does not de-duplicate.
+fn one_tool(route: &str, lines: &str, more: &str) -> String {
+    format!(
+        "version: 1
+tools:
+  pay: {{ upstream: shop, route: 'POST {route}', args: {{ properties: {{ amount: {{ type: number }} }} }}, {lines} }}
+rules: [{{ name: all, for: pay, effect: allow }}]
+{more}"
+    )
+}
+
+/// Pays 90 for `o-1` under the first policy, and then loads the second.
+fn paid_then_edited(before: &str, after: &str) -> App {
+    let app = App::new()
+        .set("upstreams.shop.idempotency", json!(null))
+        .set("agents.reader", json!(null));
+    app.write("policies/base.yaml", before);
+    let app = app.start();
+    app.shop
+        .next_writes([json_reply(200, json!({})), json_reply(200, json!({}))]);
+    pay(&app, "o-1", 90).ok();
+    app.write("policies/base.yaml", after);
+    app.load();
+    app
+}
+
+fn pay(app: &App, order: &str, amount: u32) -> Message {
+    let request = app.agent(&format!("POST /shop/pay/{order}"));
+    request.json(json!({ "amount": amount })).send()
+}
+
+const DOLLARS: &str = "amount: { value: args.amount, unit: major, currency: USD }";
+const ORDER_FACT: &str = "facts: { order: { for: pay, http: { upstream: shop, path: '/orders/{args.id}' }, keep: [id, customer] } }\n";
+
+fn limit_per(per: &str) -> String {
+    format!(
+        "limits: [{{ name: day, for: pay, per: [{per}], window: 24h, total: 100 USD, effect: deny }}]"
+    )
+}
+
+#[test]
+fn a_corrected_amount_knows_the_same_request_again_and_counts_it_as_corrected() {
+    let after = one_tool(
+        "/pay/{id}",
+        &format!("subject: args.id, {DOLLARS}"),
+        &limit_per("args.id"),
+    );
+    for amount in [
+        "amount: unknown".into(),
+        DOLLARS.replace("major", "minor"),
+        DOLLARS.replace("USD", "EUR"),
+        "read: false".into(),
+    ] {
+        let before = one_tool("/pay/{id}", &format!("subject: args.id, {amount}"), "");
+        let app = paid_then_edited(&before, &after);
+        pay(&app, "o-1", 90).is(403, "duplicate");
+        pay(&app, "o-1", 11).is(403, "limit_exceeded");
+        pay(&app, "o-1", 10).ok();
+        assert_eq!(app.shop.count(), 2, "{amount}");
+    }
+}
+
+#[test]
+fn the_same_request_is_known_again_when_what_its_fingerprint_read_has_gone() {
+    let by_fact = format!("subject: facts.order.customer, {DOLLARS}");
+    let of_order = "amount: { value: facts.order.total, unit: minor, currency: USD }";
+    for (before, after) in [
+        (
+            one_tool("/pay/{id}", DOLLARS, ""),
+            one_tool("/pay/{order}", DOLLARS, ""),
+        ),
+        (
+            one_tool("/pay/{id}", &by_fact, ORDER_FACT),
+            one_tool("/pay/{id}", DOLLARS, ""),
+        ),
+        (
+            one_tool("/pay/{id}", DOLLARS, ""),
+            one_tool(
+                "/pay/{id}",
+                of_order,
+                &ORDER_FACT.replace("[id,", "[total,"),
+            ),
+        ),
+    ] {
+        let app = paid_then_edited(&before, &after);
+        pay(&app, "o-1", 90).is(403, "duplicate");
+        pay(&app, "o-2", 90).ok();
+        assert_eq!(app.shop.count(), 2, "{after}");
+    }
+}
+
+#[test]
+fn a_budget_is_not_emptied_by_a_first_customer_or_a_renamed_argument() {
+    let by_party = limit_per("'call.customer != null ? call.customer : call.subject'");
+    let with_subject = format!("subject: args.id, {DOLLARS}");
+    let with_customer = format!("customer: facts.order.customer, {with_subject}");
+    for (before, after) in [
+        (
+            one_tool("/pay/{id}", &with_subject, &by_party),
+            one_tool(
+                "/pay/{id}",
+                &with_customer,
+                &format!("{ORDER_FACT}{by_party}"),
+            ),
+        ),
+        (
+            one_tool("/pay/{id}", DOLLARS, &limit_per("args.id")),
+            one_tool("/pay/{order}", DOLLARS, &limit_per("args.order")),
+        ),
+    ] {
+        let app = paid_then_edited(&before, &after);
+        pay(&app, "o-1", 11).is(403, "limit_exceeded");
+        pay(&app, "o-1", 10).ok();
+        assert_eq!(app.shop.count(), 2, "{after}");
+    }
+}
+
+#[test]
+fn the_payments_of_a_removed_tool_stay_in_a_budget_whose_customer_changes() {
+    let app = app("R-1", "B-1");
+    by_form(&app, "o-1", 90).ok();
+    app.write("policies/base.yaml", without_the_second_route());
+    app.load();
+    app.edit_policy("keep: [id,", "keep: [id, buyer,");
+    app.edit_policy("facts.order.customer", "facts.order.buyer");
+    app.load();
+    app.refund("o-2", 11).send().is(403, "limit_exceeded");
+    app.refund("o-2", 10).send().ok();
 }
 
 #[test]
@@ -275,6 +428,26 @@ fn a_condition_that_can_never_hold_is_a_load_error_that_names_the_fix() {
     }
     app.write_policy("rules: [{ name: x, for: refund, when: \"call.customer == '1042' || call.customer == args.order_id\", effect: deny }]");
     app.run("policy check").ok();
+}
+
+#[test]
+fn a_condition_that_holds_for_one_tool_or_in_one_spelling_loads() {
+    let app = App::new();
+    let policy = |when: &str| {
+        format!(
+            "
+            extend:
+              - {{ for: refund_order, args: {{ properties: {{ why: {{ enum: [late, other] }} }} }} }}
+              - {{ for: refund_by_form, args: {{ properties: {{ why: {{ enum: [late] }} }} }} }}
+            rules: [{{ name: x, for: refund, when: \"{when}\", effect: deny }}]"
+        )
+    };
+    app.write_policy(&policy(
+        "args.why == 'other' || call.customer in ['1042', 1042]",
+    ));
+    app.run("policy check").ok();
+    app.write_policy(&policy("args.why == 'lost'"));
+    app.run("policy check").fails("can never be");
 }
 
 #[test]

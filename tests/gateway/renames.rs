@@ -112,7 +112,7 @@ fn a_freeze_follows_each_of_its_names() {
 
 #[test]
 fn a_rename_that_may_be_a_replacement_is_refused_with_the_line_for_either_meaning() {
-    for (same_as, code) in [("shop", "duplicate"), ("none", "")] {
+    for (line, code) in [("same_as", "duplicate"), ("differs_from", "")] {
         let mut app = app();
         app.secret("store-key", "sk_store_1");
         app.refund("o-1", 90).send().ok();
@@ -125,7 +125,7 @@ fn a_rename_that_may_be_a_replacement_is_refused_with_the_line_for_either_meanin
         });
         assert_has(
             &app.log(),
-            "add `same_as: shop` if it reaches the same account, or `same_as: none`",
+            "add `same_as: shop` if it reaches the same account, or `differs_from: shop`",
         );
         app.run("doctor").fails("same_as: shop");
         app.refund("o-1", 90).send().is(403, "duplicate");
@@ -141,10 +141,140 @@ fn a_rename_that_may_be_a_replacement_is_refused_with_the_line_for_either_meanin
         }
         assert_eq!(app.shop.count(), 1);
 
-        app.change("upstreams.store.same_as", same_as);
+        app.change(&format!("upstreams.store.{line}"), "shop");
         app.load();
         assert_eq!(app.refund("o-1", 90).send().code(), code);
     }
+}
+
+#[track_caller]
+fn assert_refused(app: &App, line: &str) {
+    app.run("doctor").fails(line);
+    until("the files are refused", || app.log().contains(line));
+}
+
+#[test]
+fn a_line_that_is_left_in_the_files_or_names_itself_says_nothing_of_the_next_rename() {
+    let mut app = app();
+    app.secret("key-2", "sk_second");
+    app.refund("o-0", 5).send().ok();
+    rename_upstream(&mut app, "shop", "store");
+    app.change("upstreams.store.auth.bearer", "key-2");
+    app.change("upstreams.store.differs_from", "shop");
+    app.load();
+    app.refund("o-1", 90).send().ok();
+
+    rename_upstream(&mut app, "store", "market");
+    app.load();
+    app.refund("o-1", 90).send().is(403, "duplicate");
+
+    app.secret("key-3", "sk_third");
+    app.kill();
+    rename_upstream(&mut app, "market", "stall");
+    app.change("upstreams.stall.auth.bearer", "key-3");
+    app.change("upstreams.stall.same_as", "stall");
+    app.restart();
+    assert_refused(&app, "add `same_as: market`");
+    app.refund("o-1", 90).send().is(503, "unavailable");
+    assert_eq!(app.shop.count(), 2);
+}
+
+#[test]
+fn tools_that_move_to_another_upstream_need_it_to_say_which_account_it_reaches() {
+    for (line, code) in [("same_as", "frozen"), ("differs_from", "")] {
+        for renames_tool in [false, true] {
+            let mut app = app();
+            app.refund("o-1", 90).send().ok();
+            app.admin("freezes", json!({ "upstream": "shop" })).ok();
+            app.kill();
+            app.change("upstreams.pay", app.config["upstreams"]["shop"].clone());
+            app.change("upstreams.shop.mount", "/old");
+            app.edit_policy("upstream: shop\n", "upstream: pay\n");
+            if renames_tool {
+                app.edit_policy("refund_order", "pay_back");
+            }
+            for _ in 0..2 {
+                app.restart();
+                assert_refused(&app, "in `upstreams.pay`, add `same_as: shop`");
+                app.refund("o-1", 90).send().is(503, "unavailable");
+            }
+
+            app.change(&format!("upstreams.pay.{line}"), "shop");
+            app.load();
+            assert_eq!(app.refund("o-1", 90).send().code(), code);
+            if line == "same_as" {
+                app.run_as("ops", "unfreeze").ok();
+                app.refund("o-1", 90).send().is(403, "duplicate");
+                assert_eq!(app.shop.count(), 1);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_upstream_for_reads_that_takes_the_old_secret_does_not_take_the_payments_with_it() {
+    let mut app = app();
+    app.secret("key-2", "sk_second");
+    app.refund("o-1", 90).send().ok();
+    app.kill();
+    app.change("upstreams.reads", app.config["upstreams"]["shop"].clone());
+    app.change("upstreams.reads.mount", "/reads");
+    app.change("upstreams.shop.auth.bearer", "key-2");
+    app.restart();
+    assert_refused(&app, "in `upstreams.shop`, add `same_as: reads`");
+    app.change("upstreams.shop.same_as", "reads");
+    app.load();
+    app.refund("o-1", 90).send().is(403, "duplicate");
+    assert_eq!(app.shop.count(), 1);
+}
+
+#[test]
+fn a_tool_that_leaves_an_action_which_goes_on_takes_its_payments_along() {
+    for is_renamed in [false, true] {
+        let app = app();
+        app.refund("o-1", 90).send().ok();
+        let mut policy = POLICY
+            .replacen("action: refund", "action: repay", 1)
+            .replace("for: refund", "for: 're*'");
+        let mut path = "/shop/refunds";
+        if is_renamed {
+            policy = policy
+                .replace("refund_order", "pay_back")
+                .replace("POST /refunds", "POST /v2/refunds");
+            path = "/shop/v2/refunds";
+            app.write("policies/base.yaml", &policy);
+            assert_refused(&app, "in `tools.pay_back`, add `same_as: refund_order`");
+            policy = policy.replace("action: repay", "action: repay\n    same_as: refund_order");
+        }
+        app.write("policies/base.yaml", policy);
+        app.load();
+        let body = json!({ "order_id": "o-1", "amount": 90 });
+        app.agent(&format!("POST {path}"))
+            .json(body)
+            .send()
+            .is(403, "duplicate");
+        assert_eq!(app.shop.count(), 1);
+    }
+}
+
+#[test]
+fn a_renamed_agent_keeps_its_open_holds_and_one_that_cannot_be_followed_is_warned_of() {
+    let mut app = App::new().set("bounds.open_holds", 1).start();
+    app.refund("o-1", 240).send().held();
+    app.change("agents", json!({ "helper": app.config["agents"]["bot"] }));
+    app.load();
+    assert_eq!(app.refund("o-2", 240).send().status, 429);
+
+    app.admin("freezes", json!({ "agent": "helper" })).ok();
+    app.change(
+        "agents",
+        json!({ "other": { "token_sha256": digest("other"), "tools": "*" } }),
+    );
+    app.load();
+    assert_has(
+        &app.log(),
+        "a freeze names the agent `helper`, which the files no longer have",
+    );
 }
 
 #[test]
@@ -217,6 +347,20 @@ fn upstreams_that_are_the_same_share_repeats_turns_and_freezes() {
     app.load();
     app.refund("o-5", 20).send().is(403, "duplicate");
     assert_eq!(app.shop.count(), 3);
+}
+
+#[test]
+fn a_tool_is_known_again_when_it_is_renamed_as_it_moves_to_a_twin() {
+    let mut app = app();
+    let history = history(&app);
+    app.kill();
+    app.change("upstreams.pay", app.config["upstreams"]["shop"].clone());
+    app.change("upstreams.pay.same_as", "shop");
+    app.change("upstreams.shop.mount", "/old");
+    app.edit_policy("upstream: shop\n", "upstream: pay\n");
+    app.edit_policy("refund_order", "pay_back");
+    app.restart();
+    assert_remembered(&app, history);
 }
 
 #[test]

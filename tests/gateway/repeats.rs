@@ -47,6 +47,35 @@ fn by_tells_two_payments_apart_only_where_both_have_a_value() {
     assert_eq!(app.shop.count(), 2);
 }
 
+#[test]
+fn a_by_that_does_not_divide_the_subject_only_adds_to_the_default() {
+    let app = App::new()
+        .with("repeats: [{ for: refund, by: [args.note] }]")
+        .start();
+    let refund = |order: &str, note: &str| {
+        let body = json!({ "order_id": order, "amount": 5, "note": note });
+        app.agent("POST /shop/refunds").json(body).send()
+    };
+    refund("o-1", "ticket 1").ok();
+    refund("o-2", "ticket 1").is(403, "duplicate");
+    refund("o-1", "ticket 2").is(403, "duplicate");
+    assert_eq!(app.shop.count(), 1);
+}
+
+#[test]
+fn a_key_that_comes_to_another_route_of_its_tool_is_a_conflict() {
+    let app = App::new()
+        .with("tools: { end: { upstream: shop, route: ['POST /holds/{id}/capture', 'POST /holds/{id}/void'] } }\nrules: [{ name: ends, for: end, effect: allow }]")
+        .start();
+    app.shop.next_writes([json_reply(200, json!({}))]);
+    app.agent("POST /shop/holds/1/capture").key("k").send().ok();
+    app.agent("POST /shop/holds/1/void")
+        .key("k")
+        .send()
+        .is(422, "idempotency_conflict");
+    assert_eq!(app.shop.count(), 1);
+}
+
 fn paypal(repeats: &str) -> App {
     let app = App::new();
     app.write(
@@ -89,10 +118,11 @@ fn only_an_entry_that_names_the_tool_loosens_the_packs() {
     );
     payout(&app, "1", "ann@example.com", "10").ok();
     payout(&app, "2", "ann@example.com", "10").is(403, "duplicate");
-    app.edit_policy(
-        "{ for: '*', effect: allow }",
-        "{ for: paypal_create_payout, effect: allow }",
-    );
+    let holding = "{ for: '*', effect: hold, approvers: { roles: [finance] } }";
+    app.edit_policy("{ for: '*', effect: allow }", holding);
+    app.load();
+    payout(&app, "2", "ann@example.com", "10").is(403, "duplicate");
+    app.edit_policy(holding, "{ for: paypal_create_payout, effect: allow }");
     app.load();
     payout(&app, "2", "ann@example.com", "10").ok();
 }

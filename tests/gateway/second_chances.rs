@@ -83,6 +83,27 @@ fn a_late_proof_stops_the_second_request_or_returns_it_with_the_truth() {
 }
 
 #[test]
+fn a_late_proof_ends_the_resends_of_the_second_request() {
+    let app = stripe::app();
+    let charge = json!({ "id": "ch_2", "currency": "usd", "amount": 50_000, "amount_captured": 50_000, "amount_refunded": 0, "created": 1_767_000_000 });
+    app.shop.page("/v1/charges/ch_2", json_reply(200, charge));
+    let first = taken_for_failed(&app, 500);
+    app.shop.next_writes([Act::Drop, Act::Drop]);
+    let second = stripe::refund(&app, "charge=ch_1&amount=500").send().id();
+    let other = stripe::refund(&app, "charge=ch_2&amount=600").send().id();
+    prove_paid(&app, &first, 500);
+    app.reaches_in_time(&other, "succeeded");
+    app.advance(600 * SECOND);
+    let marker = stripe::refund(&app, "charge=ch_2&amount=12000")
+        .send()
+        .held();
+    app.approve("lead", &marker).ok();
+    app.reaches(&marker, "succeeded");
+    assert_eq!(app.call(&second)["state"], "outcome_unknown");
+    assert_eq!(app.shop.count(), 5);
+}
+
+#[test]
 fn reconcile_finds_a_refund_that_was_paid_twice() {
     let app = stripe::app();
     let first = taken_for_failed(&app, 500);
@@ -154,6 +175,28 @@ fn a_hold_limit_counts_at_sending_the_calls_that_started_or_came_earlier() {
         );
         assert_eq!(app.shop.count(), 1);
     }
+}
+
+#[test]
+fn a_limit_that_is_newly_exceeded_returns_the_call_whoever_signed_and_a_renamed_one_does_not() {
+    let app = App::new()
+        .with(&TWO_ABOVE_300.replace("quorum: 2", "quorum: 1"))
+        .start();
+    let first = app.refund("o-1", 200).send().held();
+    let later = app.refund("o-2", 200).send().held();
+    app.edit_policy("name: day", "name: daily");
+    app.load();
+    app.approve("finance-1", &later).ok();
+    app.reaches(&later, "succeeded");
+
+    app.approve("finance-1", &first).ok();
+    assert_has(
+        &app.reaches(&first, "pending_approval")["changes"],
+        "limits.daily",
+    );
+    assert_eq!(app.shop.count(), 1);
+    app.approve("finance-1", &first).ok();
+    app.reaches(&first, "succeeded");
 }
 
 /// A held refund of 240, and a held repeat of it by the other route.

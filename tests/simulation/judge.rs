@@ -26,6 +26,8 @@ struct Payment {
     call: String,
     /// A person said that it failed, and the gateway has had no word otherwise. It cannot be blamed for believing them.
     is_disowned: bool,
+    /// How long the books were when the gateway got that word.
+    proved_at_length: usize,
 }
 
 #[derive(Default)]
@@ -126,7 +128,12 @@ impl Judge {
 
     /// The gateway has accepted an event of this payment.
     pub fn proved(&mut self, index: usize) {
-        self.payments[index].is_disowned = false;
+        let length = self.payments.len();
+        let payment = &mut self.payments[index];
+        if payment.is_disowned {
+            payment.is_disowned = false;
+            payment.proved_at_length = length;
+        }
     }
 
     pub fn was_paid(&self, call: &str) -> bool {
@@ -147,6 +154,9 @@ impl Judge {
         entries: &[Entry],
         call_with: impl Fn(&str) -> Option<String>,
     ) -> Verdict {
+        for (index, entry) in entries.iter().enumerate().take(self.payments.len()) {
+            self.check_resend(index, entry)?;
+        }
         for (payment, entry) in self.payments.iter_mut().zip(entries) {
             require(
                 !self.is_frozen || entry.tries == payment.entry.tries,
@@ -166,9 +176,25 @@ impl Judge {
                 entry: entry.clone(),
                 call,
                 is_disowned: false,
+                proved_at_length: 0,
             });
         }
         Ok(())
+    }
+
+    /// A resend must not pay what the gateway has learnt, since the first try, was paid already.
+    fn check_resend(&self, index: usize, entry: &Entry) -> Verdict {
+        let is_newly_paid = entry.paid_at != self.payments[index].entry.paid_at;
+        let is_proved_twin = |other: &Payment| {
+            (other.entry.order, other.entry.dollars) == (entry.order, entry.dollars)
+                && other.was_paid_after(entry.received_at - self.meaning.repeat_hours * HOUR)
+                && !other.entry.is_reversed
+                && other.proved_at_length > index
+        };
+        let is_second = is_newly_paid && self.payments.iter().any(is_proved_twin);
+        require(!is_second || self.meaning.repeats == Repeats::Allow, || {
+            format!("paid twice: by a resend after a late proof, as {entry:?}")
+        })
     }
 
     fn check_repeat(&self, new: &Entry, asked: &Asked) -> Verdict {

@@ -22,6 +22,9 @@ pub struct Inputs {
     pub upstream: String,
     #[serde(default, skip_serializing_if = "Ids::are_the_names")]
     pub ids: Ids,
+    /// Which of its tool's routes it took, if there were several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
     pub read: bool,
     pub created_at: Time,
     #[serde(skip_serializing_if = "Option::is_none")]

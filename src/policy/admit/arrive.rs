@@ -86,6 +86,7 @@ impl Arrival {
             policy: &self.policy,
             verdict: &self.verdict,
             inputs: &self.inputs,
+            request: self.retry_tags.request,
             earlier_self: self.renewal.as_ref().map(|renewal| &*renewal.of),
         }
     }
@@ -132,7 +133,7 @@ impl WorkingSet {
         {
             return Next::Stop(Admission::Overtaken(original));
         }
-        let holds = self.global.holds.get(&arrival.inputs.agent);
+        let holds = self.global.holds.get(arrival.inputs.agent_id());
         if verdict.effect() == Effect::Hold
             && holds.is_some_and(|holds| *holds >= arrival.open_holds)
         {

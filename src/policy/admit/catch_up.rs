@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{ReadSet, WorkingSet};
 use crate::{
-    domain::call::{Call, CallId, Effect, Erased, Inputs, State, Tag},
+    domain::call::{Call, CallId, Effect, Erased, Inputs, LimitUse, State, Tag},
     policy::{Limit, Policy, RuleVerdict, decide::StoredShares},
 };
 
@@ -210,9 +210,10 @@ impl WorkingSet {
                 self.global.with_stand_ins.insert(limit.meter);
             }
             for share in found.shares {
+                let is_another = |known: &LimitUse| known.counter != share.counter;
                 if self
                     .call(id)
-                    .is_some_and(|call| !call.uses.contains(&share))
+                    .is_some_and(|call| call.uses.iter().all(is_another))
                 {
                     self.edit(id, |call| call.uses.push(share));
                 }

@@ -38,7 +38,7 @@ impl WorkingSet {
         for share in &call.uses {
             self.count(&call, share);
         }
-        self.count_hold(&call.inputs.agent, None, call.state());
+        self.count_hold(call.inputs.agent_id(), None, call.state());
         let event = CallEvent::Became(call.state());
         self.append_event(&mut call, event, note);
 
@@ -90,7 +90,7 @@ impl WorkingSet {
                     self.count(&call, share);
                 }
             }
-            self.count_hold(&call.inputs.agent, Some(old_state), call.state());
+            self.count_hold(call.inputs.agent_id(), Some(old_state), call.state());
         }
         self.put_back(call);
     }

@@ -153,6 +153,7 @@ impl WorkingSet {
     }
 
     pub(super) fn raise_alarm(&mut self, id: CallId) {
+        self.note_late_proof(id);
         let comment = Some("the upstream paid a call that a person had marked as failed".into());
         self.note(
             id,

@@ -90,7 +90,7 @@ impl Freeze {
         }
     }
 
-    fn agent_id(&self) -> Option<&String> {
+    pub fn agent_id(&self) -> Option<&String> {
         let id = self.ids.as_ref().and_then(|ids| ids.agent.as_ref());
         id.or(self.agent.as_ref())
     }

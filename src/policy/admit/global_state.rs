@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Freeze;
-use crate::domain::{call::Tag, time::Time};
+use crate::domain::{call::Tag, money::Amount, time::Time};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct GlobalState {
@@ -16,7 +16,7 @@ pub struct GlobalState {
     pub freezes: Vec<Freeze>,
     /// By upstream: the last scheduled or manual `reconcile`.
     pub reconciled: BTreeMap<String, Reconciled>,
-    /// Calls that wait for approval, by agent.
+    /// Calls that wait for approval, by their agent's id.
     pub holds: BTreeMap<String, u32>,
     /// For each definition of a limit, or of how calls are tagged: `None` if it has seen every call, or else the last
     /// number that it has seen.
@@ -30,6 +30,19 @@ pub struct GlobalState {
     /// Rises whenever the lineage is saved.
     #[serde(default)]
     pub lineage_version: i64,
+    /// The latest alarms, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) late_proofs: Vec<LateProof>,
+}
+
+/// Word came that a call was paid, after a person had said that it failed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct LateProof {
+    pub at: Time,
+    /// The number of the newest call at that time.
+    pub last_number: i64,
+    /// `None` stands for any amount.
+    pub amount: Option<Amount>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]

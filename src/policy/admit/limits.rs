@@ -43,7 +43,7 @@ impl WorkingSet {
 
     /// Adds a call to one limit's counter, as its state requires.
     pub(super) fn count(&mut self, call: &Call, share: &LimitUse) {
-        let amount = call.counted_amount();
+        let amount = share.weight(call.counted_amount());
         let state = call.state();
         if state.is_in_flight() {
             self.counter_mut(share.counter).add_in_flight(amount);
@@ -70,7 +70,8 @@ impl WorkingSet {
     ) {
         for share in uses {
             if state.is_in_flight() || (state.is_waiting() && share.counts_waiting) {
-                self.counter_mut(share.counter).remove_open(number, amount);
+                self.counter_mut(share.counter)
+                    .remove_open(number, share.weight(amount));
             }
         }
     }

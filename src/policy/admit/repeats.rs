@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{RepeatLookup, WorkingSet};
 use crate::{
     domain::{
-        call::{Call, Cause, Fate, Inputs, State, Tagger, Tags},
+        call::{Call, Cause, Fate, Inputs, State, Tag, Tagger, Tags},
         time::Time,
     },
     policy::{Policy, RepeatCheck, RuleVerdict, decide::Fingerprint},
@@ -23,6 +23,7 @@ pub(super) struct Seeker<'a> {
     pub policy: &'a Policy,
     pub verdict: &'a RuleVerdict,
     pub inputs: &'a Inputs,
+    pub request: Tag,
     /// The stored call that first made this request: itself if it has waited, or the one that it renews.
     pub earlier_self: Option<&'a Call>,
 }
@@ -32,6 +33,7 @@ impl Seeker<'_> {
     pub fn lookup(&self, tagger: &Tagger) -> Option<RepeatLookup> {
         let check = self.verdict.repeat_to_check()?;
         let mut fingerprints = check.sought.clone();
+        fingerprints.push(Fingerprint::of_request(self.request, tagger));
         // The agent may have asked again under the files of that time, and too long ago for it to have been tagged anew.
         if let Some(stored) = self.earlier_self
             && stored.inputs.amount == self.inputs.amount

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{WorkingSet, changes::EventNote};
+use super::{WorkingSet, changes::EventNote, global_state::LateProof};
 use crate::domain::{
     call::{Call, CallEvent, CallId, Inputs, State, Tag, Tags},
     time::Time,
@@ -12,6 +12,7 @@ use crate::domain::{
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const MAX_START_DELAY: Duration = Duration::from_secs(30);
 const MAX_RESEND_DELAY: Duration = Duration::from_secs(300);
+const MAX_LATE_PROOFS: usize = 32;
 
 /// Proof that a decision marked this call as being sent. The store turns it into a clearance once that is on disk.
 pub struct Started(Arc<Call>);
@@ -88,6 +89,11 @@ impl WorkingSet {
             return None;
         }
         let now = self.now;
+        if self.may_repeat_a_late_proof(&call) {
+            self.edit(id, |call| call.sending.resend_until = None);
+            self.postpone(id);
+            return None;
+        }
         if !call.may_resend(terms, now) {
             self.postpone(id);
             return None;
@@ -100,6 +106,31 @@ impl WorkingSet {
         });
         self.note(id, CallEvent::Resent, EventNote::gateway(Vec::new()));
         self.call(id).cloned().map(Started)
+    }
+
+    pub(super) fn note_late_proof(&mut self, id: CallId) {
+        let proof = LateProof {
+            at: self.now,
+            last_number: self.global.last_number,
+            amount: self.call(id).and_then(|call| call.inputs.amount),
+        };
+        let proofs = &mut self.global.late_proofs;
+        proofs.push(proof);
+        // The oldest that is kept stands for all that came before it.
+        if proofs.len() > MAX_LATE_PROOFS {
+            proofs.remove(0);
+            proofs[0].amount = None;
+        }
+    }
+
+    /// Whether a call that was taken for failed has been proved paid since this one was first sent, and may be what
+    /// this one asked for again. A resend could then pay twice. Only amounts are compared, which no rename can upset.
+    fn may_repeat_a_late_proof(&self, call: &Call) -> bool {
+        self.global.late_proofs.iter().any(|proof| {
+            call.number <= proof.last_number
+                && call.sending.first_at <= Some(proof.at)
+                && (proof.amount.is_none() || proof.amount == call.inputs.amount)
+        })
     }
 
     /// The call and the store's version, if the call is due to be sent and no freeze stands in its way.

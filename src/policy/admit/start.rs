@@ -14,7 +14,7 @@ use crate::{
     domain::{
         audit::Details,
         call::{
-            Call, Cause, Change, Code, Effect, Hold, Inputs, Requirement, Signers, State,
+            Call, Cause, Change, Code, Effect, Hold, Inputs, Requirement, Signers, Standing, State,
             StoredVerdict, Tagger, Tags,
         },
         wire::Value,
@@ -62,6 +62,7 @@ impl Recheck {
             policy: &self.policy,
             verdict: &self.verdict,
             inputs: &self.today,
+            request: self.call.tags.request,
             earlier_self: Some(&self.call),
         }
     }
@@ -104,6 +105,7 @@ impl WorkingSet {
         }
         let mut changes = changes_since_approval(&call, hold, &check, &required, signers);
         changes.extend(news_of_repeat(&call, &verdict));
+        changes.extend(news_of_limits(&call, &verdict));
         if !changes.is_empty() {
             self.return_for_approval(check, verdict, required, changes);
             return DONE;
@@ -212,6 +214,28 @@ fn news_of_repeat(call: &Call, verdict: &FinalVerdict) -> Option<Change> {
         return None;
     }
     Some(Change::of_repeat(told, original))
+}
+
+/// People must know of each limit that the call goes above, even if their roles would have been enough for it.
+fn news_of_limits(call: &Call, verdict: &FinalVerdict) -> Vec<Change> {
+    let exceeded = |standings: &[Standing]| -> Vec<String> {
+        let above = standings.iter().filter(|standing| standing.exceeded);
+        above.map(|standing| standing.name.clone()).collect()
+    };
+    let told = exceeded(&call.verdict.limits);
+    let mut news = exceeded(&verdict.standings);
+    news.retain(|name| !told.contains(name));
+    // A limit that they were told of, and whose name has gone, was renamed.
+    let has_gone = |name: &&String| verdict.standings.iter().all(|today| today.name != **name);
+    if news.len() <= told.iter().filter(has_gone).count() {
+        return Vec::new();
+    }
+    let change = |name| Change {
+        what: format!("limits.{name}"),
+        was: "not exceeded".into(),
+        now: "exceeded".into(),
+    };
+    news.iter().map(change).collect()
 }
 
 /// Adds today's reasons for a hold to those that the call had.

@@ -16,8 +16,27 @@ const NUMBER: &str = "number";
 const TIME: &str = "timestamp";
 
 impl Check<'_> {
-    /// Checks that `path` could equal `constant`.
-    pub fn comparison(&self, path: &str, constant: &Value) -> Result<(), Problem> {
+    /// Checks that `path` could equal `constant`, unless the expression covers itself by also comparing it with another
+    /// spelling that could, as `id == '7' || id == 7` does.
+    pub fn in_any_spelling(
+        &self,
+        path: &str,
+        constant: &Value,
+        all: &[(String, Value)],
+    ) -> Result<(), Problem> {
+        let spelling = |value: &Value| value.to_string().trim_matches('"').to_lowercase();
+        let is_covered = all.iter().any(|(other_path, other)| {
+            other_path == path
+                && spelling(other) == spelling(constant)
+                && self.comparison(path, other).is_ok()
+        });
+        if is_covered {
+            return Ok(());
+        }
+        self.comparison(path, constant)
+    }
+
+    fn comparison(&self, path: &str, constant: &Value) -> Result<(), Problem> {
         let text = constant
             .as_id()
             .map_or_else(|| constant.to_string(), String::from);

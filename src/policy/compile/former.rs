@@ -13,6 +13,9 @@ use crate::{
     },
 };
 
+/// How many a tool tries for its subject, its own and its action's together, and as many for its customer.
+const MAX_EXPRESSIONS: usize = 12;
+
 impl Compiler<'_> {
     pub(super) fn former_names(&self, tool: &mut Tool, memory: &Memory, next: &mut Succession) {
         let (subjects, customers) = next.lineage.former_expressions(&tool.name);
@@ -21,15 +24,23 @@ impl Compiler<'_> {
             customers: customers.iter().filter_map(|text| parse(text)).collect(),
         };
 
+        // A tool that is new, or was changed later, must find the earlier calls of the others with its action.
+        for (subjects, customers) in next.lineage.former_expressions_of_action(&tool.action) {
+            let subjects = self.usable(subjects, tool);
+            let customers = self.usable(customers, tool);
+            add_others(&mut tool.former.subjects, subjects);
+            add_others(&mut tool.former.customers, customers);
+        }
+
         let before = memory.lineage.former_expressions(&tool.name);
         let just_replaced = [
-            ("subject", &tool.former.subjects, before.0),
-            ("customer", &tool.former.customers, before.1),
+            ("subject", subjects, before.0),
+            ("customer", customers, before.1),
         ];
         for (key, former, known) in just_replaced {
-            if let Some(expr) = former.first()
+            if let Some(expr) = former.first().and_then(|text| parse(text))
                 && !known.contains(&expr.source.value)
-                && !self.can_run(expr, tool)
+                && !self.can_run(&expr, tool)
             {
                 next.warnings.push(format!(
                     "the `{key}` of `{}` was `{}`, which reads what the tool no longer has; earlier calls count only where \
@@ -38,6 +49,11 @@ impl Compiler<'_> {
                 ));
             }
         }
+    }
+
+    fn usable(&self, texts: &[String], tool: &Tool) -> Vec<Arc<Expr>> {
+        let exprs = texts.iter().filter_map(|text| parse(text));
+        exprs.filter(|expr| self.can_run(expr, tool)).collect()
     }
 
     /// A field that a fact no longer keeps is still read for a former expression, so only the fact itself is needed.
@@ -49,6 +65,17 @@ impl Compiler<'_> {
                 _ => self.check(expr, tool).path(path, Stage::Judge).is_ok(),
             }
         })
+    }
+}
+
+fn add_others(known: &mut Vec<Arc<Expr>>, others: Vec<Arc<Expr>>) {
+    for other in others {
+        let is_new = known
+            .iter()
+            .all(|expr| expr.source.value != other.source.value);
+        if is_new && known.len() < MAX_EXPRESSIONS {
+            known.push(other);
+        }
     }
 }
 

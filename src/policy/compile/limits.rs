@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Compiler, METER_VERSION, cause::Consequence, names::Stage};
+use super::{Compiler, METER_VERSION, cause::Consequence};
 use crate::{
     domain::{
         call::{Cause, Effect, Tag},
@@ -52,11 +52,15 @@ impl Compiler<'_> {
         );
         let mut definition = vec![json::write(&settings)];
         definition.extend(exprs.iter().map(|expr| expr.source.to_string()));
+        self.check_shared(
+            exprs.iter().copied(),
+            &Vec::from_iter(covered.iter().map(|tool| &**tool)),
+        );
         for tool in &covered {
-            self.check_names(exprs.iter().copied(), tool, Stage::Judge);
             self.check_measurable(&file.total, tool);
             self.check_authority(&file.approvers, tool);
-            definition.extend(tool.derivation_of(exprs.iter().flat_map(|expr| &expr.paths)));
+            let paths = exprs.iter().flat_map(|expr| &expr.paths);
+            definition.extend(tool.derivation_of(paths.chain([&"amount".to_owned()])));
         }
         let details_kept = self.config.retention.details;
         if !exprs.is_empty() && details_kept.is_some_and(|kept| kept < window) {

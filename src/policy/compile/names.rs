@@ -45,26 +45,46 @@ impl Compiler<'_> {
         stage: Stage,
     ) {
         for expr in exprs {
-            let check = self.check(expr, tool);
-            let mut problems = Vec::new();
+            self.check_expression(expr, &[tool], stage);
+        }
+    }
+
+    /// The same for an entry that covers several tools. Each must have its names, and a comparison need hold for only one.
+    pub(super) fn check_shared<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e Arc<Expr>>,
+        tools: &[&Tool],
+    ) {
+        for expr in exprs {
+            self.check_expression(expr, tools, Stage::Judge);
+        }
+    }
+
+    fn check_expression(&mut self, expr: &Expr, tools: &[&Tool], stage: Stage) {
+        let checks: Vec<_> = tools.iter().map(|tool| self.check(expr, tool)).collect();
+        let mut problems = Vec::new();
+        for check in &checks {
             for path in &expr.paths {
                 problems.extend(check.path(path, stage).err());
             }
-            for (path, constant) in &expr.comparisons {
-                let checked = match (self.names_for(path), constant.as_text()) {
-                    (Some(known), Some(name)) => {
-                        check.among(name, &format!("`{path}` can never be"), known)
-                    }
-                    _ => check.comparison(path, constant),
-                };
-                problems.extend(checked.err());
+        }
+        for (path, constant) in &expr.comparisons {
+            if let (Some(known), Some(name)) = (self.names_for(path), constant.as_text()) {
+                let what = format!("`{path}` can never be");
+                problems.extend(if_all_fail(&checks, |check| {
+                    check.among(name, &what, &known)
+                }));
+            } else {
+                problems.extend(if_all_fail(&checks, |check| {
+                    check.in_any_spelling(path, constant, &expr.comparisons)
+                }));
             }
-            for (one, other) in &expr.compared_names {
-                problems.extend(check.two_names(one, other).err());
-            }
-            for problem in problems {
-                self.problems.add(problem);
-            }
+        }
+        for (one, other) in &expr.compared_names {
+            problems.extend(if_all_fail(&checks, |check| check.two_names(one, other)));
+        }
+        for problem in problems {
+            self.problems.add(problem);
         }
     }
 
@@ -228,6 +248,15 @@ impl Check<'_> {
         }
         Ok(Some(declared))
     }
+}
+
+/// The first tool's problem, if every tool has one.
+fn if_all_fail(
+    checks: &[Check<'_>],
+    test: impl Fn(&Check<'_>) -> Result<(), Problem>,
+) -> Option<Problem> {
+    let problems: Option<Vec<_>> = checks.iter().map(|check| test(check).err()).collect();
+    problems?.into_iter().next()
 }
 
 fn sentence(text: String) -> String {

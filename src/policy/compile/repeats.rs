@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Claims, Compiler, cause::Consequence, named, names::Stage};
+use super::{Claims, Compiler, cause::Consequence, named};
 use crate::{
     domain::{
         call::{Cause, Effect, REPEAT},
@@ -14,6 +14,7 @@ use crate::{
 const DEFAULT_WINDOW: Duration = Duration::from_secs(86_400);
 /// The closeness of an entry that names a tool itself.
 const BY_NAME: u8 = 2;
+const BY_GLOB: u8 = 0;
 
 impl Compiler<'_> {
     /// Gives each write the closest of the admin's entries, laid over its pack's. One with an amount has a default.
@@ -28,7 +29,7 @@ impl Compiler<'_> {
             let repeat = match (of_pack, own) {
                 _ if tool.read => continue,
                 (Some((of_pack, _)), Some((own, closeness))) => {
-                    self.lay_over(own, of_pack, closeness == BY_NAME, &tool.name)
+                    self.lay_over(own, of_pack, closeness, &tool.name)
                 }
                 (Some((only, _)), None) | (None, Some((only, _))) => only,
                 (None, None) if tool.has_amount() => default_repeat(),
@@ -50,9 +51,11 @@ impl Compiler<'_> {
         for file in files {
             let repeat = self.repeat(file);
             let place = &file.targets.place;
-            for (index, closeness) in self.covered(&file.targets, &named(tools)) {
+            let covered = self.covered(&file.targets, &named(tools));
+            let its_tools: Vec<_> = covered.keys().map(|index| &tools[*index]).collect();
+            self.check_shared(repeat.by.iter().flatten(), &its_tools);
+            for (index, closeness) in covered {
                 let tool = &tools[index];
-                self.check_names(repeat.by.iter().flatten(), tool, Stage::Judge);
                 self.check_authority(&file.approvers, tool);
                 if self.claim(&mut claims, index, "repeats", closeness, place) {
                     closest[index] = Some((repeat.clone(), closeness));
@@ -63,17 +66,14 @@ impl Compiler<'_> {
     }
 
     /// The admin's entry applies. Unless it names the tool, it lets through nothing that the pack's would stop.
-    fn lay_over(
-        &mut self,
-        mut own: Repeat,
-        of_pack: Repeat,
-        names_tool: bool,
-        tool: &str,
-    ) -> Repeat {
+    fn lay_over(&mut self, mut own: Repeat, of_pack: Repeat, closeness: u8, tool: &str) -> Repeat {
+        let names_tool = closeness == BY_NAME;
         if own.by.is_empty() || !names_tool {
             own.by.extend_from_slice(&of_pack.by);
         }
-        let is_looser = own.cause.effect == Effect::Allow || own.window < of_pack.window;
+        let is_looser = own.cause.effect == Effect::Allow
+            || (closeness == BY_GLOB && own.cause.effect < of_pack.cause.effect)
+            || own.window < of_pack.window;
         if names_tool || !is_looser {
             return own;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Compiler, cause::Consequence, names::Stage};
+use super::{Compiler, cause::Consequence};
 use crate::{
     domain::call::{Cause, Effect},
     policy::{Rule, Tool, file::RuleFile, yaml::List},
@@ -58,8 +58,12 @@ impl Compiler<'_> {
             otherwise: file.otherwise,
             shadow: file.shadow,
         });
-        for tool in self.covered_tools(&file.targets, tools) {
-            self.check_names(&rule.when, tool, Stage::Judge);
+        let covered = self.covered_tools(&file.targets, tools);
+        self.check_shared(
+            &rule.when,
+            &Vec::from_iter(covered.iter().map(|tool| &**tool)),
+        );
+        for tool in covered {
             self.check_measurable(threshold, tool);
             self.check_authority(&file.approvers, tool);
             tool.rules.push(rule.clone());

@@ -195,6 +195,8 @@ impl Tool {
             self.action.clone(),
             self.upstream.name.clone(),
             json::write(&reached),
+            json::write(&(self.units.major, &self.units.decimals)),
+            json::write(&Vec::from_iter(self.schema.root.properties.keys())),
         ];
         let mut wanted = Vec::new();
         for (index, step) in self.steps.iter().enumerate().rev() {
@@ -203,6 +205,9 @@ impl Tool {
                 wanted.extend(&step.after);
                 for expr in step.work.expressions() {
                     texts.push(expr.source.to_string());
+                }
+                if let Work::Amount(Some((_, CurrencySource::Fixed(currency)))) = &step.work {
+                    texts.push(currency.code().into());
                 }
             }
         }

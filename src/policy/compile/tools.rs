@@ -132,6 +132,7 @@ impl<'a> Compiler<'a> {
             description: file.description.clone(),
             action: file.action.as_ref().unwrap_or(name).to_string(),
             same_as: file.same_as.as_ref().map(At::to_string),
+            differs_from: file.differs_from.iter().flat_map(List::texts).collect(),
             identities: Arc::default(),
             former: Former::default(),
             read: file.read || reads > 0,

@@ -92,9 +92,12 @@ pub struct UpstreamFile {
     pub ca_file: Option<String>,
     /// The path prefix on the agents' listener. The default is `/NAME`.
     pub mount: Option<At<String>>,
-    /// Another upstream, present or former, that reaches the same account at the provider; or `none`.
+    /// Another upstream, present or former, that reaches the same account at the provider.
     #[serde(default, deserialize_with = "given")]
     pub same_as: Option<At<String>>,
+    /// Other upstreams, present or former, that it could be taken for and that reach other accounts.
+    #[serde(default, deserialize_with = "given")]
+    pub differs_from: Option<List>,
     /// A provider's tools, facts, redactions, units and error shape.
     #[serde(default, deserialize_with = "given")]
     pub pack: Option<At<String>>,

@@ -33,6 +33,7 @@ pub struct UpstreamConfig {
     pub ca_file: Option<PathBuf>,
     pub mount: Vec<String>,
     pub same_as: Option<String>,
+    pub differs_from: Vec<String>,
     pub pack: Option<Pack>,
     pub auth: Auth,
     pub idempotency: Option<Idempotency>,
@@ -112,8 +113,15 @@ impl UpstreamConfig {
         problems: &mut Problems,
     ) -> Option<Self> {
         check_name(name, problems);
-        if let Some(other) = &file.same_as {
+        let differs_from = List::items(&file.differs_from);
+        for other in file.same_as.iter().chain(differs_from) {
             check_name(other, problems);
+        }
+        if let Some(same) = &file.same_as
+            && differs_from.iter().any(|other| other.value == same.value)
+        {
+            let problem = same.problem(format!("`differs_from` names `{same}` too"));
+            problems.add(problem.help("keep the one that is true"));
         }
         let pack = match &file.pack {
             Some(pack) => problems.keep(Pack::load(pack, name)),
@@ -131,6 +139,7 @@ impl UpstreamConfig {
         Some(Self {
             name: name.value.clone(),
             same_as: file.same_as.as_ref().map(At::to_string),
+            differs_from: differs_from.iter().map(At::to_string).collect(),
             ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
             mount: problems
                 .read_optional(&file.mount, mount)

@@ -62,7 +62,8 @@ impl Limit {
             return Vec::new();
         }
         let inputs = scope.inputs;
-        let mut counters = Vec::new();
+        // A stored call with neither a customer nor a subject may belong in any budget.
+        let mut counters = vec![self.stand_in_for_party(None, tagger).counter];
         let customers = inputs.customer.iter().chain(&inputs.former_customers);
         for party in customers
             .chain(&inputs.subject)
@@ -106,6 +107,7 @@ impl Limit {
             counter: tag_values(tagger, purpose, &hex::encode(self.meter.0), &meanings(per)),
             counts_waiting: self.cause.effect == Effect::Hold,
             window_ms: millis(self.window),
+            at_least: None,
         }
     }
 

@@ -32,6 +32,17 @@ pub struct Fingerprint {
     pub is_from_by: bool,
 }
 
+impl Fingerprint {
+    /// The last resort, for a stored call that today's files would read in another way: the very same request.
+    pub fn of_request(request: Tag, tagger: &Tagger) -> Self {
+        Self {
+            tag: tagger.tag("repeat of a request", [hex::encode(request.0).as_str()]),
+            subject: None,
+            is_from_by: false,
+        }
+    }
+}
+
 /// What the store must look for to tell whether a call is a repeat.
 #[derive(Clone)]
 pub struct RepeatCheck {
@@ -284,8 +295,8 @@ impl Policy {
             .unwrap_or(Duration::ZERO)
     }
 
-    /// Whether `by` shows that two calls with one default fingerprint are different payments. That takes a value on both
-    /// sides: null, or one that cannot be worked out, shows nothing.
+    /// Whether `by` shows that two calls with one default fingerprint are different payments. Only a `by` that divides
+    /// the subject can. That takes a value on both sides: null, or one that cannot be worked out, shows nothing.
     pub fn tells_apart(&self, new: &Inputs, stored: &Inputs) -> bool {
         let (Some(new_tool), Some(stored_tool)) = (self.tool_of(new), self.tool_of(stored)) else {
             return false;
@@ -300,14 +311,21 @@ impl Policy {
         let stored = stored_tool.derive_stored(stored).inputs;
         let ours = new_tool.scope(new, new.created_at);
         let theirs = stored_tool.scope(&stored, stored.created_at);
+        let subject = new_tool.spelt_out("subject");
+        let is_subject = |expr: &Arc<Expr>| {
+            expr.source.value == "call.subject" || Some(&expr.source.value) == subject.as_ref()
+        };
         let differs = |expr: &Arc<Expr>| match (expr.evaluate(&ours), expr.evaluate(&theirs)) {
             // They share a subject, although it may have two names.
-            _ if expr.bare_path.as_deref() == Some("call.subject") => false,
+            _ if is_subject(expr) => false,
             (Ok(one), Ok(other)) => {
                 !one.is_null() && !other.is_null() && meaning(&one) != meaning(&other)
             }
             _ => false,
         };
-        entry.by.iter().all(|by| by.iter().any(differs))
+        entry
+            .by
+            .iter()
+            .all(|by| by.iter().any(is_subject) && by.iter().any(differs))
     }
 }

@@ -1,9 +1,13 @@
 //! Reads stored calls under today's policy, so that a new limit or repeat entry counts them too.
 
+use super::Fingerprint;
 use crate::{
-    domain::call::{Call, Found, Inputs, LimitUse, Tagger, Tags},
+    domain::{
+        call::{Call, Found, Inputs, LimitUse, Tagger, Tags},
+        money::Amount,
+    },
     policy::{
-        Limit, Lookup, Policy,
+        Limit, Lookup, Policy, Tool,
         config::Target,
         derive::stored::Rederived,
         expr::{evaluate_all, is_met},
@@ -23,9 +27,24 @@ impl Policy {
     pub fn tags_of_stored(&self, call: &Call, tagger: &Tagger) -> Option<Tags> {
         let tool = self.tool_of(&call.inputs)?;
         let today = tool.derive_stored(&call.inputs);
-        let mut fingerprints = tool.fingerprints_of_stored(&today.inputs, tagger);
-        if today.may_have_old_names && tool.repeat.is_some() {
-            fingerprints.push(tool.fingerprint_of_arguments(&today.inputs, tagger));
+
+        // The same request would now get its tool's present action, and the amount that today's files read.
+        let mut if_asked_today = today.inputs.clone();
+        if_asked_today.action.clone_from(&tool.action);
+        if_asked_today.ids = self.identities.ids_for(&if_asked_today);
+        if_asked_today.amount = today.amount_today.or(today.inputs.amount);
+
+        let mut fingerprints = Vec::new();
+        if tool.repeat.is_some() {
+            for inputs in [&today.inputs, &if_asked_today] {
+                fingerprints.extend(tool.fingerprints_of_stored(inputs, tagger));
+                if today.may_have_old_names {
+                    fingerprints.push(tool.fingerprint_of_arguments(inputs, tagger));
+                }
+            }
+            if today.may_be_read_otherwise {
+                fingerprints.push(Fingerprint::of_request(call.tags.request, tagger));
+            }
         }
         Some(Tags::new(
             tagger,
@@ -59,36 +78,64 @@ impl Policy {
             Some(tool) => tool.derive_stored(stored),
             None => Rederived {
                 inputs: self.identities.renamed(stored),
-                may_have_old_names: false,
+                may_have_old_names: true,
+                ..Rederived::default()
             },
         };
+        let mut found = limit.shares_of(&today, stored, lender, tagger);
+        let larger = |amount: &Amount| amount.outweighs(stored.amount);
+        for share in &mut found.shares {
+            share.at_least = today.amount_today.filter(larger);
+        }
+        found
+    }
+}
+
+impl Limit {
+    fn shares_of(
+        &self,
+        today: &Rederived,
+        stored: &Inputs,
+        lender: &Tool,
+        tagger: &Tagger,
+    ) -> StoredShares {
         let scope = lender.scope(&today.inputs, stored.created_at);
-        if is_met(limit.when.as_deref(), &scope) == Ok(false) {
+        if is_met(self.when.as_deref(), &scope) == Ok(false) {
             return StoredShares::default();
         }
-        let Ok(per) = evaluate_all(&limit.per, &scope) else {
+        let mut paths = self.per.iter().flat_map(|expr| &expr.paths);
+        let needs_unknown = paths.any(|path| today.unknown.contains(path));
+        let (Ok(per), false) = (evaluate_all(&self.per, &scope), needs_unknown) else {
+            // A call whose details were erased has no arguments, and belongs to nobody any more.
+            if stored.args.is_null() {
+                return StoredShares::default();
+            }
             // Its own budget cannot be found, so it counts against its customer's later calls, whichever theirs is.
-            let party = today.inputs.customer.or(today.inputs.subject);
+            let party = today
+                .inputs
+                .customer
+                .as_ref()
+                .or(today.inputs.subject.as_ref());
             return StoredShares {
-                shares: vec![limit.stand_in_for_party(party.as_deref(), tagger)],
+                shares: vec![self.stand_in_for_party(party.map(String::as_str), tagger)],
                 has_stand_in: true,
             };
         };
 
-        let mut shares = vec![limit.share(&per, tagger)];
+        let mut shares = vec![self.share(&per, tagger)];
         let has_stand_in = today.may_have_old_names && !per.is_empty();
         if has_stand_in {
-            shares.push(limit.stand_in(&per, tagger));
+            shares.push(self.stand_in(&per, tagger));
         }
         // It also keeps the subject and the customer that it had.
         let mut as_then = today.inputs.clone();
         as_then.subject = stored.subject.clone().or(as_then.subject);
         as_then.customer = stored.customer.clone().or(as_then.customer);
-        let then = evaluate_all(&limit.per, &lender.scope(&as_then, stored.created_at));
+        let then = evaluate_all(&self.per, &lender.scope(&as_then, stored.created_at));
         if let Ok(then) = then
             && then != per
         {
-            shares.push(limit.share(&then, tagger));
+            shares.push(self.share(&then, tagger));
         }
         StoredShares {
             shares,

@@ -4,46 +4,74 @@ use super::{Derivation, Fact, Work};
 use crate::{
     domain::{
         call::{Inputs, Reading},
+        money::Amount,
         wire::Value,
     },
     policy::{Tool, expr::is_met},
 };
 
 /// A stored call as today's files see it. What they cannot work out for it stays as it was.
+#[derive(Default)]
 pub struct Rederived {
+    /// These keep the amount that the call was judged by.
     pub inputs: Inputs,
+    /// What today's files make of its amount, if they can work that out.
+    pub amount_today: Option<Amount>,
     /// Today's files may give a new call on the same subject, or for the same customer, another name for it.
     pub may_have_old_names: bool,
+    /// Today's files would read the same request as other arguments, or might give it another amount.
+    pub may_be_read_otherwise: bool,
+    /// `call.subject` or `call.customer`, if the call had none and today's files cannot say whether it has one.
+    pub unknown: Vec<String>,
 }
 
 impl Tool {
     pub(in crate::policy) fn derive_stored(&self, stored: &Inputs) -> Rederived {
         let inputs = self.identities.renamed(stored);
         let mut derivation = Derivation::new(self, inputs, stored.created_at);
-        let mut may_have_old_names = false;
+        let mut today = Rederived {
+            may_be_read_otherwise: self.lacks_an_argument_of(stored),
+            ..Rederived::default()
+        };
         for (index, step) in self.steps.iter().enumerate() {
             let is_derived = match &step.work {
                 Work::Fact(fact) => derivation.recall(fact, stored),
                 // A field that was not kept then is missing, which fails. It never reads as null.
                 work => derivation.run_step(index, work).is_ok(),
             };
-            let gives_name = matches!(step.work, Work::Subject(_) | Work::Customer(_));
-            let is_read = matches!(step.work, Work::Fact(_) | Work::Value(..));
-            may_have_old_names |= !is_derived && (gives_name || is_read);
+            match (&step.work, is_derived) {
+                (Work::Amount(_), true) => today.amount_today = derivation.inputs.amount,
+                (Work::Amount(_), false) => today.may_be_read_otherwise = true,
+                (Work::Subject(_), false) if stored.subject.is_none() => {
+                    today.unknown.push(step.work.name());
+                }
+                (Work::Customer(_), false) if stored.customer.is_none() => {
+                    today.unknown.push(step.work.name());
+                }
+                (Work::Label(..), _) | (_, true) => {}
+                (_, false) => today.may_have_old_names = true,
+            }
         }
 
         let mut inputs = derivation.inputs;
         inputs.amount = stored.amount.or(inputs.amount);
-        if inputs.subject.is_none() {
-            inputs.subject.clone_from(&stored.subject);
+        for (key, name, had) in [
+            ("subject", &mut inputs.subject, &stored.subject),
+            ("customer", &mut inputs.customer, &stored.customer),
+        ] {
+            let is_dropped = name.is_none() || self.step_that_gives(key).is_none();
+            today.may_have_old_names |= is_dropped && had.is_some();
+            *name = name.take().or(had.clone());
         }
-        if inputs.customer.is_none() {
-            inputs.customer.clone_from(&stored.customer);
-        }
-        Rederived {
-            inputs,
-            may_have_old_names,
-        }
+        today.may_have_old_names |= !today.unknown.is_empty();
+        Rederived { inputs, ..today }
+    }
+
+    /// Whether the call has an argument that the tool no longer declares, such as a renamed parameter of its path.
+    fn lacks_an_argument_of(&self, stored: &Inputs) -> bool {
+        let declared = &self.schema.root.properties;
+        let mut arguments = stored.args.as_map().into_iter().flatten();
+        arguments.any(|(name, value)| !value.is_null() && !declared.contains_key(name))
     }
 }
 

@@ -39,7 +39,9 @@ impl Memory {
             }
         }
         for (name, traits) in &last {
-            tools.entry(name.clone()).or_insert(traits.clone());
+            let known = tools.entry(name.clone()).or_insert(traits.clone());
+            // A move that was made before the upgrade must not stop the same files after it.
+            known.upstream_ids.extend(traits.upstream_ids.clone());
         }
 
         let mut actions = BTreeMap::<String, ActionTraits>::new();

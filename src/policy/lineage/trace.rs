@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::traits::{Likeness, Traits};
 use crate::policy::identities::Roster;
 
-/// What `same_as` says of something that is not the same as anything else.
-pub(super) const NONE: &str = "none";
 /// How many things of one kind are remembered after they have left the files.
 const MAX_FORMER: usize = 10_000;
 
@@ -36,6 +34,7 @@ pub(super) struct Entry<'a, T> {
     pub name: &'a str,
     pub traits: T,
     pub same_as: Option<&'a str>,
+    pub differs_from: &'a [String],
 }
 
 /// What a match found, as pairs of a name of today and another name.
@@ -53,6 +52,7 @@ impl<'a, T> From<(&'a str, T)> for Entry<'a, T> {
             name,
             traits,
             same_as: None,
+            differs_from: &[],
         }
     }
 }
@@ -77,9 +77,18 @@ impl<T: Traits> Known<T> {
         self.names.iter().any(|known| known == name)
     }
 
+    /// Whether it was in the files until now, or until a doubt began that still stands.
+    fn is_recent(&self) -> bool {
+        self.is_present || self.is_in_doubt
+    }
+
     fn likeness(&self, entry: &Entry<'_, T>) -> Likeness {
-        let has_just_left = self.is_present || self.is_in_doubt;
-        self.traits.compare(&entry.traits, has_just_left)
+        self.traits.compare(&entry.traits, self.is_recent())
+    }
+
+    /// Only its latest name counts, so that a line which is left in the files says nothing about a later rename.
+    fn is_ruled_out_by(&self, entry: &Entry<'_, T>) -> bool {
+        entry.differs_from.iter().any(|name| name == self.name())
     }
 }
 
@@ -90,17 +99,21 @@ type Sign<T> = fn(&Known<T>, &Entry<'_, T>) -> bool;
 fn signs<T: Traits>() -> [Sign<T>; 6] {
     [
         |old, new| old.name() == new.name && old.likeness(new) == Likeness::Same,
-        |old, new| old.likeness(new) == Likeness::Same && new.same_as != Some(NONE),
+        |old, new| old.likeness(new) == Likeness::Same && !old.is_ruled_out_by(new),
         |old, new| old.name() == new.name,
         |old, new| new.same_as.is_some_and(|name| old.was_called(name)),
-        |old, new| old.was_called(new.name) && new.same_as.is_none(),
-        |old, new| old.likeness(new) == Likeness::Successor && new.same_as.is_none(),
+        |old, new| old.was_called(new.name) && new.same_as.is_none() && !old.is_ruled_out_by(new),
+        |old, new| old.likeness(new) == Likeness::Successor && !old.is_ruled_out_by(new),
     ]
 }
 
 impl<T: Traits> Family<T> {
     pub fn all(&self) -> &[Known<T>] {
         &self.0
+    }
+
+    pub fn all_mut(&mut self) -> &mut [Known<T>] {
+        &mut self.0
     }
 
     pub fn push(&mut self, known: Known<T>) {
@@ -117,7 +130,7 @@ impl<T: Traits> Family<T> {
     pub fn trace(
         &mut self,
         entries: Vec<Entry<'_, T>>,
-        would_lose: impl Fn(&Known<T>, &T) -> bool,
+        would_lose: impl Fn(&Known<T>) -> bool,
     ) -> Traced {
         // For each known thing, the entry that it is.
         let mut owners: Vec<Option<usize>> = vec![None; self.0.len()];
@@ -141,11 +154,10 @@ impl<T: Traits> Family<T> {
             if is_matched[index] {
                 continue;
             }
-            let may_be = |old: &Known<T>| {
-                old.likeness(entry) != Likeness::Different && would_lose(old, &entry.traits)
-            };
+            let may_be =
+                |old: &Known<T>| old.likeness(entry) != Likeness::Different && would_lose(old);
             match self.find_free(&owners, may_be) {
-                Some(old) if !is_answered => {
+                Some(old) if !is_answered && !self.0[old].is_ruled_out_by(entry) => {
                     let old_name = self.0[old].name().into();
                     traced.doubts.push((entry.name.into(), old_name));
                     doubted.push(old);
@@ -172,7 +184,7 @@ impl<T: Traits> Family<T> {
         fits: impl Fn(&Known<T>) -> bool,
     ) -> Option<usize> {
         let free = (0..self.0.len()).filter(|old| owners[*old].is_none() && fits(&self.0[*old]));
-        free.max_by_key(|old| self.0[*old].is_present)
+        free.max_by_key(|old| self.0[*old].is_recent())
     }
 
     /// A thing that has left the files leaves its memory to one that stays, if that has its name or is the same thing.
@@ -203,8 +215,7 @@ impl<T: Traits> Family<T> {
         let Some(name) = entry.same_as else {
             return false;
         };
-        let is_known = name == NONE
-            || entries.iter().any(|other| other.name == name)
+        let is_known = entries.iter().any(|other| other.name == name)
             || self.0.iter().any(|old| old.was_called(name));
         if !is_known && self.0.iter().any(|old| old.name() != entry.name) {
             traced.unknown.push((entry.name.into(), name.into()));
@@ -263,19 +274,23 @@ impl<T: Traits> Family<T> {
     /// A link outlasts the line that made it, since the payments made meanwhile were from one account.
     fn link_twins(&mut self, entries: &[Entry<'_, T>]) {
         for entry in entries {
-            let Some(name) = entry.same_as else { continue };
-            let renamed = self.0.iter().find(|known| known.was_called(name));
-            let twin = self.present(name).or(renamed);
-            let twin = twin.and_then(|twin| twin.ids.first().cloned());
-            if twin.is_none() && name != NONE {
-                continue;
-            }
+            let named = entry.same_as.and_then(|name| {
+                let renamed = self.0.iter().find(|known| known.was_called(name));
+                self.present(name).or(renamed)?.ids.first().cloned()
+            });
+            let ruled_out = self.0.iter().filter(|known| known.is_ruled_out_by(entry));
+            let ruled_out: Vec<_> = ruled_out.flat_map(|known| known.ids.clone()).collect();
             for known in &mut self.0 {
                 if known.is_present && known.name() == entry.name {
-                    known.twin.clone_from(&twin);
+                    let earlier = known.twin.take().filter(|id| !ruled_out.contains(id));
+                    known.twin = named.clone().or(earlier);
                 }
             }
         }
+    }
+
+    pub fn with_id(&self, id: &String) -> Option<&Known<T>> {
+        self.0.iter().find(|known| known.ids.contains(id))
     }
 
     pub fn roster(&self) -> Roster {

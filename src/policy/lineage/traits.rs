@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{
-    Route, Tool, config::UpstreamConfig, derive::former::replace_name, identities::Roster,
+    Identities, Route, Tool, config::UpstreamConfig, derive::former::replace_name,
 };
 
 /// How many of a tool's earlier `subject` expressions are remembered, and as many of `customer`.
@@ -36,6 +36,9 @@ pub(super) struct UpstreamTraits {
     pub url: String,
     /// The names of its credential's secrets. Format 1 did not record them.
     pub secrets: Option<BTreeSet<String>>,
+    /// Another upstream has its URL, so where its secrets are not known, the URL does not say which of them it is.
+    #[serde(default)]
+    pub shares_url: bool,
     pub mount: Option<Vec<String>>,
     pub pack: Option<String>,
     pub write_routes: BTreeSet<String>,
@@ -50,6 +53,7 @@ impl UpstreamTraits {
         Self {
             url: upstream.url.clone(),
             secrets: Some(secrets.map(String::from).collect()),
+            shares_url: false,
             mount: Some(upstream.mount.clone()),
             pack: upstream.pack.as_ref().map(|pack| pack.name.clone()),
             write_routes: writes
@@ -63,7 +67,8 @@ impl UpstreamTraits {
 impl Traits for UpstreamTraits {
     fn compare(&self, new: &Self, has_just_left: bool) -> Likeness {
         let has_its_url = self.url == new.url;
-        if has_its_url && (self.secrets.is_none() || self.secrets == new.secrets) {
+        let url_is_enough = self.secrets.is_none() && !self.shares_url;
+        if has_its_url && (url_is_enough || self.secrets == new.secrets) {
             return Likeness::Same;
         }
         let shares_a_secret = match (&self.secrets, &new.secrets) {
@@ -83,6 +88,7 @@ impl Traits for UpstreamTraits {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct ToolTraits {
+    /// Those of all the upstreams that reach its account.
     pub upstream_ids: BTreeSet<String>,
     pub routes: BTreeSet<String>,
     /// What tells it from other tools on its route.
@@ -99,8 +105,9 @@ pub(super) struct ToolTraits {
 }
 
 impl ToolTraits {
-    pub fn of(tool: &Tool, upstreams: &Roster) -> Self {
-        let upstream_ids = upstreams.ids(&tool.upstream.name).into_iter();
+    pub fn of(tool: &Tool, identities: &Identities) -> Self {
+        let upstream = identities.upstreams.id(&tool.upstream.name);
+        let upstream_ids = identities.merchant_ids(upstream).into_iter();
         Self {
             upstream_ids: upstream_ids.map(String::from).collect(),
             routes: tool.routes.iter().map(Route::shape).collect(),

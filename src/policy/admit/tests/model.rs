@@ -36,6 +36,8 @@ struct Entry {
     amount: i64,
     state: State,
     was_held: bool,
+    /// Its approver was told that it goes above the limit on the number of calls.
+    is_known_as_too_many: bool,
     asked: i64,
     sent: i64,
     ended: i64,
@@ -49,20 +51,24 @@ struct Model {
 }
 
 impl Model {
-    fn counted(&self, window: i64, waiting: bool) -> impl Iterator<Item = &Entry> {
+    fn counted(&self, window: i64) -> impl Iterator<Item = &Entry> {
         self.calls.iter().filter(move |call| match call.state {
             State::Executing | State::OutcomeUnknown => true,
             State::Succeeded => self.hour < call.sent + window,
-            State::PendingApproval => waiting,
             _ => false,
         })
     }
 
     fn over_budget(&self, order: i64, amount: i64) -> bool {
-        let customers = self
-            .counted(24, false)
-            .filter(|call| call.order % 2 == order % 2);
+        let customers = self.counted(24).filter(|call| call.order % 2 == order % 2);
         customers.map(|call| call.amount).sum::<i64>() + amount > 300
+    }
+
+    /// Whether four others count against the call at this place: those that started, and those that wait ahead of it.
+    fn is_too_many(&self, index: usize) -> bool {
+        let ahead = self.calls[..index].iter();
+        let waiting = ahead.filter(|call| call.state == State::PendingApproval);
+        self.counted(6).count() + waiting.count() >= 4
     }
 
     fn is_busy(&self, order: i64) -> bool {
@@ -100,11 +106,12 @@ impl Model {
         let recent = |call: &Entry| {
             matches!(call.state, State::Succeeded | State::Rejected) && self.hour < call.ended + 24
         };
+        let is_too_many = self.is_too_many(self.calls.len());
         let (state, code) = if self.calls.iter().any(|call| same(call) && recent(call)) {
             (State::Denied, Some(Code::Duplicate))
         } else if self.over_budget(order, amount) {
             (State::Denied, Some(Code::LimitExceeded))
-        } else if amount > 100 || self.counted(6, true).count() >= 4 {
+        } else if amount > 100 || is_too_many {
             (State::PendingApproval, None)
         } else {
             (State::Executing, None)
@@ -116,6 +123,7 @@ impl Model {
             amount,
             state,
             was_held,
+            is_known_as_too_many: is_too_many,
             asked: hour,
             sent: hour,
             ended: hour,
@@ -155,14 +163,14 @@ fn take(step: Step, model: &mut Model, real: &mut Real) {
             };
             let entry = model.calls[index];
             real.approve_and_start(index, entry.order, entry.amount, 1);
-            model.set(
-                index,
-                if model.over_budget(entry.order, entry.amount) {
-                    State::Denied
-                } else {
-                    State::Executing
-                },
-            );
+            if model.over_budget(entry.order, entry.amount) {
+                model.set(index, State::Denied);
+            } else if model.is_too_many(index) && !entry.is_known_as_too_many {
+                model.calls[index].is_known_as_too_many = true;
+                model.calls[index].asked = model.hour;
+            } else {
+                model.set(index, State::Executing);
+            }
         }
         Step::Reject(back) => {
             let Some(index) = model.pick(back, |call| call.state == State::PendingApproval) else {
