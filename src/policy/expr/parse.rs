@@ -1,9 +1,12 @@
 //! Parses an expression and lists what it reads. The CEL crate has no checker, so this is where slips are caught.
 
+use std::collections::BTreeMap;
+
 use cel::{
     Context, IdedExpr,
     common::ast::{CallExpr, EntryExpr, Expr as Node, LiteralValue, SelectExpr, operators},
 };
+use parking_lot::Mutex;
 
 use super::{ENV, Expr, scope};
 use crate::{
@@ -18,6 +21,10 @@ const MAX_BYTES: usize = 2048;
 const MAX_DEPTH: u16 = 32;
 /// CEL has no budget. Lists are bounded, so this bounds the work.
 const MAX_NESTED_LOOPS: usize = 2;
+
+/// CEL's parser takes most of a reload's time, and a reload brings few new expressions.
+static TREES: Mutex<BTreeMap<String, IdedExpr>> = Mutex::new(BTreeMap::new());
+const MAX_TREES: usize = 2048;
 
 const FUNCTIONS: &str = "minor sum size contains startsWith endsWith matches int uint double string bool type dyn duration \
     timestamp getFullYear getMonth getDate getDayOfMonth getDayOfWeek getDayOfYear getHours getMinutes getSeconds \
@@ -41,8 +48,7 @@ impl Expr {
                 .problem("this expression is too long")
                 .help("move parts of it into the tool's `values`"));
         }
-        let parsed = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(source);
-        let mut tree = parsed.map_err(|errors| syntax_problem(source, &errors))?;
+        let mut tree = tree_of(source)?;
         let mut walk = Walk {
             source,
             locals: Vec::new(),
@@ -60,6 +66,20 @@ impl Expr {
             compared_names: walk.compared_names,
         })
     }
+}
+
+fn tree_of(source: &At<String>) -> Result<IdedExpr, Problem> {
+    if let Some(tree) = TREES.lock().get(&source.value) {
+        return Ok(tree.clone());
+    }
+    let parsed = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(source);
+    let tree = parsed.map_err(|errors| syntax_problem(source, &errors))?;
+    let mut trees = TREES.lock();
+    if trees.len() >= MAX_TREES {
+        trees.clear();
+    }
+    trees.insert(source.value.clone(), tree.clone());
+    Ok(tree)
 }
 
 fn syntax_problem(source: &At<String>, errors: &cel::ParseErrors) -> Problem {
