@@ -28,11 +28,8 @@ impl Body {
 }
 
 impl Tool {
-    /// The route that a request takes, unless the tool has only one.
-    pub(super) fn route_among_several(&self, request: &Request) -> Option<String> {
-        if self.routes.len() < 2 {
-            return None;
-        }
+    /// The route that a request takes.
+    pub(super) fn route_of(&self, request: &Request) -> Option<String> {
         let segments = path::segments(request.path_and_query().0).ok()?;
         let mut routes = self.routes.iter();
         let taken = routes.find(|route| route.bind(&request.method, &segments).is_some());

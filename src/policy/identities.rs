@@ -67,6 +67,14 @@ impl Roster {
         if id == name { None } else { Some(id.into()) }
     }
 
+    /// The same for a stored call's `id` and what that is called today. Something that has gone keeps its id.
+    fn id_today(&self, id: &str, name: &str) -> Option<String> {
+        if self.names.contains_key(id) {
+            return self.id_if_other(name);
+        }
+        if id == name { None } else { Some(id.into()) }
+    }
+
     /// Each name that stands for more than itself, with its ids.
     pub(super) fn renamed(&self) -> Vec<(&String, &Vec<String>)> {
         let all = self.ids.iter();
@@ -131,7 +139,19 @@ impl Identities {
         inputs.tool = self.tool_of(stored).into();
         inputs.action = self.action_of(stored).into();
         inputs.upstream = self.upstream_of(stored).into();
-        inputs.ids = self.ids_for(&inputs);
+        // A replica with newer files may have sent it through an upstream that these lack.
+        let linked = self.merchants.get(stored.upstream_id());
+        let linked = linked.or(self.merchants.get(stored.merchant_id()));
+        let oldest = linked.and_then(|ids| ids.first());
+        inputs.ids = Ids {
+            agent: self.agents.id_today(stored.agent_id(), &inputs.agent),
+            tool: self.tools.id_today(stored.tool_id(), &inputs.tool),
+            action: self.actions.id_today(stored.action_id(), &inputs.action),
+            upstream: self
+                .upstreams
+                .id_today(stored.upstream_id(), &inputs.upstream),
+            merchant: Some(oldest.map_or(stored.merchant_id(), String::as_str).into()),
+        };
         inputs
     }
 }

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use self::{
-    trace::{Entry, Family, Known},
+    trace::{Doubt, Entry, Family, Known},
     traits::{ActionTraits, AgentTraits, ToolTraits, UpstreamTraits},
 };
 use super::{Identities, Tool, config::Config};
@@ -171,11 +171,25 @@ impl Memory {
         next.notes.extend(traced.notes("upstream"));
         next.warnings.extend(traced.warnings("upstream"));
 
-        for (new, old) in &traced.doubts {
-            let doubt = format!(
+        for Doubt {
+            new,
+            old,
+            differs_from,
+        } in &traced.doubts
+        {
+            let mut doubt = format!(
                 "cannot tell whether the upstream `{new}` is `{old}` under a new name, whose payments and freezes it would have to keep; \
-                 in `upstreams.{new}`, add `same_as: {old}` if it reaches the same account, or `differs_from: {old}` if it does not"
+                 in `upstreams.{new}`, add `same_as: {old}` if it reaches the same account, or `differs_from: {differs_from}` if it does not"
             );
+            if let Some(name) = config
+                .upstreams
+                .get(new)
+                .and_then(|upstream| upstream.same_as.as_ref())
+            {
+                doubt += &format!(
+                    ". Its `same_as: {name}` names no other upstream that this store has known"
+                );
+            }
             for tool in tools.iter().filter(|tool| tool.upstream.name == *new) {
                 next.doubts.insert(tool.name.clone(), doubt.clone());
             }
@@ -200,10 +214,15 @@ impl Memory {
         next.notes.extend(traced.notes("tool"));
         next.warnings.extend(traced.warnings("tool"));
 
-        for (new, old) in traced.doubts {
+        for Doubt {
+            new,
+            old,
+            differs_from,
+        } in traced.doubts
+        {
             let mut doubt = format!(
                 "cannot tell whether the tool `{new}` is `{old}` with a new name, action and route, whose payments it would have to keep; \
-                 in `tools.{new}`, add `same_as: {old}` if it does the same thing, or `differs_from: {old}` if it does not"
+                 in `tools.{new}`, add `same_as: {old}` if it does the same thing, or `differs_from: {differs_from}` if it does not"
             );
             if tools
                 .iter()

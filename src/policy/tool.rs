@@ -138,7 +138,7 @@ impl Tool {
             tool: self.name.clone(),
             action: self.action.clone(),
             upstream: self.upstream.name.clone(),
-            route: self.route_among_several(request),
+            route: self.route_of(request),
             read: self.read,
             created_at: now,
             args,

@@ -138,11 +138,8 @@ fn limit_per(per: &str) -> String {
 
 #[test]
 fn a_corrected_amount_knows_the_same_request_again_and_counts_it_as_corrected() {
-    let after = one_tool(
-        "/pay/{id}",
-        &format!("subject: args.id, {DOLLARS}"),
-        &limit_per("args.id"),
-    );
+    let limit = limit_per("args.id").replace("window", "when: amount.minor > 500, window");
+    let after = one_tool("/pay/{id}", &format!("subject: args.id, {DOLLARS}"), &limit);
     for amount in [
         "amount: unknown".into(),
         DOLLARS.replace("major", "minor"),
@@ -192,7 +189,13 @@ fn a_budget_is_not_emptied_by_a_first_customer_or_a_renamed_argument() {
     let by_party = limit_per("'call.customer != null ? call.customer : call.subject'");
     let with_subject = format!("subject: args.id, {DOLLARS}");
     let with_customer = format!("customer: facts.order.customer, {with_subject}");
+    let with_value = format!("values: {{ who: call.customer }}, {with_customer}");
+    let by_value = limit_per("values.who").replace("window", "when: call.customer != null, window");
     for (before, after) in [
+        (
+            one_tool("/pay/{id}", &with_subject, ""),
+            one_tool("/pay/{id}", &with_value, &format!("{ORDER_FACT}{by_value}")),
+        ),
         (
             one_tool("/pay/{id}", &with_subject, &by_party),
             one_tool(

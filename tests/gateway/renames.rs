@@ -127,6 +127,7 @@ fn a_rename_that_may_be_a_replacement_is_refused_with_the_line_for_either_meanin
             &app.log(),
             "add `same_as: shop` if it reaches the same account, or `differs_from: shop`",
         );
+        assert_has(&app.log(), "`same_as: shpo` names no other upstream");
         app.run("doctor").fails("same_as: shop");
         app.refund("o-1", 90).send().is(403, "duplicate");
 
@@ -397,10 +398,7 @@ fn a_tool_whose_name_action_and_route_all_change_must_say_what_it_was() {
             .replace("/refund\n", "/repay\n"),
     );
     app.write_policy(&BUDGET.replace(": refund", ": repay"));
-    until("the files are refused", || {
-        app.log()
-            .contains("in `tools.pay_back`, add `same_as: refund_order`")
-    });
+    assert_refused(&app, "in `tools.pay_back`, add `same_as: refund_order`");
 
     app.edit_policy(
         "route: POST /v2/refunds",
@@ -413,6 +411,58 @@ fn a_tool_whose_name_action_and_route_all_change_must_say_what_it_was() {
         .send()
         .is(403, "duplicate");
     assert_eq!(app.shop.count(), 1);
+}
+
+#[test]
+fn ruling_out_one_former_tool_leaves_the_doubt_about_another() {
+    let app = App::new().set("agents.reader", json!(null));
+    let policy = |tools: &[&str]| {
+        let tools = tools.iter().map(|tool| format!("  {tool}\n"));
+        format!(
+            "version: 1\nrules: [{{ name: all, for: '*', effect: allow }}]\ntools:\n{}",
+            String::from_iter(tools)
+        )
+    };
+    let both = [
+        "a: { upstream: shop, route: POST /a }",
+        "b: { upstream: shop, route: POST /b }",
+    ];
+    app.write("policies/base.yaml", policy(&both));
+    let app = app.start();
+    for path in ["a", "b"] {
+        app.shop.next_writes([json_reply(200, json!({}))]);
+        app.agent(&format!("POST /shop/{path}")).send().ok();
+    }
+    let third = |differs_from: &str| {
+        let tool = format!("c: {{ upstream: shop, route: POST /c, differs_from: {differs_from} }}");
+        app.write("policies/base.yaml", policy(&[&tool]));
+    };
+    third("b");
+    assert_refused(
+        &app,
+        "add `same_as: a` if it does the same thing, or `differs_from: [b, a]`",
+    );
+    third("[b, a]");
+    app.load();
+}
+
+#[test]
+fn a_tool_that_takes_the_route_of_another_upstreams_tool_is_in_doubt_too() {
+    let mut app = app();
+    add_twin(&mut app, json!(null));
+    app.secret("eu-key", "sk_europe_1");
+    app.change("upstreams.eu.auth.bearer", "eu-key");
+    app.load();
+    app.refund("o-1", 90).send().ok();
+    app.kill();
+    app.write_policy("");
+    app.write(
+        "policies/base.yaml",
+        POLICY.replacen("upstream: shop", "upstream: eu", 1),
+    );
+    app.restart();
+    assert_refused(&app, "in `upstreams.eu`, add `same_as: shop`");
+    through_twin(&app, "o-1", 90).is(503, "unavailable");
 }
 
 #[test]

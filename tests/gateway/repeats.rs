@@ -118,9 +118,10 @@ fn only_an_entry_that_names_the_tool_loosens_the_packs() {
     );
     payout(&app, "1", "ann@example.com", "10").ok();
     payout(&app, "2", "ann@example.com", "10").is(403, "duplicate");
-    let holding = "{ for: '*', effect: hold, approvers: { roles: [finance] } }";
+    let holding = "{ for: '*', window: 30d, effect: hold, approvers: { roles: [finance] } }";
     app.edit_policy("{ for: '*', effect: allow }", holding);
     app.load();
+    app.advance(2 * DAY);
     payout(&app, "2", "ann@example.com", "10").is(403, "duplicate");
     app.edit_policy(holding, "{ for: paypal_create_payout, effect: allow }");
     app.load();

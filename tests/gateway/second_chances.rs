@@ -199,6 +199,31 @@ fn a_limit_that_is_newly_exceeded_returns_the_call_whoever_signed_and_a_renamed_
     app.reaches(&first, "succeeded");
 }
 
+#[test]
+fn a_limit_that_is_newly_exceeded_is_not_taken_for_one_that_was_removed() {
+    let limit = |name: &str, total: u32| {
+        format!(
+            "{{ name: {name}, for: refund, window: 24h, total: {total} USD, effect: hold, approvers: {{ roles: [lead] }} }}"
+        )
+    };
+    let app = App::new()
+        .with(&format!(
+            "limits: [{}, {}]",
+            limit("low", 50),
+            limit("high", 500)
+        ))
+        .start();
+    let id = app.refund("o-1", 60).send().held();
+    app.write_policy(&format!("limits: [{}]", limit("high", 55)));
+    app.load();
+    app.approve("lead", &id).ok();
+    assert_has(
+        &app.reaches(&id, "pending_approval")["changes"],
+        "limits.high",
+    );
+    assert_eq!(app.shop.count(), 0);
+}
+
 /// A held refund of 240, and a held repeat of it by the other route.
 fn original_and_repeat() -> (App, String, String) {
     let app = App::new().with(HOLD_REPEATS);

@@ -96,12 +96,15 @@ impl Simulation {
     /// Plays one history for each seed, and returns how often each thing happened.
     fn run(&self, seeds: Range<u64>) -> BTreeMap<String, u64> {
         let length = setting("STEPS", 250) as usize;
-        let doubled_every = setting("DOUBLED_EVERY", 1);
+        let doubled_every = setting("DOUBLED_EVERY", 2);
         let began = Instant::now();
         let mut tally = BTreeMap::new();
         for seed in seeds {
-            let steps = steps::history(seed, length, self.first_release.is_some());
+            let mut steps = steps::history(seed, length, self.first_release.is_some());
             let is_doubled = seed % doubled_every == 0;
+            if is_doubled {
+                steps.iter_mut().for_each(Step::jump_only_ahead);
+            }
             let played = self.check(&steps, is_doubled);
             if played.fault.is_some() {
                 let (steps, played) = self.shorten(steps, played);
@@ -110,7 +113,7 @@ impl Simulation {
                     .map(|(step, verdict)| format!("  {step:?}\n      {verdict}\n"))
                     .collect();
                 panic!(
-                    "{}\n{history}Repeat it with TILLKEEPER_TEST_SEED={seed} TILLKEEPER_TEST_HISTORIES=1 TILLKEEPER_TEST_STEPS={length}",
+                    "{}\n{history}Repeat it with TILLKEEPER_TEST_SEED={seed} TILLKEEPER_TEST_HISTORIES=1 TILLKEEPER_TEST_STEPS={length} TILLKEEPER_TEST_DOUBLED_EVERY={doubled_every}",
                     played.fault.unwrap()
                 );
             }

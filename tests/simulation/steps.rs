@@ -119,6 +119,14 @@ pub enum Door {
 }
 
 impl Step {
+    /// While the clock is behind, the gateway also counts whatever it still has from before a window. That errs on the
+    /// safe side, and depends on when it last counted, so two plays of one history could differ.
+    pub fn jump_only_ahead(&mut self) {
+        if let Self::Jump { hours, .. } = self {
+            *hours = hours.abs();
+        }
+    }
+
     /// The step in a world where nobody rewords the files. Restarts stay.
     pub fn without_rewording(&self) -> Self {
         match self {

@@ -22,7 +22,7 @@ pub struct Inputs {
     pub upstream: String,
     #[serde(default, skip_serializing_if = "Ids::are_the_names")]
     pub ids: Ids,
-    /// Which of its tool's routes it took, if there were several.
+    /// Which of its tool's routes it took. Format 1 did not record that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<String>,
     pub read: bool,

@@ -41,8 +41,10 @@ pub(super) struct LateProof {
     pub at: Time,
     /// The number of the newest call at that time.
     pub last_number: i64,
-    /// `None` stands for any amount.
     pub amount: Option<Amount>,
+    pub request: Tag,
+    /// Earlier proofs were dropped, so it stands for any call.
+    pub is_catch_all: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]

@@ -146,7 +146,7 @@ impl WorkingSet {
         let tools = &self.surroundings.identities.tools;
         call.erased < Erased::Details
             && tools.is_same(stored.tool_id(), inputs.tool_id())
-            && stored.route == inputs.route
+            && (stored.route.is_none() || stored.route == inputs.route)
             && stored.account == inputs.account
             && user_of(stored) == user_of(inputs)
             && are_same_arguments(&stored.args, &inputs.args)

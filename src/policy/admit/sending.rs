@@ -109,27 +109,31 @@ impl WorkingSet {
     }
 
     pub(super) fn note_late_proof(&mut self, id: CallId) {
+        let Some(call) = self.call(id) else { return };
         let proof = LateProof {
             at: self.now,
             last_number: self.global.last_number,
-            amount: self.call(id).and_then(|call| call.inputs.amount),
+            amount: call.inputs.amount,
+            request: call.tags.request,
+            is_catch_all: false,
         };
         let proofs = &mut self.global.late_proofs;
         proofs.push(proof);
-        // The oldest that is kept stands for all that came before it.
         if proofs.len() > MAX_LATE_PROOFS {
             proofs.remove(0);
-            proofs[0].amount = None;
+            proofs[0].is_catch_all = true;
         }
     }
 
     /// Whether a call that was taken for failed has been proved paid since this one was first sent, and may be what
-    /// this one asked for again. A resend could then pay twice. Only amounts are compared, which no rename can upset.
+    /// this one asked for again. A resend could then pay twice. Amounts and requests are compared, which no rename upsets.
     fn may_repeat_a_late_proof(&self, call: &Call) -> bool {
         self.global.late_proofs.iter().any(|proof| {
             call.number <= proof.last_number
                 && call.sending.first_at <= Some(proof.at)
-                && (proof.amount.is_none() || proof.amount == call.inputs.amount)
+                && (proof.is_catch_all
+                    || proof.request == call.tags.request
+                    || (proof.amount.is_some() && proof.amount == call.inputs.amount))
         })
     }
 

@@ -218,17 +218,19 @@ fn news_of_repeat(call: &Call, verdict: &FinalVerdict) -> Option<Change> {
 
 /// People must know of each limit that the call goes above, even if their roles would have been enough for it.
 fn news_of_limits(call: &Call, verdict: &FinalVerdict) -> Vec<Change> {
-    let exceeded = |standings: &[Standing]| -> Vec<String> {
-        let above = standings.iter().filter(|standing| standing.exceeded);
-        above.map(|standing| standing.name.clone()).collect()
-    };
-    let told = exceeded(&call.verdict.limits);
-    let mut news = exceeded(&verdict.standings);
-    news.retain(|name| !told.contains(name));
-    // A limit that they were told of, and whose name has gone, was renamed.
-    let has_gone = |name: &&String| verdict.standings.iter().all(|today| today.name != **name);
-    if news.len() <= told.iter().filter(has_gone).count() {
-        return Vec::new();
+    let told = &call.verdict.limits;
+    let has_gone = |old: &&Standing| verdict.standings.iter().all(|today| today.name != old.name);
+    // A limit that they were told of, and whose name has gone, may be one of those with new names.
+    let mut renamed = told.iter().filter(|old| old.exceeded).filter(has_gone);
+    let mut news = Vec::new();
+    for today in verdict.standings.iter().filter(|today| today.exceeded) {
+        let before = told.iter().find(|old| old.name == today.name);
+        if before
+            .or_else(|| renamed.next())
+            .is_none_or(|old| !old.exceeded)
+        {
+            news.push(&today.name);
+        }
     }
     let change = |name| Change {
         what: format!("limits.{name}"),

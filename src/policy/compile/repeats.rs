@@ -66,7 +66,13 @@ impl Compiler<'_> {
     }
 
     /// The admin's entry applies. Unless it names the tool, it lets through nothing that the pack's would stop.
-    fn lay_over(&mut self, mut own: Repeat, of_pack: Repeat, closeness: u8, tool: &str) -> Repeat {
+    fn lay_over(
+        &mut self,
+        mut own: Repeat,
+        mut of_pack: Repeat,
+        closeness: u8,
+        tool: &str,
+    ) -> Repeat {
         let names_tool = closeness == BY_NAME;
         if own.by.is_empty() || !names_tool {
             own.by.extend_from_slice(&of_pack.by);
@@ -76,6 +82,11 @@ impl Compiler<'_> {
             || own.window < of_pack.window;
         if names_tool || !is_looser {
             return own;
+        }
+        // What is stricter in it still applies.
+        if own.cause.effect != Effect::Allow {
+            of_pack.window = of_pack.window.max(own.window);
+            of_pack.by = own.by;
         }
         self.remarks.push(format!(
             "an entry of `repeats` is looser than the pack's for `{tool}`, whose repeats are still stopped for {}; to loosen that, write `for: {tool}`",

@@ -31,7 +31,7 @@ impl Policy {
         // The same request would now get its tool's present action, and the amount that today's files read.
         let mut if_asked_today = today.inputs.clone();
         if_asked_today.action.clone_from(&tool.action);
-        if_asked_today.ids = self.identities.ids_for(&if_asked_today);
+        if_asked_today.ids.action = self.identities.actions.id_if_other(&tool.action);
         if_asked_today.amount = today.amount_today.or(today.inputs.amount);
 
         let mut fingerprints = Vec::new();
@@ -74,7 +74,7 @@ impl Policy {
         let (true, Some(lender)) = (is_covered, tool.or(self.tools.values().next())) else {
             return StoredShares::default();
         };
-        let today = match tool {
+        let mut today = match tool {
             Some(tool) => tool.derive_stored(stored),
             None => Rederived {
                 inputs: self.identities.renamed(stored),
@@ -83,6 +83,13 @@ impl Policy {
             },
         };
         let mut found = limit.shares_of(&today, stored, lender, tagger);
+        // Its corrected amount may bring it under the limit's `when`, or into another budget.
+        if today.amount_today.is_some() && today.amount_today != today.inputs.amount {
+            today.inputs.amount = today.amount_today;
+            let corrected = limit.shares_of(&today, stored, lender, tagger);
+            found.shares.extend(corrected.shares);
+            found.has_stand_in |= corrected.has_stand_in;
+        }
         let larger = |amount: &Amount| amount.outweighs(stored.amount);
         for share in &mut found.shares {
             share.at_least = today.amount_today.filter(larger);
@@ -100,11 +107,11 @@ impl Limit {
         tagger: &Tagger,
     ) -> StoredShares {
         let scope = lender.scope(&today.inputs, stored.created_at);
-        if is_met(self.when.as_deref(), &scope) == Ok(false) {
+        let is_sure = self.when.iter().all(|when| !today.leaves_open(when));
+        if is_sure && is_met(self.when.as_deref(), &scope) == Ok(false) {
             return StoredShares::default();
         }
-        let mut paths = self.per.iter().flat_map(|expr| &expr.paths);
-        let needs_unknown = paths.any(|path| today.unknown.contains(path));
+        let needs_unknown = self.per.iter().any(|expr| today.leaves_open(expr));
         let (Ok(per), false) = (evaluate_all(&self.per, &scope), needs_unknown) else {
             // A call whose details were erased has no arguments, and belongs to nobody any more.
             if stored.args.is_null() {

@@ -7,7 +7,10 @@ use crate::{
         money::Amount,
         wire::Value,
     },
-    policy::{Tool, expr::is_met},
+    policy::{
+        Expr, Tool,
+        expr::{is_met, touches},
+    },
 };
 
 /// A stored call as today's files see it. What they cannot work out for it stays as it was.
@@ -21,8 +24,17 @@ pub struct Rederived {
     pub may_have_old_names: bool,
     /// Today's files would read the same request as other arguments, or might give it another amount.
     pub may_be_read_otherwise: bool,
-    /// `call.subject` or `call.customer`, if the call had none and today's files cannot say whether it has one.
+    /// `call.subject` or `call.customer`, if the call had none and today's files cannot say whether it has one; and
+    /// the values that read those.
     pub unknown: Vec<String>,
+}
+
+impl Rederived {
+    /// Whether an expression would take for null something that is only unknown.
+    pub fn leaves_open(&self, expr: &Expr) -> bool {
+        let is_unknown = |path: &String| self.unknown.iter().any(|name| touches(path, name));
+        expr.paths.iter().any(is_unknown)
+    }
 }
 
 impl Tool {
@@ -46,6 +58,9 @@ impl Tool {
                     today.unknown.push(step.work.name());
                 }
                 (Work::Customer(_), false) if stored.customer.is_none() => {
+                    today.unknown.push(step.work.name());
+                }
+                (Work::Value(_, expr), _) if today.leaves_open(expr) => {
                     today.unknown.push(step.work.name());
                 }
                 (Work::Label(..), _) | (_, true) => {}

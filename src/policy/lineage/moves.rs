@@ -28,11 +28,15 @@ impl Memory {
             let was_there = |old: &Known<ToolTraits>| {
                 (old.is_present || old.name() == tool.name) && stays(old, tool)
             };
-            if next.doubts.contains_key(&tool.name) || known.iter().any(was_there) {
+            if next.doubts.contains_key(&tool.name) {
                 continue;
             }
+            let is_new_there = !known.iter().any(was_there);
             let new = &tool.upstream.name;
-            for old in moved.iter().filter(|old| is_like(old, tool)) {
+            for old in &moved {
+                if old.name() != tool.name && !(is_new_there && is_like(old, tool)) {
+                    continue;
+                }
                 let mut ids = old.traits.upstream_ids.iter();
                 let Some(left) = ids.find_map(|id| next.lineage.upstreams.with_id(id)) else {
                     continue;

@@ -43,7 +43,16 @@ pub(super) struct Traced {
     renames: Vec<(String, String)>,
     /// A `same_as` that names nothing known.
     unknown: Vec<(String, String)>,
-    pub doubts: Vec<(String, String)>,
+    pub doubts: Vec<Doubt>,
+}
+
+/// An entry that may be a thing which has left the files.
+pub(super) struct Doubt {
+    pub new: String,
+    /// The likeliest.
+    pub old: String,
+    /// What its `differs_from` would have to say, if it is none of them.
+    pub differs_from: String,
 }
 
 impl<'a, T> From<(&'a str, T)> for Entry<'a, T> {
@@ -154,13 +163,28 @@ impl<T: Traits> Family<T> {
             if is_matched[index] {
                 continue;
             }
-            let may_be =
-                |old: &Known<T>| old.likeness(entry) != Likeness::Different && would_lose(old);
+            let may_be = |old: &Known<T>| {
+                old.likeness(entry) != Likeness::Different
+                    && !old.is_ruled_out_by(entry)
+                    && would_lose(old)
+            };
             match self.find_free(&owners, may_be) {
-                Some(old) if !is_answered && !self.0[old].is_ruled_out_by(entry) => {
-                    let old_name = self.0[old].name().into();
-                    traced.doubts.push((entry.name.into(), old_name));
-                    doubted.push(old);
+                Some(likeliest) if !is_answered => {
+                    let mut names = entry.differs_from.to_vec();
+                    for (place, old) in self.0.iter().enumerate() {
+                        if owners[place].is_none() && may_be(old) {
+                            names.push(old.name().into());
+                            doubted.push(place);
+                        }
+                    }
+                    traced.doubts.push(Doubt {
+                        new: entry.name.into(),
+                        old: self.0[likeliest].name().into(),
+                        differs_from: match &names[..] {
+                            [only] => only.clone(),
+                            _ => format!("[{}]", names.join(", ")),
+                        },
+                    });
                 }
                 _ => {
                     let id = self.unused_id(entry.name);
