@@ -8,7 +8,10 @@ mod moves;
 mod trace;
 mod traits;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +19,10 @@ use self::{
     trace::{Doubt, Entry, Family, Known},
     traits::{ActionTraits, AgentTraits, ToolTraits, UpstreamTraits},
 };
-use super::{Identities, Tool, config::Config};
+use super::{
+    Identities, Tool,
+    config::{Config, UpstreamConfig},
+};
 
 /// All that the files have ever had. Its serialised names are on disk.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -83,6 +89,32 @@ impl Lineage {
             .collect()
     }
 
+    /// An upstream's `same_as`, unless it names itself, or answered an earlier rename and has been left in the files through
+    /// another. To follow such a line could send approved calls with another account's secret.
+    fn same_as_of<'c>(&self, upstream: &'c UpstreamConfig, config: &Config) -> Option<&'c str> {
+        let name = upstream.same_as.as_deref()?;
+        let is_spent_on = |old: &Known<UpstreamTraits>| {
+            let is_still_there = |today: &Arc<UpstreamConfig>| {
+                let traits = UpstreamTraits::of(today, &[]);
+                today.name == old.name()
+                    || (traits.url == old.traits.url && traits.secrets == old.traits.secrets)
+            };
+            let has_just_left = old.is_recent() && !config.upstreams.values().any(is_still_there);
+            let is_ruled_out = upstream
+                .differs_from
+                .iter()
+                .any(|other| other == old.name());
+            (has_just_left || is_ruled_out)
+                && old.traits.same_as.as_deref() == Some(name)
+                && old.name() != name
+                && old.was_called(name)
+        };
+        if name == upstream.name || self.upstreams.all().iter().any(is_spent_on) {
+            return None;
+        }
+        Some(name)
+    }
+
     /// Format 1 recorded no secrets. Two of its upstreams with one URL must not be taken for one another.
     fn note_shared_urls(&mut self, config: &Config) {
         let present = self.upstreams.all().iter().filter(|known| known.is_present);
@@ -132,16 +164,37 @@ impl Memory {
         let traced = next.lineage.agents.trace(agents.collect(), |_| false);
         next.notes.extend(traced.notes("agent"));
         identities.agents = next.lineage.agents.roster();
+        self.warn_of_idle_freezes(&identities, &mut next);
+        (identities, next)
+    }
+
+    /// A freeze whose agent or upstream has gone stops nothing, although it is still listed.
+    fn warn_of_idle_freezes(&self, identities: &Identities, next: &mut Succession) {
+        let mut gone = Vec::new();
         for id in &self.frozen_agents {
             let known = next.lineage.agents.with_id(id);
             if known.is_none_or(|agent| !agent.is_present) {
-                next.warnings.push(format!(
-                    "a freeze names the agent `{}`, which the files no longer have; if it is there under another name, freeze that",
-                    known.map_or(id.as_str(), |agent| agent.name())
+                gone.push(("agent", known.map_or(id.as_str(), Known::name)));
+            }
+        }
+        let upstreams = &next.lineage.upstreams;
+        for id in &self.frozen_upstreams {
+            let mut linked = identities
+                .merchant_ids(id)
+                .into_iter()
+                .filter_map(|id| upstreams.with_id(id));
+            if linked.all(|upstream| !upstream.is_present) {
+                gone.push((
+                    "upstream",
+                    upstreams.with_id(id).map_or(id.as_str(), Known::name),
                 ));
             }
         }
-        (identities, next)
+        for (kind, name) in gone {
+            next.warnings.push(format!(
+                "a freeze names the {kind} `{name}`, which the files no longer have; freeze what has taken its place, if that must stop too"
+            ));
+        }
     }
 
     fn has_used(&self, tool: &Known<ToolTraits>) -> bool {
@@ -158,10 +211,7 @@ impl Memory {
         let entries = config.upstreams.values().map(|upstream| Entry {
             name: &upstream.name,
             traits: UpstreamTraits::of(upstream, tools),
-            same_as: upstream
-                .same_as
-                .as_deref()
-                .filter(|name| *name != upstream.name),
+            same_as: self.lineage.same_as_of(upstream, config),
             differs_from: &upstream.differs_from,
         });
         next.lineage.note_shared_urls(config);
@@ -187,7 +237,7 @@ impl Memory {
                 .and_then(|upstream| upstream.same_as.as_ref())
             {
                 doubt += &format!(
-                    ". Its `same_as: {name}` names no other upstream that this store has known"
+                    ". Its `same_as: {name}` is left from an earlier rename, or names no other upstream that this store has known"
                 );
             }
             for tool in tools.iter().filter(|tool| tool.upstream.name == *new) {

@@ -127,7 +127,10 @@ fn a_rename_that_may_be_a_replacement_is_refused_with_the_line_for_either_meanin
             &app.log(),
             "add `same_as: shop` if it reaches the same account, or `differs_from: shop`",
         );
-        assert_has(&app.log(), "`same_as: shpo` names no other upstream");
+        assert_has(
+            &app.log(),
+            "`same_as: shpo` is left from an earlier rename, or names no other",
+        );
         app.run("doctor").fails("same_as: shop");
         app.refund("o-1", 90).send().is(403, "duplicate");
 
@@ -178,6 +181,35 @@ fn a_line_that_is_left_in_the_files_or_names_itself_says_nothing_of_the_next_ren
     assert_refused(&app, "add `same_as: market`");
     app.refund("o-1", 90).send().is(503, "unavailable");
     assert_eq!(app.shop.count(), 2);
+}
+
+#[test]
+fn a_same_as_that_answered_one_rename_does_not_answer_the_next() {
+    let mut app = app();
+    app.secret("key-2", "sk_second");
+    app.secret("key-3", "sk_third");
+    app.refund("o-1", 90).send().ok();
+    rename_upstream(&mut app, "shop", "store");
+    app.change("upstreams.store.auth.bearer", "key-2");
+    app.change("upstreams.store.same_as", "shop");
+    app.load();
+    app.admin("freezes", json!({ "upstream": "store" })).ok();
+
+    app.kill();
+    rename_upstream(&mut app, "store", "eu");
+    app.change("upstreams.eu.auth.bearer", "key-3");
+    for _ in 0..2 {
+        app.restart();
+        assert_refused(&app, "add `same_as: store`");
+    }
+    app.change("upstreams.eu.differs_from", "store");
+    app.load();
+    assert_has(
+        &app.log(),
+        "a freeze names the upstream `store`, which the files no longer have",
+    );
+    app.load();
+    app.refund("o-1", 90).send().ok();
 }
 
 #[test]

@@ -136,7 +136,15 @@ impl Files {
         }
     }
 
-    pub fn reword(&mut self, edit: Reword) {
+    /// These edits are loaded together.
+    pub fn reword(&mut self, edits: &[Reword]) {
+        let loaded_upstream = self.upstream.clone();
+        for edit in edits {
+            self.edit(*edit, &loaded_upstream);
+        }
+    }
+
+    fn edit(&mut self, edit: Reword, loaded_upstream: &str) {
         self.edits += 1;
         let edits = self.edits;
         let named = |stem: &str| format!("{stem}{edits}");
@@ -145,7 +153,7 @@ impl Files {
             Reword::UpstreamAndSecret => {
                 self.upstream = named("pay");
                 self.secret = named("key");
-                self.same_as = Some("pay".into());
+                self.same_as = Some(loaded_upstream.into());
             }
             Reword::Tools => {
                 self.json_tool = named("repay");

@@ -221,10 +221,8 @@ impl<'p> World<'p> {
     }
 
     fn reword(&mut self, edits: &[Reword], by_restart: bool) -> Verdict {
-        for edit in edits {
-            self.count("edits");
-            self.replicas[0].files.reword(*edit);
-        }
+        edits.iter().for_each(|_| self.count("edits"));
+        self.replicas[0].files.reword(edits);
         if by_restart {
             self.count("restarts");
             self.restart();

@@ -82,12 +82,12 @@ impl<T: Traits> Known<T> {
         self.names.first().map_or("", String::as_str)
     }
 
-    fn was_called(&self, name: &str) -> bool {
+    pub fn was_called(&self, name: &str) -> bool {
         self.names.iter().any(|known| known == name)
     }
 
     /// Whether it was in the files until now, or until a doubt began that still stands.
-    fn is_recent(&self) -> bool {
+    pub fn is_recent(&self) -> bool {
         self.is_present || self.is_in_doubt
     }
 
@@ -313,8 +313,10 @@ impl<T: Traits> Family<T> {
         }
     }
 
-    pub fn with_id(&self, id: &String) -> Option<&Known<T>> {
-        self.0.iter().find(|known| known.ids.contains(id))
+    pub fn with_id(&self, id: &str) -> Option<&Known<T>> {
+        self.0
+            .iter()
+            .find(|known| known.ids.iter().any(|own| own == id))
     }
 
     pub fn roster(&self) -> Roster {

@@ -39,6 +39,8 @@ pub(super) struct UpstreamTraits {
     /// Another upstream has its URL, so where its secrets are not known, the URL does not say which of them it is.
     #[serde(default)]
     pub shares_url: bool,
+    /// Its line in the files.
+    pub same_as: Option<String>,
     pub mount: Option<Vec<String>>,
     pub pack: Option<String>,
     pub write_routes: BTreeSet<String>,
@@ -54,6 +56,7 @@ impl UpstreamTraits {
             url: upstream.url.clone(),
             secrets: Some(secrets.map(String::from).collect()),
             shares_url: false,
+            same_as: upstream.same_as.clone(),
             mount: Some(upstream.mount.clone()),
             pack: upstream.pack.as_ref().map(|pack| pack.name.clone()),
             write_routes: writes
