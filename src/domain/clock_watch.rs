@@ -9,6 +9,9 @@ pub const TOLERANCE: Duration = Duration::from_secs(60);
 /// A clock that has kept its new time for this long is believed.
 pub const BELIEVED_AFTER: Duration = Duration::from_secs(3600);
 
+/// One reading vouches for no more of the time before it. Between readings, the clock may have been right again.
+const VOUCHED_FOR: Duration = Duration::from_secs(600);
+
 /// Follows the readings of one wall clock.
 #[derive(Default)]
 pub struct ClockWatch {
@@ -19,8 +22,9 @@ pub struct ClockWatch {
 
 struct Jump {
     offset: i64,
-    /// On the steady clock.
-    since: i64,
+    /// When it was last seen, on the steady clock.
+    seen_at: i64,
+    lasted_ms: i64,
 }
 
 /// The present, which lies between two times while the clocks disagree.
@@ -49,13 +53,15 @@ impl ClockWatch {
         let agrees_with = |other: i64| (offset - other).abs() <= millis(TOLERANCE);
 
         let mut news = None;
-        match &self.jump {
+        match &mut self.jump {
             _ if agrees_with(believed) => {
                 self.offset = Some(offset);
                 news = self.jump.take().map(|_| ClockNews::Returned);
             }
             Some(jump) if agrees_with(jump.offset) => {
-                if steady_ms - jump.since >= millis(BELIEVED_AFTER) {
+                jump.lasted_ms += (steady_ms - jump.seen_at).min(millis(VOUCHED_FOR));
+                jump.seen_at = steady_ms;
+                if jump.lasted_ms >= millis(BELIEVED_AFTER) {
                     self.offset = Some(offset);
                     self.jump = None;
                     news = Some(ClockNews::Believed);
@@ -64,7 +70,8 @@ impl ClockWatch {
             _ => {
                 self.jump = Some(Jump {
                     offset,
-                    since: steady_ms,
+                    seen_at: steady_ms,
+                    lasted_ms: 0,
                 });
                 news = Some(ClockNews::Jumped(offset - believed));
             }
@@ -111,6 +118,10 @@ mod tests {
             read(181, 31),
             (131, 181, Some(ClockNews::Jumped(50 * HOUR)))
         );
-        assert_eq!(read(182, 32), (182, 182, Some(ClockNews::Believed)));
+        // Readings that are far apart do not show that it lasted.
+        for hour in 32..37 {
+            assert_eq!(read(hour + 150, hour), (hour + 100, hour + 150, None));
+        }
+        assert_eq!(read(187, 37), (187, 187, Some(ClockNews::Believed)));
     }
 }

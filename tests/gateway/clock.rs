@@ -24,8 +24,10 @@ fn a_jump_ahead_is_logged_and_is_believed_only_after_an_hour() {
     assert_has(&app.log(), "the clock jumped by 90000 s");
     assert!(!is_erased(&app, &id));
 
-    app.advance(HOUR);
-    app.set_wall_clock_off_by(25 * HOUR);
+    for _ in 0..6 {
+        app.refund("o-2", 11).send().is(403, "limit_exceeded");
+        app.advance_while_off(HOUR / 6, 25 * HOUR);
+    }
     app.refund("o-2", 11).send().ok();
     until("its details are erased", || is_erased(&app, &id));
 }

@@ -322,6 +322,12 @@ impl App {
         self.write("clock", format!("{} {now}", now + milliseconds));
     }
 
+    /// Lets time pass with the wall clock that far off throughout.
+    pub fn advance_while_off(&self, milliseconds: i64, off_by: i64) {
+        self.now.fetch_add(milliseconds, Ordering::SeqCst);
+        self.set_wall_clock_off_by(off_by);
+    }
+
     /// Replaces text in every policy file. It must occur in one.
     pub fn edit_policy(&self, from: &str, to: &str) {
         let files =
