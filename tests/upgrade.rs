@@ -122,11 +122,11 @@ fn a_rename_that_comes_with_the_upgrade_forgets_no_payment_or_freeze() {
 fn two_upstreams_with_one_url_that_are_renamed_with_the_upgrade_must_say_which_is_which() {
     let app = App::new().set("upstreams.shop.mount", "/shop");
     let eu = json!({ "url": app.shop.url, "auth": { "bearer": "eu-key" } });
-    app.secret("eu-key", "sk_europe_1");
     let app = app
         .set("upstreams.eu", eu.clone())
         .with("tools: { close: { upstream: eu, route: POST /closings } }");
     let mut app = on_first_release(app);
+    app.secret("eu-key", "sk_europe_1");
     app.refund("o-1", 90).send().ok();
     app.kill();
 

@@ -145,9 +145,10 @@ pub fn history(seed: u64, length: usize, begins_before_upgrade: bool) -> Vec<Ste
     let mut steps = Vec::new();
     if begins_before_upgrade {
         steps.extend((0..BEFORE_UPGRADE).map(|_| Step::Ask(dice.want(), dice.how())));
-        // Format 1 kept nothing by which an agent or a fact could be known under another name.
+        // Format 1 kept nothing by which an agent or a fact could be known under another name, or by which an
+        // upstream could be told from its twin.
         let mut edits = dice.rewordings();
-        edits.retain(|edit| !matches!(edit, Reword::Agent | Reword::Fact));
+        edits.retain(|edit| !matches!(edit, Reword::Agent | Reword::Fact | Reword::Twin));
         steps.push(Step::Upgrade(edits));
     }
     while steps.len() < length {
