@@ -14,6 +14,14 @@ fn app() -> App {
         .start()
 }
 
+/// Returns once the running gateway has it.
+fn add_secret(app: &App, name: &str, value: &str) {
+    let loads = || app.log().matches("loaded the changed secrets").count();
+    let before = loads();
+    app.secret(name, value);
+    until("the secret is loaded", || loads() != before);
+}
+
 fn rename_upstream(app: &mut App, from: &str, to: &str) {
     let upstream = app.config["upstreams"][from].clone();
     app.change("upstreams", json!({ to: upstream }));
@@ -114,7 +122,7 @@ fn a_freeze_follows_each_of_its_names() {
 fn a_rename_that_may_be_a_replacement_is_refused_with_the_line_for_either_meaning() {
     for (line, code) in [("same_as", "duplicate"), ("differs_from", "")] {
         let mut app = app();
-        app.secret("store-key", "sk_store_1");
+        add_secret(&app, "store-key", "sk_store_1");
         app.refund("o-1", 90).send().ok();
         rename_upstream(&mut app, "shop", "store");
         app.change("upstreams.store.auth.bearer", "store-key");
@@ -160,7 +168,7 @@ fn assert_refused(app: &App, line: &str) {
 #[test]
 fn a_line_that_is_left_in_the_files_or_names_itself_says_nothing_of_the_next_rename() {
     let mut app = app();
-    app.secret("key-2", "sk_second");
+    add_secret(&app, "key-2", "sk_second");
     app.refund("o-0", 5).send().ok();
     rename_upstream(&mut app, "shop", "store");
     app.change("upstreams.store.auth.bearer", "key-2");
@@ -172,7 +180,7 @@ fn a_line_that_is_left_in_the_files_or_names_itself_says_nothing_of_the_next_ren
     app.load();
     app.refund("o-1", 90).send().is(403, "duplicate");
 
-    app.secret("key-3", "sk_third");
+    add_secret(&app, "key-3", "sk_third");
     app.kill();
     rename_upstream(&mut app, "market", "stall");
     app.change("upstreams.stall.auth.bearer", "key-3");
@@ -186,8 +194,8 @@ fn a_line_that_is_left_in_the_files_or_names_itself_says_nothing_of_the_next_ren
 #[test]
 fn a_same_as_that_answered_one_rename_does_not_answer_the_next() {
     let mut app = app();
-    app.secret("key-2", "sk_second");
-    app.secret("key-3", "sk_third");
+    add_secret(&app, "key-2", "sk_second");
+    add_secret(&app, "key-3", "sk_third");
     app.refund("o-1", 90).send().ok();
     rename_upstream(&mut app, "shop", "store");
     app.change("upstreams.store.auth.bearer", "key-2");
@@ -247,7 +255,7 @@ fn tools_that_move_to_another_upstream_need_it_to_say_which_account_it_reaches()
 #[test]
 fn an_upstream_for_reads_that_takes_the_old_secret_does_not_take_the_payments_with_it() {
     let mut app = app();
-    app.secret("key-2", "sk_second");
+    add_secret(&app, "key-2", "sk_second");
     app.refund("o-1", 90).send().ok();
     app.kill();
     app.change("upstreams.reads", app.config["upstreams"]["shop"].clone());
@@ -482,7 +490,7 @@ fn ruling_out_one_former_tool_leaves_the_doubt_about_another() {
 fn a_tool_that_takes_the_route_of_another_upstreams_tool_is_in_doubt_too() {
     let mut app = app();
     add_twin(&mut app, json!(null));
-    app.secret("eu-key", "sk_europe_1");
+    add_secret(&app, "eu-key", "sk_europe_1");
     app.change("upstreams.eu.auth.bearer", "eu-key");
     app.load();
     app.refund("o-1", 90).send().ok();
