@@ -4,11 +4,16 @@
 //! [`control::Control`].
 
 mod agent_access;
+mod allowance;
 mod as_now;
+mod compartment;
 pub mod control;
+mod counting;
 mod details;
+mod effort;
 pub mod fact_database;
 pub mod facts;
+pub mod health;
 pub mod jobs;
 pub mod live_config;
 pub mod maintenance;
@@ -29,29 +34,20 @@ mod turns;
 pub mod upstream;
 mod view;
 
-use std::{
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::AtomicU64};
 
 use arc_swap::ArcSwap;
 use tokio_util::task::TaskTracker;
 
 pub use agent_access::{AgentAccess, AgentTokens, Stopped};
+pub use allowance::Allowance;
 pub use new_call::Incoming;
 pub use report::{Failure, Report};
 pub use startup::{StartError, Startup};
 pub use view::PersonView;
 
 use self::{live_config::LiveConfig, turns::Turns};
-use crate::{
-    domain::call::{Code, Refusal},
-    store::Store,
-    system::metrics::StoreGauges,
-};
-
-/// How long a probe waits for the store.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::store::Store;
 
 /// One for each process.
 pub struct Gateway {
@@ -62,6 +58,9 @@ pub struct Gateway {
     turns: Turns,
     /// Requests with an unknown token, since the count was last recorded.
     bad_tokens: AtomicU64,
+    floods: parking_lot::Mutex<refusals::Floods>,
+    /// Held while unknown outcomes are added up for the metrics.
+    adding_up: tokio::sync::Mutex<()>,
     /// Where this process serves people, for when `public_url` is not set.
     own_url: String,
 }
@@ -87,26 +86,6 @@ impl Gateway {
         self.store.vault().verifier_keys()
     }
 
-    /// Whether a call could be recorded now.
-    pub async fn check_ready(&self) -> Result<(), Refusal> {
-        if self.tasks.is_closed() {
-            return Err(Code::Unavailable.because("The gateway is stopping."));
-        }
-        match tokio::time::timeout(PROBE_TIMEOUT, self.store.probe()).await {
-            Ok(Ok(())) => Ok(()),
-            _ => Err(Code::Unavailable
-                .because("The store cannot be written. The gateway's log says why.")),
-        }
-    }
-
-    /// `None` if the store cannot be read, which the metrics then show.
-    pub async fn gauges(&self) -> Option<StoreGauges> {
-        tokio::time::timeout(PROBE_TIMEOUT, self.store.gauges())
-            .await
-            .ok()?
-            .ok()
-    }
-
     /// From now on no send starts.
     pub fn begin_stopping(&self) {
         self.tasks.close();
@@ -119,7 +98,7 @@ impl Gateway {
 
     /// Writes the records that are still queued. Returns whether all are on disk.
     pub async fn flush_records(&self) -> bool {
-        self.record_bad_tokens().await;
+        self.record_counts().await;
         self.store.drain().await.is_ok()
     }
 }

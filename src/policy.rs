@@ -58,6 +58,8 @@ pub struct Policy {
     pub limits: Vec<Arc<Limit>>,
     /// Names how calls get their subjects, customers and fingerprints, for all tools.
     pub tag_meter: Tag,
+    /// Earlier such meters, under which each stored call got the tags that this one would give it.
+    tag_kin: Vec<Tag>,
     pub identities: Arc<Identities>,
     pub succession: Succession,
     /// What the compiler found that is valid, and is probably not what was meant.

@@ -9,6 +9,7 @@ mod database;
 mod error;
 mod flush;
 mod head;
+mod intake;
 mod items;
 mod job;
 mod keys;
@@ -19,8 +20,10 @@ mod migrations;
 mod move_to_postgres;
 mod open;
 mod outbox;
+mod peers;
 mod postgres;
 mod present;
+mod queue;
 mod retention;
 mod sql;
 mod sqlite;
@@ -50,31 +53,35 @@ pub use log::{RecordFilter, StoredRecord};
 pub use migrations::FORMAT;
 pub use open::Opening;
 pub use outbox::{Backlog, Claimed};
+pub use queue::{Due, Lane};
 pub use upkeep::Health;
 
 use self::{
     database::Database,
+    intake::Intake,
     job::{Answer, Job},
+    peers::Peers,
     sql::{Param, Row, Statement},
     transaction::{Entry, Transaction},
     vault::Vault,
     watch::Watchers,
 };
 use crate::{
-    domain::audit::Record,
+    domain::{audit::Record, time::Time},
     policy::admit::{ReadSet, Surroundings, WorkingSet},
 };
 
 /// How long a caller waits for room in the writer's queue.
 const QUEUE_WAIT: Duration = Duration::from_secs(5);
 /// A record with more details than this is written at once rather than queued.
-const QUEUED_RECORD_BYTES: usize = 16 << 10;
+const QUEUED_RECORD_BYTES: usize = 8 << 10;
 
 /// A handle on the store. All clones share one writer.
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
-    jobs: mpsc::Sender<Job>,
+    intake: Intake,
+    is_urgent: bool,
     /// Records that nobody waits for, which the writer adds to its next commit.
     queued_records: mpsc::Sender<Entry>,
 }
@@ -85,6 +92,7 @@ struct Shared {
     vault: ArcSwap<Vault>,
     key_file: PathBuf,
     watchers: Watchers,
+    peers: Peers,
     surroundings: ArcSwap<Surroundings>,
     /// False for a store of format 1, which commands use without upgrading it.
     has_call_tags: bool,
@@ -104,11 +112,14 @@ impl RecordSlot<'_> {
     pub async fn write(self, record: Record) -> Result<(), StoreError> {
         let entry = Entry::new(record, &self.store.vault());
         if entry.bytes() > QUEUED_RECORD_BYTES {
-            return Box::pin(
-                self.store
-                    .write(|transaction| transaction.entries.push(entry)),
-            )
-            .await;
+            let read_set = ReadSet {
+                large_bytes: entry.bytes(),
+                ..ReadSet::default()
+            };
+            let add = |transaction: &mut Transaction| transaction.entries.push(entry);
+            return Box::pin(self.store.submit(read_set, None, add))
+                .await
+                .committed();
         }
         self.permit.send(entry);
         Ok(())
@@ -118,6 +129,19 @@ impl RecordSlot<'_> {
 impl Store {
     pub fn vault(&self) -> Arc<Vault> {
         self.shared.vault.load_full()
+    }
+
+    /// A handle whose decisions go before all others. It is for people and for probes.
+    pub fn urgent(&self) -> Self {
+        Self {
+            is_urgent: true,
+            ..self.clone()
+        }
+    }
+
+    /// About the time that the next transaction will have, whatever this replica's own clock says.
+    pub fn now(&self) -> Time {
+        self.shared.peers.now()
     }
 
     /// Gives every later decision these channels and secrets.
@@ -206,9 +230,9 @@ impl Store {
         self.shared.database.read(sql, params).await
     }
 
-    /// The same, for a query that gives one row or none.
+    /// The same, for a query that an index answers with one row or none.
     async fn read_one(&self, sql: &str, params: Vec<Param>) -> Result<Option<Row>, StoreError> {
-        Ok(self.read(sql, params).await?.pop())
+        Ok(self.shared.database.read_quickly(sql, params).await?.pop())
     }
 
     /// The result of a `count(*)`.
@@ -225,9 +249,18 @@ impl Store {
         query: Option<Statement>,
         run: impl FnOnce(&mut Transaction) -> T + Send + 'static,
     ) -> Answer<T> {
+        let mut queue = &self.intake.urgent;
+        let mut _room = None;
+        if !self.is_urgent {
+            queue = &self.intake.usual;
+            _room = match self.intake.room_for(read_set.large_bytes).await {
+                Ok(room) => room,
+                Err(outage) => return Answer::failed(outage.into()),
+            };
+        }
         let (reply, replied) = oneshot::channel();
         let job = Job::new(read_set, query, run, reply);
-        if self.jobs.send_timeout(job, QUEUE_WAIT).await.is_err() {
+        if queue.send_timeout(job, QUEUE_WAIT).await.is_err() {
             return Answer::failed(Outage::QueueFull.into());
         }
         // The writer bounds each batch, so this wait is bounded too.

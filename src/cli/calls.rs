@@ -32,10 +32,13 @@ pub enum Command {
     Cancel(Target),
     /// Make a new call from an expired one, judged afresh (admin)
     Renew(Target),
-    /// Say what became of a call whose outcome is unknown, after asking the provider (admin)
+    /// Say what became of calls whose outcome is unknown, after asking the provider (admin)
     Resolve {
-        #[command(flatten)]
-        target: Target,
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<CallId>,
+        /// For other people and the record
+        #[arg(long)]
+        comment: Option<String>,
         #[arg(long, value_parser = ["succeeded", "failed"])]
         outcome: String,
     },
@@ -137,9 +140,17 @@ pub async fn run(context: &Context, command: Command) -> Done {
             let body = json!({ "comment": comment });
             change(context, &client, id, "renew", &body).await
         }
-        Command::Resolve { target, outcome } => {
-            let body = json!({ "comment": target.comment, "outcome": outcome });
-            change(context, &client, target.id, "resolve", &body).await
+        Command::Resolve {
+            ids,
+            comment,
+            outcome,
+        } => {
+            let mut body = json!({ "comment": comment, "outcome": outcome });
+            if let [id] = ids[..] {
+                return change(context, &client, id, "resolve", &body).await;
+            }
+            body["calls"] = json!(ids);
+            resolve_all(context, &client, &body).await
         }
     }
 }
@@ -157,6 +168,30 @@ async fn change(
         &call,
         format!("{} is {}.", text(&call, "id"), text(&call, "state")),
     )
+}
+
+/// Prints what became of each call. It fails if any was left as it was.
+async fn resolve_all(context: &Context, client: &Client, body: &serde_json::Value) -> Done {
+    let page = client.post("/v1/calls/resolve", body).await?;
+    let mut lines = Vec::new();
+    let mut left = 0;
+    for call in describe::items(&page, "data") {
+        let id = text(call, "id");
+        if let Some(error) = call.get("error") {
+            left += 1;
+            lines.push(output::one_line(&format!(
+                "{id} was left as it was: {}",
+                text(error, "message")
+            )));
+        } else {
+            lines.push(format!("{id} is {}.", text(call, "state")));
+        }
+    }
+    context.show(&page, lines.join("\n"))?;
+    if left > 0 {
+        return Err(format!("{} could not be resolved", output::count(left, "call")).into());
+    }
+    Ok(())
 }
 
 #[derive(Args)]

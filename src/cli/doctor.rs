@@ -1,5 +1,8 @@
 //! `doctor`: every check that can be made without sending a call, each failure with its fix.
 
+mod checks;
+mod trouble;
+
 use std::{
     cmp::Ordering,
     io,
@@ -10,9 +13,9 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use serde::Serialize;
 use serde_json::json;
 
+use self::checks::Checks;
 use super::{
     Context, Done,
     output::{count, remark, table},
@@ -28,55 +31,6 @@ use crate::{
 
 /// Leases have a margin of a few seconds.
 const CLOCK_SLACK_MS: i64 = 2000;
-
-/// One line of the report.
-#[derive(Serialize)]
-struct Check {
-    name: String,
-    ok: bool,
-    message: String,
-}
-
-/// The report so far, in the order in which the checks ran.
-#[derive(Default)]
-struct Checks(Vec<Check>);
-
-impl Checks {
-    fn pass(&mut self, name: &str, message: impl Into<String>) {
-        self.0.push(Check {
-            name: name.into(),
-            ok: true,
-            message: message.into(),
-        });
-    }
-
-    fn fail(&mut self, name: &str, message: impl Into<String>) {
-        self.0.push(Check {
-            name: name.into(),
-            ok: false,
-            message: message.into(),
-        });
-    }
-
-    /// Passes with what `describe` says of the value, or fails with the error's text. Returns the value.
-    fn add<T>(
-        &mut self,
-        name: &str,
-        result: Result<T, impl ToString>,
-        describe: impl FnOnce(&T) -> String,
-    ) -> Option<T> {
-        match result {
-            Ok(value) => {
-                self.pass(name, describe(&value));
-                Some(value)
-            }
-            Err(error) => {
-                self.fail(name, error.to_string());
-                None
-            }
-        }
-    }
-}
 
 /// Runs the checks and prints them. It fails if any of them did.
 pub async fn run(context: &Context) -> Done {
@@ -131,6 +85,7 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     let store = Store::open(&config, Opening::Existing).await;
     check_master_key(checks, &fixed.key_file);
     let store = checks.add("store", store, |_| "it opens with this key".into())?;
+    trouble::check(checks, &store).await;
     check_store(checks, &store).await?;
 
     let policy = match policy {

@@ -1,5 +1,6 @@
 //! A call, and everything that is known about it. Pure: time and randomness are passed in.
 
+mod abridge;
 mod event;
 mod hold;
 mod id;
@@ -52,6 +53,9 @@ pub struct Call {
     /// The upstream's base URL when the call was judged.
     pub url: String,
     pub request_sha256: String,
+    /// The size of its stored request, if that is large.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_bytes: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream_key: Option<String>,
     pub tags: Tags,
@@ -152,6 +156,9 @@ pub struct Sending {
     pub status: Option<u16>,
     /// A person, not the upstream, gave the outcome.
     pub resolved: bool,
+    /// Other calls on its subject wait in the queue until this one is no longer in flight.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_waited_for: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
@@ -200,6 +207,7 @@ impl Call {
             inputs: start.inputs,
             url: start.url,
             request_sha256: start.request_sha256,
+            request_bytes: None,
             upstream_key: start.upstream_key,
             tags: start.tags,
             verdict: start.verdict,
@@ -333,18 +341,27 @@ impl Call {
         Some(self.inputs.render_answer(template, self.id, amount))
     }
 
-    /// When the worker next has something to do.
-    pub fn due_at(&self) -> Option<Time> {
+    /// When it expires, or its send is given up on.
+    pub fn deadline(&self) -> Option<Time> {
         let hold = self.hold.as_ref();
         match self.state {
             State::PendingApproval => hold.map(|hold| hold.expires_at),
-            State::Approved => {
-                let times = [self.sending.retry_at, hold.map(Hold::start_by)];
-                times.into_iter().flatten().min()
-            }
+            State::Approved => hold.map(Hold::start_by),
             State::Executing => self.sending.lease_until,
-            State::OutcomeUnknown => self.sending.retry_at,
             _ => None,
         }
+    }
+
+    /// When the worker may send it, or send it again. While there is such a time, the call is in the queue.
+    pub fn ready_at(&self) -> Option<Time> {
+        match self.state {
+            State::Approved | State::OutcomeUnknown => self.sending.retry_at,
+            _ => None,
+        }
+    }
+
+    /// How many bytes it and its request have beyond those of a usual call.
+    pub fn large_bytes(&self) -> usize {
+        self.inputs.large_bytes() + self.request_bytes.unwrap_or(0)
     }
 }

@@ -66,6 +66,14 @@ impl Clean {
         Self(json::write(text))
     }
 
+    /// For the record of a refusal, which must stay small: if it is long, only its length.
+    pub fn abridge(&mut self) {
+        const MAX_BYTES: usize = 4 << 10;
+        if self.0.len() > MAX_BYTES {
+            self.0 = format!("\"[{} bytes left out]\"", self.0.len());
+        }
+    }
+
     /// The JSON, on one line.
     pub fn json(&self) -> &str {
         &self.0
@@ -94,6 +102,10 @@ pub enum Withheld {
     NotJson,
     #[error("it is binary")]
     Binary,
+    #[error(
+        "this agent's unread replies fill its share of `bounds.memory`; the reply is stored, and can be fetched later"
+    )]
+    NoRoom,
 }
 
 /// Hides card numbers and tokens in text that is shown where the gateway's secrets are not at hand.

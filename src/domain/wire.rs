@@ -5,10 +5,14 @@ pub mod form;
 pub mod headers;
 pub mod json;
 pub mod mcp;
+mod packed;
+mod parts;
 pub mod path;
 pub mod text;
 mod value;
 
+pub use packed::tree_bytes;
+pub use parts::parse_parts;
 pub use value::{Map, Value};
 
 /// How deep and how long a document's nesting and lists may be.

@@ -4,8 +4,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Failure, Gateway, Incoming, Report,
+    Allowance, Failure, Gateway, Incoming, Report,
     live_config::{LiveConfig, Place},
+    new_call::Sender,
 };
 use crate::{
     domain::{
@@ -19,6 +20,7 @@ use crate::{
         config::{Agent, Directory, token_digest},
     },
     store::{CallFilter, Visibility},
+    system::cpu::CpuShare,
 };
 
 /// What may be an agent's token, in the places where a request can carry one.
@@ -34,6 +36,7 @@ pub struct AgentAccess {
     live: Arc<LiveConfig>,
     agent: Arc<Agent>,
     token_digest: [u8; 32],
+    allowance: Arc<Allowance>,
 }
 
 /// A request that ended early. A door cannot read it, except through [`AgentAccess::explain`].
@@ -72,9 +75,14 @@ impl Gateway {
         self: Arc<Self>,
         live: Arc<LiveConfig>,
         tokens: Result<AgentTokens<'_>, Refusal>,
+        header_bytes: usize,
     ) -> Result<AgentAccess, Refusal> {
         match tokens.and_then(|tokens| find_agent(&tokens, &live.config.directory)) {
             Ok((agent, token_digest)) => Ok(AgentAccess {
+                allowance: Arc::new(Allowance::new(
+                    live.pace(&agent.name)?.clone(),
+                    header_bytes,
+                )),
                 gateway: self,
                 live,
                 agent,
@@ -85,6 +93,14 @@ impl Gateway {
                 Err(refusal)
             }
         }
+    }
+}
+
+/// The refusal of a question about a call says nothing of whether that call was sent.
+fn about_another_request(refusal: Refusal) -> Refusal {
+    Refusal {
+        sent: None,
+        ..refusal
     }
 }
 
@@ -126,23 +142,29 @@ impl AgentAccess {
 
     /// Applies the agent's rate, and waits for its turn. A door does this before it reads the body.
     pub async fn enter(&self) -> Result<Place, Stopped> {
-        Ok(self.live.pace(&self.agent.name)?.enter().await?)
+        self.allowance.cover(0)?;
+        Ok(self.allowance.pace.enter().await?)
     }
 
-    /// Takes a request down the path. `place` and `buffer` are given up when its work ends, even if the agent has gone.
-    pub async fn call(
-        &self,
-        incoming: Incoming,
-        place: Place,
-        buffer: impl Send + 'static,
-    ) -> Result<Report, Stopped> {
-        let called = self.gateway.call(
-            self.live.clone(),
-            self.agent.clone(),
-            self.token_digest,
-            incoming,
-            (place, buffer),
-        );
+    pub fn allowance(&self) -> &Arc<Allowance> {
+        &self.allowance
+    }
+
+    /// The agent's turn at the cores, for reading or writing a large message.
+    pub fn cpu(&self) -> &CpuShare {
+        &self.allowance.pace.compartment.cpu
+    }
+
+    /// Takes a request down the path. `place` is given up when its work ends, even if the agent has gone.
+    pub async fn call(&self, incoming: Incoming, place: Place) -> Result<Report, Stopped> {
+        let sender = Sender {
+            agent: self.agent.clone(),
+            token_digest: self.token_digest,
+            allowance: self.allowance.clone(),
+        };
+        let called = self
+            .gateway
+            .call(self.live.clone(), sender, incoming, place);
         // The path has recorded its own refusal.
         called.await.map_err(|refusal| Stopped {
             refusal,
@@ -180,6 +202,7 @@ impl AgentAccess {
             }),
             ..filter
         };
+        let _turn = self.allowance.pace.lister().await?;
         let (mut calls, next) = self.gateway.store.calls(&filter).await?;
         calls.retain(|call| self.may_fetch(call));
         let calls = self.gateway.all_as_now(calls).await?;
@@ -191,16 +214,23 @@ impl AgentAccess {
 
     /// One of this agent's calls, once it has ended or `wait` has passed.
     pub async fn report(&self, id: CallId, wait: Option<Duration>) -> Result<Report, Refusal> {
-        let call = self
-            .gateway
-            .wait_for_call(self.own_call(id).await?, wait, Duration::ZERO)
-            .await;
-        self.gateway.report(&call).await
+        let call = self.own_call(id).await?;
+        let mut _waiter = None;
+        if wait.is_some() && call.state().is_open() {
+            _waiter = Some(
+                self.allowance
+                    .pace
+                    .waiter()
+                    .map_err(about_another_request)?,
+            );
+        }
+        let call = self.gateway.wait_for_call(call, wait, Duration::ZERO).await;
+        self.gateway.report_to_agent(&call, &self.allowance).await
     }
 
     /// Withdraws one of this agent's calls that has not started.
     pub async fn cancel(&self, id: CallId) -> Result<Report, Refusal> {
-        self.own_call(id).await?;
+        let read_set = ReadSet::of(&*self.own_call(id).await?);
         let by = Actor::new(
             &self.agent.name,
             None,
@@ -210,7 +240,7 @@ impl AgentAccess {
         let call = self
             .gateway
             .store
-            .transact(ReadSet::call(id), move |set| set.cancel(id, &by))
+            .transact(read_set, move |set| set.cancel(id, &by))
             .await??;
         let call = self.gateway.as_now(call.clone()).await.unwrap_or(call);
         Ok(Report::of(&call, None))
@@ -218,13 +248,20 @@ impl AgentAccess {
 
     /// It refuses a call that does not exist and another agent's in the same words.
     pub async fn own_call(&self, id: CallId) -> Result<Arc<Call>, Refusal> {
+        let _turn = self
+            .allowance
+            .pace
+            .reader()
+            .await
+            .map_err(about_another_request)?;
         let call = self.gateway.store.call(id).await;
-        let call = call.map_err(|error| Refusal {
-            sent: None,
-            ..error.into()
-        })?;
-        call.filter(|call| self.may_fetch(call))
-            .ok_or_else(|| Refusal::no_such_call(id))
+        let call = call.map_err(|error| about_another_request(error.into()))?;
+        let call = call.filter(|call| self.may_fetch(call));
+        let call = call.ok_or_else(|| Refusal::no_such_call(id))?;
+        self.allowance
+            .cover_waiting(call.inputs.large_bytes())
+            .map_err(about_another_request)?;
+        Ok(call)
     }
 
     fn may_fetch(&self, call: &Call) -> bool {

@@ -8,9 +8,14 @@ pub mod insights;
 pub mod records;
 pub mod settings;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub use self::decide::PersonDecision;
+use tokio::{
+    sync::{OnceCell, Semaphore, SemaphorePermit},
+    time::timeout,
+};
+
+pub use self::decide::{MAX_RESOLVED_AT_ONCE, PersonDecision};
 pub use crate::store::{Backlog, CallFilter, RecordFilter};
 use crate::{
     domain::{
@@ -24,12 +29,17 @@ use crate::{
     },
 };
 
+/// How many of people's requests may hold a list or a large call at once. Deciding and freezing never wait for these.
+static READERS: Semaphore = Semaphore::const_new(3);
+const READER_WAIT: Duration = Duration::from_secs(20);
+
 /// A known person's access to the gateway, for one request and under one version of the files. Only
 /// signing in makes one, so whatever takes it knows who acts.
 pub struct Control {
     gateway: Arc<Gateway>,
     pub live: Arc<LiveConfig>,
     pub person: Arc<Person>,
+    reader: OnceCell<SemaphorePermit<'static>>,
 }
 
 impl Control {
@@ -38,6 +48,17 @@ impl Control {
             gateway,
             live,
             person,
+            reader: OnceCell::new(),
+        }
+    }
+
+    /// Waits for a turn at reading much. It lasts for the rest of the request, in which what was read is in memory.
+    async fn become_reader(&self) -> Result<(), Refusal> {
+        let turn = self.reader.get_or_try_init(|| READERS.acquire());
+        match timeout(READER_WAIT, turn).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(Code::RateLimited
+                .because("Too many lists are being read at once. Try again in a moment.")),
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, PgPool, Row, TypeInfo, ValueRef,
+    AssertSqlSafe, Column, ConnectOptions, Executor, PgConnection, PgPool, Row, TypeInfo, ValueRef,
     pool::PoolOptions,
     postgres::PgConnectOptions,
     sqlite::{SqliteColumn, SqliteConnectOptions, SqliteRow},
@@ -16,12 +16,16 @@ use sqlx::{
 use tokio::sync::Semaphore;
 
 use crate::{
-    domain::wire::{Shape, Value, json},
+    domain::wire::{Value, parse_parts},
     policy::{Lookup, config::StoreAddress},
 };
 
+/// The most memory that the kept fields of one fact may take.
+pub(super) const MAX_KEPT_BYTES: usize = 4 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTIONS: u32 = 8;
+const POSTGRES_SETTINGS: &str =
+    "SET default_transaction_read_only = on; SET statement_timeout = 5000";
 /// How many steps SQLite takes between looks at the time.
 const SQLITE_STEPS: i32 = 10_000;
 
@@ -105,30 +109,36 @@ impl Database {
             }
             StoreAddress::Postgres(url) => {
                 let options = PgConnectOptions::from_str(&url).map_err(|_| UrlError::Malformed)?;
-                let settings = [
-                    ("default_transaction_read_only", "on".into()),
-                    ("statement_timeout", TIMEOUT.as_millis().to_string()),
-                ];
+                // PgBouncer refuses settings at start-up, so they are made afterwards.
+                let options = options.extra_float_digits(None).disable_statement_logging();
                 let pool = PoolOptions::new()
                     .max_connections(CONNECTIONS)
                     .acquire_timeout(TIMEOUT)
-                    .idle_timeout(Duration::from_secs(60));
-                Self::Postgres(
-                    pool.connect_lazy_with(options.options(settings).disable_statement_logging()),
-                )
+                    .idle_timeout(Duration::from_secs(60))
+                    .after_connect(|connection: &mut PgConnection, _| {
+                        Box::pin(
+                            async move { connection.execute(POSTGRES_SETTINGS).await.map(drop) },
+                        )
+                    });
+                Self::Postgres(pool.connect_lazy_with(options))
             }
         })
     }
 
     /// Whether the database can be queried now.
     pub async fn reach(&self) -> Result<(), QueryError> {
-        self.look_up("SELECT 1 AS one", &[]).await?;
+        self.look_up("SELECT 1 AS one", &[], &["one"]).await?;
         Ok(())
     }
 
-    /// Runs a query that must give one row or none.
-    pub async fn look_up(&self, query: &str, params: &[Value]) -> Result<Lookup, QueryError> {
-        let mut rows = tokio::time::timeout(TIMEOUT, self.rows(query, params))
+    /// Runs a query that must give one row or none. Only these dotted `paths` of it are wanted.
+    pub async fn look_up(
+        &self,
+        query: &str,
+        params: &[Value],
+        paths: &[&str],
+    ) -> Result<Lookup, QueryError> {
+        let mut rows = tokio::time::timeout(TIMEOUT, self.rows(query, params, paths))
             .await
             .map_err(|_| QueryError::Timeout)??;
         if rows.len() > 1 {
@@ -138,7 +148,12 @@ impl Database {
     }
 
     /// As a subquery, the text can only be one statement, and only a read. The line break ends a final comment.
-    async fn rows(&self, query: &str, params: &[Value]) -> Result<Vec<Value>, sqlx::Error> {
+    async fn rows(
+        &self,
+        query: &str,
+        params: &[Value],
+        paths: &[&str],
+    ) -> Result<Vec<Value>, sqlx::Error> {
         match self {
             Self::Postgres(pool) => {
                 let rows = query!(
@@ -150,7 +165,7 @@ impl Database {
                 .await?;
                 rows.iter()
                     .map(|row| {
-                        json::parse(row.try_get(0)?, Shape::TRUSTED)
+                        parse_parts(row.try_get(0)?, paths, MAX_KEPT_BYTES)
                             .map_err(|error| sqlx::Error::Decode(error.into()))
                     })
                     .collect()

@@ -1,14 +1,16 @@
 //! Reads the facts that a derivation asks for, from upstreams and databases.
 
 use futures_util::future::join_all;
-use tokio::task::{JoinError, spawn_blocking};
 
-use super::fact_database::QueryError;
+use super::fact_database::{MAX_KEPT_BYTES, QueryError};
 use crate::{
-    domain::{call::Inputs, wire::Value},
+    domain::{
+        call::{Inputs, Refusal},
+        wire::Value,
+    },
     gateway::{
         live_config::{DatabaseError, LiveConfig},
-        upstream::{DocumentError, Exchange},
+        upstream::{Busy, DocumentError, Exchange, Party},
     },
     policy::{Derivation, FactRead, FactReader, Locator, Lookup, ReadPermit, Stop, Tool},
 };
@@ -17,6 +19,9 @@ use crate::{
 pub(super) struct LiveFacts<'a> {
     pub live: &'a LiveConfig,
     pub tool: &'a Tool,
+    pub party: Party<'a>,
+    /// Set if a fact was not read because its upstream may not be asked just now.
+    pub refusal: Option<Refusal>,
 }
 
 /// Why a fact could not be read. The text may quote its source, so it is redacted before it is shown.
@@ -37,8 +42,8 @@ enum FactError {
     Status { upstream: String, status: u16 },
     #[error(transparent)]
     Document(#[from] DocumentError),
-    #[error(transparent)]
-    Task(#[from] JoinError),
+    #[error("`{upstream}` {busy}")]
+    Busy { upstream: String, busy: Busy },
     /// The document does not have the fields that the fact declares. Carries policy's text.
     #[error("{0}")]
     WrongShape(String),
@@ -52,36 +57,98 @@ impl FactReader for LiveFacts<'_> {
     ) -> Result<(), Stop> {
         let lookups = reads
             .iter()
-            .map(|read| Box::pin(look_up(self.live, self.tool, &derivation.inputs, read)));
+            .map(|read| Box::pin(self.look_up(&derivation.inputs, read)));
         let lookups = join_all(lookups).await;
         for (read, lookup) in reads.iter().zip(lookups) {
+            let lookup = lookup.unwrap_or_else(|error| self.note_failure(read, &error));
             derivation.supply(read, lookup)?;
         }
         Ok(())
     }
 }
 
-/// Reads one fact. A failure is logged here, and becomes `Lookup::Failed`.
-#[tracing::instrument(target = "traces", name = "fact", skip_all, fields(name = read.fact.name))]
-async fn look_up(live: &LiveConfig, tool: &Tool, inputs: &Inputs, read: &FactRead) -> Lookup {
-    let lookup = match &read.locator {
-        Locator::Http { upstream, target } => over_http(live, tool, inputs, upstream, target).await,
-        Locator::Sql {
-            database,
-            query,
-            params,
-        } => over_sql(live, database, query, params).await,
-    };
-    match lookup.and_then(|lookup| check_shape(read, lookup)) {
-        Ok(lookup) => lookup,
-        Err(error) => {
-            let why = live.redactor(tool).text(&error.to_string());
-            tracing::warn!(
-                fact = read.fact.name,
-                tool = tool.name,
-                "cannot read a fact: {why}"
-            );
-            Lookup::Failed
+impl LiveFacts<'_> {
+    #[tracing::instrument(target = "traces", name = "fact", skip_all, fields(name = read.fact.name))]
+    async fn look_up(&self, inputs: &Inputs, read: &FactRead) -> Result<Lookup, FactError> {
+        let paths = self.tool.paths_in(&read.fact);
+        let lookup = match &read.locator {
+            Locator::Http { upstream, target } => {
+                self.over_http(inputs, upstream, target, &paths).await?
+            }
+            Locator::Sql {
+                database,
+                query,
+                params,
+            } => over_sql(self.live, database, query, params, &paths).await?,
+        };
+        check_shape(read, lookup)
+    }
+
+    fn note_failure(&mut self, read: &FactRead, error: &FactError) -> Lookup {
+        if let FactError::Busy { upstream, busy } = error {
+            self.refusal = Some(busy.refusal(upstream));
+        }
+        let why = self.live.redactor(self.tool).text(&error.to_string());
+        tracing::warn!(
+            fact = read.fact.name,
+            tool = self.tool.name,
+            "cannot read a fact: {why}"
+        );
+        Lookup::Failed
+    }
+
+    async fn over_http(
+        &self,
+        inputs: &Inputs,
+        upstream: &str,
+        target: &str,
+        paths: &[&str],
+    ) -> Result<Lookup, FactError> {
+        let mut headers = vec![("accept".to_owned(), "application/json".to_owned())];
+        if upstream == self.tool.upstream.name {
+            let given = |name: &str| Some((name.to_owned(), inputs.headers.get(name)?.clone()));
+            headers.extend(self.tool.account_headers().filter_map(given));
+        }
+        let permit = ReadPermit::get(target.into(), headers);
+        let source = self
+            .live
+            .upstreams
+            .get(upstream)
+            .ok_or(FactError::NoUpstream)?;
+        let mut exchange = source.read(&permit, self.party, None).await;
+        // The gate now waits out a short pause, and refuses at once if it is a long one.
+        if matches!(&exchange, Ok(Exchange::Answered(reply)) if reply.asks_to_wait().is_some()) {
+            exchange = Box::pin(source.read(&permit, self.party, None)).await;
+        }
+        let reply = match exchange {
+            Ok(Exchange::Answered(reply)) => reply,
+            Ok(Exchange::NotSent(why) | Exchange::Unknown(why)) => {
+                return Err(FactError::NoReply(why));
+            }
+            Err(busy) => {
+                return Err(FactError::Busy {
+                    upstream: upstream.into(),
+                    busy,
+                });
+            }
+        };
+        match reply.status {
+            404 | 410 => Ok(Lookup::NotFound),
+            200..300 => {
+                let paths: Vec<String> = paths.iter().map(ToString::to_string).collect();
+                let effort = reply.effort();
+                let cut_down = move || {
+                    let paths: Vec<_> = paths.iter().map(String::as_str).collect();
+                    reply.parts(&paths, MAX_KEPT_BYTES).map(Value::compact)
+                };
+                Ok(Lookup::Found(
+                    source.compartment.cpu.run(effort, cut_down).await?,
+                ))
+            }
+            status => Err(FactError::Status {
+                upstream: upstream.into(),
+                status,
+            }),
         }
     }
 }
@@ -101,44 +168,11 @@ async fn over_sql(
     database: &str,
     query: &str,
     params: &[Value],
+    paths: &[&str],
 ) -> Result<Lookup, FactError> {
     match live.databases.get(database) {
-        Some(Ok(database)) => Ok(database.look_up(query, params).await?),
+        Some(Ok(database)) => Ok(database.look_up(query, params, paths).await?),
         Some(Err(error)) => Err(FactError::Database(error.clone())),
         None => Err(FactError::NoDatabase),
-    }
-}
-
-async fn over_http(
-    live: &LiveConfig,
-    tool: &Tool,
-    inputs: &Inputs,
-    upstream: &str,
-    target: &str,
-) -> Result<Lookup, FactError> {
-    let mut headers = vec![("accept".to_owned(), "application/json".to_owned())];
-    if upstream == tool.upstream.name {
-        headers.extend(
-            tool.account_headers()
-                .filter_map(|name| Some((name.to_owned(), inputs.headers.get(name)?.clone()))),
-        );
-    }
-    let permit = ReadPermit::get(target.into(), headers);
-    let source = live.upstreams.get(upstream).ok_or(FactError::NoUpstream)?;
-    let reply = match source.read(&permit).await {
-        Exchange::Answered(reply) => reply,
-        Exchange::NotSent(why) | Exchange::Unknown(why) => return Err(FactError::NoReply(why)),
-    };
-    match reply.status {
-        404 | 410 => Ok(Lookup::NotFound),
-        200..300 if reply.is_large() => {
-            let document = spawn_blocking(move || reply.document()).await??;
-            Ok(Lookup::Found(document))
-        }
-        200..300 => Ok(Lookup::Found(reply.document()?)),
-        status => Err(FactError::Status {
-            upstream: upstream.into(),
-            status,
-        }),
     }
 }

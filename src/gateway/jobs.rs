@@ -2,6 +2,7 @@
 
 mod due_calls;
 pub mod notify;
+mod pauses;
 mod retention;
 pub mod settlement;
 mod stepped;
@@ -17,14 +18,18 @@ pub(super) use due_calls::recover;
 use super::Gateway;
 use crate::system::faults;
 
-const COUNT_BAD_TOKENS_EVERY: Duration = Duration::from_secs(1);
+const RECORD_COUNTS_EVERY: Duration = Duration::from_secs(1);
 
 /// Starts the jobs. Without `is_worker`, only those that every process needs. None of them ever returns.
 pub(super) fn spawn(gateway: &Arc<Gateway>, is_worker: bool, tasks: &mut JoinSet<()>) {
-    tasks.spawn(record_bad_tokens(gateway.clone()));
+    tasks.spawn(record_counts(gateway.clone()));
     if let Some(socket) = faults::turn_socket() {
         tasks.spawn(stepped::run(gateway.clone(), socket));
-    } else if is_worker {
+        return;
+    }
+    tasks.spawn(pauses::run(gateway.clone()));
+    tasks.spawn(upkeep::keep_counted(gateway.clone()));
+    if is_worker {
         tasks.spawn(due_calls::run(gateway.clone()));
         tasks.spawn(upkeep::run(gateway.clone()));
         tasks.spawn(notify::run(gateway.clone()));
@@ -32,9 +37,9 @@ pub(super) fn spawn(gateway: &Arc<Gateway>, is_worker: bool, tasks: &mut JoinSet
     }
 }
 
-async fn record_bad_tokens(gateway: Arc<Gateway>) {
+async fn record_counts(gateway: Arc<Gateway>) {
     loop {
-        tokio::time::sleep(COUNT_BAD_TOKENS_EVERY).await;
-        gateway.record_bad_tokens().await;
+        tokio::time::sleep(RECORD_COUNTS_EVERY).await;
+        gateway.record_counts().await;
     }
 }

@@ -1,7 +1,7 @@
 //! One consistent version of configuration, policy and secrets. Each pass over the path uses one.
 
 pub mod files;
-mod pace;
+pub(super) mod pace;
 pub mod reload;
 
 use std::{
@@ -15,6 +15,7 @@ pub use pace::Place;
 
 use self::pace::Pace;
 use super::{
+    compartment::Pools,
     fact_database::{Database, UrlError},
     sign_in::user_token::UserVerifier,
     superseded::Superseded,
@@ -83,6 +84,7 @@ pub struct LiveConfig {
     /// Why the files on disk are not the ones in force.
     pub error: Option<String>,
     pub superseded: Superseded,
+    pub(super) pools: Pools,
     /// The secrets of webhooks, notifications and the login. A provider's credential is only in its upstream.
     own_secrets: Arc<SecretValues>,
     /// Each secret that the configuration uses and that has no value.
@@ -94,7 +96,7 @@ pub struct LiveConfig {
 
 impl LiveConfig {
     /// Hands each secret to the code that uses it. From `before` it keeps what has not changed and has state: rates,
-    /// local MCP servers, and the users' keys.
+    /// pauses, buffers, local MCP servers, and the users' keys.
     pub fn new(
         config: Config,
         policy: Arc<Policy>,
@@ -108,10 +110,15 @@ impl LiveConfig {
             values.values().map(ExposeSecret::expose_secret),
         ));
 
+        let pools = before
+            .map(|before| before.pools.clone())
+            .unwrap_or_default();
+        pools.fit_to(&config.bounds);
         let mut upstreams = BTreeMap::new();
         for (name, settings) in &config.upstreams {
+            let id = policy.identities.upstreams.id(name);
             let running = before
-                .and_then(|before| before.upstreams.get(name))
+                .and_then(|before| before.upstream_with_id(id))
                 .map(Arc::as_ref);
             let upstream = Upstream::new(
                 settings.clone(),
@@ -119,6 +126,7 @@ impl LiveConfig {
                 &values,
                 secrets.clone(),
                 tagger,
+                &pools,
                 running,
             );
             upstreams.insert(name.clone(), Arc::new(upstream?));
@@ -128,7 +136,7 @@ impl LiveConfig {
             databases.insert(name.clone(), open_database(&config, secret, &values));
         }
         let users = user_verifier(&config, before)?;
-        let pace = paces(&config, before);
+        let pace = paces(&config, &pools, before);
 
         let mut missing_secrets = BTreeMap::new();
         for name in config.secrets() {
@@ -149,6 +157,7 @@ impl LiveConfig {
             loaded_at: now,
             error: None,
             superseded: Superseded::default(),
+            pools,
             own_secrets: Arc::new(values),
             missing_secrets,
             secrets_fingerprint,
@@ -189,6 +198,11 @@ impl LiveConfig {
             Some(missing) => Err(missing.clone()),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn upstream_with_id(&self, id: &str) -> Option<&Arc<Upstream>> {
+        self.upstreams
+            .get(self.policy.identities.upstreams.name(id, ""))
     }
 
     /// The upstream of a stored call, under whatever name it has today. It follows the call's tool to another upstream
@@ -293,12 +307,16 @@ fn user_verifier(
 }
 
 /// Each agent's pace. One whose rate is unchanged is kept, so that a reload does not reset it.
-fn paces(config: &Config, before: Option<&LiveConfig>) -> BTreeMap<String, Arc<Pace>> {
+fn paces(
+    config: &Config,
+    pools: &Pools,
+    before: Option<&LiveConfig>,
+) -> BTreeMap<String, Arc<Pace>> {
     let mut paces = BTreeMap::new();
     for (name, agent) in &config.directory.agents {
         let pace = match before.and_then(|before| before.pace.get(name)) {
-            Some(kept) if kept.quota == agent.rate => kept.clone(),
-            _ => Arc::new(Pace::new(agent.rate)),
+            Some(kept) if kept.setting == agent.rate => kept.clone(),
+            _ => Arc::new(Pace::new(agent.rate, pools.compartment())),
         };
         paces.insert(name.clone(), pace);
     }

@@ -4,10 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::SemaphorePermit;
 
-use super::{live_config::LiveConfig, sign_in::user_token, upstream::Upstream};
+use super::{
+    Allowance,
+    effort::effort_to_parse,
+    live_config::LiveConfig,
+    sign_in::user_token,
+    upstream::{Party, Upstream},
+};
 use crate::{
     domain::{
-        call::{CallId, Code, Effect, Refusal, Request, Tagger, sha256},
+        call::{CallId, Code, Effect, Inputs, Refusal, Request, Tagger, sha256},
         redact::Redactor,
         time::Time,
         wire::Value,
@@ -36,6 +42,14 @@ pub struct Incoming {
     pub span: tracing::Span,
 }
 
+/// The agent that a request comes from.
+#[derive(Clone)]
+pub(super) struct Sender {
+    pub agent: Arc<Agent>,
+    pub token_digest: [u8; 32],
+    pub allowance: Arc<Allowance>,
+}
+
 /// A parsed request, with the id that it will have if it is admitted and the files that it is judged by.
 pub(super) struct NewCall {
     pub id: CallId,
@@ -47,8 +61,7 @@ pub(super) struct NewCall {
 
 /// On whose word a call is made.
 enum Origin {
-    /// An agent, by the digest of its token.
-    Agent([u8; 32]),
+    Agent(Sender),
     Renewal(Renewal),
 }
 
@@ -56,8 +69,7 @@ impl NewCall {
     /// Verifies the customer's token, and reads the request as one tool's.
     pub async fn parse(
         live: Arc<LiveConfig>,
-        agent: &Agent,
-        token_digest: [u8; 32],
+        sender: Sender,
         incoming: Incoming,
     ) -> Result<Self, Refusal> {
         let user = match (&incoming.user_token, &live.users) {
@@ -70,22 +82,39 @@ impl NewCall {
             (None, _) => Value::Null,
         };
         let scrub = |text: String| Redactor::basic(&live.secrets).text(&text);
-        let caller = Caller {
-            agent,
-            user,
-            reference: incoming.reference.map(scrub),
-            evidence: incoming.evidence.map(scrub),
-        };
+        let reference = incoming.reference.map(scrub);
+        let evidence = incoming.evidence.map(scrub);
         let now = Time::now();
-        let parsed = ParsedCall::new(
-            &incoming.candidates,
-            incoming.request,
-            caller,
-            live.config.bounds.shape,
-            &live.secrets,
-            now,
-        )?;
-
+        let effort = effort_to_parse(&incoming.candidates, &incoming.request);
+        let agent = sender.agent.clone();
+        let files = live.clone();
+        let parse = move || {
+            let caller = Caller {
+                agent: &agent,
+                user,
+                reference,
+                evidence,
+            };
+            let shape = files.config.bounds.shape;
+            ParsedCall::new(
+                &incoming.candidates,
+                incoming.request,
+                caller,
+                shape,
+                &files.secrets,
+                now,
+            )
+        };
+        let parsed = sender
+            .allowance
+            .pace
+            .compartment
+            .cpu
+            .run(effort, parse)
+            .await?;
+        sender
+            .allowance
+            .cover(size_of_call(parsed.inputs(), parsed.request()))?;
         let tool = &parsed.tool().name;
         if incoming.named.is_some_and(|named| named != *tool) {
             return Err(Code::InvalidRequest.because(format!(
@@ -98,7 +127,7 @@ impl NewCall {
             live,
             parsed,
             key,
-            origin: Origin::Agent(token_digest),
+            origin: Origin::Agent(sender),
         })
     }
 
@@ -120,11 +149,34 @@ impl NewCall {
         }
     }
 
+    /// `None` for a renewal, which no agent waits for.
+    pub fn allowance(&self) -> Option<&Allowance> {
+        match &self.origin {
+            Origin::Agent(sender) => Some(&sender.allowance),
+            Origin::Renewal(_) => None,
+        }
+    }
+
+    /// Makes the agent's room fit the call with its facts, or refuses.
+    pub fn cover(&self, judged: &Judged) -> Result<(), Refusal> {
+        match self.allowance() {
+            Some(allowance) => allowance.cover(size_of_call(&judged.inputs, self.parsed.request())),
+            None => Ok(()),
+        }
+    }
+
+    pub fn party(&self) -> Party<'_> {
+        Party::Agent(&self.parsed.inputs().agent)
+    }
+
     /// Reads the request again under the files that are now in force. Its token must still be good.
-    pub fn switch_files(&mut self, live: Arc<LiveConfig>) -> Result<(), Refusal> {
+    pub async fn switch_files(&mut self, live: Arc<LiveConfig>) -> Result<(), Refusal> {
         let inputs = self.parsed.inputs();
-        if let Origin::Agent(digest) = &self.origin {
-            let holder = live.config.directory.agent_with_digest(digest);
+        if let Origin::Agent(sender) = &self.origin {
+            let holder = live
+                .config
+                .directory
+                .agent_with_digest(&sender.token_digest);
             if holder.is_none_or(|agent| agent.name != live.policy.identities.agent_of(inputs)) {
                 return Err(Code::Unauthenticated.because(
                     "The agent's token was withdrawn while this request waited. Nothing was sent.",
@@ -134,6 +186,7 @@ impl NewCall {
         let request = Request::clone(self.parsed.request());
         self.parsed = live
             .parse_again(inputs, request)
+            .await
             .map_err(|_| Tool::unknown())?;
         self.live = live;
         Ok(())
@@ -228,6 +281,10 @@ impl NewCall {
             .into_uuid()
             .to_string()
     }
+}
+
+fn size_of_call(inputs: &Inputs, request: &Request) -> usize {
+    inputs.large_bytes().max(request.large_bytes().unwrap_or(0))
 }
 
 fn key_in_body(call: &ParsedCall) -> Option<String> {

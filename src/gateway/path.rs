@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use super::{Gateway, Report, live_config::LiveConfig, new_call::NewCall, send};
+use super::{Gateway, Report, live_config::LiveConfig, new_call::NewCall, send, upstream::Slot};
 use crate::{
     domain::call::{Cause, Code, Refusal, Request},
     policy::{
-        Tool, Unjudged,
+        Tool,
         admit::{Admission, Next, Precheck},
     },
     store::Clearance,
@@ -40,19 +40,29 @@ impl Gateway {
         let (judged, facts_version) = match self.find_retry(call).await? {
             Precheck::Retry(admission) => return Ok(Pass::retry(admission)),
             Precheck::Frozen => (Ok(call.parsed.deny(Cause::frozen(), Code::Frozen)), None),
-            Precheck::New { facts_version } => {
-                (self.judge(&call.live, &call.parsed).await, facts_version)
-            }
+            Precheck::New { facts_version } => (
+                self.judge(&call.live, &call.parsed, false).await,
+                facts_version,
+            ),
         };
         let judged = match judged {
             Ok(judged) => judged,
-            Err(unjudged) => return Box::pin(self.retry_or_refuse(call, unjudged)).await,
+            Err(unjudged) => return Box::pin(self.retry_or_refuse(call, unjudged.into())).await,
         };
+        call.cover(&judged)?;
         if call.live.superseded.is_set() {
             return Ok(Pass::retry(Admission::Stale));
         }
         if call.is_plain_read(&judged) {
             return self.read(call, judged).await.map(Pass::Done);
+        }
+
+        let slot = match self.wait_for_upstream(call, &judged).await {
+            Ok(slot) => slot,
+            Err(busy) => return Box::pin(self.retry_or_refuse(call, busy)).await,
+        };
+        if call.live.superseded.is_set() {
+            return Ok(Pass::retry(Admission::Stale));
         }
 
         // Repeats and limits are checked here. A call that passes is on disk as started before this returns.
@@ -62,8 +72,10 @@ impl Gateway {
             Next::Stop(admission) => return Ok(Pass::Stopped { admission, subject }),
         };
         let parsed = &call.parsed;
-        let report = self.send_and_record(&call.live, parsed.tool(), clearance, parsed.request());
-        Ok(Pass::Done(Box::pin(report).await))
+        let report =
+            self.send_and_record(&call.live, parsed.tool(), clearance, slot, parsed.request());
+        let report = Box::pin(report).await;
+        Ok(Pass::Done(report.within(call.allowance())))
     }
 
     pub(super) async fn send_and_record(
@@ -71,22 +83,33 @@ impl Gateway {
         live: &LiveConfig,
         tool: &Arc<Tool>,
         clearance: Clearance,
+        slot: Option<Slot>,
         request: &Request,
     ) -> Report {
         let started = clearance.call().clone();
-        let exchange = send::send(live, clearance, request).await;
-        let result = send::redact(live, tool, &started.inputs, exchange).await;
+        let exchange = send::send(live, clearance, slot, request).await;
+        let (result, _room) = send::redact(live, tool, &started.inputs, exchange).await;
         let result = self.redact_by_newer_files(live, &started.inputs, result);
         self.record_result(&started, result).await
     }
 
-    /// For a call that got no verdict. Its facts may have failed because this very request was paid meanwhile.
-    async fn retry_or_refuse(&self, call: &NewCall, unjudged: Unjudged) -> Result<Pass, Refusal> {
-        if !call.parsed.tool().read
-            && let Precheck::Retry(admission) = self.precheck(call).await?
-        {
-            return Ok(Pass::retry(admission));
+    /// For a call that cannot go on. Its facts may have failed because this very request was paid meanwhile, and a
+    /// retry or a frozen call needs nothing of the upstream.
+    async fn retry_or_refuse(&self, call: &NewCall, refusal: Refusal) -> Result<Pass, Refusal> {
+        if call.parsed.tool().read {
+            return Err(refusal);
         }
-        Err(unjudged.into())
+        match self.precheck(call).await? {
+            Precheck::Retry(admission) => Ok(Pass::retry(admission)),
+            Precheck::Frozen if refusal.code == Code::Unavailable => {
+                let frozen = call.parsed.deny(Cause::frozen(), Code::Frozen);
+                match self.admit(call, frozen, None).await? {
+                    Next::Stop(admission) => Ok(Pass::retry(admission)),
+                    // A denial gets no clearance.
+                    Next::Send(_) => Err(refusal),
+                }
+            }
+            Precheck::Frozen | Precheck::New { .. } => Err(refusal),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The end of the path for a read that is neither held nor limited. It touches the store only to add its record.
 
-use super::{Gateway, Report, new_call::NewCall, send};
+use super::{Allowance, Gateway, Report, allowance::too_many_replies, new_call::NewCall, send};
 use crate::{
     domain::{
         audit::{AuditEvent, Line},
@@ -29,15 +29,30 @@ impl Gateway {
             ..
         } = judged;
 
+        let mut has_room = true;
         let (state, sent, reply) = match read_permit {
-            None => (State::Denied, Some(false), None),
+            None => {
+                for (_, detail) in &mut details {
+                    detail.abridge();
+                }
+                (State::Denied, Some(false), None)
+            }
             Some(permit) => {
-                let exchange = call.upstream()?.read(&permit).await;
-                let result = send::redact(&call.live, tool, &inputs, exchange).await;
+                let upstream = call.upstream()?;
+                let reader = call.allowance().map(Allowance::replies);
+                let exchange = upstream.read(&permit, call.party(), reader).await;
+                let exchange = exchange.map_err(|busy| busy.refusal(&upstream.config.name))?;
+                let lacked_room = exchange.lacked_room();
+                let (result, room) = send::redact(&call.live, tool, &inputs, exchange).await;
+                drop(room);
+                has_room = !lacked_room
+                    && call
+                        .allowance()
+                        .is_none_or(|own| own.keep_reply(result.bytes()));
                 let result = self.redact_by_newer_files(&call.live, &inputs, result);
                 // What agents read is often personal, so its record names it by hash.
                 details.extend(result.details(redactor, 0));
-                if !matches!(result, SendResult::Answered(..)) {
+                if has_room && !matches!(result, SendResult::Answered(..)) {
                     tracing::warn!(call = %call.id, "a read failed: {}", result.summary());
                 }
                 match result {
@@ -66,7 +81,16 @@ impl Gateway {
             status: report.result.as_ref().map(|reply| reply.status()),
             ..Line::new(event, Time::now(), &inputs.agent).about(&inputs)
         };
+        let answer = if has_room {
+            Ok(report)
+        } else {
+            drop(report);
+            Err(Refusal {
+                sent: Some(true),
+                ..too_many_replies()
+            })
+        };
         slot.write(line.with(details)).await?;
-        Ok(report)
+        answer
     }
 }

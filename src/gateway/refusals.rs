@@ -1,6 +1,6 @@
 //! Requests that are turned away without becoming a call: what the agent is told, and what the log keeps.
 
-use std::sync::atomic::Ordering;
+use std::{collections::BTreeMap, sync::atomic::Ordering};
 
 use super::Gateway;
 use crate::{
@@ -12,7 +12,17 @@ use crate::{
     },
     policy::Tool,
     store::StoreError,
+    system::metrics,
 };
+
+/// By agent: its `rate_limited` refusals since they were last recorded.
+pub(super) type Floods = BTreeMap<String, Flood>;
+
+#[derive(Default)]
+pub(super) struct Flood {
+    count: u64,
+    last_message: String,
+}
 
 pub(super) fn key_conflict(original: &Call) -> Refusal {
     let advice = match original.fate() {
@@ -79,13 +89,25 @@ impl From<StoreError> for Refusal {
                 ..Code::Unavailable.because(message)
             };
         }
+        if let StoreError::TooMuch(why) = error {
+            return Code::Unavailable.because(format!(
+                "The store will not load so much at once: {why}. This try sent nothing."
+            ));
+        }
         Code::Unavailable.because("The gateway is stopping, or its store is unavailable. This try sent nothing. Retry with the same key.")
     }
 }
 
 impl Gateway {
-    /// A refusal stands even if its record cannot be queued.
+    /// A refusal stands even if its record cannot be queued. Those that come in floods are only counted.
     pub(super) async fn record_refusal(&self, agent: &str, tool: Option<&Tool>, refusal: &Refusal) {
+        if refusal.code == Code::RateLimited {
+            let mut floods = self.floods.lock();
+            let flood = floods.entry(agent.into()).or_default();
+            flood.count += 1;
+            flood.last_message.clone_from(&refusal.message);
+            return;
+        }
         let live = self.live_config();
         let redactor = match tool {
             Some(tool) => live.redactor(tool),
@@ -98,7 +120,9 @@ impl Gateway {
             policy: Some(live.policy.hash.clone()),
             ..Line::new(AuditEvent::CallRefused, Time::now(), agent)
         };
-        let record = line.with(vec![("message", redactor.clean(&refusal.message))]);
+        let mut message = redactor.clean(&refusal.message);
+        message.abridge();
+        let record = line.with(vec![("message", message)]);
         if let Err(error) = self.store.record_soon(record).await {
             tracing::warn!(agent, "a refusal was not recorded: {error}");
         }
@@ -109,8 +133,37 @@ impl Gateway {
         self.bad_tokens.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// If the store fails, the count is kept for the next time.
-    pub(super) async fn record_bad_tokens(&self) {
+    /// Makes one record of each count. If the store fails, the counts are kept for the next time.
+    pub(super) async fn record_counts(&self) {
+        self.record_bad_tokens().await;
+        let floods = std::mem::take(&mut *self.floods.lock());
+        let live = self.live_config();
+        for (agent, flood) in floods {
+            let line = Line {
+                agent: Some(agent.clone()),
+                code: Some(Code::RateLimited),
+                count: Some(flood.count),
+                policy: Some(live.policy.hash.clone()),
+                ..Line::new(AuditEvent::CallRefused, Time::now(), &agent)
+            };
+            let message = Redactor::basic(&live.secrets).clean(&flood.last_message);
+            if self
+                .store
+                .record(line.with(vec![("message", message)]))
+                .await
+                .is_ok()
+            {
+                metrics::rate_limited(&agent, flood.count);
+            } else {
+                let mut floods = self.floods.lock();
+                let later = floods.entry(agent).or_default();
+                later.count += flood.count;
+                later.last_message = flood.last_message;
+            }
+        }
+    }
+
+    async fn record_bad_tokens(&self) {
         let count = self.bad_tokens.swap(0, Ordering::Relaxed);
         if count == 0 {
             return;

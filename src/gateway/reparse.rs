@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::live_config::LiveConfig;
+use super::{effort::effort_to_parse, live_config::LiveConfig};
 use crate::{
     domain::{
         call::{Call, Cause, Inputs, Request},
@@ -30,17 +30,18 @@ fn tool_gone(note: Option<String>) -> Arc<Cause> {
 
 impl LiveConfig {
     /// `request` is what the store has for the call.
-    pub(super) fn parse_stored(
+    pub(super) async fn parse_stored(
         &self,
         call: &Call,
         request: Option<Request>,
     ) -> Result<ParsedCall, Arc<Cause>> {
         let request = request.filter(|request| request.sha256() == call.request_sha256);
         self.parse_again(&call.inputs, request.ok_or_else(altered)?)
+            .await
     }
 
     /// It must reach the same tool, for the same agent, under whatever names they have today.
-    pub(super) fn parse_again(
+    pub(super) async fn parse_again(
         &self,
         earlier: &Inputs,
         request: Request,
@@ -68,20 +69,23 @@ impl LiveConfig {
             .policy
             .router
             .find_below(upstream, &request.method, &segments);
-        let caller = Caller {
-            agent,
-            user: earlier.user.clone(),
-            reference: earlier.reference.clone(),
-            evidence: earlier.evidence.clone(),
+        let candidates = candidates.unwrap_or_default().to_vec();
+        let effort = effort_to_parse(&candidates, &request);
+        let pace = self.pace(&agent.name).map_err(|_| tool_gone(None))?;
+        let agent = agent.clone();
+        let earlier_again = earlier.clone();
+        let shape = self.config.bounds.shape;
+        let secrets = self.secrets.clone();
+        let parse = move || {
+            let caller = Caller {
+                agent: &agent,
+                user: earlier_again.user,
+                reference: earlier_again.reference,
+                evidence: earlier_again.evidence,
+            };
+            ParsedCall::new(&candidates, request, caller, shape, &secrets, Time::now())
         };
-        let parsed = ParsedCall::new(
-            candidates.unwrap_or_default(),
-            request,
-            caller,
-            self.config.bounds.shape,
-            &self.secrets,
-            Time::now(),
-        );
+        let parsed = pace.compartment.cpu.run(effort, parse).await;
         let parsed = parsed.map_err(|refusal| tool_gone(Some(refusal.message)))?;
         if parsed.tool().name != identities.tool_of(earlier) || parsed.tool().read != earlier.read {
             return Err(tool_gone(None));

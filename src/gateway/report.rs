@@ -9,10 +9,12 @@ use crate::{
     domain::{
         call::{self, Call, CallId, Code, Inputs, Settlement, State},
         money::{Amount, Money},
-        redact::Redacted,
+        redact::{Redacted, Withheld},
         time::Time,
     },
+    gateway::allowance::Allowance,
     policy::RuleVerdict,
+    system::cpu::Effort,
 };
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -135,6 +137,25 @@ impl Report {
             renewed_as: call.renewed_as,
             ..Self::new(call.id, call.state(), &call.inputs, call.amount())
         }
+    }
+
+    /// Leaves a write's reply out if its agent has no room for it. The reply is stored, so nothing is lost.
+    pub(super) fn within(mut self, allowance: Option<&Allowance>) -> Self {
+        if let (Some(reply), Some(allowance)) = (&self.result, allowance)
+            && !allowance.keep_reply(reply.body().len())
+        {
+            self.result = Some(reply.without_body(&Withheld::NoRoom));
+        }
+        self
+    }
+
+    /// What writing it out for an agent may cost.
+    pub fn effort(&self) -> Effort {
+        Effort::of(
+            self.result
+                .as_ref()
+                .map_or(0, |reply| 4 * reply.body().len()),
+        )
     }
 
     /// The report of a read that was not held, which is never stored as a call.

@@ -1,6 +1,9 @@
 //! Stored requests that take the path again: an approved call, a resend, and a renewal.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     Gateway,
@@ -8,36 +11,56 @@ use super::{
     new_call::NewCall,
     refusals,
     run::{Handled, MAX_RENEWALS},
+    upstream::{Party, Purpose},
 };
 use crate::{
-    domain::call::{Call, CallId, Cause, Code, Refusal, Request, State},
+    domain::call::{Call, CallId, Cause, Code, Effect, Refusal, Request, State},
     policy::{
         Judged, ParsedCall, RuleVerdict, Unjudged,
         admit::{Actor, Next, NotStarted, ReadSet, Recheck, Renewal, SendTerms},
     },
-    store::StoreError,
+    store::{Due, StoreError},
     system::faults,
 };
 
 /// How often the facts are read again before an approved call is postponed.
 const MAX_CHECKS: usize = 8;
+/// How long it waits for stored calls to be counted.
+const COUNT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// How one try at sending a stored call went.
 enum Resumed {
     /// It was sent, or the store has put it where it belongs.
     Done,
     CheckAgain,
-    /// A fact, its tool or its upstream is missing just now.
+    /// A fact, its tool or its upstream is missing or busy just now.
     Later,
 }
 
 impl Gateway {
-    /// Does whatever is due for a call: expires it, starts it, or sends it again.
-    pub(super) async fn run_due(&self, id: CallId) -> Result<(), StoreError> {
+    /// Expires a call or gives up on its send, since its deadline has passed. Loading it does that.
+    pub(super) async fn apply_deadline(&self, due: &Due) -> Result<(), StoreError> {
+        let id = due.id;
+        let read_set = ReadSet {
+            large_bytes: due.bytes,
+            ..ReadSet::call(id)
+        };
+        self.store
+            .transact(read_set, move |set| set.mend_unless_changed(id))
+            .await
+    }
+
+    /// Starts a call from the queue, or sends it again.
+    pub(super) async fn send_queued(&self, id: CallId) -> Result<(), StoreError> {
+        let Some(seen) = self.store.call(id).await? else {
+            return Ok(());
+        };
         for _ in 0..MAX_CHECKS {
+            let read_set = ReadSet::readiness(&seen, &self.store.vault().tagger);
+            let seen = seen.clone();
             let ready = self
                 .store
-                .transact(ReadSet::call(id), move |set| set.ready(id))
+                .transact(read_set, move |set| set.ready(&seen))
                 .await?;
             let Some((call, version)) = ready else {
                 return Ok(());
@@ -56,7 +79,7 @@ impl Gateway {
             }
         }
         self.store
-            .transact(ReadSet::call(id), move |set| set.postpone(id))
+            .transact(ReadSet::of(&seen), move |set| set.postpone(id))
             .await
     }
 
@@ -75,12 +98,12 @@ impl Gateway {
     /// before any fact was read.
     async fn start_approved(
         &self,
-        live: &LiveConfig,
+        live: &Arc<LiveConfig>,
         call: &Arc<Call>,
         request: Option<Request>,
         version: i64,
     ) -> Result<Resumed, StoreError> {
-        let mut parsed = live.parse_stored(call, request);
+        let mut parsed = live.parse_stored(call, request).await;
         // While the files are refused or in doubt, a rename cannot be told from a removal.
         let is_unclear = match &parsed {
             Ok(parsed) => live
@@ -96,9 +119,11 @@ impl Gateway {
         let judged = match &mut parsed {
             Ok(parsed) => {
                 parsed.keep_arrival_of(&call.inputs);
-                match self.judge(live, parsed).await {
+                match self.judge(live, parsed, true).await {
                     Ok(judged) => judged,
-                    Err(Unjudged::FactUnavailable { .. }) => return Ok(Resumed::Later),
+                    Err(Unjudged::FactUnavailable { .. } | Unjudged::Refused(_)) => {
+                        return Ok(Resumed::Later);
+                    }
                     Err(Unjudged::Invalid { why, inputs }) => {
                         let cause =
                             Cause::denial("amount", format!("It is no longer valid: {why}."), None);
@@ -113,6 +138,20 @@ impl Gateway {
             }
         };
         faults::step("approved.judged");
+        let mut slot = None;
+        if judged.verdict.effect != Effect::Deny
+            && let Some(upstream) = live.upstream_of(&judged.inputs)
+        {
+            let purpose = if call.inputs.read {
+                Purpose::Read
+            } else {
+                Purpose::Write
+            };
+            match upstream.slot(Party::Backlog, purpose).await {
+                Ok(granted) => slot = Some(granted),
+                Err(_) => return Ok(Resumed::Later),
+            }
+        }
         if live.superseded.is_set() {
             return Ok(Resumed::CheckAgain);
         }
@@ -127,11 +166,22 @@ impl Gateway {
             parsed,
         ) {
             (Next::Send(clearance), Some(parsed)) => {
-                self.send_and_record(live, parsed.tool(), clearance, parsed.request())
+                self.send_and_record(live, parsed.tool(), clearance, slot, parsed.request())
                     .await;
                 Ok(Resumed::Done)
             }
             (Next::Stop(NotStarted::CheckAgain), _) => Ok(Resumed::CheckAgain),
+            (Next::Stop(NotStarted::Counting(needed)), _) => {
+                drop(slot);
+                let is_counted = self
+                    .count_for(needed, Instant::now() + COUNT_PATIENCE)
+                    .await?;
+                Ok(if is_counted {
+                    Resumed::CheckAgain
+                } else {
+                    Resumed::Later
+                })
+            }
             // A call that could not be parsed was denied, so it has no clearance.
             (Next::Stop(NotStarted::Done), _) | (Next::Send(_), None) => Ok(Resumed::Done),
         }
@@ -148,9 +198,13 @@ impl Gateway {
         let (Some(request), Some(tool), Some(upstream)) = (request, tool, upstream) else {
             return Ok(Resumed::Later);
         };
+        let Ok(slot) = upstream.slot(Party::Backlog, Purpose::Resend).await else {
+            return Ok(Resumed::Later);
+        };
         let terms = upstream.terms(&request.method, &call.inputs);
-        if let Next::Send(clearance) = self.clear(self.store.start_resend(call.id, terms)).await? {
-            self.send_and_record(live, tool, clearance, &request).await;
+        if let Next::Send(clearance) = self.clear(self.store.start_resend(call, terms)).await? {
+            self.send_and_record(live, tool, clearance, Some(slot), &request)
+                .await;
         }
         Ok(Resumed::Done)
     }
@@ -179,6 +233,7 @@ impl Gateway {
         }
         let parsed = live
             .parse_stored(&old, self.stored_request(&old).await?)
+            .await
             .map_err(|cause| {
                 let reason = cause.reason.as_deref().unwrap_or_default();
                 Code::WrongState.because(format!("{} cannot be renewed. {reason}", old.id))

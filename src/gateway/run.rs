@@ -8,12 +8,19 @@ use std::{
 use tracing::{Instrument, Span, field};
 
 use super::{
-    Gateway, Incoming, Report, live_config::LiveConfig, new_call::NewCall, path::Pass, refusals,
+    Allowance, Gateway, Incoming, Report,
+    live_config::{LiveConfig, Place},
+    new_call::{NewCall, Sender},
+    path::Pass,
+    refusals,
 };
 use crate::{
-    domain::call::{Call, Code, Refusal, State},
-    policy::{admit::Admission, config::Agent},
-    system::metrics,
+    domain::{
+        call::{Call, Code, Refusal, State},
+        redact::Redacted,
+    },
+    policy::admit::Admission,
+    system::{cpu::Effort, metrics},
 };
 
 /// How often a write may read its facts again, or wait behind another, before it gives up.
@@ -32,15 +39,14 @@ pub(super) enum Handled {
 }
 
 impl Gateway {
-    /// Runs an agent's request in a task of its own, and records a refusal. `guard` is kept until the call's own work
+    /// Runs an agent's request in a task of its own, and records a refusal. `place` is kept until the call's own work
     /// ends, even if the agent has gone.
     pub(super) fn call(
         self: &Arc<Self>,
         live: Arc<LiveConfig>,
-        agent: Arc<Agent>,
-        token_digest: [u8; 32],
+        sender: Sender,
         incoming: Incoming,
-        guard: impl Send + 'static,
+        place: Place,
     ) -> impl Future<Output = Result<Report, Refusal>> {
         let gateway = self.clone();
         let wait = incoming.wait;
@@ -49,11 +55,10 @@ impl Gateway {
             .candidates
             .first()
             .map_or(Duration::ZERO, |tool| tool.upstream.timeout);
+        let allowance = sender.allowance.clone();
         let work = Box::pin(async move {
-            let _guard = guard;
-            gateway
-                .parse_and_run(live, &agent, token_digest, incoming)
-                .await
+            let _place = place;
+            gateway.parse_and_run(live, sender, incoming).await
         });
         let task = self.tasks.spawn(work.instrument(span));
 
@@ -69,7 +74,7 @@ impl Gateway {
                 Handled::Made(call) => (call, false),
                 Handled::Known(call) => (call, true),
             };
-            let report = Box::pin(self.follow(call, wait, timeout)).await?;
+            let report = Box::pin(self.follow(call, wait, timeout, &allowance)).await?;
             Ok(Report { replayed, ..report })
         }
     }
@@ -77,12 +82,12 @@ impl Gateway {
     async fn parse_and_run(
         &self,
         live: Arc<LiveConfig>,
-        agent: &Agent,
-        token_digest: [u8; 32],
+        sender: Sender,
         incoming: Incoming,
     ) -> Result<Handled, Refusal> {
         let began = Instant::now();
-        let mut call = match NewCall::parse(live, agent, token_digest, incoming).await {
+        let agent = sender.agent.clone();
+        let mut call = match NewCall::parse(live, sender, incoming).await {
             Ok(call) => call,
             Err(refusal) => {
                 Box::pin(self.record_refusal(&agent.name, None, &refusal)).await;
@@ -114,7 +119,7 @@ impl Gateway {
         let mut turn = None;
         for _ in 0..MAX_PASSES {
             if call.live.superseded.is_set() {
-                call.switch_files(self.live_config())?;
+                Box::pin(call.switch_files(self.live_config())).await?;
             }
             call.check_doubt()?;
             let (admission, subject) = match self.take_path(call).await? {
@@ -133,8 +138,10 @@ impl Gateway {
                 }
                 Admission::Busy(other) => Some(other),
                 Admission::Stale => None,
-                Admission::Counting => {
-                    Box::pin(self.wait_for_count(call, give_up_at)).await?;
+                Admission::Counting(needed) => {
+                    if !Box::pin(self.count_for(needed, give_up_at)).await? {
+                        return Err(refusals::still_counting());
+                    }
                     None
                 }
             };
@@ -158,16 +165,6 @@ impl Gateway {
         Err(refusals::kept_changing())
     }
 
-    /// Helps to count the stored calls until that is done, so that the facts are read just once more.
-    async fn wait_for_count(&self, call: &NewCall, deadline: Instant) -> Result<(), Refusal> {
-        while Instant::now() < deadline {
-            if self.catch_up(&call.live.policy).await? {
-                return Ok(());
-            }
-        }
-        Err(refusals::still_counting())
-    }
-
     /// Waits for another call's send to end. It refuses if that takes too long, or leaves the outcome unknown.
     async fn wait_behind(&self, other: &Call, deadline: Instant) -> Result<(), Refusal> {
         match self
@@ -188,6 +185,7 @@ impl Gateway {
         mut call: Arc<Call>,
         wait: Option<Duration>,
         timeout: Duration,
+        allowance: &Allowance,
     ) -> Result<Report, Refusal> {
         for _ in 0..MAX_RENEWALS {
             let Some(id) = call.renewed_as else { break };
@@ -196,8 +194,13 @@ impl Gateway {
             };
             call = renewal;
         }
-        let call = self.wait_for_call(call, wait, timeout).await;
-        self.report(&call).await
+        // The call stands, so an agent that may not wait for it is told at once where it stands.
+        let has_room = allowance.cover_waiting(call.inputs.large_bytes()).is_ok();
+        let call = match allowance.pace.waiter() {
+            Ok(_waiter) if has_room => self.wait_for_call(call, wait, timeout).await,
+            _ => self.wait_for_call(call, None, Duration::ZERO).await,
+        };
+        self.report_to_agent(&call, allowance).await
     }
 
     /// Waits up to `wait` for the call to end, and in any case up to `timeout` for one that is about to be answered.
@@ -237,19 +240,42 @@ impl Gateway {
         }
     }
 
-    /// The call as its agent sees it, with its stored result.
-    pub(super) async fn report(&self, call: &Call) -> Result<Report, Refusal> {
-        let result = self.store.result(call).await;
-        let result = result.map_err(|error| Refusal {
+    /// The call as its agent sees it, with its stored result once the agent has room for that.
+    pub(super) async fn report_to_agent(
+        &self,
+        call: &Arc<Call>,
+        allowance: &Allowance,
+    ) -> Result<Report, Refusal> {
+        let report = async {
+            let Some(bytes) = self.store.result_bytes(call).await? else {
+                return Ok(self.report(call, None).await);
+            };
+            allowance.make_room_for_reply(bytes).await?;
+            let turn = allowance.pace.reader().await?;
+            let result = self.store.result(call).await?;
+            drop(turn);
+            let live = self.live_config();
+            let stored = call.clone();
+            let redact = move || result.map(|reply| live.redact_again(&stored, reply));
+            let result = allowance
+                .pace
+                .compartment
+                .cpu
+                .run(Effort::of(4 * bytes), redact)
+                .await;
+            Ok(self.report(call, result).await)
+        };
+        report.await.map_err(|refusal: Refusal| Refusal {
             sent: call.sending.sent,
-            ..error.into()
-        })?;
-        let live = self.live_config();
-        let result = result.map(|reply| live.redact_again(call, reply));
-        Ok(Report {
+            ..refusal
+        })
+    }
+
+    pub(super) async fn report(&self, call: &Call, result: Option<Redacted>) -> Report {
+        Report {
             frozen: self.waits_for_unfreezing(call).await,
             ..Report::of(call, result)
-        })
+        }
     }
 
     async fn waits_for_unfreezing(&self, call: &Call) -> bool {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Gateway, Report,
     live_config::LiveConfig,
-    upstream::{Exchange, Reply},
+    upstream::{Exchange, Reply, Slot},
 };
 use crate::{
     domain::{
@@ -17,6 +17,7 @@ use crate::{
         admit::{ReadSet, SendResult},
     },
     store::{Clearance, Outage, Store, StoreError, Uncleared},
+    system::{cpu::Effort, memory::Lease},
 };
 
 /// A result that cannot be recorded is kept and tried this often, this far apart. After that it stays unknown.
@@ -24,6 +25,14 @@ const RECORD_TRIES: usize = 2400;
 const RECORD_PAUSE: Duration = Duration::from_millis(250);
 /// How long the agent waits for those tries.
 const RECORD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The send whose end is to be recorded.
+#[derive(Clone, Copy)]
+struct Attempt {
+    id: CallId,
+    number: u64,
+    call_bytes: usize,
+}
 
 impl Gateway {
     /// Runs one of the store's decisions that may start a send.
@@ -41,10 +50,15 @@ impl Gateway {
             Err(uncleared) => uncleared,
         };
         // The store may show it as started. Only this process knows that it never was.
-        if let Some((id, attempt)) = attempt {
+        if let Some((id, number)) = attempt {
+            let attempt = Attempt {
+                id,
+                number,
+                call_bytes: 0,
+            };
             let result = SendResult::NotSent("the store did not confirm the start".into());
             self.tasks
-                .spawn(keep_recording(self.store.clone(), id, attempt, result));
+                .spawn(keep_recording(self.store.clone(), attempt, result));
         }
         Err(error)
     }
@@ -67,10 +81,12 @@ impl Gateway {
 
     /// Records how a send ended. If that cannot be done in time, the agent is told that the outcome is unknown.
     pub(super) async fn record_result(&self, started: &Call, result: SendResult) -> Report {
-        let Some(call) = self
-            .record_patiently(started.id, started.sending.attempt, &result)
-            .await
-        else {
+        let attempt = Attempt {
+            id: started.id,
+            number: started.sending.attempt,
+            call_bytes: started.inputs.large_bytes(),
+        };
+        let Some(call) = self.record_patiently(attempt, &result).await else {
             return Report {
                 state: State::OutcomeUnknown,
                 sent: None,
@@ -97,22 +113,14 @@ impl Gateway {
         }
     }
 
-    async fn record_patiently(
-        &self,
-        id: CallId,
-        attempt: u64,
-        result: &SendResult,
-    ) -> Option<Arc<Call>> {
-        if let Ok(Some(call)) = record(&self.store, id, attempt, result.clone()).await {
+    async fn record_patiently(&self, attempt: Attempt, result: &SendResult) -> Option<Arc<Call>> {
+        if let Ok(Some(call)) = record(&self.store, attempt, result.clone()).await {
             return Some(call);
         }
         // The tries go on after the agent has been answered.
-        let tries = self.tasks.spawn(keep_recording(
-            self.store.clone(),
-            id,
-            attempt,
-            result.clone(),
-        ));
+        let tries = self
+            .tasks
+            .spawn(keep_recording(self.store.clone(), attempt, result.clone()));
         tokio::time::timeout(RECORD_PATIENCE, tries)
             .await
             .ok()?
@@ -120,33 +128,52 @@ impl Gateway {
     }
 }
 
-pub(super) async fn send(live: &LiveConfig, clearance: Clearance, request: &Request) -> Exchange {
-    match live.upstream_of(&clearance.call().inputs) {
-        Some(upstream) => upstream.send(clearance, request, &live.superseded).await,
-        None => Exchange::NotSent("its upstream is gone".into()),
-    }
+pub(super) async fn send(
+    live: &LiveConfig,
+    clearance: Clearance,
+    slot: Option<Slot>,
+    request: &Request,
+) -> Exchange {
+    let (Some(upstream), Some(slot)) = (live.upstream_of(&clearance.call().inputs), slot) else {
+        return Exchange::NotSent("its upstream is gone".into());
+    };
+    let exchange = upstream.send(clearance, request, &live.superseded).await;
+    slot.finish(&exchange);
+    exchange
 }
 
-/// Redacts all that came back, and reads the outcome from it.
+/// Redacts all that came back, and reads the outcome from it. The reply is counted against its upstream until the
+/// lease is dropped.
 pub(super) async fn redact(
     live: &LiveConfig,
     tool: &Arc<Tool>,
     inputs: &Inputs,
     exchange: Exchange,
-) -> SendResult {
-    match exchange {
-        Exchange::NotSent(why) => SendResult::NotSent(live.redactor(tool).text(&why)),
-        Exchange::Unknown(why) => SendResult::Unknown(live.redactor(tool).text(&why)),
-        // A large reply would hold up the other calls on this thread.
-        Exchange::Answered(reply) if reply.is_large() => {
+) -> (SendResult, Option<Lease>) {
+    let mut reply = match exchange {
+        Exchange::NotSent(why) => {
+            return (SendResult::NotSent(live.redactor(tool).text(&why)), None);
+        }
+        Exchange::Unknown(why) => {
+            return (SendResult::Unknown(live.redactor(tool).text(&why)), None);
+        }
+        Exchange::Answered(reply) => reply,
+    };
+    let lease = reply.take_lease();
+    let effort = reply.effort();
+    let result = match live.upstream_of(inputs) {
+        Some(upstream) if effort > Effort::Light => {
             let tool = tool.clone();
             let inputs = inputs.clone();
-            let work = tokio::task::spawn_blocking(move || read_reply(&tool, &inputs, reply));
-            work.await
-                .unwrap_or_else(|_| SendResult::Unknown("the answer could not be redacted".into()))
+            upstream
+                .compartment
+                .cpu
+                .run(effort, move || read_reply(&tool, &inputs, reply))
+                .await
         }
-        Exchange::Answered(reply) => read_reply(tool, inputs, reply),
-    }
+        _ => read_reply(tool, inputs, reply),
+    };
+    (result, lease)
 }
 
 fn read_reply(tool: &Tool, inputs: &Inputs, reply: Reply) -> SendResult {
@@ -156,31 +183,33 @@ fn read_reply(tool: &Tool, inputs: &Inputs, reply: Reply) -> SendResult {
 
 async fn record(
     store: &Store,
-    id: CallId,
-    attempt: u64,
+    Attempt {
+        id,
+        number,
+        call_bytes,
+    }: Attempt,
     result: SendResult,
 ) -> Result<Option<Arc<Call>>, StoreError> {
+    let read_set = ReadSet {
+        large_bytes: call_bytes + result.bytes(),
+        ..ReadSet::call(id)
+    };
     store
-        .transact(ReadSet::call(id), move |set| {
-            set.finish(id, attempt, result);
+        .transact(read_set, move |set| {
+            set.finish(id, number, result);
             set.call(id).cloned()
         })
         .await
 }
 
-async fn keep_recording(
-    store: Store,
-    id: CallId,
-    attempt: u64,
-    result: SendResult,
-) -> Option<Arc<Call>> {
+async fn keep_recording(store: Store, attempt: Attempt, result: SendResult) -> Option<Arc<Call>> {
     for _ in 0..RECORD_TRIES {
         // The store's writer logs why it fails.
-        if let Ok(call) = record(&store, id, attempt, result.clone()).await {
+        if let Ok(call) = record(&store, attempt, result.clone()).await {
             return call;
         }
         tokio::time::sleep(RECORD_PAUSE).await;
     }
-    tracing::error!(call = %id, "could not record how a send ended: {}", result.summary());
+    tracing::error!(call = %attempt.id, "could not record how a send ended: {}", result.summary());
     None
 }

@@ -78,6 +78,8 @@ impl Startup {
             tasks: TaskTracker::new(),
             turns: Turns::default(),
             bad_tokens: AtomicU64::new(0),
+            floods: parking_lot::Mutex::default(),
+            adding_up: tokio::sync::Mutex::default(),
             own_url,
         });
         jobs::recover(&gateway).await?;

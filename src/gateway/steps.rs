@@ -1,16 +1,26 @@
-//! The first steps of the path: finding a retry, judging, and admitting.
+//! The first steps of the path: finding a retry, judging, waiting for the upstream, and admitting.
 
 use std::sync::Arc;
 
-use super::{Gateway, facts::LiveFacts, live_config::LiveConfig, new_call::NewCall};
+use super::{
+    Gateway,
+    effort::effort_to_judge,
+    facts::LiveFacts,
+    live_config::LiveConfig,
+    new_call::NewCall,
+    upstream::{Party, Purpose, Slot},
+};
 use crate::{
-    domain::{call::Refusal, time::Time},
-    policy::{
-        self, Judged, ParsedCall, Policy, Unjudged,
-        admit::{Admission, Next, Precheck, ReadSet},
+    domain::{
+        call::{Effect, Refusal, Tagger},
+        time::Time,
     },
-    store::{Clearance, StoreError},
-    system::faults,
+    policy::{
+        self, Judged, ParsedCall, Unjudged,
+        admit::{Admission, Next, Precheck},
+    },
+    store::Clearance,
+    system::{cpu::Effort, faults},
 };
 
 impl Gateway {
@@ -35,36 +45,44 @@ impl Gateway {
             .await?)
     }
 
-    /// Runs policy's `judge` on live facts.
+    /// Runs policy's `judge` on live facts. A call that may take long to judge waits for its agent's turn at the cores.
     pub(super) async fn judge(
         &self,
-        live: &LiveConfig,
+        live: &Arc<LiveConfig>,
         call: &ParsedCall,
+        is_backlog: bool,
     ) -> Result<Judged, Unjudged> {
-        let mut facts = LiveFacts {
-            live,
-            tool: call.tool(),
-        };
-        policy::judge(
-            call,
-            &mut facts,
-            &live.secrets,
-            &self.store.vault().tagger,
-            Time::now(),
-        )
-        .await
+        let vault = self.store.vault();
+        let effort = effort_to_judge(call);
+        if effort == Effort::Light {
+            return judge_now(live, call, &vault.tagger, is_backlog).await;
+        }
+        let pace = live.pace(&call.inputs().agent).map_err(Unjudged::Refused)?;
+        let live = live.clone();
+        let call = call.clone();
+        let work = async move { judge_now(&live, &call, &vault.tagger, is_backlog).await };
+        Box::pin(pace.compartment.cpu.poll(effort, work)).await
     }
 
-    /// Counts and tags one more page of stored calls for a policy. Returns whether none remain.
-    pub(super) async fn catch_up(&self, policy: &Arc<Policy>) -> Result<bool, StoreError> {
-        let policy = policy.clone();
-        let read_set = ReadSet {
-            policy: Some(policy.clone()),
-            ..ReadSet::default()
+    /// Waits for the right to send the call, if the rules allow it. Repeats and limits may still stop it.
+    pub(super) async fn wait_for_upstream(
+        &self,
+        call: &NewCall,
+        judged: &Judged,
+    ) -> Result<Option<Slot>, Refusal> {
+        if judged.verdict.effect != Effect::Allow {
+            return Ok(None);
+        }
+        let upstream = call.upstream()?;
+        let purpose = if judged.inputs.read {
+            Purpose::Read
+        } else {
+            Purpose::Write
         };
-        self.store
-            .transact(read_set, move |set| set.has_caught_up(&policy))
-            .await
+        match upstream.slot(call.party(), purpose).await {
+            Ok(slot) => Ok(Some(slot)),
+            Err(busy) => Err(busy.refusal(&upstream.config.name)),
+        }
     }
 
     pub(super) async fn admit(
@@ -77,5 +95,28 @@ impl Gateway {
         let arrival = Box::new(call.arrival(judged, facts_version, &self.store.vault().tagger)?);
         let _place = call.place_at_store().await?;
         Ok(self.clear(self.store.admit(arrival)).await?)
+    }
+}
+
+async fn judge_now(
+    live: &LiveConfig,
+    call: &ParsedCall,
+    tagger: &Tagger,
+    is_backlog: bool,
+) -> Result<Judged, Unjudged> {
+    let mut facts = LiveFacts {
+        live,
+        tool: call.tool(),
+        party: if is_backlog {
+            Party::Backlog
+        } else {
+            Party::Agent(&call.inputs().agent)
+        },
+        refusal: None,
+    };
+    let judged = policy::judge(call, &mut facts, &live.secrets, tagger, Time::now()).await;
+    match (judged, facts.refusal) {
+        (Err(Unjudged::FactUnavailable { .. }), Some(refusal)) => Err(Unjudged::Refused(refusal)),
+        (judged, _) => judged,
     }
 }

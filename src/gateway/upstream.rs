@@ -4,6 +4,7 @@
 //! `attach_credential` in `web.rs` puts them on a request.
 
 mod credential;
+mod gate;
 mod mcp;
 mod pool;
 mod reply;
@@ -13,15 +14,21 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use secrecy::SecretString;
 
-pub use reply::{DocumentError, Reply};
+pub use gate::{Busy, Party, Purpose, Slot};
+pub use reply::{DocumentError, Exchange, Reply};
 
 use self::{
     credential::{CredentialError, Credentials},
+    gate::Gate,
     mcp::SessionError,
     pool::ConnectError,
+    reply::Buffers,
     web::{Outgoing, Web},
 };
-use super::superseded::Superseded;
+use super::{
+    compartment::{Compartment, Pools},
+    superseded::Superseded,
+};
 use crate::{
     domain::{
         call::{Inputs, Request, Tagger},
@@ -33,7 +40,7 @@ use crate::{
         config::{Config, KeyPlace, UpstreamConfig, file::Protocol},
     },
     store::Clearance,
-    system::{faults, net},
+    system::{faults, memory::Account, net},
 };
 
 /// How long a connection may have been idle and still be used for a read.
@@ -44,6 +51,8 @@ const LEASE_MARGIN: Duration = Duration::from_secs(3);
 /// One provider's API or MCP server, with the credential and the connections for calling it.
 pub struct Upstream {
     pub config: Arc<UpstreamConfig>,
+    pub compartment: Arc<Compartment>,
+    gate: Arc<Gate>,
     credentials: Arc<Credentials>,
     link: Link,
 }
@@ -52,15 +61,6 @@ pub struct Upstream {
 enum Link {
     Web(Box<Web>),
     Mcp(Arc<mcp::Server>),
-}
-
-/// What came of one request to an upstream. Only after `NotSent` is it certain that no money moved.
-pub enum Exchange {
-    /// No byte of the request left.
-    NotSent(String),
-    Answered(Reply),
-    /// The request may have arrived.
-    Unknown(String),
 }
 
 /// Why an upstream could not be made from its configuration.
@@ -101,25 +101,38 @@ impl Upstream {
         values: &BTreeMap<String, SecretString>,
         secrets: Arc<Secrets>,
         tagger: &Tagger,
+        pools: &Pools,
         before: Option<&Self>,
     ) -> Result<Self, BuildError> {
         let credentials = Arc::new(Credentials::new(&config, whole, values, secrets, tagger)?);
-        let response_bytes = whole.bounds.response_bytes;
+        // What it knows of the provider's health and rate holds for as long as the address does.
+        let (compartment, gate) = match before {
+            Some(before) if before.config.url == config.url => {
+                (before.compartment.clone(), before.gate.clone())
+            }
+            _ => (Arc::new(pools.compartment()), Arc::default()),
+        };
+        let buffers = Buffers {
+            compartment: compartment.clone(),
+            max_bytes: whole.bounds.response_bytes,
+        };
         let link = match config.protocol {
             Protocol::Http => {
-                let web = Web::new(&config, credentials.clone(), response_bytes)?;
+                let web = Web::new(&config, credentials.clone(), buffers)?;
                 Link::Web(Box::new(web))
             }
             Protocol::Mcp => {
                 let running =
                     before.and_then(|before| before.unchanged_server(&config, &credentials));
                 let server =
-                    mcp::Server::new(config.clone(), credentials.clone(), response_bytes, running)?;
+                    mcp::Server::new(config.clone(), credentials.clone(), buffers, running)?;
                 Link::Mcp(server)
             }
         };
         Ok(Self {
             config,
+            compartment,
+            gate,
             credentials,
             link,
         })
@@ -215,12 +228,39 @@ impl Upstream {
         exchange
     }
 
-    /// Sends a request that changes nothing, and tries once more if its connection had been closed.
-    pub async fn read(&self, permit: &ReadPermit) -> Exchange {
-        let outgoing = Outgoing::within(self.config.timeout, permit.request());
-        match &self.link {
+    /// Waits for the right to send one write. Take it before the write is recorded as started.
+    pub async fn slot(&self, party: Party<'_>, purpose: Purpose) -> Result<Slot, Busy> {
+        self.gate.enter(&self.config, party, purpose).await
+    }
+
+    /// Sends a request that changes nothing, and tries once more if its connection had been closed. A large reply is
+    /// given up on as soon as the account that it is for, the `reader`, has no room for it.
+    pub async fn read(
+        &self,
+        permit: &ReadPermit,
+        party: Party<'_>,
+        reader: Option<&Account>,
+    ) -> Result<Exchange, Busy> {
+        let slot = self.slot(party, Purpose::Read).await?;
+        let outgoing = Outgoing {
+            reader,
+            ..Outgoing::within(self.config.timeout, permit.request())
+        };
+        let exchange = match &self.link {
             Link::Web(web) => web.read(outgoing).await,
             Link::Mcp(server) => Box::pin(server.read(outgoing)).await,
-        }
+        };
+        slot.finish(&exchange);
+        Ok(exchange)
+    }
+
+    /// Whether the worker may take up one more call of a lane in which `running` are under way.
+    pub fn takes_backlog(&self, running: usize) -> bool {
+        self.gate.takes_backlog(&self.config, running)
+    }
+
+    /// Why this process sends it no writes just now, if it does not.
+    pub fn pause(&self) -> Option<Busy> {
+        self.gate.pause()
     }
 }

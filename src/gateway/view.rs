@@ -168,7 +168,7 @@ fn progress<'a>(call: &'a Call, live: &LiveConfig) -> Vec<Progress<'a>> {
 }
 
 /// The call's idempotency key at the provider. An upstream that takes no keys never saw it.
-fn upstream_key<'a>(call: &'a Call, live: &LiveConfig) -> Option<&'a str> {
+pub(super) fn upstream_key<'a>(call: &'a Call, live: &LiveConfig) -> Option<&'a str> {
     match live.upstream_of(&call.inputs) {
         Some(upstream) if upstream.config.idempotency.is_none() => None,
         _ => call.upstream_key.as_deref(),

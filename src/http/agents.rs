@@ -10,10 +10,10 @@ mod mcp;
 mod proxy;
 mod webhook;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use http::{Method, request::Parts};
-use hyper::body::Incoming as Body;
+use http::{Method, Version, request::Parts};
+use http_body_util::Full;
 
 use crate::{
     domain::{
@@ -21,9 +21,9 @@ use crate::{
         wire::{WireError, path},
     },
     gateway::{AgentAccess, Gateway, Incoming, Stopped, live_config::LiveConfig},
-    http::common::{self, Reply},
+    http::common::{self, Reply, RequestBody as Body},
     policy::{Tool, config::Pack},
-    system::{body::Buffered, telemetry},
+    system::{cpu::Effort, telemetry},
 };
 
 /// The query parameters that narrow an agent's list of its calls.
@@ -56,7 +56,7 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
     }
 
     let tokens = headers::agent_tokens(request.headers());
-    let access = match gateway.sign_in_agent(live.clone(), tokens) {
+    let access = match gateway.sign_in_agent(live.clone(), tokens, common::header_bytes(&request)) {
         Ok(access) => access,
         Err(not_signed_in) => {
             let refusal = size_check.err().unwrap_or(not_signed_in);
@@ -65,13 +65,16 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
     };
 
     let (parts, body) = request.into_parts();
-    let request = AgentRequest { access, parts };
+    let request = Arc::new(AgentRequest { access, parts });
     let served = match size_check {
         Ok(()) => request.serve(segments.as_deref(), body).await,
         Err(too_large) => Err(too_large.into()),
     };
     match served {
-        Ok(reply) => reply,
+        Ok(reply) => reply.map(|body| {
+            let bytes = body.into_inner().unwrap_or_default();
+            Full::new(request.access.allowance().hold_until_sent(bytes))
+        }),
         Err(stopped) => {
             let failure = Box::pin(request.access.explain(stopped)).await;
             common::error_reply(&failure, pack)
@@ -106,7 +109,7 @@ fn webhook_upstream<'a>(method: &Method, segments: &'a [String]) -> Option<&'a s
 impl AgentRequest {
     /// Applies the agent's rate, then routes the request. A bad path counts against the rate too.
     async fn serve(
-        &self,
+        self: &Arc<Self>,
         segments: Result<&[String], &WireError>,
         body: Body,
     ) -> Result<Reply, Stopped> {
@@ -118,13 +121,30 @@ impl AgentRequest {
         }
     }
 
-    /// The body as text, and the buffer that counts it against the bound on memory.
-    async fn read_body(&self, body: Body) -> Result<(String, Buffered), Refusal> {
+    /// The body as text. A large one waits for room in its agent's share of memory.
+    async fn read_body(&self, body: Body) -> Result<String, Refusal> {
         let bounds = &self.access.live().config.bounds;
-        let mut buffered = common::read_body(body, bounds.request_bytes, bounds).await?;
-        let text = String::from_utf8(std::mem::take(&mut buffered.bytes).into())
-            .map_err(|_| common::invalid("its body is not UTF-8"))?;
-        Ok((text, buffered))
+        let allowance = self.access.allowance();
+        // A stream of HTTP/2 that waited would hold up the very streams that it waits for.
+        let patience = if self.parts.version == Version::HTTP_2 {
+            Duration::ZERO
+        } else {
+            bounds.read_timeout
+        };
+        let make_room = |bytes| allowance.cover_within(bytes, patience);
+        let bytes =
+            common::read_body_into_room(body, bounds.request_bytes, bounds, make_room).await?;
+        String::from_utf8(bytes.into()).map_err(|_| common::invalid("its body is not UTF-8"))
+    }
+
+    /// Reads or writes a message, in the agent's turn at the cores if it is large.
+    async fn compute<T: Send + 'static>(
+        self: &Arc<Self>,
+        effort: Effort,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let request = self.clone();
+        self.access.cpu().run(effort, move || work(&request)).await
     }
 
     /// Joins the request for the upstream with what the agent's headers tell the gateway.

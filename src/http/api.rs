@@ -33,7 +33,7 @@ use crate::{
     http::common::{self, Query, Reply},
 };
 
-const BODY_BYTES: usize = 16 << 10;
+const BODY_BYTES: usize = 64 << 10;
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
@@ -104,7 +104,7 @@ impl FromRequest<Arc<Gateway>> for ApiRequest {
         let control = gateway.sign_in_person(live, bearer_token(&parts.headers)?)?;
         let id = path_parameter(&mut parts).await.unwrap_or_default();
         let bounds = &control.live.config.bounds;
-        let body = common::read_body(body, BODY_BYTES, bounds).await?.bytes;
+        let body = common::read_body(body, BODY_BYTES, bounds).await?;
         Ok(Self {
             control,
             parts,

@@ -2,16 +2,18 @@
 
 mod query;
 mod reply;
+mod request_body;
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use hyper::body::Body;
-use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
 
 pub use query::Query;
 pub use reply::{Page, Reply, about_call, error_reply, json_reply, list_reply, set_header};
+pub use request_body::RequestBody;
 
 use crate::{
     domain::{
@@ -19,30 +21,26 @@ use crate::{
         wire::WireError,
     },
     policy::config::Bounds,
-    system::body::{self, BodyError, Buffered},
+    system::body::{self, BodyError},
 };
-
-/// How many large requests may be in memory at once. The rest wait, within `read_timeout`.
-static LARGE_REQUESTS: Semaphore = Semaphore::const_new(32);
 
 /// The refusal of a malformed request. `why` completes "The request was refused: ".
 pub fn invalid(why: impl Into<String>) -> Refusal {
     WireError::Invalid(why.into()).into()
 }
 
+/// The size of a request's URL and headers together.
+pub fn header_bytes<B>(request: &http::Request<B>) -> usize {
+    let headers = request.headers().iter();
+    let headers = headers.map(|(name, value)| name.as_str().len() + value.len() + 4);
+    let target = request.uri().path_and_query();
+    headers.sum::<usize>() + target.map_or(0, |target| target.as_str().len())
+}
+
 /// Refuses a request whose URL and headers together are above the bound.
 pub fn check_header_size<B>(request: &http::Request<B>, bounds: &Bounds) -> Result<(), Refusal> {
-    let headers: usize = request
-        .headers()
-        .iter()
-        .map(|(name, value)| name.as_str().len() + value.len() + 4)
-        .sum();
-    let target = request
-        .uri()
-        .path_and_query()
-        .map_or(0, |target| target.as_str().len());
     let max = bounds.header_bytes;
-    if headers + target > max {
+    if header_bytes(request) > max {
         let error = WireError::TooLarge(format!("its URL and headers exceed {max} bytes"));
         return Err(Refusal {
             status: 431,
@@ -53,20 +51,55 @@ pub fn check_header_size<B>(request: &http::Request<B>, bounds: &Bounds) -> Resu
 }
 
 /// Reads a whole body of at most `max` bytes, within `read_timeout`.
-pub async fn read_body<B>(body: B, max: usize, bounds: &Bounds) -> Result<Buffered, Refusal>
+pub async fn read_body<B>(body: B, max: usize, bounds: &Bounds) -> Result<Bytes, Refusal>
 where
     B: Body<Data = Bytes, Error: Error + 'static>,
 {
+    read_body_into_room(body, max, bounds, |_| async { Ok(()) }).await
+}
+
+/// The same for a body that may be large. Once it proves so, `make_room` is asked for all that it can come to.
+pub async fn read_body_into_room<B, F>(
+    body: B,
+    max: usize,
+    bounds: &Bounds,
+    make_room: impl FnOnce(usize) -> F,
+) -> Result<Bytes, Refusal>
+where
+    B: Body<Data = Bytes, Error: Error + 'static>,
+    F: Future<Output = Result<(), Refusal>>,
+{
     if body.is_end_stream() {
-        return Ok(Buffered::default());
+        return Ok(Bytes::new());
     }
-    match tokio::time::timeout(bounds.read_timeout, body::read(body, max, &LARGE_REQUESTS)).await {
-        Ok(Ok(buffered)) => Ok(buffered),
-        Ok(Err(BodyError::TooLarge)) => {
-            Err(WireError::TooLarge(format!("its body exceeds {max} bytes")).into())
+    let announced = body
+        .size_hint()
+        .exact()
+        .and_then(|length| usize::try_from(length).ok());
+    let body = pin!(body);
+    let mut reader = body::Reader::new(body, max);
+    let mut make_room = Some(make_room);
+    let mut deadline = Instant::now() + bounds.read_timeout;
+    loop {
+        let length = match timeout_at(deadline, reader.more()).await {
+            Ok(Ok(Some(length))) => length,
+            Ok(Ok(None)) => return Ok(reader.into_bytes()),
+            Ok(Err(BodyError::TooLarge)) => {
+                return Err(WireError::TooLarge(format!("its body exceeds {max} bytes")).into());
+            }
+            Ok(Err(BodyError::Broken(_))) => {
+                return Err(invalid("its body broke off, or is framed wrongly"));
+            }
+            Err(_) => return Err(invalid("its body did not arrive in time")),
+        };
+        if length > body::SMALL_BYTES
+            && let Some(make_room) = make_room.take()
+        {
+            // The wait is the gateway's, and not the client's.
+            let began = Instant::now();
+            make_room(announced.unwrap_or(max)).await?;
+            deadline += began.elapsed();
         }
-        Ok(Err(BodyError::Broken(_))) => Err(invalid("its body broke off, or is framed wrongly")),
-        Err(_) => Err(invalid("its body did not arrive in time")),
     }
 }
 

@@ -10,6 +10,7 @@ mod lists;
 mod login;
 mod oidc;
 mod policy;
+mod resolve;
 mod review;
 mod row;
 mod session;
@@ -40,6 +41,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/calls/{id}/receipt", get(call::receipt))
         .route("/calls/{id}/challenge", post(actions::challenge))
         .route("/review", post(review::submit))
+        .route("/resolve", post(resolve::submit))
         .route("/audit", get(lists::audit))
         .route("/audit.jsonl", get(lists::audit_lines))
         .route("/dashboard", get(dashboard::show))

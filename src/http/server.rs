@@ -1,11 +1,12 @@
 //! Starts the listeners and the worker, and stops them without cutting off a send.
 
 pub mod certificate;
+mod connections;
+mod counted;
 mod listener;
 
 use std::{io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
-use hyper::body::Incoming;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     task::{JoinError, JoinSet},
@@ -18,18 +19,23 @@ pub use listener::Listener;
 
 use self::{
     certificate::{Certificate, CertificateError},
+    connections::Audience,
     listener::BindError,
 };
-use super::{agents, api, console};
+use super::{agents, api, common::RequestBody, console};
 use crate::{
     gateway::{Gateway, StartError, Startup},
     policy::config::Fixed,
+    system::files,
 };
 
 /// Beyond the slowest upstream's timeout, how long sends get to be recorded when the server stops.
 const STOP_MARGIN: Duration = Duration::from_secs(10);
 /// After the sends have ended, how long their replies get to reach the agents.
 const REPLY_GRACE: Duration = Duration::from_secs(2);
+
+/// Both listeners' connections, one to an upstream for each request under way, and the rest.
+const WANTED_FILES: u64 = 16_384;
 
 /// Which parts of the gateway one process runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,6 +82,7 @@ impl Server {
             listen_for(SignalKind::terminate())?,
             listen_for(SignalKind::interrupt())?,
         ];
+        allow_many_files();
         let startup = Startup::load(config_path, role != Role::Everything)?;
         let fixed = startup.fixed().clone();
         let certificate = match &fixed.tls {
@@ -118,8 +125,9 @@ impl Server {
             Role::Everything | Role::NoWorker => api::routes().merge(console::routes()),
         };
         let service = api::service(routes, self.gateway.clone());
-        let handler = move |request: http::Request<Incoming>| service.clone().oneshot(request);
+        let handler = move |request: http::Request<RequestBody>| service.clone().oneshot(request);
         self.background.spawn(listener.serve(
+            Audience::People,
             handler,
             self.gateway.clone(),
             self.connections.clone(),
@@ -134,6 +142,7 @@ impl Server {
             async move { Ok(agents::handle(gateway, request).await) }
         };
         self.background.spawn(listener.serve(
+            Audience::Agents,
             handler,
             self.gateway.clone(),
             self.connections.clone(),
@@ -181,6 +190,16 @@ impl Server {
                 "stopped before everything was recorded; sends that were under way will show as unknown"
             );
         }
+    }
+}
+
+fn allow_many_files() {
+    match files::raise_open_limit(WANTED_FILES) {
+        Ok(limit) if limit >= WANTED_FILES => {}
+        Ok(limit) => tracing::warn!(
+            "the system lets this process open only {limit} files, so a flood of connections could use them up; raise the hard limit to {WANTED_FILES}"
+        ),
+        Err(error) => tracing::warn!("cannot raise the limit on open files: {error}"),
     }
 }
 

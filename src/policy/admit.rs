@@ -4,6 +4,7 @@
 //! lock, and simulations run it in memory.
 
 mod arrive;
+mod bridge;
 mod catch_up;
 mod changes;
 mod counter;
@@ -15,7 +16,9 @@ mod global_state;
 mod in_memory;
 mod limits;
 mod outbox;
+mod pauses;
 mod people;
+mod queue;
 mod read_set;
 mod repeats;
 mod retry;
@@ -26,13 +29,15 @@ mod tags;
 mod working_set;
 
 pub use arrive::{Admission, Arrival, Renewal};
-pub use catch_up::{Backlog, BacklogPage, CatchUp};
+pub use catch_up::{Backlog, BacklogPage, CatchUp, CountNeeded};
 pub use counter::Counter;
 pub use finish::SendResult;
 pub use freeze::Freeze;
 pub use global_state::{GlobalState, Reconciled};
 pub use outbox::Notification;
+pub use pauses::Pause;
 pub use people::Actor;
+pub use queue::Obstacle;
 pub use read_set::{ReadSet, RepeatLookup};
 pub use retry::{Precheck, RetryTags};
 pub use sending::{Next, SendTerms, Started};

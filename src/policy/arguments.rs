@@ -146,9 +146,11 @@ impl Tool {
         Ok(())
     }
 
-    /// Records which headers policy reads. Call it once every rule, limit and repeat has been
-    /// added.
-    pub(super) fn note_judged_headers(&mut self) {
+    /// Records which headers policy reads, and whether its work can grow faster than a call. Call it once every rule,
+    /// limit and repeat has been added.
+    pub(super) fn note_expressions(&mut self) {
+        let is_pairwise = self.expressions().any(|expr| expr.is_pairwise);
+        self.is_pairwise = is_pairwise;
         let paths = self.expressions().flat_map(|expr| &expr.paths);
         self.judged_headers = paths
             .filter_map(|path| path.strip_prefix("call.headers."))
@@ -191,8 +193,8 @@ impl Tool {
             let (first, rest) = path.split_once('.').unwrap_or((path, ""));
             let value = args
                 .get(first)
-                .and_then(|value| value.at(rest.split_terminator('.')));
-            if value.is_some_and(Value::is_null) {
+                .and_then(|value| value.part(rest.split_terminator('.')));
+            if value.is_some_and(|value| value.is_null()) {
                 return Err(WireError::Invalid(format!(
                     "`{path}` is null; give a value, or leave it out"
                 )));
@@ -201,7 +203,7 @@ impl Tool {
         let given = args
             .iter()
             .filter(|(_, value)| !value.is_null())
-            .map(|(name, value)| (name.clone(), value.clone()));
+            .map(|(name, value)| (name.clone(), value.unpacked()));
         self.schema.read(Map::new(), given.collect())?;
         Ok(())
     }
@@ -227,13 +229,13 @@ impl Tool {
         if !fields.is_empty() || !matches!(route.method.as_str(), "GET" | "HEAD" | "DELETE") {
             headers.push(("content-type".into(), self.body.media_type().into()));
             body = if self.body == Body::Form {
-                form::write(&fields)
+                form::write(&fields)?
             } else {
                 json::write(&fields)
             };
         }
         if !query.is_empty() {
-            target = format!("{target}?{}", form::write(&query));
+            target = format!("{target}?{}", form::write(&query)?);
         }
         Ok(Request {
             method: route.method.clone(),

@@ -8,6 +8,7 @@ mod conflicts;
 mod facts;
 mod former;
 mod limits;
+mod meters;
 mod names;
 mod redactions;
 mod repeats;
@@ -15,13 +16,14 @@ mod rules;
 mod steps;
 mod tools;
 
+use super::lineage::meters::Definition;
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
 use super::{Expr, Memory, Policy, Tool, file::PolicyFile, route::Router};
 use crate::{
-    domain::{call::Tag, wire::json},
+    domain::wire::json,
     policy::{
         config::{Config, Target},
         yaml::{At, List, Place, Problems, Source, check_version, suggest},
@@ -37,6 +39,8 @@ const METER_VERSION: &str = "2";
 struct Compiler<'a> {
     config: &'a Config,
     files: &'a [PolicyFile],
+    memory: &'a Memory,
+    meters: Vec<Definition>,
     problems: Problems,
     remarks: Vec<String>,
 }
@@ -60,6 +64,8 @@ impl Policy {
         let mut compiler = Compiler {
             config,
             files: &files,
+            memory,
+            meters: Vec::new(),
             problems: Problems::default(),
             remarks: Vec::new(),
         };
@@ -81,18 +87,19 @@ impl Policy {
         compiler.repeats(&mut tools);
         compiler.redactions(&mut tools);
         compiler.answers(&mut tools);
-        compiler.problems.finish(())?;
+        std::mem::take(&mut compiler.problems).finish(())?;
         for tool in &mut tools {
-            tool.note_judged_headers();
+            tool.note_expressions();
         }
 
-        let mut tagging: Vec<_> = tools.iter().flat_map(Tool::tagging_definition).collect();
-        tagging.push(METER_VERSION.into());
+        let (tag_meter, tag_kin) = compiler.tag_meter(&tools);
+        succession.lineage.remember_meters(compiler.meters);
         let tools: Vec<_> = tools.into_iter().map(Arc::new).collect();
         Ok(Self {
             hash,
             bundle,
-            tag_meter: Tag::of(&tagging),
+            tag_meter,
+            tag_kin,
             identities,
             succession,
             remarks: compiler.remarks,

@@ -5,6 +5,7 @@ pub mod file;
 mod login;
 mod notify;
 pub mod pack;
+mod rate;
 mod secrets;
 mod upstream;
 mod urls;
@@ -22,6 +23,7 @@ pub use directory::{Agent, Directory, Person, Target, new_token, token_digest};
 pub use login::Login;
 pub use notify::{Channel, Destination};
 pub use pack::Pack;
+pub use rate::Rate;
 pub use secrets::{SECRET_BYTES, secret_text};
 pub use upstream::{Auth, KeyPlace, UpstreamConfig};
 
@@ -31,6 +33,9 @@ use crate::{
     policy::yaml::{At, List, Problem, Problems, Source, check_name, check_version},
     system::net::Egress,
 };
+
+const LEAST_MEMORY_BYTES: usize = 512 << 20;
+const MAX_MEMORY_BYTES: usize = 1024 << 30;
 
 /// A gateway's whole configuration. It has the names of secrets, never their values.
 #[derive(Clone)]
@@ -73,6 +78,7 @@ pub enum StoreAddress {
 /// How large and how slow requests and replies may be, and how many holds may be open.
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
+    pub memory_bytes: usize,
     pub request_bytes: usize,
     pub response_bytes: usize,
     pub header_bytes: usize,
@@ -297,6 +303,8 @@ enum SettingError {
         "`{text}` is not a valid bound; write a whole number from 1 to {max}, plain or in KiB or MiB"
     )]
     NotABound { text: String, max: usize },
+    #[error("`{0}` is not an amount of memory; write one from `512MiB` to `1024GiB`")]
+    NotMemory(String),
 }
 
 fn address(text: &Option<At<String>>, default_port: u16, problems: &mut Problems) -> SocketAddr {
@@ -353,6 +361,7 @@ fn bounds(file: &file::BoundsFile, problems: &mut Problems) -> Bounds {
     let read_timeout = duration(&file.read_timeout, problems);
     let wait = duration(&file.wait, problems);
     Bounds {
+        memory_bytes: memory(&file.memory, problems).unwrap_or(LEAST_MEMORY_BYTES),
         request_bytes: size(&file.request_bytes, 64 << 20, problems).unwrap_or(1 << 20),
         response_bytes: size(&file.response_bytes, 256 << 20, problems).unwrap_or(16 << 20),
         header_bytes: size(&file.header_bytes, 256 << 10, problems).unwrap_or(64 << 10),
@@ -379,12 +388,21 @@ fn size(text: &Option<Size>, max: usize, problems: &mut Problems) -> Option<usiz
     })
 }
 
+fn memory(text: &Option<Size>, problems: &mut Problems) -> Option<usize> {
+    let Size(text) = text.as_ref()?;
+    problems.read(text, |text| match parse_size(text) {
+        Some(size) if (LEAST_MEMORY_BYTES..=MAX_MEMORY_BYTES).contains(&size) => Ok(size),
+        _ => Err(SettingError::NotMemory(text.into())),
+    })
+}
+
 fn parse_size(text: &str) -> Option<usize> {
     let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
     let scale = match text[digits.len()..].trim() {
         "" => 1,
         "KiB" => 1 << 10,
         "MiB" => 1 << 20,
+        "GiB" => 1 << 30,
         _ => return None,
     };
     digits.parse::<usize>().ok()?.checked_mul(scale)

@@ -86,6 +86,12 @@ pub(super) struct Derived {
 }
 
 impl Tool {
+    /// The dotted paths that are read of a fact's document.
+    pub fn paths_in<'t>(&'t self, fact: &'t Fact) -> Vec<&'t str> {
+        let kept = fact.keep.iter().map(String::as_str);
+        kept.chain(self.former.paths_in(&fact.name)).collect()
+    }
+
     pub fn has_facts(&self) -> bool {
         self.fact_names().next().is_some()
     }
@@ -221,7 +227,7 @@ impl<'t> Derivation<'t> {
             }
             Work::Value(name, expr) => {
                 let value = expr.evaluate(&scope).map_err(fail)?;
-                self.inputs.values.insert(name.clone(), value);
+                self.inputs.values.insert(name.clone(), value.compact());
             }
             Work::Label(name, expr) => {
                 let value = expr.evaluate(&scope).map_err(fail)?;
@@ -269,7 +275,7 @@ impl<'t> Derivation<'t> {
                 Ok(kept) => {
                     let former = self.tool.former.fields_of(&fact.name, &document);
                     self.former_facts.extend(former);
-                    (Found::Yes, kept)
+                    (Found::Yes, kept.compact())
                 }
                 Err(_) => (Found::Unreadable, Value::Null),
             },

@@ -1,5 +1,6 @@
 //! CEL expressions: parsed once, and run against a call.
 
+mod budget;
 mod parse;
 mod scope;
 
@@ -9,6 +10,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr};
 
 pub use scope::{CALL_FIELDS, Scope};
 
+use self::budget::Metered;
 use crate::{
     domain::{
         money::{Units, parse_decimal, plain_number},
@@ -40,6 +42,8 @@ pub struct Expr {
     pub compared_names: Vec<(String, String)>,
     /// Set if it is nothing but a name. Those are read directly, so a number never passes through a float.
     pub bare_path: Option<String>,
+    /// A loop has another loop in it, or reads from the call at each step. Its work can then be the square of a list's length.
+    pub is_pairwise: bool,
 }
 
 /// An expression that could not be run against a call, or that gave the wrong kind of value.
@@ -106,14 +110,19 @@ impl Expr {
 
     /// Runs the expression. An error quotes its source.
     pub fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, ExprError> {
-        if let Some(value) = self.bare_path.as_ref().and_then(|path| scope.lookup(path)) {
-            return Ok(value.into_owned());
+        let metered = Metered::new(scope);
+        if let Some(value) = self.bare_path.as_ref().and_then(|path| metered.read(path)) {
+            return Ok(value);
         }
         let mut context = scope.functions.0.new_inner_scope();
-        context.set_variable_resolver(scope);
-        let value = context
-            .resolve(&self.tree)
-            .map_err(|error| self.failure(&error.to_string()))?;
+        context.set_variable_resolver(&metered);
+        let value = context.resolve(&self.tree);
+        if metered.is_spent() {
+            return Err(self.failure(
+                "it went over the cost budget of an expression; bound its lists with `maxItems`, or read less of them",
+            ));
+        }
+        let value = value.map_err(|error| self.failure(&error.to_string()))?;
         scope::from_cel(&value).map_err(|error| self.failure(&error.to_string()))
     }
 

@@ -11,6 +11,7 @@ use crate::domain::{
 };
 
 /// A request that has been read as one tool's. Nothing has been looked up or judged yet.
+#[derive(Clone)]
 pub struct ParsedCall {
     tool: Arc<Tool>,
     request: Arc<Request>,
@@ -48,6 +49,8 @@ pub enum Unjudged {
     FactUnavailable {
         fact: String,
     },
+    /// The gateway had no room to read a fact, or may not ask its upstream just now.
+    Refused(Refusal),
 }
 
 impl ParsedCall {
@@ -183,6 +186,7 @@ pub async fn judge(
 impl From<Unjudged> for Refusal {
     fn from(unjudged: Unjudged) -> Self {
         match unjudged {
+            Unjudged::Refused(refusal) => refusal,
             Unjudged::Invalid { why, .. } => WireError::Invalid(why).into(),
             Unjudged::FactUnavailable { fact } => Code::Unavailable.because(format!(
                 "The fact `{fact}` could not be read. Nothing was sent. Retry with the same key."

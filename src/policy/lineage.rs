@@ -4,6 +4,7 @@
 //! and the next lineage.
 
 mod from_calls;
+pub(super) mod meters;
 mod moves;
 mod trace;
 mod traits;
@@ -26,6 +27,9 @@ pub struct Lineage {
     tools: Family<ToolTraits>,
     actions: Family<ActionTraits>,
     agents: Family<AgentTraits>,
+    /// Oldest first.
+    #[serde(default)]
+    meters: Vec<meters::Definition>,
 }
 
 /// What the store knows that bears on a load. The default is that of a new store.

@@ -76,13 +76,12 @@ impl Tool {
         };
 
         if !self.outcomes.is_empty() || self.provider_id.is_some() || self.paid.is_some() {
-            let reply = reply();
-            let document = reply.to_value();
+            let (document, is_withheld) = reply().to_value(&self.paths_in_reply());
             let scope = Scope {
                 reply: Some(&document),
                 ..self.scope(inputs, now)
             };
-            self.apply_outcome_rules(&mut outcome, &scope, status, reply.is_withheld());
+            self.apply_outcome_rules(&mut outcome, &scope, status, is_withheld);
             if let Some(expr) = &self.provider_id
                 && is_accepted(status)
             {
@@ -99,6 +98,24 @@ impl Tool {
             outcome.settlement.get_or_insert(Settlement::Submitted);
         }
         outcome
+    }
+
+    /// The dotted paths that are read of a reply's body. An empty one is all of it.
+    fn paths_in_reply(&self) -> Vec<&str> {
+        let mut exprs: Vec<_> = self.outcomes.iter().map(|rule| &rule.when).collect();
+        exprs.extend(&self.provider_id);
+        if let Some(paid) = &self.paid {
+            exprs.push(&paid.value);
+            exprs.extend(paid.currency.expression());
+        }
+        let mut paths = Vec::new();
+        for path in exprs.into_iter().flat_map(|expr| &expr.paths) {
+            match path.as_str() {
+                "reply" | "reply.body" => paths.push(""),
+                path => paths.extend(path.strip_prefix("reply.body.")),
+            }
+        }
+        paths
     }
 
     /// The state when a reply does not say what happened. A read changes nothing, so it has simply failed.

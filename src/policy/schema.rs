@@ -16,6 +16,10 @@ use crate::{
     policy::yaml::{At, Place, Problem, suggest},
 };
 
+/// Each absent field is given a null, so `{}` can stand for many.
+const MAX_DECLARED_FIELDS: usize = 200_000;
+const SHOWN_PATH_BYTES: usize = 400;
+
 /// The compiled schema of one tool's arguments.
 pub struct Schema {
     /// The whole schema, which the gateway enforces.
@@ -104,10 +108,15 @@ impl Schema {
         };
         join(&mut args, typed)?;
         let mut args = Value::Map(args);
-        if let Err(error) = self.validator.validate(&args.to_serde()) {
+        let given = args.to_string();
+        self.root.add_nulls(&mut args, &mut 0)?;
+        // The validator takes only serde_json's tree. Ours goes first, so that a large request never has both.
+        let args = args.compact();
+        let given: Json =
+            serde_json::from_str(&given).map_err(|error| WireError::Invalid(error.to_string()))?;
+        if let Err(error) = self.validator.validate(&given) {
             return Err(WireError::Invalid(self.explain(&error)));
         }
-        self.root.add_nulls(&mut args);
         Ok(args)
     }
 
@@ -253,6 +262,9 @@ impl Declared {
         for (name, item) in &mut map {
             let path = if path.is_empty() {
                 name.clone()
+            } else if path.len() > SHOWN_PATH_BYTES {
+                // An error shows only the start, and a long key would be copied for each key below it.
+                path[..path.floor_char_boundary(SHOWN_PATH_BYTES)].to_owned()
             } else {
                 format!("{path}.{name}")
             };
@@ -303,20 +315,27 @@ impl Declared {
     }
 
     /// Gives each declared property that is absent a null, so that expressions can read it.
-    fn add_nulls(&self, value: &mut Value) {
+    fn add_nulls(&self, value: &mut Value, fields: &mut usize) -> Result<(), WireError> {
         match (value, &self.items) {
             (Value::Map(map), _) => {
+                *fields += self.properties.len();
+                if *fields > MAX_DECLARED_FIELDS {
+                    return Err(WireError::TooLarge(format!(
+                        "its objects have more than {MAX_DECLARED_FIELDS} fields in all, counting those left out"
+                    )));
+                }
                 for (name, declared) in &self.properties {
-                    declared.add_nulls(map.entry(name.clone()).or_default());
+                    declared.add_nulls(map.entry(name.clone()).or_default(), fields)?;
                 }
             }
             (Value::List(items), Some(declared)) => {
                 for item in items {
-                    declared.add_nulls(item);
+                    declared.add_nulls(item, fields)?;
                 }
             }
             _ => {}
         }
+        Ok(())
     }
 }
 

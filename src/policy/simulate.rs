@@ -209,6 +209,9 @@ impl<'c> Simulation<'c> {
         if stored.erased == Erased::Details {
             return Err(SimulationError::Erased);
         }
+        if stored.inputs.is_abridged {
+            return Err(SimulationError::Abridged);
+        }
         self.run(&stored.inputs, |read| stored_fact(&stored.inputs, read))
     }
 }
@@ -242,6 +245,7 @@ fn without_nulls(map: Option<&Map>) -> Map {
         match value {
             Value::Map(map) => Value::Map(without_nulls(Some(map))),
             Value::List(items) => Value::List(items.iter().map(strip).collect()),
+            Value::Packed(packed) => strip(&packed.open()).packed(),
             other => other.clone(),
         }
     }

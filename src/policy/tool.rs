@@ -47,6 +47,8 @@ pub struct Tool {
     /// The arguments that the upstream reads from a write's query, if policy says.
     pub(super) query: Option<Vec<String>>,
     pub(super) judged_headers: BTreeSet<String>,
+    /// One of its expressions may compare each item of a list with each other.
+    pub is_pairwise: bool,
     pub(super) matcher: Option<Arc<Expr>>,
     pub(super) account: Option<Arc<Expr>>,
     /// Facts, values, subject, customer, amount and labels, each after those that it reads.

@@ -1,6 +1,6 @@
 //! Reads calls, without the writer's lock.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::{
     Store, StoreError, load,
@@ -115,6 +115,24 @@ impl Store {
         // It may be sealed under a key that this process has not read yet.
         self.check().await?;
         load::call(&row, &self.vault()).map(Some)
+    }
+
+    /// The call once `done` holds, or as it stands at the deadline.
+    pub async fn wait_for(
+        &self,
+        id: CallId,
+        deadline: Instant,
+        done: impl Fn(&Call) -> bool,
+    ) -> Result<Option<Arc<Call>>, StoreError> {
+        let mut watch = self.shared.watchers.watch(id);
+        loop {
+            let call = self.call(id).await?;
+            if Instant::now() >= deadline || call.as_deref().is_none_or(&done) {
+                return Ok(call);
+            }
+            drop(call);
+            watch.changed(deadline).await;
+        }
     }
 
     /// A page of calls, and where the next one starts. One damaged row must not hide the rest of the queue.
@@ -248,11 +266,19 @@ impl Store {
         Ok(requests)
     }
 
-    /// The reply that a call got, if one is stored and still stands.
-    pub async fn result(&self, call: &Call) -> Result<Option<Redacted>, StoreError> {
+    /// The size of the reply that a call got, if one is stored and still stands.
+    pub async fn result_bytes(&self, call: &Call) -> Result<Option<usize>, StoreError> {
         if call.sending.status.is_none() {
             return Ok(None);
         }
+        let sql = "SELECT CAST(length(sealed) AS BIGINT) FROM results WHERE number = ?";
+        let row = self.read_one(sql, params![call.number]).await?;
+        let bytes = row.map(|row| row.get::<i64>(0)).transpose()?;
+        Ok(bytes.map(|bytes| bytes.unsigned_abs() as usize))
+    }
+
+    /// That reply. Ask for its size first, and make room for it.
+    pub async fn result(&self, call: &Call) -> Result<Option<Redacted>, StoreError> {
         let Some(sealed) = self.sealed_part("results", call).await? else {
             return Ok(None);
         };
@@ -273,38 +299,16 @@ impl Store {
             .transpose()
     }
 
-    /// Calls in `state` that the worker must look at by `time`, most overdue first.
-    pub async fn due(
-        &self,
-        state: State,
-        time: Time,
-        limit: usize,
-    ) -> Result<Vec<CallId>, StoreError> {
-        let sql = "SELECT id FROM calls WHERE state = ? AND due_at IS NOT NULL AND due_at <= ? ORDER BY due_at LIMIT ?";
-        self.ids(sql, params![state.name(), time, limit as i64])
-            .await
-    }
-
-    /// An id that was edited into nonsense names no call, and is left out.
-    pub(super) async fn ids(
-        &self,
-        sql: &str,
-        params: Vec<Param>,
-    ) -> Result<Vec<CallId>, StoreError> {
-        let rows = self.read(sql, params).await?;
-        Ok(rows
-            .iter()
-            .filter_map(|row| row.get::<String>(0).ok()?.parse().ok())
-            .collect())
-    }
-
     pub async fn gauges(&self) -> Result<StoreGauges, StoreError> {
+        const QUEUED: &str = "SELECT count(*) FROM (SELECT 1 FROM queue LIMIT 100000) queued_calls";
         let global = self.global().await?;
         let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = 'outcome_unknown' LIMIT 100000) unknown_calls";
         Ok(StoreGauges {
             waiting: global.holds.values().map(|holds| i64::from(*holds)).sum(),
             unknown: self.count(sql, Vec::new()).await?,
+            queued: self.count(QUEUED, Vec::new()).await?,
             freezes: global.freezes.len() as i64,
+            stalled_replicas: self.stalled_replicas().await?,
         })
     }
 

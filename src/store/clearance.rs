@@ -65,10 +65,11 @@ impl Store {
     /// Starts an unknown call again, if that is safe.
     pub async fn start_resend(
         &self,
-        id: CallId,
+        call: &Call,
         terms: SendTerms,
     ) -> Result<Next<Clearance, ()>, Uncleared> {
-        self.clear(ReadSet::call(id), move |set| {
+        let id = call.id;
+        self.clear(ReadSet::of(call), move |set| {
             set.resend(id, &terms).map_or(Next::Stop(()), Next::Send)
         })
         .await

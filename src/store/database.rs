@@ -1,4 +1,4 @@
-//! Either database: a pool for reading, and a connection for whoever holds the lock.
+//! Either database: pools for reading, and a connection for whoever holds the lock.
 
 use std::{
     path::{Path, PathBuf},
@@ -7,7 +7,7 @@ use std::{
 };
 
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, PgConnection, PgPool, Row as _, SqlitePool,
+    AssertSqlSafe, ConnectOptions, Executor, PgConnection, Pool,
     pool::PoolOptions,
     postgres::PgConnectOptions,
     sqlite::{SqliteConnectOptions, SqliteSynchronous},
@@ -23,11 +23,18 @@ use crate::system::faults;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
-const READERS: u32 = 4;
+const QUICK_READERS: u32 = 4;
+const SCANNING_READERS: u32 = 6;
 
 pub enum Database {
-    Sqlite(PathBuf, SqlitePool),
-    Postgres(Box<PgConnectOptions>, PgPool),
+    Sqlite(PathBuf, Readers<sqlx::Sqlite>),
+    Postgres(Box<PgConnectOptions>, Readers<sqlx::Postgres>),
+}
+
+/// Looking up one row has connections of its own, so that no number of lists can delay a decision.
+pub struct Readers<D: sqlx::Database> {
+    quick: Pool<D>,
+    scanning: Pool<D>,
 }
 
 /// The writer's own connection. Dropping it rolls back whatever it had begun.
@@ -72,18 +79,29 @@ macro_rules! page {
         while bytes < PAGE_BYTES
             && let Some(row) = futures_util::TryStreamExt::try_next(&mut stream).await?
         {
-            bytes += row.try_get::<&[u8], _>(1).map_or(0, <[u8]>::len);
-            rows.push($row(row));
+            let row = $row(row);
+            bytes += row.sealed_bytes();
+            rows.push(row);
         }
         Ok::<(Vec<Row>, bool), StoreError>((rows, bytes >= PAGE_BYTES))
     }};
 }
 
-fn pool<D: sqlx::Database>() -> PoolOptions<D> {
-    PoolOptions::new()
-        .max_connections(READERS)
-        .acquire_timeout(CONNECT_TIMEOUT)
-        .idle_timeout(Duration::from_secs(60))
+impl<D: sqlx::Database> Readers<D> {
+    fn new(pool: PoolOptions<D>, options: <D::Connection as sqlx::Connection>::Options) -> Self {
+        let pool = pool
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .idle_timeout(Duration::from_secs(60));
+        Self {
+            quick: pool
+                .clone()
+                .max_connections(QUICK_READERS)
+                .connect_lazy_with(options.clone()),
+            scanning: pool
+                .max_connections(SCANNING_READERS)
+                .connect_lazy_with(options),
+        }
+    }
 }
 
 impl Database {
@@ -99,7 +117,7 @@ impl Database {
             .disable_statement_logging();
         Self::Sqlite(
             path.into(),
-            pool().test_before_acquire(false).connect_lazy_with(options),
+            Readers::new(PoolOptions::new().test_before_acquire(false), options),
         )
     }
 
@@ -107,15 +125,15 @@ impl Database {
         let options = PgConnectOptions::from_str(url)
             .map_err(|_| OpenError::MalformedUrl)?
             .application_name("tillkeeper")
-            // A replica that stalls while it holds the lock is cut off, so that the others go on.
-            .options([
-                ("idle_in_transaction_session_timeout", "5000"),
-                ("statement_timeout", "20000"),
-            ])
+            // PgBouncer refuses it.
+            .extra_float_digits(None)
             .disable_statement_logging();
+        let pool = PoolOptions::new().after_connect(|connection: &mut PgConnection, _| {
+            Box::pin(async move { connection.execute(postgres::TIME_LIMITS).await.map(drop) })
+        });
         Ok(Self::Postgres(
             Box::new(options.clone()),
-            pool().connect_lazy_with(options),
+            Readers::new(pool, options),
         ))
     }
 
@@ -125,6 +143,7 @@ impl Database {
                 Self::Sqlite(path, _) => Sqlite::open(path).await.map(Connection::Sqlite),
                 Self::Postgres(options, _) => {
                     let mut connection = Connection::Postgres(options.connect().await?);
+                    connection.script(postgres::TIME_LIMITS).await?;
                     connection.script(postgres::SETTINGS).await?;
                     Ok(connection)
                 }
@@ -136,8 +155,27 @@ impl Database {
     pub async fn read(&self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>, StoreError> {
         let read = async {
             match self {
-                Self::Sqlite(_, pool) => fetch!(pool, sql, params, Row::Sqlite),
-                Self::Postgres(_, pool) => fetch!(pool, numbered(sql, "$"), params, Row::Postgres),
+                Self::Sqlite(_, pools) => fetch!(&pools.scanning, sql, params, Row::Sqlite),
+                Self::Postgres(_, pools) => {
+                    fetch!(&pools.scanning, numbered(sql, "$"), params, Row::Postgres)
+                }
+            }
+        };
+        within(READ_TIMEOUT, read).await
+    }
+
+    /// For a query that an index answers at once.
+    pub async fn read_quickly(
+        &self,
+        sql: &str,
+        params: Vec<Param>,
+    ) -> Result<Vec<Row>, StoreError> {
+        let read = async {
+            match self {
+                Self::Sqlite(_, pools) => fetch!(&pools.quick, sql, params, Row::Sqlite),
+                Self::Postgres(_, pools) => {
+                    fetch!(&pools.quick, numbered(sql, "$"), params, Row::Postgres)
+                }
             }
         };
         within(READ_TIMEOUT, read).await
@@ -150,8 +188,10 @@ impl Database {
     ) -> Result<(Vec<Row>, bool), StoreError> {
         let read = async {
             match self {
-                Self::Sqlite(_, pool) => page!(pool, sql, params, Row::Sqlite),
-                Self::Postgres(_, pool) => page!(pool, numbered(sql, "$"), params, Row::Postgres),
+                Self::Sqlite(_, pools) => page!(&pools.scanning, sql, params, Row::Sqlite),
+                Self::Postgres(_, pools) => {
+                    page!(&pools.scanning, numbered(sql, "$"), params, Row::Postgres)
+                }
             }
         };
         within(READ_TIMEOUT, read).await
@@ -250,6 +290,9 @@ impl Connection {
 }
 
 fn may_write() -> Result<(), StoreError> {
+    if faults::is_disk_full() {
+        return Err(Outage::DiskFull("a test filled it".into()).into());
+    }
     if faults::step("store.write") {
         return Err(Outage::Injected.into());
     }

@@ -19,6 +19,9 @@ pub enum StoreError {
     /// The database works, and will not run this. Nothing was changed.
     #[error("the database refused a statement: {0}")]
     Rejected(String),
+    /// One decision or query would load more than its bound. Others are not affected, and nothing was changed.
+    #[error("{0}")]
+    TooMuch(String),
     /// Nothing was changed.
     #[error("a bug in tillkeeper stopped a change to the store: {0}")]
     Defect(#[from] Defect),
@@ -43,8 +46,6 @@ pub enum Outage {
     WriterStopped,
     #[error("this process is stopping")]
     Stopping,
-    #[error("more than {0} calls share a subject or repeat one another")]
-    TooManyMatches(usize),
     #[error("a test made this step fail")]
     Injected,
 }
@@ -98,6 +99,13 @@ pub enum OpenError {
 impl StoreError {
     pub(super) fn writer_stopped() -> Self {
         Self::Uncertain(Box::new(Outage::WriterStopped.into()))
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        match self {
+            Self::Uncertain(cause) => cause.is_disk_full(),
+            other => matches!(other, Self::Unavailable(Outage::DiskFull(_))),
+        }
     }
 
     /// By PostgreSQL's SQLSTATE.

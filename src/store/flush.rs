@@ -4,6 +4,7 @@ use super::{
     StoreError,
     database::Connection,
     head::{Head, Log},
+    queue,
     sql::{Insert, OnConflict, Statement, one_of, params},
     tables::{
         CallRow, CallTagRow, CounterRow, KeyRow, NodeRow, OutboxRow, RecordRow, RequestRow,
@@ -60,12 +61,20 @@ pub(super) async fn write(
             .drain(..)
             .map(|record| Entry::new(record, vault)),
     );
-    let has_rows = changes.global || !changes.calls.is_empty() || !changes.keys.is_empty();
+    let has_rows = changes.global
+        || !changes.calls.is_empty()
+        || !changes.keys.is_empty()
+        || !changes.parked.is_empty();
     if !has_rows && entries.is_empty() && queued.is_empty() && statements.is_empty() {
         return Ok(None);
     }
 
     let mut inserts = changed_rows(set, &changes, vault)?;
+    if transaction.format >= queue::SINCE_FORMAT {
+        let (rows, moves) = queue::changes(set, &changes);
+        inserts.push(rows);
+        statements.extend(moves);
+    }
     inserts.extend(append(log, queued.iter().chain(&*entries)));
     let mut head = Head {
         global: set.global().clone(),
@@ -77,6 +86,11 @@ pub(super) async fn write(
         [head_row],
         OnConflict::UpdateExcept(&["format"]),
     ));
+    if !connection.is_postgres()
+        && let Some(statement) = delete_shrunk_calls(set, &changes)
+    {
+        connection.change(statement).await?;
+    }
     connection.insert(inserts).await?;
 
     for statement in erasures(set, &changes)
@@ -188,6 +202,18 @@ fn outbox_row(channel: i64, notification: &Notification, vault: &Vault) -> Outbo
         tries: 0,
         problem: None,
     }
+}
+
+/// SQLite leaves a row that shrinks in its page, where new rows never go. So a call that has lost its details is
+/// deleted before it is written, which frees whole pages.
+fn delete_shrunk_calls(set: &WorkingSet, changes: &Changes) -> Option<Statement> {
+    let calls = changes.erased.iter().filter_map(|id| set.loaded_call(*id));
+    let shrunk = calls.filter(|call| call.erased == Erased::Details);
+    let (marks, numbers) = one_of(shrunk.map(|call| call.number))?;
+    Some(Statement::new(
+        format!("DELETE FROM calls WHERE number IN ({marks})"),
+        numbers,
+    ))
 }
 
 /// Deletes the requests and results of calls that were erased, and the tags that calls have lost.

@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    Outage, StoreError,
+    StoreError,
     database::Connection,
-    sql::{Found, Lookup, Param, Row, params},
+    sql::{Found, Lookup, MAX_MATCHES, Param, Row, params, too_many_matches},
     transaction::Transaction,
     vault::Vault,
 };
@@ -19,12 +19,11 @@ use crate::{
         time::Time,
     },
     policy::admit::{Backlog, BacklogPage, CatchUp, Changes, Counter, ReadSet, WorkingSet},
+    system::faults,
 };
 
-/// More matches than this fail the batch: deciding on a part of them could miss a repeat.
-const MAX_MATCHES: usize = 20_000;
 /// How many stored calls one transaction adds to a limit that is catching up.
-const RECOUNT_CALLS: usize = 500;
+const RECOUNT_CALLS: i64 = 200;
 /// How many it looks through for those.
 const RECOUNT_SPAN: i64 = 20_000;
 
@@ -97,7 +96,7 @@ pub(super) async fn read(
         loader.set.mark_loaded(read_set);
     }
 
-    let mut catch_up = CatchUp::default();
+    let mut catch_up = CatchUp::new(recount_calls());
     for read_set in read_sets {
         for backlog in catch_up.backlogs(loader.set, read_set) {
             let page = loader.backlog_page(&backlog).await?;
@@ -207,7 +206,7 @@ impl Loader<'_> {
         let max = (MAX_MATCHES + counters.len()).next_power_of_two();
         let found = self.connection.look_up(lookups, max).await?;
         if found.len() >= max {
-            return Err(Outage::TooManyMatches(MAX_MATCHES).into());
+            return Err(too_many_matches());
         }
 
         for tag in &counters {
@@ -240,7 +239,8 @@ impl Loader<'_> {
         // The `|| ''` keeps the planner on the order of numbers, rather than on the index of states.
         let sql = format!(
             "SELECT id, sealed, number FROM calls WHERE number > ? AND number <= ? AND (ended_at IS NULL \
-             OR (ended_at > ? AND state || '' IN ('{ends}'))) ORDER BY number LIMIT {RECOUNT_CALLS}"
+             OR (ended_at > ? AND state || '' IN ('{ends}'))) ORDER BY number LIMIT {}",
+            recount_calls()
         );
         let end = backlog.after + RECOUNT_SPAN;
         // If the process started under a fast clock, the calls that it would skip count again once that is put right.
@@ -253,7 +253,7 @@ impl Loader<'_> {
         let (rows, was_cut) = self.connection.page(&sql, values).await?;
 
         let seen = match rows.last() {
-            Some(last) if was_cut || rows.len() == RECOUNT_CALLS => Some(last.get(2)?),
+            Some(last) if was_cut || rows.len() as i64 == recount_calls() => Some(last.get(2)?),
             _ if end < self.set.global().last_number => Some(end),
             _ => None,
         };
@@ -263,6 +263,10 @@ impl Loader<'_> {
         }
         Ok(BacklogPage { calls, seen })
     }
+}
+
+fn recount_calls() -> i64 {
+    faults::recount_calls().unwrap_or(RECOUNT_CALLS)
 }
 
 fn by_tag(sql: &'static str, tags: &[Tag]) -> Lookup {

@@ -6,7 +6,8 @@ use super::{
     Store, StoreError,
     flush::TILE_HEIGHT,
     head::Head,
-    sql::{OnConflict, Param, Row, Statement, params, where_all},
+    queue,
+    sql::{OnConflict, PAGE_BYTES, Param, Row, Statement, params, where_all},
     tables::PolicyRow,
     vault::Vault,
 };
@@ -21,6 +22,7 @@ use crate::domain::{
 };
 
 const RECEIPT_RECORDS: usize = 10_000;
+const RECEIPT_PAGES: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct RecordFilter {
@@ -54,7 +56,7 @@ fn hash(bytes: Vec<u8>) -> Result<Hash, StoreError> {
 fn stored_record(row: &Row, vault: &Vault) -> Result<StoredRecord, StoreError> {
     let index = row.get::<i64>(0)?.unsigned_abs();
     let line: Option<String> = row.get(2)?;
-    let details = match row.get::<Option<Vec<u8>>>(3)? {
+    let details = match row.get::<Option<Vec<u8>>>(1)? {
         Some(sealed) => {
             let details = line
                 .as_ref()
@@ -65,7 +67,7 @@ fn stored_record(row: &Row, vault: &Vault) -> Result<StoredRecord, StoreError> {
     };
     Ok(StoredRecord {
         index,
-        hash: hash(row.get(1)?)?,
+        hash: hash(row.get(3)?)?,
         line,
         details,
     })
@@ -90,14 +92,23 @@ impl Store {
         Ok((log.sign(&self.vault()), log.tree))
     }
 
+    /// The first records that fit. With their details there may be fewer than the limit, although more remain.
     pub async fn records(&self, filter: &RecordFilter) -> Result<Vec<StoredRecord>, StoreError> {
+        Ok(self.page_of_records(filter).await?.0)
+    }
+
+    /// The same, and whether the page was cut short by its size.
+    pub async fn page_of_records(
+        &self,
+        filter: &RecordFilter,
+    ) -> Result<(Vec<StoredRecord>, bool), StoreError> {
         let (order, beyond) = if filter.newest_first {
             ("DESC", "position < ?")
         } else {
             ("ASC", "position > ?")
         };
         let select = format!(
-            "SELECT position, hash, line, {} FROM records",
+            "SELECT position, {}, line, hash FROM records",
             if filter.with_details {
                 "sealed"
             } else {
@@ -120,14 +131,33 @@ impl Store {
         } else {
             "AND line IS NOT NULL"
         };
-        let rows = self
-            .read(
-                &format!("{sql} {kept} ORDER BY position {order} LIMIT ?"),
-                params,
-            )
-            .await?;
+        let sql = format!("{sql} {kept} ORDER BY position {order} LIMIT ?");
+        let (rows, was_cut) = self.shared.database.page(&sql, params).await?;
         let vault = self.vault();
-        rows.iter().map(|row| stored_record(row, &vault)).collect()
+        let records = rows.iter().map(|row| stored_record(row, &vault));
+        Ok((records.collect::<Result<_, _>>()?, was_cut))
+    }
+
+    async fn records_of(&self, call: CallId) -> Result<Vec<StoredRecord>, StoreError> {
+        let mut filter = RecordFilter {
+            call: Some(call),
+            limit: RECEIPT_RECORDS,
+            with_details: true,
+            ..RecordFilter::default()
+        };
+        let mut records = Vec::new();
+        for _ in 0..RECEIPT_PAGES {
+            let (page, was_cut) = self.page_of_records(&filter).await?;
+            filter.after = page.last().map(|last| last.index);
+            records.extend(page);
+            if !was_cut {
+                return Ok(records);
+            }
+        }
+        Err(StoreError::TooMuch(format!(
+            "the records of {call} exceed {} MiB, so only an export can hold them",
+            (RECEIPT_PAGES * PAGE_BYTES) >> 20
+        )))
     }
 
     /// `None` if the log has no record of the call, or has pruned its first.
@@ -137,19 +167,13 @@ impl Store {
         since: Option<u64>,
     ) -> Result<Option<Receipt>, StoreError> {
         let (checkpoint, tree) = self.checkpoint().await?;
-        let filter = RecordFilter {
-            call: Some(call),
-            limit: RECEIPT_RECORDS,
-            with_details: true,
-            ..RecordFilter::default()
-        };
         let mut records = Vec::new();
         for StoredRecord {
             index,
             line,
             details,
             ..
-        } in self.records(&filter).await?
+        } in self.records_of(call).await?
         {
             let Some(line) = line else { break };
             if index >= tree.size() {
@@ -268,6 +292,7 @@ impl Store {
             transaction
                 .statements
                 .push(Statement::insert(row, OnConflict::KeepOld));
+            transaction.statements.push(queue::wake_all());
             let line = Line {
                 policy: Some(hash),
                 ..Line::new(

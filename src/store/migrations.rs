@@ -33,6 +33,8 @@ const MIGRATIONS: &[Migration] = &[Migration {
         Step::Define(include_str!("migrations/2.sql")),
         Step::ReindexCalls,
         Step::Define(include_str!("migrations/2-tags.sql")),
+        Step::Define(include_str!("migrations/2-queue.sql")),
+        Step::FillQueue,
     ],
 }];
 
@@ -50,6 +52,8 @@ enum Step {
     Define(&'static str),
     /// Writes every call's plain columns again from its sealed form. This is how a new column gets its values.
     ReindexCalls,
+    /// Puts the calls that wait to be sent in the queue.
+    FillQueue,
 }
 
 /// Where a store stands, as this release sees it.
@@ -153,6 +157,7 @@ pub(super) async fn upgrade(
             }
             Step::ReindexCalls if reindexes_later(MIGRATIONS, &row) => None,
             Step::ReindexCalls => reindex::page(connection, master, row.resume_after).await?,
+            Step::FillQueue => reindex::queue_page(connection, master, row.resume_after).await?,
         };
         match resume_after {
             Some(place) => row.resume_after = place,

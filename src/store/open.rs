@@ -15,6 +15,7 @@ use super::{
     head::Head,
     keys,
     migrations::{self, FORMAT, Status},
+    peers::Peers,
     sql::{Insert, OnConflict, Statement},
     tables::KeyringRow,
     vault::{Keyring, MasterKey, Vault},
@@ -114,12 +115,24 @@ impl Store {
             vault: ArcSwap::from_pointee(vault),
             key_file: fixed.key_file.clone(),
             watchers: Watchers::default(),
+            peers: Peers::default(),
             surroundings: ArcSwap::from_pointee(surroundings),
             has_call_tags: status == Status::Current || opening.upgrades(),
             write_failed: false.into(),
             server_lock,
         };
-        Ok(writer::spawn(Arc::new(shared), connection))
+        let shared = Arc::new(shared);
+        // From the start, since a stalled replica may hold the lock that this one needs for its first load.
+        if opening == Opening::Server {
+            tokio::spawn(watch_peers(shared.clone()));
+        }
+        Ok(writer::spawn(shared, connection))
+    }
+}
+
+async fn watch_peers(shared: Arc<Shared>) {
+    if let Database::Postgres(options, _) = &shared.database {
+        shared.peers.watch(options, &shared.watchers).await;
     }
 }
 

@@ -1,15 +1,26 @@
 //! The writer's connection to PostgreSQL. Every replica waits while one holds the lock, so all of a batch's
 //! lookups are one statement, and so are all of its rows. Each column travels as an array.
 
+use futures_util::TryStreamExt;
 use sqlx::{Arguments, AssertSqlSafe, PgConnection, Row as _, postgres::PgArguments};
 
 use super::{
     StoreError,
-    sql::{Found, Insert, Lookup, Param, Row},
+    sql::{Found, Insert, Lookup, MAX_MATCHED_BYTES, Param, Row, too_many_matches},
 };
 
 /// A statement is sent once its rows have this many bytes.
 const STATEMENT_BYTES: usize = 4 << 20;
+
+/// For every connection. They are statements, since PgBouncer refuses settings at start-up. A replica that stalls or
+/// vanishes is cut off, so that the others go on.
+pub(super) const TIME_LIMITS: &str = "
+    SET idle_in_transaction_session_timeout = 5000;
+    SET statement_timeout = 20000;
+    SET tcp_user_timeout = 10000;
+    SET tcp_keepalives_idle = 30;
+    SET tcp_keepalives_interval = 10;
+    SET tcp_keepalives_count = 3";
 
 /// "On disk before it is sent" must hold whatever the server's default is. Planning a batch's statements costs
 /// more than running them, so plans are kept, and none may rest on a table being small when it was made.
@@ -43,18 +54,24 @@ pub(super) async fn look_up(
             row.try_get::<i64, _>(column)
                 .map(|place| place.unsigned_abs() as usize)
         };
-        Ok(Found {
+        Ok::<_, StoreError>(Found {
             lookup: place(2)?,
             values: place(3)?,
             row: Row::Postgres(row),
         })
     };
-    sqlx::query_with(AssertSqlSafe(sql), arguments)
-        .fetch_all(connection)
-        .await?
-        .into_iter()
-        .map(found)
-        .collect()
+    let mut rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(connection);
+    let mut all = Vec::new();
+    let mut bytes = 0;
+    while let Some(row) = rows.try_next().await? {
+        let one: Found = found(row)?;
+        bytes += one.row.sealed_bytes();
+        if bytes > MAX_MATCHED_BYTES {
+            return Err(too_many_matches());
+        }
+        all.push(one);
+    }
+    Ok(all)
 }
 
 pub(super) async fn insert(

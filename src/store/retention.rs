@@ -3,14 +3,20 @@
 
 use std::ops::Range;
 
-use super::{Store, StoreError, load::LAST_ARRIVAL, sql::params};
+use super::{
+    Due, Store, StoreError,
+    database::Database,
+    load::LAST_ARRIVAL,
+    sql::{PAGE_BYTES, Statement, TableRow, params},
+    tables::RecordRow,
+};
 use crate::domain::{
     audit::{AuditEvent, Line, OPERATOR},
-    call::{CallId, Erased},
+    call::Erased,
     time::Time,
 };
 
-const RECORDS_AT_ONCE: u64 = 5000;
+const RECORDS_AT_ONCE: u64 = 2000;
 
 /// How far the log has been cut back, as positions.
 pub struct LogMarks {
@@ -27,9 +33,10 @@ impl Store {
         erased: Erased,
         cutoff: Time,
         limit: usize,
-    ) -> Result<Vec<CallId>, StoreError> {
-        let sql = "SELECT id FROM calls WHERE erased = ? AND ended_at IS NOT NULL AND ended_at <= ? ORDER BY ended_at LIMIT ?";
-        self.ids(sql, params![erased as i64, cutoff, limit as i64])
+    ) -> Result<Vec<Due>, StoreError> {
+        let sql = "SELECT id, CAST(length(sealed) + coalesce((SELECT length(r.sealed) FROM results r WHERE r.number = c.number), 0) AS BIGINT) \
+                   FROM calls c WHERE erased = ? AND ended_at IS NOT NULL AND ended_at <= ? ORDER BY ended_at LIMIT ?";
+        self.due(sql, params![erased as i64, cutoff, limit as i64])
             .await
     }
 
@@ -87,29 +94,62 @@ impl Store {
         let start = self.log_marks().await?.erased;
         let end = self.old_records_end(start, cutoff).await?;
         if end > start {
+            let statements = self.clearing(&["sealed"], start..end);
             self.write(move |transaction| {
-                transaction.run(
-                    "UPDATE records SET sealed = NULL WHERE position >= ? AND position < ?",
-                    params![start, end],
-                );
+                transaction.statements.extend(statements);
                 transaction.log.erased = transaction.log.erased.max(end);
             })
             .await?;
         }
-        Ok(end == start + RECORDS_AT_ONCE)
+        Ok(end > start)
+    }
+
+    /// What sets these columns of some records to null. SQLite leaves a row that shrinks in its page, where new rows
+    /// never go. So there the rows are taken out and put back, which frees whole pages.
+    fn clearing(&self, columns: &[&str], positions: Range<u64>) -> Vec<Statement> {
+        let range = format!(
+            "position >= {} AND position < {}",
+            positions.start, positions.end
+        );
+        let texts = if let Database::Postgres(..) = self.shared.database {
+            vec![format!(
+                "UPDATE records SET {} = NULL WHERE {range}",
+                columns.join(" = NULL, ")
+            )]
+        } else {
+            let all = RecordRow::TABLE.columns.iter().map(|column| column.name);
+            let kept = Vec::from_iter(all.filter(|name| !columns.contains(name))).join(", ");
+            vec![
+                format!("CREATE TEMP TABLE cleared AS SELECT {kept} FROM records WHERE {range}"),
+                format!("DELETE FROM records WHERE {range}"),
+                format!("INSERT INTO records ({kept}) SELECT * FROM cleared ORDER BY position"),
+                "DROP TABLE cleared".into(),
+            ]
+        };
+        texts
+            .into_iter()
+            .map(|sql| Statement::new(sql, Vec::new()))
+            .collect()
     }
 
     /// The end of the run of records from `start` that are no newer than `cutoff`, at most one step on.
     pub async fn old_records_end(&self, start: u64, cutoff: Time) -> Result<u64, StoreError> {
-        let sql = "SELECT min(CASE WHEN time > ? THEN position END), max(position) + 1 FROM records WHERE position >= ? AND position < ?";
-        let Some(row) = self
-            .read_one(sql, params![cutoff, start, start + RECORDS_AT_ONCE])
+        let sql = "SELECT position, time, CAST(length(sealed) AS BIGINT) FROM records \
+                   WHERE position >= ? AND position < ? ORDER BY position";
+        let mut end = start;
+        let mut bytes = 0;
+        for row in self
+            .read(sql, params![start, start + RECORDS_AT_ONCE])
             .await?
-        else {
-            return Ok(start);
-        };
-        let first_newer: Option<i64> = row.get(0)?;
-        Ok(first_newer.or(row.get(1)?).map_or(start, i64::unsigned_abs))
+        {
+            let time: Option<i64> = row.get(1)?;
+            if time > Some(cutoff.0) || bytes >= PAGE_BYTES as i64 {
+                break;
+            }
+            bytes += row.get::<Option<i64>>(2)?.unwrap_or(0);
+            end = row.get::<i64>(0)?.unsigned_abs() + 1;
+        }
+        Ok(end)
     }
 
     /// The position of the earliest record of any call that is still open.
@@ -123,13 +163,18 @@ impl Store {
 
     /// Leaves these records only their hashes.
     pub async fn prune_records(&self, positions: Range<u64>) -> Result<(), StoreError> {
+        let statements = self.clearing(
+            &["time", "event", "call_id", "line", "sealed"],
+            positions.clone(),
+        );
         self.write(move |transaction| {
-            let sql = "UPDATE records SET time = NULL, event = NULL, call_id = NULL, line = NULL, sealed = NULL \
-                WHERE position >= ? AND position < ?";
-            transaction.run(sql, params![positions.start, positions.end]);
+            transaction.statements.extend(statements);
             transaction.log.pruned = transaction.log.pruned.max(positions.end);
             // The verifier accepts bare hashes only as far as the log itself says.
-            let line = Line { count: Some(transaction.log.pruned), ..Line::new(AuditEvent::AuditPruned, transaction.set.now, OPERATOR) };
+            let line = Line {
+                count: Some(transaction.log.pruned),
+                ..Line::new(AuditEvent::AuditPruned, transaction.set.now, OPERATOR)
+            };
             transaction.set.record(line.with(Vec::new()));
         })
         .await

@@ -10,6 +10,10 @@ use crate::domain::{call::CallId, seal::Sealed, time::Time};
 
 /// A page of sealed rows ends once it has this many bytes.
 pub(super) const PAGE_BYTES: usize = 4 << 20;
+/// Lookups that match more than these fail, since deciding on a part of the matches could miss a repeat. The batch is
+/// then run again one decision at a time.
+pub(super) const MAX_MATCHES: usize = 20_000;
+pub(super) const MAX_MATCHED_BYTES: usize = 24 << 20;
 
 /// A value bound to a statement. A null has a type too, since PostgreSQL needs one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -165,6 +169,13 @@ impl Statement {
     }
 }
 
+pub fn too_many_matches() -> StoreError {
+    StoreError::TooMuch(format!(
+        "more than {MAX_MATCHES} calls, or {} MiB of them, share this one's subject or repeat it",
+        MAX_MATCHED_BYTES >> 20
+    ))
+}
+
 /// Bounds a wait for the database.
 pub async fn within<T>(
     limit: Duration,
@@ -205,6 +216,18 @@ pub fn one_of<T: Into<Param>>(values: impl IntoIterator<Item = T>) -> Option<(St
 }
 
 impl Row {
+    /// The size of its second column, which in pages and lookups is the sealed one.
+    pub fn sealed_bytes(&self) -> usize {
+        match self {
+            Self::Sqlite(row) => row.try_get::<&[u8], _>(1).map_or(0, <[u8]>::len),
+            Self::Postgres(row) => row.try_get::<&[u8], _>(1).map_or(0, <[u8]>::len),
+            Self::Direct(cells) => match cells.get(1) {
+                Some(Value::Blob(sealed)) => sealed.len(),
+                _ => 0,
+            },
+        }
+    }
+
     pub fn sealed(&self, column: usize) -> Result<Sealed, StoreError> {
         self.get(column).map(Sealed)
     }

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Outage, StoreError,
-    sql::{Found, Insert, Lookup, Param, Row},
+    sql::{Found, Insert, Lookup, MAX_MATCHED_BYTES, Param, Row, too_many_matches},
 };
 
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -115,26 +115,30 @@ impl Sqlite {
         lookups: Vec<Lookup>,
         max: usize,
     ) -> Result<Vec<Found>, StoreError> {
-        self.with(move |connection| {
+        let look_up = move |connection: &rusqlite::Connection| {
             let mut found = Vec::new();
+            let mut bytes = 0;
             for (lookup, Lookup { sql, values }) in lookups.iter().enumerate() {
                 let mut statement = connection.prepare_cached(sql)?;
                 for (values, params) in values.iter().enumerate() {
-                    for row in statement
-                        .query_map(params_from_iter(params), cells)?
-                        .take(max - found.len())
-                    {
+                    let rows = statement.query_map(params_from_iter(params), cells)?;
+                    for row in rows.take(max - found.len()) {
+                        let row = Row::Direct(row?);
+                        bytes += row.sealed_bytes();
+                        if bytes > MAX_MATCHED_BYTES {
+                            return Ok(None);
+                        }
                         found.push(Found {
                             lookup,
                             values,
-                            row: Row::Direct(row?),
+                            row,
                         });
                     }
                 }
             }
-            Ok(found)
-        })
-        .await
+            Ok(Some(found))
+        };
+        self.with(look_up).await?.ok_or_else(too_many_matches)
     }
 
     pub async fn insert(&self, inserts: Vec<Insert>) -> Result<(), StoreError> {

@@ -89,6 +89,7 @@ tables! {
         state: &'static str,
         /// The roles that may decide it, as `,a,b,`.
         roles: Option<String>,
+        /// When it expires, or its send is given up on.
         due_at: Option<Time>,
         ended_at: Option<Time>,
         erased: i64,
@@ -112,6 +113,18 @@ tables! {
     CallTagRow in "call_tags" by (tag, number) {
         tag: i64,
         number: i64,
+    }
+
+    /// The calls that the worker is to send: approved ones, and unknown ones that it will send again.
+    QueueRow in "queue" by (number) {
+        number: i64,
+        id: CallId,
+        /// The ids of its upstream and its agent, with a space between them.
+        lane: String,
+        ready_at: Time,
+        /// 0 for nothing, -1 for a freeze, or else the number of a call.
+        waits_for: i64,
+        large_bytes: u64,
     }
 
     /// The bytes that a call sends.
@@ -193,7 +206,7 @@ impl CallRow {
             created_at: call.inputs.created_at,
             state: state.name(),
             roles: deciding_roles(call),
-            due_at: call.due_at(),
+            due_at: call.deadline(),
             ended_at: call.ended_at,
             erased: call.erased as i64,
             identity_tag: if state.is_open() {

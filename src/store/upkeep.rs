@@ -2,13 +2,14 @@
 
 use std::{path::Path, sync::atomic::Ordering};
 
-use super::{OpenError, Store, StoreError, database::Database, sql::params};
+use super::{OpenError, Store, StoreError, database::Database, peers, sql::params};
 use crate::{
     domain::{
         audit::{AuditEvent, Line, OPERATOR},
         time::Time,
     },
     policy::admit::WorkingSet,
+    system::files,
 };
 
 pub struct Health {
@@ -31,13 +32,34 @@ impl Store {
 
     /// Whether a change can be committed. A full disk still lets a transaction read, so after a failure this writes.
     pub async fn probe(&self) -> Result<(), StoreError> {
-        let is_in_doubt = self.shared.write_failed.load(Ordering::Relaxed);
+        let is_in_doubt = self.is_failing();
         self.write(move |transaction| {
             if is_in_doubt {
                 transaction.set.force_commit();
             }
         })
         .await
+    }
+
+    /// Whether a transaction has failed, and no change has been committed since.
+    pub fn is_failing(&self) -> bool {
+        self.shared.write_failed.load(Ordering::Relaxed)
+    }
+
+    /// The room that is left on a SQLite store's disk. PostgreSQL does not tell of its own.
+    pub fn free_disk_bytes(&self) -> Option<u64> {
+        match &self.shared.database {
+            Database::Sqlite(path, _) => files::free_bytes(path).ok(),
+            Database::Postgres(..) => None,
+        }
+    }
+
+    /// How many servers are connected to the store and have done nothing for some seconds.
+    pub async fn stalled_replicas(&self) -> Result<i64, StoreError> {
+        match self.shared.database {
+            Database::Sqlite(..) => Ok(0),
+            Database::Postgres(..) => self.count(peers::STALLED, Vec::new()).await,
+        }
     }
 
     /// It commits a change, so that a read-only or full store shows.

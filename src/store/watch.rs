@@ -1,43 +1,100 @@
-//! Lets a request wait for a call to change. Commits in this process wake it at once; other replicas' are polled for.
+//! Lets a request wait for a call to change. Commits wake it: this process's at once, and other replicas' through
+//! PostgreSQL's `NOTIFY`.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, time::Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::{Store, StoreError};
-use crate::domain::{
-    call::{Call, CallId, State},
-    time::Time,
+use crate::{
+    domain::call::{CallId, State},
+    policy::admit::{Changes, WorkingSet},
 };
 
-const POLL: Duration = Duration::from_millis(250);
+pub(super) const CHANNEL: &str = "tillkeeper";
+/// A notification holds under 8,000 bytes.
+const IDS_IN_A_NOTIFICATION: usize = 150;
+/// The word that says that the queue has a call to send.
+const WORK: &str = "work";
 
+/// What a commit did that someone may be waiting for.
 #[derive(Default)]
-pub(super) struct Watchers {
-    calls: Mutex<HashMap<CallId, watch::Sender<()>>>,
-    work: Notify,
+pub(super) struct News {
+    changed: Vec<CallId>,
+    has_work: bool,
 }
 
-impl Watchers {
-    pub fn notify<'c>(&self, changed: impl Iterator<Item = &'c Arc<Call>>, now: Time) {
-        let calls = self.calls.lock();
-        for call in changed {
-            if let Some(watcher) = calls.get(&call.id) {
-                watcher.send_replace(());
+impl News {
+    pub fn of(set: &WorkingSet, changes: &Changes) -> Self {
+        let mut news = Self {
+            changed: Vec::new(),
+            has_work: !changes.lifted.is_empty(),
+        };
+        for call in changes.calls.iter().filter_map(|id| set.loaded_call(*id)) {
+            let is_ready = call.ready_at().is_some_and(|ready| ready <= set.now);
+            news.has_work |= is_ready && call.state() == State::Approved;
+            // Nobody can have been waiting for a call that has only just arrived.
+            if call.steps > 1 {
+                news.changed.push(call.id);
             }
-            if call.state() == State::Approved && call.due_at().is_some_and(|due| due <= now) {
-                self.work.notify_one();
-            }
+        }
+        news
+    }
+
+    /// Statements that tell the other replicas. Ids are plain letters and digits.
+    pub fn notify_sql(&self) -> String {
+        let mut words: Vec<_> = self.changed.iter().map(CallId::to_string).collect();
+        if self.has_work {
+            words.push(WORK.into());
+        }
+        let statement = |words: &[String]| format!("NOTIFY {CHANNEL}, '{}'; ", words.join(" "));
+        words.chunks(IDS_IN_A_NOTIFICATION).map(statement).collect()
+    }
+
+    /// Reads one notification.
+    pub fn read(payload: &str) -> Self {
+        let words = payload.split(' ');
+        Self {
+            has_work: words.clone().any(|word| word == WORK),
+            changed: words.filter_map(|word| word.parse().ok()).collect(),
         }
     }
 }
 
-struct Watch<'w> {
+#[derive(Default)]
+pub(super) struct Watchers {
+    calls: Mutex<HashMap<CallId, watch::Sender<()>>>,
+    pub work: Notify,
+}
+
+impl Watchers {
+    pub fn wake(&self, news: &News) {
+        let calls = self.calls.lock();
+        for watcher in news.changed.iter().filter_map(|id| calls.get(id)) {
+            watcher.send_replace(());
+        }
+        if news.has_work {
+            self.work.notify_one();
+        }
+    }
+
+    /// For when notifications may have been missed.
+    pub fn wake_all(&self) {
+        for watcher in self.calls.lock().values() {
+            watcher.send_replace(());
+        }
+    }
+
+    pub fn watch(&self, id: CallId) -> Watch<'_> {
+        Watch {
+            watchers: self,
+            id,
+            receiver: self.calls.lock().entry(id).or_default().subscribe(),
+        }
+    }
+}
+
+pub(super) struct Watch<'w> {
     watchers: &'w Watchers,
     id: CallId,
     receiver: watch::Receiver<()>,
@@ -57,40 +114,11 @@ impl Drop for Watch<'_> {
     }
 }
 
-impl Store {
-    /// The call once `done` holds, or as it stands at the deadline.
-    pub async fn wait_for(
-        &self,
-        id: CallId,
-        deadline: Instant,
-        done: impl Fn(&Call) -> bool,
-    ) -> Result<Option<Arc<Call>>, StoreError> {
-        let watchers = &self.shared.watchers;
-        let receiver = watchers.calls.lock().entry(id).or_default().subscribe();
-        let mut watch = Watch {
-            watchers,
-            id,
-            receiver,
-        };
-        loop {
-            let call = self.call(id).await?;
-            let left = deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() || call.as_deref().is_none_or(&done) {
-                return Ok(call);
-            }
-            let pause = if self.is_shared() {
-                left.min(POLL)
-            } else {
-                left
-            };
-            tokio::time::timeout(pause, watch.receiver.changed())
-                .await
-                .ok();
-        }
-    }
-
-    /// Returns when a call has been approved in this process.
-    pub async fn work_arrived(&self) {
-        self.shared.watchers.work.notified().await;
+impl Watch<'_> {
+    /// Returns when the call may have changed, or at the deadline.
+    pub async fn changed(&mut self, deadline: Instant) {
+        tokio::time::timeout_at(deadline.into(), self.receiver.changed())
+            .await
+            .ok();
     }
 }

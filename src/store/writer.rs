@@ -14,6 +14,7 @@ use super::{
     database::Connection,
     flush,
     head::Head,
+    intake::{self, Jobs, QUEUED_JOBS, take_ready},
     job::Job,
     keys,
     load::{self, RecentCalls},
@@ -21,14 +22,14 @@ use super::{
     sql::{Row, within},
     transaction::{Entry, Transaction},
     vault::MasterKey,
+    watch::News,
 };
 use crate::{
     domain::{clock_watch::ClockWatch, time::Time},
-    policy::admit::{Changes, WorkingSet},
+    policy::admit::WorkingSet,
     system::{faults, metrics, telemetry},
 };
 
-const QUEUED_JOBS: usize = 4096;
 const QUEUED_RECORDS: usize = 4096;
 const BATCH_JOBS: usize = 256;
 pub(super) const BATCH_RECORDS: usize = 1024;
@@ -38,14 +39,13 @@ const GATHER_TURNS: usize = 16;
 const RECORD_DELAY: Duration = Duration::from_millis(20);
 /// Jobs that came during the wait for the lock join its batch, unless the batch's time could be staler than this.
 const JOIN_WITHIN: Duration = Duration::from_millis(100);
+const STALE_AFTER: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 const BATCH_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Queue = mpsc::Receiver<Job>;
-
 /// Starts the writer, and returns the first handle on it. It ends when the last handle is dropped.
 pub(super) fn spawn(shared: Arc<Shared>, connection: Connection) -> Store {
-    let (jobs, job_queue) = mpsc::channel(QUEUED_JOBS);
+    let (intake, job_queue) = intake::channel();
     let (queued_records, record_queue) = mpsc::channel(QUEUED_RECORDS);
     let writer = Writer {
         shared: shared.clone(),
@@ -58,7 +58,8 @@ pub(super) fn spawn(shared: Arc<Shared>, connection: Connection) -> Store {
     tokio::spawn(writer.run(job_queue, record_queue));
     Store {
         shared,
-        jobs,
+        intake,
+        is_urgent: false,
         queued_records,
     }
 }
@@ -81,19 +82,19 @@ struct Lock {
 }
 
 impl Writer {
-    async fn run(mut self, mut job_queue: Queue, mut record_queue: mpsc::Receiver<Entry>) {
+    async fn run(mut self, mut job_queue: Jobs, mut record_queue: mpsc::Receiver<Entry>) {
         while let Some(mut jobs) = self.gather(&mut job_queue, &mut record_queue).await {
             let began = Instant::now();
             let result = self.batch(&mut jobs, Some(&mut job_queue)).await;
             match &result {
-                // One damaged row must not fail its neighbours. Rows are read before any decision runs.
-                Err(StoreError::Damaged(_)) if jobs.len() > 1 => {
+                // One decision's rows must not fail its neighbours. Rows are read before any decision runs.
+                Err(StoreError::Damaged(_) | StoreError::TooMuch(_)) if jobs.len() > 1 => {
                     self.run_each_alone(jobs).await;
                     continue;
                 }
                 // Each batch behind this one would wait out the same timeout.
                 Err(StoreError::Unavailable(_)) if began.elapsed() > QUEUE_WAIT => {
-                    take_ready(&mut jobs, &mut job_queue, BATCH_JOBS + QUEUED_JOBS);
+                    job_queue.take_ready(&mut jobs, BATCH_JOBS + QUEUED_JOBS);
                 }
                 _ => {}
             }
@@ -104,13 +105,13 @@ impl Writer {
     /// Waits for work, and returns the next batch's jobs. There may be only records. `None` once every handle is gone.
     async fn gather(
         &mut self,
-        job_queue: &mut Queue,
+        job_queue: &mut Jobs,
         record_queue: &mut mpsc::Receiver<Entry>,
     ) -> Option<Vec<Job>> {
         let mut jobs = Vec::new();
         if self.records.is_empty() {
             tokio::select! {
-                count = job_queue.recv_many(&mut jobs, BATCH_JOBS) => if count == 0 { return None },
+                job = job_queue.next() => jobs.push(job?),
                 _ = record_queue.recv_many(&mut self.records, BATCH_RECORDS) => {}
             }
         }
@@ -121,16 +122,14 @@ impl Writer {
             } else {
                 RECORD_DELAY
             };
-            if tokio::time::timeout(delay, job_queue.recv_many(&mut jobs, BATCH_JOBS)).await
-                == Ok(0)
-            {
-                return None;
+            if let Ok(job) = tokio::time::timeout(delay, job_queue.next()).await {
+                jobs.push(job?);
             }
         }
         // Tasks that are ready to run may add to this batch, and a batch costs much the same whatever its size.
         for _ in 0..GATHER_TURNS {
             tokio::task::yield_now().await;
-            if take_ready(&mut jobs, job_queue, BATCH_JOBS) == 0 {
+            if job_queue.take_ready(&mut jobs, BATCH_JOBS) == 0 {
                 break;
             }
         }
@@ -150,7 +149,7 @@ impl Writer {
     async fn batch(
         &mut self,
         jobs: &mut Vec<Job>,
-        queue: Option<&mut Queue>,
+        queue: Option<&mut Jobs>,
     ) -> Result<(), StoreError> {
         let result = self.try_batch(jobs, queue).await;
         self.failing = result.is_err();
@@ -161,11 +160,13 @@ impl Writer {
                 }
                 Ok(())
             }
+            Err(error @ StoreError::TooMuch(_)) => Err(error),
             Err(error @ (StoreError::Damaged(_) | StoreError::Defect(_))) => {
                 tracing::error!("{error}");
                 Err(error)
             }
             Err(error) => {
+                metrics::store_failed(error.is_disk_full());
                 if !self.shared.write_failed.swap(true, Ordering::Relaxed) {
                     tracing::error!("{error}");
                 }
@@ -178,7 +179,7 @@ impl Writer {
     async fn try_batch(
         &mut self,
         jobs: &mut Vec<Job>,
-        queue: Option<&mut Queue>,
+        queue: Option<&mut Jobs>,
     ) -> Result<bool, StoreError> {
         let (mut connection, mut transaction) =
             within(BATCH_TIMEOUT, self.begin(jobs, queue)).await?;
@@ -193,9 +194,11 @@ impl Writer {
         let changes = within(BATCH_TIMEOUT, prepare).await?;
         match &changes {
             Some(changes) => {
-                commit(&mut connection).await?;
+                let news = News::of(&transaction.set, changes);
+                commit(&mut connection, &news).await?;
+                self.shared.watchers.wake(&news);
                 recent.follow(&transaction.set, changes, version + 1);
-                self.announce(transaction, changes);
+                self.announce(transaction);
             }
             None => within(BATCH_TIMEOUT, connection.script("ROLLBACK")).await?,
         }
@@ -208,16 +211,19 @@ impl Writer {
     async fn begin(
         &mut self,
         jobs: &mut Vec<Job>,
-        queue: Option<&mut Queue>,
+        queue: Option<&mut Jobs>,
     ) -> Result<(Connection, Transaction), StoreError> {
         let (mut connection, Lock { head, began }) = self.lock().await?;
         if let Some(queue) = queue
             && began.elapsed() < JOIN_WITHIN
         {
-            take_ready(jobs, queue, BATCH_JOBS);
+            queue.take_ready(jobs, BATCH_JOBS);
         }
-        let (now, clock_doubt) =
-            present::read(&mut self.clock, head.get::<Option<i64>>(3)?.map(Time));
+        let database_time = head.get::<Option<i64>>(3)?.map(Time);
+        if let Some(time) = database_time {
+            self.shared.peers.note_time(time);
+        }
+        let (now, clock_doubt) = present::read(&mut self.clock, database_time);
         let format = head.get(0)?;
         migrations::check_writable(&mut connection, format).await?;
 
@@ -258,8 +264,8 @@ impl Writer {
         Ok((fresh, lock))
     }
 
-    /// Tells the metrics, the process's log and whoever waits on a call what was committed.
-    fn announce(&mut self, transaction: Transaction, changes: &Changes) {
+    /// Tells the metrics and the process's log what was committed.
+    fn announce(&mut self, transaction: Transaction) {
         metrics::COMMITS.took(transaction.began.elapsed());
         for entry in self.records.iter().chain(&transaction.entries) {
             if let Some(call) = entry.call {
@@ -272,9 +278,6 @@ impl Writer {
                 .chain(transaction.entries)
                 .map(|entry| entry.event),
         );
-        let set = &transaction.set;
-        let changed = changes.calls.iter().filter_map(|id| set.loaded_call(*id));
-        self.shared.watchers.notify(changed, set.now);
     }
 }
 
@@ -300,11 +303,16 @@ async fn decide(
     Ok(())
 }
 
-async fn commit(connection: &mut Connection) -> Result<(), StoreError> {
+async fn commit(connection: &mut Connection, news: &News) -> Result<(), StoreError> {
     if faults::step("store.commit") {
         return Err(Outage::Injected.into());
     }
-    let mut committed = within(BATCH_TIMEOUT, connection.script("COMMIT")).await;
+    let mut script = String::new();
+    if connection.is_postgres() {
+        script = news.notify_sql();
+    }
+    script.push_str("COMMIT");
+    let mut committed = within(BATCH_TIMEOUT, connection.script(&script)).await;
     if faults::step("store.committed") {
         committed = Err(Outage::Injected.into());
     }
@@ -317,11 +325,16 @@ async fn lock_head(connection: &mut Connection) -> Result<Lock, StoreError> {
         FROM (SELECT format, keyring, sealed FROM head WHERE id = 1 FOR UPDATE) h";
     const ON_SQLITE: &str = "SELECT format, keyring, sealed, NULL FROM head";
 
-    let asked = Instant::now();
+    let mut asked = Instant::now();
     let is_postgres = connection.is_postgres();
     let mut rows = connection
         .begin(if is_postgres { ON_POSTGRES } else { ON_SQLITE })
         .await?;
+    // A clearance runs from `began`, so after a long wait for the lock the time is read again.
+    if is_postgres && asked.elapsed() > STALE_AFTER {
+        asked = Instant::now();
+        rows = connection.run(ON_POSTGRES, Vec::new()).await?;
+    }
     let head = rows
         .pop()
         .ok_or_else(|| StoreError::Damaged("the head".into()))?;
@@ -329,17 +342,6 @@ async fn lock_head(connection: &mut Connection) -> Result<Lock, StoreError> {
         head,
         began: if is_postgres { asked } else { Instant::now() },
     })
-}
-
-/// Moves what is in the queue now into `taken`, until that has `max` items. Returns how many it moved.
-fn take_ready<T>(taken: &mut Vec<T>, queue: &mut mpsc::Receiver<T>, max: usize) -> usize {
-    let before = taken.len();
-    while taken.len() < max
-        && let Ok(item) = queue.try_recv()
-    {
-        taken.push(item);
-    }
-    taken.len() - before
 }
 
 fn send_replies(jobs: Vec<Job>, result: &Result<(), StoreError>) {

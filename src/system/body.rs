@@ -1,22 +1,15 @@
-//! Reads an HTTP body within a bound, and bounds how many large ones are in memory at once.
+//! Reads an HTTP body within a bound, in steps between which the caller can make room for it.
 
-use std::{error::Error, pin::pin};
+use std::{error::Error, pin::Pin};
 
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::body::Body;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::system::net;
 
-const LARGE_BYTES: usize = 64 << 10;
-
-/// A body, and for a large one its place among them. The place is given up when this is dropped.
-#[derive(Default)]
-pub struct Buffered {
-    pub bytes: Bytes,
-    place: Option<SemaphorePermit<'static>>,
-}
+/// A body up to this size needs no room of its own. Each request under way is counted as holding one.
+pub const SMALL_BYTES: usize = 16 << 10;
 
 /// Why a body could not be read.
 pub enum BodyError {
@@ -24,56 +17,57 @@ pub enum BodyError {
     Broken(String),
 }
 
-impl Buffered {
-    pub fn is_large(&self) -> bool {
-        self.place.is_some()
-    }
-
-    /// Waits for a place among the large bodies, if `length` makes this one of them.
-    pub async fn grow_to(&mut self, length: usize, places: &'static Semaphore) {
-        if length > LARGE_BYTES {
-            self.count_as_large(places).await;
-        }
-    }
-
-    pub async fn count_as_large(&mut self, places: &'static Semaphore) {
-        if self.place.is_none() {
-            self.place = places.acquire().await.ok();
-        }
-    }
+/// A body that is being read. The caller bounds the time.
+pub struct Reader<'b, B> {
+    body: Pin<&'b mut B>,
+    max: usize,
+    /// Most bodies are one frame, which needs no copy.
+    only_frame: Bytes,
+    joined: BytesMut,
 }
 
-/// Reads a whole body of at most `max` bytes. The caller bounds the time.
-pub async fn read<B>(body: B, max: usize, places: &'static Semaphore) -> Result<Buffered, BodyError>
-where
-    B: Body<Data = Bytes, Error: Error + 'static>,
-{
-    if body.size_hint().lower() > max as u64 {
-        return Err(BodyError::TooLarge);
+impl<'b, B: Body<Data = Bytes, Error: Error + 'static>> Reader<'b, B> {
+    pub fn new(body: Pin<&'b mut B>, max: usize) -> Self {
+        Self {
+            body,
+            max,
+            only_frame: Bytes::new(),
+            joined: BytesMut::new(),
+        }
     }
-    let mut body = pin!(body);
-    let mut buffered = Buffered::default();
-    let mut joined = BytesMut::new();
-    let broken = |error: B::Error| BodyError::Broken(net::describe(&error));
-    while let Some(frame) = body.frame().await.transpose().map_err(broken)? {
-        let Ok(data) = frame.into_data() else {
-            continue;
-        };
-        let length = buffered.bytes.len() + joined.len() + data.len();
-        if length > max {
+
+    /// Reads on, and returns the length so far. `None` at the end.
+    pub async fn more(&mut self) -> Result<Option<usize>, BodyError> {
+        let before = self.only_frame.len() + self.joined.len();
+        let to_come = self.body.size_hint().lower();
+        if to_come > (self.max - before) as u64 {
             return Err(BodyError::TooLarge);
         }
-        buffered.grow_to(length, places).await;
-        // Most bodies are one frame, which needs no copy.
-        if length == data.len() {
-            buffered.bytes = data;
+        let frame = self.body.frame().await.transpose();
+        let Some(frame) = frame.map_err(|error| BodyError::Broken(net::describe(&error)))? else {
+            return Ok(None);
+        };
+        // Trailers add nothing.
+        let data = frame.into_data().unwrap_or_default();
+        let length = before + data.len();
+        if length > self.max {
+            return Err(BodyError::TooLarge);
+        }
+        if before == 0 {
+            self.only_frame = data;
         } else {
-            joined.extend_from_slice(&std::mem::take(&mut buffered.bytes));
-            joined.extend_from_slice(&data);
+            self.joined
+                .extend_from_slice(&std::mem::take(&mut self.only_frame));
+            self.joined.extend_from_slice(&data);
+        }
+        Ok(Some(length))
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        if self.joined.is_empty() {
+            self.only_frame
+        } else {
+            self.joined.freeze()
         }
     }
-    if !joined.is_empty() {
-        buffered.bytes = joined.freeze();
-    }
-    Ok(buffered)
 }

@@ -42,3 +42,29 @@ pub fn steady_ms() -> Option<i64> {
 fn milliseconds(duration: Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }
+
+/// Microseconds by which requests are paced. Like [`steady_ms`], but it follows whichever clock a test sets.
+pub fn pace_us() -> i64 {
+    match faults::test_clocks() {
+        Some((wall, steady)) => steady.unwrap_or(wall).saturating_mul(1000),
+        None => i64::try_from(FIRST_READING.elapsed().as_micros()).unwrap_or(i64::MAX),
+    }
+}
+
+/// Sleeps until [`pace_us`] may have moved on by `time`. A test can move it at any moment.
+pub async fn sleep_for_pace(time: Duration) {
+    let longest = match faults::test_clocks() {
+        Some(_) => Duration::from_millis(10),
+        None => time,
+    };
+    tokio::time::sleep(time.min(longest)).await;
+}
+
+/// How long it is from `now` to `time`, both of [`pace_us`].
+pub fn until(time: i64, now: i64) -> Duration {
+    Duration::from_micros(u64::try_from(time.saturating_sub(now)).unwrap_or(0))
+}
+
+pub fn micros(duration: Duration) -> i64 {
+    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
+}

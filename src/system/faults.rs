@@ -44,6 +44,17 @@ mod hooks {
         env::var("TILLKEEPER_TEST_TURNS").ok()
     }
 
+    /// How many calls a page of a recount has. With a small number, a short history has long counts too.
+    pub fn recount_calls() -> Option<i64> {
+        env::var("TILLKEEPER_TEST_RECOUNT_CALLS").ok()?.parse().ok()
+    }
+
+    /// Whether the fault file reads `full`, which stands for a disk with no room.
+    pub fn is_disk_full() -> bool {
+        let order = FAULT_FILE.as_ref().map(fs::read_to_string);
+        matches!(order, Some(Ok(order)) if order == "full")
+    }
+
     /// Marks a step between a call's arrival and its last record. While the fault file reads
     /// `crash N` or `fail N`, steps are counted, and the Nth aborts the process or returns true.
     /// The file is then rewritten with the step's name, so that the test knows what it hit.
@@ -79,6 +90,14 @@ mod none {
 
     pub fn turn_socket() -> Option<String> {
         None
+    }
+
+    pub fn recount_calls() -> Option<i64> {
+        None
+    }
+
+    pub fn is_disk_full() -> bool {
+        false
     }
 
     pub fn step(_name: &str) -> bool {

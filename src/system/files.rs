@@ -1,4 +1,4 @@
-//! Writes files that only their owner may read.
+//! Writes files that only their owner may read, and asks the system how much room there is for files.
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -6,6 +6,8 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     path::Path,
 };
+
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// Creates a file that only its owner may read, and its folder. Fails if the file exists.
 pub fn create_private(path: &Path) -> io::Result<File> {
@@ -27,6 +29,23 @@ pub fn replace_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.sync_all()?;
     fs::rename(&temporary, path)?;
     File::open(folder_of(path))?.sync_all()
+}
+
+/// How many bytes the disk of this file still takes.
+pub fn free_bytes(path: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(path)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// Raises the process's limit on open files towards `wanted`, as far as the system allows. Returns the limit.
+pub fn raise_open_limit(wanted: u64) -> io::Result<u64> {
+    let mut limit = getrlimit(Resource::Nofile);
+    let possible = limit.maximum.map_or(wanted, |hard| hard.min(wanted));
+    if limit.current.is_some_and(|soft| soft < possible) {
+        limit.current = Some(possible);
+        setrlimit(Resource::Nofile, limit)?;
+    }
+    Ok(limit.current.unwrap_or(u64::MAX))
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -8,23 +8,34 @@ use std::{
 
 use opentelemetry::{propagation::TextMapPropagator, trace::TracerProvider};
 use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
+use rustix::fs::FileType;
 use tracing::Span;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{
-    EnvFilter, Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt,
+    EnvFilter, Layer, filter::filter_fn, fmt::writer::BoxMakeWriter, layer::SubscriberExt,
+    util::SubscriberInitExt,
 };
+
+use super::metrics;
 
 /// The target of spans.
 pub const TRACES: &str = "traces";
 /// The target of the one line for each event of a call.
 pub const CALLS: &str = "calls";
 
-/// A guard for the trace exporter, which sends the last spans when it is dropped.
-pub struct Telemetry(Option<SdkTracerProvider>);
+/// How many of a server's lines wait for standard error to be read. Further ones are dropped and counted.
+const WAITING_LINES: usize = 8192;
+
+/// A guard that sends the last spans and lines when it is dropped.
+pub struct Telemetry {
+    traces: Option<SdkTracerProvider>,
+    _lines: Option<WorkerGuard>,
+}
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        if let Some(provider) = self.0.take() {
+        if let Some(provider) = self.traces.take() {
             provider.shutdown().ok();
         }
     }
@@ -45,7 +56,7 @@ enum LogFormat {
     Json,
 }
 
-/// Starts logging to standard error. A server also exports traces, if an OTLP endpoint is set.
+/// Starts logging to standard error. A server never waits for that, and also exports traces, if an OTLP endpoint is set.
 pub fn start(is_server: bool) -> Result<Telemetry, TelemetryError> {
     let format = log_format()?;
     let usual = if is_server {
@@ -60,8 +71,24 @@ pub fn start(is_server: bool) -> Result<Telemetry, TelemetryError> {
         "{},{TRACES}=off",
         env::var("TILLKEEPER_LOG").unwrap_or(usual.into())
     ));
+    let mut writer = BoxMakeWriter::new(io::stderr);
+    let mut guard = None;
+    // A file has no reader to wait for, and written directly it keeps the last lines before a crash.
+    let is_file = rustix::fs::fstat(io::stderr())
+        .is_ok_and(|about| FileType::from_raw_mode(about.st_mode).is_file());
+    if is_server && !is_file {
+        let (queue, flusher) = NonBlockingBuilder::default()
+            .lossy(true)
+            .buffered_lines_limit(WAITING_LINES)
+            .finish(io::stderr());
+        metrics::count_dropped_lines_by(queue.error_counter());
+        writer = BoxMakeWriter::new(queue);
+        guard = Some(flusher);
+        // The usual hook writes to standard error itself.
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    }
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(writer)
         .with_target(false)
         .log_internal_errors(false);
     let lines = match format {
@@ -85,7 +112,10 @@ pub fn start(is_server: bool) -> Result<Telemetry, TelemetryError> {
         .with(lines.with_filter(filter))
         .with(spans)
         .init();
-    Ok(Telemetry(provider))
+    Ok(Telemetry {
+        traces: provider,
+        _lines: guard,
+    })
 }
 
 fn log_format() -> Result<LogFormat, TelemetryError> {

@@ -75,7 +75,7 @@ pub fn form(text: &str) {
         return;
     };
     let (mut kept, mut given) = (Vec::new(), wire::form::pairs(text).unwrap());
-    let written = wire::form::pairs(&wire::form::write(&read)).unwrap();
+    let written = wire::form::pairs(&wire::form::write(&read).unwrap()).unwrap();
     read.values().for_each(|value| leaves(value, &mut kept));
     assert_eq!(written.len(), given.len());
     kept.sort_unstable();

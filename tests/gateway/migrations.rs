@@ -33,6 +33,10 @@ fn format_1() -> (App, Json) {
     (app, calls)
 }
 
+/// All but `due_at`, whose times for sending have moved to the queue.
+const CALL_COLUMNS: &str = "number, id, agent, tool, created_at, state, roles, ended_at, erased, identity_tag, repeat_tag, \
+    subject_tag, subject_repeat_tag, busy_until, customer_tag, reference_tag, provider_tag, sealed";
+
 /// Every cell of the tables that format 1 has, but for the head's number.
 fn contents(app: &App) -> Vec<Vec<u8>> {
     let mut cells = app.database.run("SELECT sealed FROM head");
@@ -40,11 +44,12 @@ fn contents(app: &App) -> Vec<Vec<u8>> {
         .database
         .tables()
         .iter()
-        .filter(|table| !["head", "formats"].contains(&table.as_str()))
+        .filter(|table| !["head", "formats", "queue"].contains(&table.as_str()))
     {
+        let columns = if table == "calls" { CALL_COLUMNS } else { "*" };
         cells.extend(
             app.database
-                .run(&format!("SELECT * FROM {table} ORDER BY 1, 2")),
+                .run(&format!("SELECT {columns} FROM {table} ORDER BY 1, 2")),
         );
     }
     cells
@@ -96,17 +101,19 @@ fn a_kill_at_any_step_of_a_migration_loses_nothing() {
         app.run("migrate").ok();
         assert!(contents(&app) == before, "after going on from {step}");
         assert_eq!(app.database.format(), 2);
+        let queued = app.database.texts("SELECT id FROM queue");
+        assert!(queued.iter().any(|id| calls["approved"]["id"] == **id));
         app.restart();
         history::assert_unchanged(&app, &calls);
         steps.push(step);
     }
-    // A table, a page of calls, the look that finds no more, and another table.
+    // Three tables, and twice a page of calls with the look that finds no more.
     assert_eq!(
         steps
             .iter()
             .filter(|step| *step == "migration.committed")
             .count(),
-        4,
+        7,
         "{steps:?}"
     );
 }
@@ -148,8 +155,9 @@ fn a_wrong_master_key_upgrades_nothing() {
 fn an_upgrade_mends_plain_columns_and_steps_over_a_damaged_call() {
     let (app, _) = format_1();
     let columns = || {
-        app.database
-            .run("SELECT * FROM calls WHERE number > 1 ORDER BY number")
+        app.database.run(&format!(
+            "SELECT {CALL_COLUMNS} FROM calls WHERE number > 1 ORDER BY number"
+        ))
     };
     let before = columns();
     app.database.run(

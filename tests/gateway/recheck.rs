@@ -126,9 +126,7 @@ fn a_freeze_stops_writes_and_lets_reads_and_approvals_go_on() {
     app.refund("o-3", 5).send().is(403, "frozen");
     app.agent("GET /shop/customers/c-1").send().ok();
     app.approve("lead", &id).ok();
-    until("the worker has put it off", || {
-        app.call(&id)["retry_at"] != "2026-01-01T00:00:00.000Z"
-    });
+    until("the worker has parked it", || app.parked() == 1);
     assert_eq!(
         (&app.call(&id)["state"], app.shop.count()),
         (&json!("approved"), 1)

@@ -119,6 +119,26 @@ impl Process {
         );
     }
 
+    pub fn metric(&self, series: &str) -> Option<i64> {
+        let text = Request::new(&self.control, "GET /metrics").send().body;
+        let start = format!("tillkeeper_{series} ");
+        text.lines()
+            .find_map(|line| line.strip_prefix(&start)?.parse().ok())
+    }
+
+    /// The most memory that it has had so far. `None` where there is no `/proc` to say.
+    pub fn peak_megabytes(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        let kilobytes: u64 = status
+            .split("VmHWM:")
+            .nth(1)?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()?;
+        Some(kilobytes / 1024)
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
@@ -497,6 +517,56 @@ impl App {
         );
         self.approve("lead", &marker).ok();
         self.reaches(&marker, "denied");
+    }
+
+    /// How many queued calls wait for a freeze or for another call.
+    pub fn parked(&self) -> usize {
+        self.database
+            .texts("SELECT id FROM queue WHERE waits_for <> 0")
+            .len()
+    }
+
+    /// The value of a series, such as `store_up` or `upstream_paused{upstream="shop"}`.
+    pub fn metric(&self, series: &str) -> Option<i64> {
+        self.server().metric(series)
+    }
+
+    /// A write with no facts, on the upstream of this name, which [`Self::with_plain`] has added.
+    pub fn pay(&self, upstream: &str, order: &str, amount: i64) -> Request {
+        self.agent(&format!("POST /{upstream}/payments"))
+            .json(json!({ "order": order, "amount": amount }))
+    }
+
+    /// Adds an upstream at a mock of its own, with no idempotency and the tools `pay_NAME` and `get_NAME`. A payment
+    /// above 100 USD is held for `lead`.
+    pub fn with_plain(self, name: &str, mut settings: Json) -> (Self, Shop) {
+        let shop = Shop::start();
+        settings["url"] = shop.url.as_str().into();
+        let policy = json!({
+            "version": 1,
+            "tools": {
+                format!("pay_{name}"): {
+                    "upstream": name, "route": "POST /payments", "action": format!("pay_{name}"), "subject": "args.order",
+                    "args": { "properties": { "order": { "type": "string" }, "amount": { "type": "integer" }, "extra": { "type": "object", "additionalProperties": true } } },
+                    "amount": { "value": "args.amount", "currency": "USD", "unit": "major" },
+                },
+                format!("get_{name}"): { "upstream": name, "route": "GET /customers/{id}" },
+            },
+            "rules": [
+                { "name": format!("{name}-small"), "for": format!("pay_{name}"), "up_to": "100 USD", "effect": "allow" },
+                { "name": format!("{name}-large"), "for": format!("pay_{name}"), "over": "100 USD", "effect": "hold", "approvers": { "roles": ["lead"] } },
+            ],
+        });
+        self.write(&format!("policies/{name}.yaml"), format!("{policy:#}"));
+        (self.set(&format!("upstreams.{name}"), settings), shop)
+    }
+
+    /// Adds the agent `other`, which may call everything.
+    pub fn with_other_agent(self) -> Self {
+        self.set(
+            "agents.other",
+            json!({ "token_sha256": digest("other"), "tools": "*" }),
+        )
     }
 
     /// The events in the log, of one call or of all.

@@ -217,6 +217,12 @@ impl Connection {
         self.try_send(request).unwrap()
     }
 
+    /// The status of the reply that has begun, which stays unread.
+    pub fn peek_status(&mut self) -> u16 {
+        let start = self.0.fill_buf().unwrap();
+        str::from_utf8(&start[9..12]).unwrap().parse().unwrap()
+    }
+
     /// All that the server says before it closes.
     pub fn rest(&mut self) -> String {
         let mut text = String::new();

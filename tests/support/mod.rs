@@ -60,3 +60,13 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
         .unwrap()
         .block_on(work)
 }
+
+/// For a test that opens more connections than a usual soft limit allows.
+pub fn allow_many_files() {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit
+        .current
+        .max(Some(limit.maximum.unwrap_or(8192).min(8192)));
+    setrlimit(Resource::Nofile, limit).unwrap();
+}

@@ -24,6 +24,8 @@ pub enum AuditEvent {
     SecretRemoved,
     SessionStarted,
     StoreRestored,
+    UpstreamPaused,
+    UpstreamResumed,
 }
 
 impl AuditEvent {
@@ -49,6 +51,8 @@ impl AuditEvent {
             Self::SecretRemoved => "secret.removed",
             Self::SessionStarted => "session.started",
             Self::StoreRestored => "store.restored",
+            Self::UpstreamPaused => "upstream.paused",
+            Self::UpstreamResumed => "upstream.resumed",
         };
         name.into()
     }

@@ -61,6 +61,9 @@ pub struct Inputs {
     /// The placeholders whose values the agent may not learn, after an exclusive denial.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub concealed: Vec<String>,
+    /// The call was denied, and its large parts were not kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_abridged: bool,
     /// What earlier files would have called its subject and its customer, where that differs. Stored calls may be
     /// known only by those.
     #[serde(skip)]

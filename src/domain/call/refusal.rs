@@ -1,5 +1,7 @@
 //! The error codes of both listeners.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::CallId;
@@ -61,6 +63,7 @@ impl Code {
             message: message.into(),
             original: None,
             sent: Some(false),
+            retry_after: None,
         }
     }
 }
@@ -80,6 +83,8 @@ pub struct Refusal {
     pub original: Option<CallId>,
     /// `None` when the gateway cannot tell whether it has been or will be sent.
     pub sent: Option<bool>,
+    /// How long a retry should wait, where the gateway knows.
+    pub retry_after: Option<Duration>,
 }
 
 impl Refusal {

@@ -8,8 +8,13 @@ use sha2::{Digest, Sha256};
 use super::{Clean, Redactor, Secrets, Withheld};
 use crate::domain::{
     seal::{Purpose, Unsealed},
-    wire::{Shape, Value, json},
+    wire::{self, Shape, Value, WireError, json},
 };
+
+/// The most memory that the fields which `outcome` reads may take.
+const MAX_READ_BYTES: usize = 16 << 20;
+/// A larger document is passed on as the text that it is.
+const MAX_SHOWN_TREE_BYTES: usize = 1 << 20;
 
 /// Headers that describe the body's bytes. They are dropped when those change.
 const CHECKSUMS: [&str; 5] = [
@@ -50,23 +55,27 @@ impl PrivateReply {
         Self(Redactor::basic(secrets).reply(status, headers, body))
     }
 
-    pub fn is_withheld(&self) -> bool {
-        self.0.withheld().is_some()
-    }
-
-    /// What expressions see as `reply`.
-    pub fn to_value(&self) -> Value {
-        let headers = self
-            .0
-            .headers()
-            .iter()
-            .map(|(name, value)| (name, value.as_str().into()));
+    /// What expressions see as `reply`, with only these `paths` of its body; and whether that body is withheld from them.
+    pub fn to_value(&self, paths: &[&str]) -> (Value, bool) {
+        let mut is_withheld = self.0.withheld().is_some();
+        let text = self.0.text();
+        let body = match wire::parse_parts(text, paths, MAX_READ_BYTES) {
+            Ok(body) => body,
+            Err(WireError::TooLarge(_)) => {
+                is_withheld = true;
+                Value::Null
+            }
+            Err(WireError::Invalid(_)) if text.is_empty() => Value::Null,
+            Err(WireError::Invalid(_)) => text.into(),
+        };
+        let headers = self.0.headers().iter();
+        let headers = headers.map(|(name, value)| (name, value.as_str().into()));
         let fields = [
             ("status", i64::from(self.0.status()).into()),
             ("headers", headers.collect()),
-            ("body", self.0.document()),
+            ("body", body),
         ];
-        fields.into_iter().collect()
+        (fields.into_iter().collect(), is_withheld)
     }
 }
 
@@ -144,12 +153,33 @@ impl Redacted {
 
     /// The body as a document: its JSON, or else its text. One that is empty or binary is null.
     pub fn document(&self) -> Value {
-        let Ok(text) = str::from_utf8(&self.body) else {
+        let text = self.text();
+        if text.is_empty() {
             return Value::Null;
+        }
+        let document = if wire::tree_bytes(text) <= MAX_SHOWN_TREE_BYTES {
+            json::parse(text, Shape::TRUSTED).ok()
+        } else {
+            serde_json::from_str(text).ok().and_then(Value::from_raw)
         };
-        match text.trim_start_matches('\u{feff}') {
-            "" => Value::Null,
-            text => json::parse(text, Shape::TRUSTED).unwrap_or_else(|_| text.into()),
+        document.unwrap_or_else(|| text.into())
+    }
+
+    /// It is empty if the body is binary.
+    fn text(&self) -> &str {
+        let text = str::from_utf8(&self.body).unwrap_or("");
+        text.trim_start_matches('\u{feff}')
+    }
+
+    /// The same reply with no body, for a reader that cannot be given one.
+    pub fn without_body(&self, why: &Withheld) -> Self {
+        let head = Head {
+            withheld: Some(why.to_string()),
+            ..self.head.clone()
+        };
+        Self {
+            head,
+            body: Bytes::new(),
         }
     }
 

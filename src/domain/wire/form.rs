@@ -2,7 +2,15 @@
 
 use percent_encoding::utf8_percent_encode;
 
-use super::{Map, Shape, Value, WireError, decode, path::RESERVED, quote};
+use super::{
+    Map, Shape, Value, WireError, decode,
+    packed::{ITEM_BYTES, MAP_BYTES},
+    path::RESERVED,
+    quote,
+};
+
+/// A form repeats a key for each leaf below it, so a long key over many leaves would grow without a bound.
+const MAX_GROWTH: usize = 16;
 
 /// Reads a form into nested maps. Every leaf is text, and `a[0]` makes a map: only a schema can
 /// say what they stand for.
@@ -113,38 +121,70 @@ fn insert(
     Ok(())
 }
 
-/// Writes arguments as a form. Nulls are left out.
-pub fn write(map: &Map) -> String {
-    let mut pairs = Vec::new();
-    for (name, value) in map {
-        let key = utf8_percent_encode(name, RESERVED).to_string();
-        add_pairs(&mut pairs, &key, value);
-    }
-    pairs.join("&")
+/// At most how much memory a form takes as a tree. Any `%` may be a bracket, which makes a map.
+pub fn tree_bytes(text: &str) -> usize {
+    let cost = |byte| match byte {
+        b'[' | b'%' => MAP_BYTES + ITEM_BYTES,
+        b'&' => 2 * ITEM_BYTES,
+        _ => 3,
+    };
+    text.bytes().map(cost).sum()
 }
 
-/// Adds one `key=value` for each leaf of `value`. `key` is already encoded.
-fn add_pairs(pairs: &mut Vec<String>, key: &str, value: &Value) {
-    match value {
-        Value::Null => {}
-        Value::List(items) => {
-            for (index, item) in items.iter().enumerate() {
-                add_pairs(pairs, &format!("{key}%5B{index}%5D"), item);
+/// Writes arguments as a form. Nulls are left out.
+pub fn write(map: &Map) -> Result<String, WireError> {
+    let size = |(name, value): (&String, &Value)| name.len() + value.held_bytes();
+    let mut form = Form {
+        text: String::new(),
+        max_bytes: MAX_GROWTH * map.iter().map(size).sum::<usize>(),
+    };
+    for (name, value) in map {
+        form.add(&utf8_percent_encode(name, RESERVED).to_string(), value)?;
+    }
+    Ok(form.text)
+}
+
+/// A form that is being written.
+struct Form {
+    text: String,
+    max_bytes: usize,
+}
+
+impl Form {
+    /// Adds one `key=value` for each leaf of `value`. `key` is already encoded.
+    fn add(&mut self, key: &str, value: &Value) -> Result<(), WireError> {
+        match value {
+            Value::Null => {}
+            Value::Packed(packed) => self.add(key, &packed.open())?,
+            Value::List(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    self.add(&format!("{key}%5B{index}%5D"), item)?;
+                }
             }
-        }
-        Value::Map(map) => {
-            for (name, item) in map {
-                let name = utf8_percent_encode(name, RESERVED);
-                add_pairs(pairs, &format!("{key}%5B{name}%5D"), item);
+            Value::Map(map) => {
+                for (name, item) in map {
+                    let name = utf8_percent_encode(name, RESERVED);
+                    self.add(&format!("{key}%5B{name}%5D"), item)?;
+                }
             }
+            Value::Text(text) => self.add_pair(key, text)?,
+            other => self.add_pair(key, &other.to_string())?,
         }
-        Value::Text(text) => {
-            pairs.push(format!("{key}={}", utf8_percent_encode(text, RESERVED)));
+        Ok(())
+    }
+
+    fn add_pair(&mut self, key: &str, text: &str) -> Result<(), WireError> {
+        if !self.text.is_empty() {
+            self.text.push('&');
         }
-        other => {
-            let text = other.to_string();
-            pairs.push(format!("{key}={}", utf8_percent_encode(&text, RESERVED)));
+        self.text.extend([key, "="]);
+        self.text.extend(utf8_percent_encode(text, RESERVED));
+        if self.text.len() > self.max_bytes {
+            return Err(WireError::TooLarge(format!(
+                "as a form, its arguments would be over {MAX_GROWTH} times as long"
+            )));
         }
+        Ok(())
     }
 }
 

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
 
-use super::{Shape, json};
+use super::{Shape, json, packed::Packed};
 use crate::domain::time::Time;
 
 pub type Map = BTreeMap<String, Value>;
 
 /// A JSON-like value. Unlike `serde_json::Value`, it never rounds a number.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub enum Value {
     #[default]
     Null,
@@ -21,6 +21,8 @@ pub enum Value {
     Text(String),
     List(Vec<Value>),
     Map(Map),
+    /// Inside a call's large arguments, facts or values. `get` and `at` do not look into it, and `part` does.
+    Packed(Packed),
     /// Made only by expressions. Written as text.
     Time(Time),
     /// Made only by expressions. Written as text.
@@ -63,13 +65,31 @@ impl Value {
         matches!(self, Self::Null)
     }
 
-    /// Converts to `serde_json`'s value, the only kind that the schema validator takes.
+    /// Converts to `serde_json`'s value.
     pub fn to_serde(&self) -> serde_json::Value {
         serde_json::to_value(self).unwrap_or_default()
     }
 
     pub fn from_serde(value: &serde_json::Value) -> Self {
         json::parse(&value.to_string(), Shape::TRUSTED).unwrap_or_default()
+    }
+}
+
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Packed(_), _) | (_, Self::Packed(_)) => self.to_string() == other.to_string(),
+            (Self::Null, Self::Null) => true,
+            (Self::Bool(one), Self::Bool(other)) => one == other,
+            (Self::Number(one), Self::Number(other)) | (Self::Text(one), Self::Text(other)) => {
+                one == other
+            }
+            (Self::List(one), Self::List(other)) => one == other,
+            (Self::Map(one), Self::Map(other)) => one == other,
+            (Self::Time(one), Self::Time(other)) => one == other,
+            (Self::Milliseconds(one), Self::Milliseconds(other)) => one == other,
+            _ => false,
+        }
     }
 }
 
@@ -122,6 +142,7 @@ impl Serialize for Value {
             Self::Text(text) => serializer.serialize_str(text),
             Self::List(items) => items.serialize(serializer),
             Self::Map(map) => map.serialize(serializer),
+            Self::Packed(packed) => packed.0.serialize(serializer),
             Self::Time(time) => time.serialize(serializer),
             Self::Milliseconds(count) => serializer.collect_str(&format_args!("{count}ms")),
         }
@@ -130,10 +151,7 @@ impl Serialize for Value {
 
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        json::parse(
-            Box::<RawValue>::deserialize(deserializer)?.get(),
-            Shape::TRUSTED,
-        )
-        .map_err(de::Error::custom)
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        Self::read_stored(raw.get()).ok_or_else(|| de::Error::custom("it is not strict JSON"))
     }
 }

@@ -5,9 +5,13 @@ use std::{sync::Arc, time::Duration};
 use super::Control;
 use crate::{
     domain::call::{Call, CallId, Refusal},
-    gateway::{PersonView, Report},
+    gateway::{PersonView, Report, view},
     store::{CallFilter, Visibility},
 };
+
+const PAGE_REQUEST_BYTES: usize = 4 << 20;
+/// A larger result is shown only in a turn at reading.
+const LARGE_RESULT_BYTES: usize = 256 << 10;
 
 impl Control {
     /// One call. It refuses a call that does not exist and one that this person may not see in the same words.
@@ -24,7 +28,18 @@ impl Control {
         mut filter: CallFilter,
     ) -> Result<(Vec<Arc<Call>>, Option<i64>), Refusal> {
         filter.visibility = self.visibility();
-        let (mut calls, next) = self.gateway.store.calls(&filter).await?;
+        self.become_reader().await?;
+        let (mut calls, mut next) = self.gateway.store.calls(&filter).await?;
+        // A list shows each call's request, which can be far larger than the call.
+        let mut bytes = 0;
+        for index in 1..calls.len() {
+            bytes += calls[index - 1].request_bytes.unwrap_or(0);
+            if bytes > PAGE_REQUEST_BYTES {
+                next = Some(calls[index - 1].number);
+                calls.truncate(index);
+                break;
+            }
+        }
         calls.retain(|call| self.sees(call));
         Ok((self.gateway.all_as_now(calls).await?, next))
     }
@@ -42,6 +57,11 @@ impl Control {
             roles: person.roles.clone(),
             agents: names.map(String::from).collect(),
         })
+    }
+
+    /// The key by which the provider's dashboard finds the call, if it took one.
+    pub fn upstream_key<'c>(&self, call: &'c Call) -> Option<&'c str> {
+        view::upstream_key(call, &self.live)
     }
 
     pub fn may_decide(&self, call: &Call) -> bool {
@@ -67,8 +87,17 @@ impl Control {
 
     /// A call with its request and result.
     pub async fn view<'c>(&self, call: &'c Call) -> Result<PersonView<'c>, Refusal> {
-        let report = self.gateway.report(call).await?;
-        let request = self.gateway.store.request(call).await?;
+        let store = &self.gateway.store;
+        let mut result = None;
+        if let Some(bytes) = store.result_bytes(call).await? {
+            if bytes > LARGE_RESULT_BYTES {
+                self.become_reader().await?;
+            }
+            result = store.result(call).await?;
+        }
+        let result = result.map(|reply| self.gateway.live_config().redact_again(call, reply));
+        let report = self.gateway.report(call, result).await;
+        let request = store.request(call).await?;
         Ok(PersonView::new(call, report, request.as_ref(), &self.live))
     }
 
@@ -101,6 +130,7 @@ impl Control {
             limit,
             ..CallFilter::default()
         };
+        self.become_reader().await?;
         let (calls, _) = self.gateway.store.calls(&filter).await?;
         Ok(calls)
     }

@@ -2,14 +2,20 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+
 use super::Control;
 use crate::{
     domain::{
-        call::{Call, CallId, Refusal},
+        call::{Call, CallId, Code, Refusal, State},
         redact::Clean,
     },
     policy::admit::ReadSet,
 };
+
+pub const MAX_RESOLVED_AT_ONCE: usize = 1000;
+/// How many of those are in memory together.
+const RESOLVED_TOGETHER: usize = 8;
 
 /// What a person does to a call.
 pub enum PersonDecision {
@@ -39,6 +45,49 @@ impl PersonDecision {
 }
 
 impl Control {
+    /// Gives one outcome to many unknown calls. Each stands alone: it comes back with its new state, or with why it
+    /// was left as it was. It goes on if the person hangs up.
+    pub async fn resolve_all(
+        &self,
+        given: &[CallId],
+        succeeded: bool,
+        comment: Option<String>,
+    ) -> Result<Vec<(CallId, Result<State, Refusal>)>, Refusal> {
+        self.require_admin()?;
+        let mut ids = Vec::new();
+        for id in given {
+            if !ids.contains(id) {
+                ids.push(*id);
+            }
+        }
+        if ids.is_empty() || ids.len() > MAX_RESOLVED_AT_ONCE {
+            let why = format!("Name from 1 to {MAX_RESOLVED_AT_ONCE} calls. Nothing was resolved.");
+            return Err(Code::InvalidRequest.because(why));
+        }
+        let control = Self::new(self.gateway.clone(), self.live.clone(), self.person.clone());
+        let task = self.gateway.tasks.spawn(async move {
+            let mut results = Vec::new();
+            for some in ids.chunks(RESOLVED_TOGETHER) {
+                let decide = |id: &CallId| {
+                    control.decide(
+                        *id,
+                        PersonDecision::Resolve { succeeded },
+                        comment.as_deref(),
+                    )
+                };
+                let decided = join_all(some.iter().map(decide)).await;
+                let states = decided
+                    .into_iter()
+                    .map(|call| call.map(|call| call.state()));
+                results.extend(some.iter().copied().zip(states));
+            }
+            results
+        });
+        task.await.map_err(|_| {
+            Code::Unavailable.because("It failed midway. Look at the calls before you try again.")
+        })
+    }
+
     /// Applies a decision, and gives the call as it then is. For a renewal that is the new call.
     pub async fn decide(
         &self,
@@ -51,7 +100,7 @@ impl Control {
         }
         // Roles are those of this moment, however long the request took to arrive.
         let live = self.gateway.live_config();
-        let store = &self.gateway.store;
+        let store = self.gateway.store.urgent();
         let Some(call) = store.call(id).await? else {
             return Err(Refusal::no_such_call(id));
         };

@@ -43,7 +43,7 @@ impl Control {
         }
         let by = self.actor(comment, None, Redactor::basic(&live.secrets));
         let wanted = wanted.tied(&live.policy);
-        let store = &self.gateway.store;
+        let store = self.gateway.store.urgent();
         let freeze = store.transact(ReadSet::default(), move |set| set.freeze(wanted, &by));
         Ok(self.shown(freeze.await??))
     }
@@ -52,7 +52,7 @@ impl Control {
     pub async fn unfreeze(&self, id: String, comment: Option<&str>) -> Result<Freeze, Refusal> {
         self.require_admin()?;
         let by = self.actor(comment, None, Redactor::basic(&self.live.secrets));
-        let store = &self.gateway.store;
+        let store = self.gateway.store.urgent();
         let lifted = store.transact(ReadSet::default(), move |set| set.unfreeze(&id, &by));
         Ok(self.shown(lifted.await??))
     }

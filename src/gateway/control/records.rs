@@ -59,7 +59,7 @@ impl Control {
         // So that a read which this replica has just served is in the log. If that fails, what is
         // already there can still be shown.
         self.gateway.store.drain().await.ok();
-        Ok(())
+        self.become_reader().await
     }
 
     /// A page of records, and where the next one starts.
@@ -75,8 +75,8 @@ impl Control {
             with_pruned: false,
             ..filter
         };
-        let records = self.gateway.store.records(&one_more).await?;
-        let has_more = records.len() > limit;
+        let (records, was_cut) = self.gateway.store.page_of_records(&one_more).await?;
+        let has_more = was_cut || records.len() > limit;
         let page = records
             .into_iter()
             .take(limit)

@@ -1,4 +1,5 @@
-//! The worker: it starts approved calls, expires holds, gives up on lapsed sends, and resends unknown ones.
+//! The worker: it starts approved calls, resends unknown ones, expires holds and gives up on lapsed sends. Each lane
+//! has its own places, so calls for an upstream that hangs delay no others.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -13,24 +14,36 @@ use crate::{
     },
     gateway::Gateway,
     policy::admit::ReadSet,
-    store::StoreError,
+    store::{Due, Lane, StoreError},
 };
 
 const POLL: Duration = Duration::from_millis(200);
-/// How many calls in each state are worked on at once, so that a flood of expiries cannot delay an approval.
-const AT_ONCE: usize = 128;
+/// How many calls of one line are worked on at once. Beyond the first, they may have this many bytes between them.
+const AT_ONCE: usize = 32;
+const BYTES_AT_ONCE: usize = 1 << 20;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_DAMAGE: Duration = Duration::from_secs(300);
 /// Damaged calls that are set aside do not use up `AT_ONCE`, up to this many.
 const MAX_SET_ASIDE: usize = 1000;
 /// How many sends a server can have had under way when it stopped.
 const MAX_UNDER_WAY: usize = 100_000;
-pub(super) const STATES: [State; 4] = [
-    State::Approved,
-    State::Executing,
-    State::OutcomeUnknown,
-    State::PendingApproval,
-];
+const QUEUED_REPORTS: usize = 1024;
+pub(super) const WITH_DEADLINES: [State; 3] =
+    [State::Approved, State::Executing, State::PendingApproval];
+
+/// A line of work that has places of its own.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Line {
+    Deadlines(State),
+    Sends(Lane),
+}
+
+/// A call that is being worked on.
+struct Taken {
+    /// `None` once it is set aside.
+    line: Option<Line>,
+    bytes: usize,
+}
 
 /// What a call's task tells the worker.
 enum Progress {
@@ -41,15 +54,14 @@ enum Progress {
 
 struct Worker {
     gateway: Arc<Gateway>,
-    /// The state in which each call was taken up, or `None` once it is set aside.
-    taken: HashMap<CallId, Option<State>>,
+    taken: HashMap<CallId, Taken>,
     report: mpsc::Sender<Progress>,
     finding: Trouble,
     running: Trouble,
 }
 
 pub async fn run(gateway: Arc<Gateway>) {
-    let (report, mut reports) = mpsc::channel(4 * AT_ONCE);
+    let (report, mut reports) = mpsc::channel(QUEUED_REPORTS);
     let mut worker = Worker {
         gateway,
         taken: HashMap::new(),
@@ -58,10 +70,8 @@ pub async fn run(gateway: Arc<Gateway>) {
         running: Trouble::new("working on a due call"),
     };
     loop {
-        let mut has_backlog = false;
-        for state in STATES {
-            has_backlog |= worker.take_up(state).await;
-        }
+        let taken_up = worker.take_up_all().await;
+        let has_backlog = worker.finding.check(taken_up) == Some(true);
         tokio::select! {
             () = sleep(POLL) => {}
             () = worker.gateway.store.work_arrived() => {}
@@ -74,32 +84,84 @@ pub async fn run(gateway: Arc<Gateway>) {
 }
 
 impl Worker {
-    /// Starts a task for each due call in this state that there is room for. Returns whether more are due.
-    async fn take_up(&mut self, state: State) -> bool {
-        let room = AT_ONCE
-            - self
-                .taken
-                .values()
-                .filter(|taken| **taken == Some(state))
-                .count();
-        let limit = AT_ONCE + self.taken.len().min(AT_ONCE + MAX_SET_ASIDE);
-        let due = self.gateway.store.due(state, Time::now(), limit).await;
-        let Some(mut due) = self.finding.check(due) else {
-            return false;
-        };
-        due.retain(|id| !self.taken.contains_key(id));
-        for id in due.iter().take(room) {
-            self.taken.insert(*id, Some(state));
-            tokio::spawn(work_on(self.gateway.clone(), *id, self.report.clone()));
+    /// Returns whether more calls are due than there was room for.
+    async fn take_up_all(&mut self) -> Result<bool, StoreError> {
+        let store = self.gateway.store.clone();
+        let now = store.now();
+        let mut has_backlog = false;
+        for lane in store.ready_lanes(now).await? {
+            let line = Line::Sends(lane.clone());
+            if self.in_line(&line).count() < AT_ONCE {
+                let due = store.ready_in(&lane, now, self.look_ahead()).await?;
+                has_backlog |= self.take_up(&line, due);
+            } else {
+                has_backlog = true;
+            }
         }
-        due.len() > room
+        for state in WITH_DEADLINES {
+            let due = store.overdue(state, now, self.look_ahead()).await?;
+            has_backlog |= self.take_up(&Line::Deadlines(state), due);
+        }
+        Ok(has_backlog)
+    }
+
+    fn in_line(&self, line: &Line) -> impl Iterator<Item = &Taken> {
+        self.taken
+            .values()
+            .filter(move |taken| taken.line.as_ref() == Some(line))
+    }
+
+    /// How many due calls to read, so that those which are taken already do not hide the rest.
+    fn look_ahead(&self) -> usize {
+        let set_aside = self.taken.values().filter(|taken| taken.line.is_none());
+        2 * AT_ONCE + set_aside.count().min(MAX_SET_ASIDE)
+    }
+
+    /// Starts a task for each due call that there is room for. Returns whether any is left.
+    fn take_up(&mut self, line: &Line, due: Vec<Due>) -> bool {
+        let live = self.gateway.live_config();
+        let upstream = match line {
+            Line::Sends(lane) => live.upstream_with_id(lane.upstream_id()),
+            Line::Deadlines(_) => None,
+        };
+        let mut running = self.in_line(line).count();
+        let mut bytes: usize = self.in_line(line).map(|taken| taken.bytes).sum();
+        for call in due {
+            if self.taken.contains_key(&call.id) {
+                continue;
+            }
+            let is_full = running >= AT_ONCE || (running > 0 && bytes + call.bytes > BYTES_AT_ONCE);
+            if is_full || upstream.is_some_and(|upstream| !upstream.takes_backlog(running)) {
+                return true;
+            }
+            running += 1;
+            bytes += call.bytes;
+            let taken = Taken {
+                line: Some(line.clone()),
+                bytes: call.bytes,
+            };
+            self.taken.insert(call.id, taken);
+            tokio::spawn(work_on(
+                self.gateway.clone(),
+                line.clone(),
+                call,
+                self.report.clone(),
+            ));
+        }
+        false
     }
 
     fn note(&mut self, progress: Progress) {
         match progress {
             Progress::Failed(id, error) => self.running.note(format_args!("{id}: {error}")),
             Progress::SetAside(id) => {
-                self.taken.insert(id, None);
+                self.taken.insert(
+                    id,
+                    Taken {
+                        line: None,
+                        bytes: 0,
+                    },
+                );
             }
             Progress::Done(id) => {
                 self.taken.remove(&id);
@@ -109,15 +171,18 @@ impl Worker {
 }
 
 /// A report is lost only when the worker has stopped, and then nobody needs it.
-async fn work_on(gateway: Arc<Gateway>, id: CallId, report: mpsc::Sender<Progress>) {
+async fn work_on(gateway: Arc<Gateway>, line: Line, due: Due, report: mpsc::Sender<Progress>) {
+    let id = due.id;
     let tracked = gateway.clone();
-    match gateway
-        .tasks
-        .spawn(async move { tracked.run_due(id).await })
-        .await
-    {
+    let task = gateway.tasks.spawn(async move {
+        match line {
+            Line::Deadlines(_) => tracked.apply_deadline(&due).await,
+            Line::Sends(_) => tracked.send_queued(id).await,
+        }
+    });
+    match task.await {
         Ok(Ok(())) => {}
-        Ok(Err(error @ StoreError::Damaged(_))) => {
+        Ok(Err(error @ (StoreError::Damaged(_) | StoreError::TooMuch(_)))) => {
             tracing::error!(call = %id, "set aside: {error}");
             report.send(Progress::SetAside(id)).await.ok();
             sleep(PAUSE_AFTER_DAMAGE).await;
@@ -141,10 +206,10 @@ pub async fn recover(gateway: &Gateway) -> Result<(), StoreError> {
     }
     let executing = gateway
         .store
-        .due(State::Executing, Time(i64::MAX), MAX_UNDER_WAY)
+        .overdue(State::Executing, Time(i64::MAX), MAX_UNDER_WAY)
         .await?;
-    for ids in executing.chunks(AT_ONCE) {
-        for result in join_all(ids.iter().map(|id| abandon(gateway, *id))).await {
+    for calls in executing.chunks(AT_ONCE) {
+        for result in join_all(calls.iter().map(|due| abandon(gateway, due))).await {
             match result {
                 // The writer has logged it, and the worker will set it aside.
                 Ok(()) | Err(StoreError::Damaged(_)) => {}
@@ -155,10 +220,15 @@ pub async fn recover(gateway: &Gateway) -> Result<(), StoreError> {
     Ok(())
 }
 
-async fn abandon(gateway: &Gateway, id: CallId) -> Result<(), StoreError> {
+async fn abandon(gateway: &Gateway, due: &Due) -> Result<(), StoreError> {
+    let id = due.id;
     tracing::warn!(call = %id, "was being sent when the gateway stopped; its outcome is unknown");
+    let read_set = ReadSet {
+        large_bytes: due.bytes,
+        ..ReadSet::call(id)
+    };
     gateway
         .store
-        .transact(ReadSet::call(id), move |set| set.abandon(id))
+        .transact(read_set, move |set| set.abandon(id))
         .await
 }

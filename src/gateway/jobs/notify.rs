@@ -103,7 +103,7 @@ async fn drain(
 ) -> Result<(), StoreError> {
     let channel = &live.config.notify[index];
     for _ in 0..MAX_BATCHES {
-        let now = Time::now();
+        let now = gateway.store.now();
         let claimed = gateway
             .store
             .claim_notifications(channel.id, now, now + LEASE, AT_ONCE)
@@ -137,7 +137,7 @@ async fn attempt(
     let why = Redactor::basic(&live.secrets).text(&error.to_string());
     tracing::warn!(tries = claimed.tries, "{} failed: {why}", channel.name());
     let delay = FIRST_DELAY * (1 << claimed.tries.saturating_sub(1).min(16));
-    let retry_at = Time::now() + delay.min(LONGEST_DELAY);
+    let retry_at = gateway.store.now() + delay.min(LONGEST_DELAY);
     gateway
         .store
         .record_delivery(claimed.id, Some((retry_at, why)))

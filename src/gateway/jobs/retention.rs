@@ -15,6 +15,8 @@ use crate::{
 };
 
 const CALLS_AT_ONCE: usize = 200;
+/// Beyond the first, they may have this many bytes between them.
+const BYTES_AT_ONCE: usize = 1 << 20;
 /// After this long a notification is dropped, and the log says so.
 const NOTIFICATIONS_KEPT: Duration = Duration::from_secs(7 * 86_400);
 
@@ -141,11 +143,24 @@ async fn erase_calls(
     to: Erased,
     cutoff: Time,
 ) -> Result<bool, StoreError> {
-    let ids = store.ended_calls(from, cutoff, CALLS_AT_ONCE).await?;
-    let has_more = ids.len() == CALLS_AT_ONCE;
+    let ended = store.ended_calls(from, cutoff, CALLS_AT_ONCE).await?;
+    let mut ids = Vec::new();
+    let mut bytes = 0;
+    for call in &ended {
+        if bytes > 0 && bytes + call.bytes > BYTES_AT_ONCE {
+            break;
+        }
+        ids.push(call.id);
+        bytes += call.bytes;
+    }
+    let has_more = ids.len() < ended.len() || ended.len() == CALLS_AT_ONCE;
     if !ids.is_empty() {
+        let read_set = ReadSet {
+            large_bytes: bytes,
+            ..ReadSet::calls(ids.clone())
+        };
         store
-            .transact(ReadSet::calls(ids.clone()), move |set| {
+            .transact(read_set, move |set| {
                 for id in ids {
                     set.erase(id, to, cutoff);
                 }

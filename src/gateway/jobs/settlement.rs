@@ -169,9 +169,14 @@ async fn awaits_its_id(
     if notice.subject.is_none() {
         calls.extend(calls_in_doubt(store, notice).await?);
     }
+    let is_being_sent = |call: &Call| match call.state() {
+        State::Executing => true,
+        State::OutcomeUnknown => call.ready_at().is_some(),
+        _ => false,
+    };
     Ok(calls
         .iter()
-        .any(|call| merchant.got(call) && call.state().is_in_flight() && call.due_at().is_some()))
+        .any(|call| merchant.got(call) && is_being_sent(call)))
 }
 
 /// The oldest calls with no outcome yet that were first sent early enough to have caused the notice.

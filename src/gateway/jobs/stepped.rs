@@ -8,8 +8,15 @@ use tokio::{
     net::UnixStream,
 };
 
-use super::{due_calls::STATES, retention::Sweeper};
-use crate::{domain::time::Time, gateway::Gateway};
+use super::{due_calls::WITH_DEADLINES, retention::Sweeper};
+use crate::{
+    domain::{
+        call::{CallId, State},
+        time::Time,
+    },
+    gateway::Gateway,
+    store::{Store, StoreError},
+};
 
 const CALLS_IN_A_TURN: usize = 1000;
 
@@ -26,15 +33,17 @@ async fn take_turns(gateway: &Gateway, socket: &str) -> Result<(), Box<dyn Error
     let mut sweeper = Sweeper::new(Duration::ZERO);
     loop {
         let asked = stream.read_u8().await?;
-        for state in STATES {
-            let mut due = Vec::new();
-            for id in store.due(state, Time::now(), CALLS_IN_A_TURN).await? {
-                due.extend(store.call(id).await?);
+        gateway.count_a_page(&gateway.live_config().policy).await?;
+        for state in WITH_DEADLINES {
+            for due in store.overdue(state, Time::now(), CALLS_IN_A_TURN).await? {
+                gateway.apply_deadline(&due).await?;
             }
-            due.sort_by_key(|call| call.number);
-            for call in due {
-                gateway.run_due(call.id).await?;
-            }
+        }
+        // A call that is sent may wake others that were parked behind it.
+        let mut tried = Vec::new();
+        while let Some(id) = next_queued(store, &tried).await? {
+            tried.push(id);
+            gateway.send_queued(id).await?;
         }
         while sweeper
             .step(store, gateway.live_config().config.retention)
@@ -42,4 +51,20 @@ async fn take_turns(gateway: &Gateway, socket: &str) -> Result<(), Box<dyn Error
         {}
         stream.write_u8(asked).await?;
     }
+}
+
+/// The oldest approved call that is ready, or else the oldest unknown one.
+async fn next_queued(store: &Store, tried: &[CallId]) -> Result<Option<CallId>, StoreError> {
+    let mut ready = Vec::new();
+    for lane in store.ready_lanes(Time::now()).await? {
+        for due in store.ready_in(&lane, Time::now(), CALLS_IN_A_TURN).await? {
+            if !tried.contains(&due.id) {
+                ready.extend(store.call(due.id).await?);
+            }
+        }
+    }
+    let first = ready
+        .iter()
+        .min_by_key(|call| (call.state() != State::Approved, call.number));
+    Ok(first.map(|call| call.id))
 }

@@ -1,26 +1,42 @@
-//! How fast one agent may call on this replica, so that a flood from it does not starve the others.
+//! How fast one agent may call on this replica, and how much it may have under way, so that a flood from it does not starve the others.
 
 use std::{sync::Arc, time::Duration};
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use crate::domain::call::{Code, Refusal};
+use crate::{
+    domain::call::{Code, Refusal},
+    gateway::compartment::Compartment,
+    policy::config::Rate,
+};
 
 /// An agent's requests beyond these are refused.
 const UNDER_WAY: usize = 1024;
 /// Those beyond these wait in the agent's own line, not in the queues that all agents share.
 const AT_ONCE: usize = 64;
-const STORE_WAIT: Duration = Duration::from_secs(5);
+const STORE_WAIT: Duration = Duration::from_secs(10);
+/// How many of an agent's requests may wait for a call to end.
+const WAITERS: usize = 1000;
+/// How many of its calls it may be fetching from the store at once.
+const READERS: usize = 2;
+const READER_WAIT: Duration = Duration::from_secs(10);
+
+/// All agents' lists together leave connections to the store for people's.
+static LISTS: Semaphore = Semaphore::const_new(2);
 
 /// One agent's rate limit, and its share of the calls that run at once.
 pub struct Pace {
-    pub(super) quota: Option<Quota>,
+    pub(super) setting: Option<Rate>,
+    pub compartment: Compartment,
     rate: Option<DefaultDirectRateLimiter>,
     under_way: Arc<Semaphore>,
     running: Arc<Semaphore>,
     line: Mutex<()>,
     at_store: Semaphore,
+    waiters: Semaphore,
+    readers: Semaphore,
+    lister: Semaphore,
 }
 
 /// A request's place, which it gives up when this is dropped.
@@ -30,29 +46,31 @@ pub struct Place {
 }
 
 impl Pace {
-    pub(super) fn new(quota: Option<Quota>) -> Self {
+    pub(super) fn new(setting: Option<Rate>, compartment: Compartment) -> Self {
+        let quota = setting
+            .and_then(|rate| Some(Quota::with_period(rate.interval())?.allow_burst(rate.count)));
         Self {
-            quota,
+            setting,
+            compartment,
             rate: quota.map(RateLimiter::direct),
             under_way: Arc::new(Semaphore::new(UNDER_WAY)),
             running: Arc::new(Semaphore::new(AT_ONCE)),
             line: Mutex::new(()),
             at_store: Semaphore::new(AT_ONCE),
+            waiters: Semaphore::new(WAITERS),
+            readers: Semaphore::new(READERS),
+            lister: Semaphore::new(1),
         }
     }
 
     /// Lets one request in, or refuses it if the agent is over its rate or has too many under way.
     pub async fn enter(&self) -> Result<Place, Refusal> {
-        let slow_down = |why: &str| {
-            Code::RateLimited.because(format!(
-                "This agent {why}. Nothing was sent. Wait a moment, then retry with the same key."
-            ))
-        };
         if self.rate.as_ref().is_some_and(|rate| rate.check().is_err()) {
             return Err(slow_down("is calling faster than its rate"));
         }
         let under_way = self.under_way.clone().try_acquire_owned();
-        let under_way = under_way.map_err(|_| slow_down("has too many calls under way"))?;
+        let under_way =
+            under_way.map_err(|_| slow_down(&format!("has {UNDER_WAY} calls under way")))?;
         // The first in line also goes once all other work has had a turn. That takes no time when the running
         // calls only wait for a slow upstream, and it bounds this wait.
         let others_had_a_turn = async {
@@ -79,6 +97,39 @@ impl Pace {
             )
         })
     }
+
+    /// The right to wait for a call to end.
+    pub fn waiter(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        let permit = self.waiters.try_acquire();
+        permit.map_err(|_| {
+            slow_down(&format!(
+                "has {WAITERS} requests that wait for a call to end"
+            ))
+        })
+    }
+
+    /// A turn at fetching one call or result.
+    pub async fn reader(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        let permit = tokio::time::timeout(READER_WAIT, self.readers.acquire()).await;
+        permit
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(|| slow_down("is fetching too many calls at once"))
+    }
+
+    /// A turn at listing calls.
+    pub async fn lister(&self) -> Result<impl Send, Refusal> {
+        let turn = async { (self.lister.acquire().await, LISTS.acquire().await) };
+        let turn = tokio::time::timeout(READER_WAIT, turn).await;
+        turn.map_err(|_| slow_down("is listing calls too often at once"))
+    }
+}
+
+/// `why` completes "This agent".
+pub fn slow_down(why: &str) -> Refusal {
+    Code::RateLimited.because(format!(
+        "This agent {why}. This try sent nothing. Wait a moment, then retry with the same key."
+    ))
 }
 
 #[cfg(test)]
@@ -86,10 +137,11 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::gateway::compartment::Pools;
 
     #[tokio::test]
     async fn beyond_its_share_an_agent_lets_others_go_first_and_beyond_its_bound_it_is_refused() {
-        let pace = Pace::new(None);
+        let pace = Pace::new(None, Pools::default().compartment());
         let at_once = || tokio::task::unconstrained(pace.enter()).now_or_never();
         let mut places: Vec<_> = (0..AT_ONCE)
             .map(|_| at_once().unwrap().ok().unwrap())

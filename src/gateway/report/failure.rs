@@ -1,5 +1,7 @@
 //! The errors that an agent gets in place of a provider's reply. Each tells a model what to do next.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::Report;
@@ -13,6 +15,8 @@ use crate::domain::{
 pub struct Failure {
     #[serde(skip)]
     pub status: u16,
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
     pub code: Code,
     pub message: String,
     pub call: Option<CallId>,
@@ -27,6 +31,7 @@ impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         Self {
             status: refusal.status,
+            retry_after: refusal.retry_after,
             code: refusal.code,
             message: refusal.message,
             call: None,
@@ -203,6 +208,7 @@ impl Report {
     fn failure(&self, code: Code, message: String) -> Failure {
         Failure {
             status: code.status(),
+            retry_after: None,
             code,
             message,
             call: Some(self.id),

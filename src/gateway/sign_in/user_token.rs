@@ -138,7 +138,8 @@ impl UserVerifier {
             .find_map(|key| jsonwebtoken::decode::<Value>(token, key, &validation).ok());
         let claims = claims
             .ok_or_else(|| bad_user("its signature, issuer, audience or subject is wrong"))?
-            .claims;
+            .claims
+            .unpacked();
         check_times(&claims, Time::now())?;
         Ok(claims)
     }

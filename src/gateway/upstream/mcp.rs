@@ -13,11 +13,14 @@ use tokio::{sync::Mutex, time::timeout_at};
 pub use session::SessionError;
 
 use self::session::{Rpc, RpcExchange, Session};
-use super::{BuildError, Credentials, Exchange, Outgoing, ReachError, Reply, Web};
+use super::{
+    BuildError, Credentials, Exchange, Outgoing, ReachError, Reply, Web,
+    reply::{Buffers, MAX_DOCUMENT_BYTES},
+};
 use crate::{
     domain::{
         call::Request,
-        wire::{Shape, WireError, json, mcp, path},
+        wire::{self, WireError, json, mcp, path},
     },
     policy::config::UpstreamConfig,
 };
@@ -35,7 +38,7 @@ pub(super) struct Server {
     credentials: Arc<Credentials>,
     /// `None` for a command.
     web: Option<Web>,
-    response_bytes: usize,
+    buffers: Buffers,
     /// Locked while a session is opened, so that a crowd opens one.
     session: Arc<Mutex<Option<Arc<Session>>>>,
     next_id: Arc<AtomicU64>,
@@ -46,20 +49,20 @@ impl Server {
     pub fn new(
         config: Arc<UpstreamConfig>,
         credentials: Arc<Credentials>,
-        response_bytes: usize,
+        buffers: Buffers,
         running: Option<&Self>,
     ) -> Result<Arc<Self>, BuildError> {
         let is_local = config.command.is_some();
         let web = if is_local {
             None
         } else {
-            Some(Web::new(&config, credentials.clone(), response_bytes)?)
+            Some(Web::new(&config, credentials.clone(), buffers.clone())?)
         };
         let mut server = Self {
             config,
             credentials,
             web,
-            response_bytes,
+            buffers,
             session: Arc::default(),
             next_id: Arc::default(),
         };
@@ -178,7 +181,7 @@ fn tool_call(
     let name = path::segments(&request.target)?.concat();
     let mut headers = vec![("mcp-name".to_owned(), mcp::encode_header(&name))];
     if let Some(mirrors) = session.mirrors.get(&name) {
-        let arguments = json::parse(&request.body, Shape::TRUSTED)?;
+        let arguments = wire::parse_parts(&request.body, &[""], MAX_DOCUMENT_BYTES)?;
         for mirror in mirrors {
             if let Some(value) = mirror.value_in(&arguments) {
                 headers.push((mirror.header.clone(), value));

@@ -1,33 +1,87 @@
 //! An upstream's reply, before redaction. Its bytes leave only as a fact or through a redactor.
 
-use std::{io::Read, sync::Arc};
+use std::{io::Read, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use chrono::DateTime;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::sync::Semaphore;
 
 use crate::{
     domain::{
         redact::{self, PrivateReply, Redacted, Redactor, Secrets, Withheld},
+        time::Time,
         wire::{
-            Shape, Value,
+            self, Value, WireError,
             events::Events,
             headers::end_to_end,
-            json,
             mcp::{Message, SESSION_HEADER},
         },
     },
+    gateway::compartment::Compartment,
     system::{
-        body::{self, BodyError, Buffered},
+        body::{self, BodyError},
+        cpu::Effort,
+        memory::{Account, Lease},
         net,
     },
 };
 
-/// How many large replies may be in memory at once. The rest wait, within their timeout.
-pub(super) static LARGE_REPLIES: Semaphore = Semaphore::const_new(16);
+/// The most memory that a document which is read whole may take.
+pub(super) const MAX_DOCUMENT_BYTES: usize = 32 << 20;
+/// Redacting a reply fills up to this many times its size.
+const REDACTION_FACTOR: usize = 4;
+const NO_ROOM: &str = "the agent has no room for the reply";
+
+/// Where an upstream's replies are kept while they are read, and how large each may be.
+#[derive(Clone)]
+pub(super) struct Buffers {
+    pub compartment: Arc<Compartment>,
+    pub max_bytes: usize,
+}
+
+/// The room for one reply.
+pub(super) struct Room<'a> {
+    pub lease: Lease,
+    pub max_bytes: usize,
+    /// Whom an agent's read is for.
+    pub reader: Option<&'a Account>,
+}
+
+impl Room<'_> {
+    /// Waits until the reply may be this long.
+    async fn grow_to(&self, length: usize) -> Result<(), ReadError> {
+        if length <= body::SMALL_BYTES {
+            return Ok(());
+        }
+        if self
+            .reader
+            .is_some_and(|reader| !reader.has_room_for(length))
+        {
+            return Err(ReadError::NoRoom);
+        }
+        self.lease.resize(length).await;
+        Ok(())
+    }
+}
+
+/// What came of one request to an upstream. Only after `NotSent` is it certain that no money moved.
+pub enum Exchange {
+    /// No byte of the request left.
+    NotSent(String),
+    Answered(Reply),
+    /// The request may have arrived.
+    Unknown(String),
+}
+
+impl Exchange {
+    /// Whether a read was given up on because its agent had no room for the reply.
+    pub fn lacked_room(&self) -> bool {
+        matches!(self, Self::Unknown(why) if why == NO_ROOM)
+    }
+}
 
 /// What an upstream sent back. The body is private, so that it cannot reach an agent unredacted.
 pub struct Reply {
@@ -35,7 +89,8 @@ pub struct Reply {
     headers: Vec<(String, String)>,
     encoding: Option<String>,
     /// `None` if it was larger than `max`.
-    body: Option<Buffered>,
+    body: Option<Bytes>,
+    lease: Option<Lease>,
     max: usize,
     /// The secrets to redact, with the access token that this request carried.
     secrets: Arc<Secrets>,
@@ -50,6 +105,8 @@ pub(super) enum ReadError {
     StreamTooLong(usize),
     #[error("its event stream ended with no answer")]
     StreamEnded,
+    #[error("{NO_ROOM}")]
+    NoRoom,
 }
 
 /// Why a reply's body is not a JSON document.
@@ -61,22 +118,24 @@ pub enum DocumentError {
     NotUtf8,
     #[error("its answer is not strict JSON")]
     NotJson,
+    #[error("its answer is too large: {0}")]
+    TooLarge(String),
 }
 
 impl Reply {
-    /// Reads a body of at most `max` bytes. Of an event stream it keeps only the response to the id in `awaits`.
+    /// Reads a body into its room. Of an event stream it keeps only the response to the id in `awaits`.
     pub(super) async fn read(
         response: http::Response<Incoming>,
         awaits: Option<u64>,
-        max: usize,
+        room: Room<'_>,
         secrets: Arc<Secrets>,
     ) -> Result<Self, ReadError> {
         let (parts, incoming) = response.into_parts();
         if let Some(id) = awaits
             && is_event_stream(&parts.headers)
         {
-            let message = Box::pin(response_in_stream(incoming, id, max)).await?;
-            let mut reply = Self::of_message(message, secrets);
+            let message = Box::pin(response_in_stream(incoming, id, &room)).await?;
+            let mut reply = Self::of_message(message, room.lease, secrets);
             reply.status = parts.status.as_u16();
             if let Some(session) = parts.headers.get(SESSION_HEADER)
                 && let Ok(session) = session.to_str()
@@ -85,26 +144,21 @@ impl Reply {
             }
             return Ok(reply);
         }
-        let body = match body::read(incoming, max, &LARGE_REPLIES).await {
-            Ok(body) => Some(body),
-            Err(BodyError::TooLarge) => None,
-            Err(BodyError::Broken(why)) => return Err(ReadError::BrokeOff(why)),
-        };
         let mut reply = Self {
             status: parts.status.as_u16(),
             headers: Vec::with_capacity(parts.headers.len()),
             encoding: None,
-            body,
-            max,
+            body: read_body(incoming, &room).await?,
+            lease: None,
+            max: room.max_bytes,
             secrets,
         };
         reply.copy_headers(&parts.headers);
-        if reply.encoding.is_some()
-            && let Some(body) = &mut reply.body
-        {
+        if reply.is_compressed() {
             // A small body may unpack to a large one.
-            body.count_as_large(&LARGE_REPLIES).await;
+            room.grow_to(room.max_bytes).await?;
         }
+        reply.lease = Some(room.lease);
         Ok(reply)
     }
 
@@ -125,13 +179,14 @@ impl Reply {
     }
 
     /// A JSON-RPC message that did not come as a body of its own.
-    pub(super) fn of_message(message: Buffered, secrets: Arc<Secrets>) -> Self {
-        let max = message.bytes.len();
+    pub(super) fn of_message(message: Bytes, lease: Lease, secrets: Arc<Secrets>) -> Self {
+        let max = message.len();
         Self {
             status: 200,
             headers: Vec::new(),
             encoding: None,
             body: Some(message),
+            lease: Some(lease),
             max,
             secrets,
         }
@@ -140,7 +195,7 @@ impl Reply {
     /// The same reply, with only a part of its body.
     pub(super) fn narrowed(mut self, status: u16, json: Bytes) -> Self {
         if let Some(body) = &mut self.body {
-            body.bytes = json;
+            *body = json;
         }
         Self {
             status,
@@ -161,9 +216,38 @@ impl Reply {
         self.body.is_some()
     }
 
-    /// Whether unpacking and redacting it could hold up other calls.
-    pub fn is_large(&self) -> bool {
-        self.body.as_ref().is_some_and(Buffered::is_large)
+    fn is_compressed(&self) -> bool {
+        self.encoding
+            .as_ref()
+            .is_some_and(|encoding| encoding != "identity")
+    }
+
+    /// What unpacking, reading and redacting it may cost.
+    pub fn effort(&self) -> Effort {
+        if self.is_compressed() {
+            return Effort::Heavy;
+        }
+        Effort::of(REDACTION_FACTOR * self.body.as_ref().map_or(0, Bytes::len))
+    }
+
+    /// The room that it takes, for whoever keeps what is made of it.
+    pub fn take_lease(&mut self) -> Option<Lease> {
+        self.lease.take()
+    }
+
+    /// The pause that a 429 or a 503 asks for with `Retry-After`, in seconds or as a date.
+    pub fn asks_to_wait(&self) -> Option<Duration> {
+        if !matches!(self.status, 429 | 503) {
+            return None;
+        }
+        let value = self.header("retry-after")?.trim();
+        if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Some(value.parse().map_or(Duration::MAX, Duration::from_secs));
+        }
+        let end_ms = DateTime::parse_from_rfc2822(value).ok()?.timestamp_millis();
+        Some(Duration::from_millis(
+            (end_ms - Time::now().0).try_into().ok()?,
+        ))
     }
 
     /// The reply as an agent may see it.
@@ -186,18 +270,25 @@ impl Reply {
         )
     }
 
-    /// The body as JSON, for facts and a provider's lists.
+    /// The body as JSON, for a provider's lists.
     pub fn document(&self) -> Result<Value, DocumentError> {
+        self.parts(&[""], MAX_DOCUMENT_BYTES)
+    }
+
+    /// Only these dotted paths of the body, which may take `max_bytes` of memory.
+    pub fn parts(&self, paths: &[&str], max_bytes: usize) -> Result<Value, DocumentError> {
         let body = self.decoded().map_err(DocumentError::Unreadable)?;
         let text = str::from_utf8(&body).map_err(|_| DocumentError::NotUtf8)?;
-        json::parse(text.trim_start_matches('\u{feff}'), Shape::TRUSTED)
-            .map_err(|_| DocumentError::NotJson)
+        wire::parse_parts(text, paths, max_bytes).map_err(|error| match error {
+            WireError::TooLarge(why) => DocumentError::TooLarge(why),
+            WireError::Invalid(_) => DocumentError::NotJson,
+        })
     }
 
     /// The body, unpacked if it was compressed.
     pub(super) fn decoded(&self) -> Result<Bytes, Withheld> {
         let too_large = || Withheld::TooLarge(self.max);
-        let body = &self.body.as_ref().ok_or_else(too_large)?.bytes;
+        let body = self.body.as_ref().ok_or_else(too_large)?;
         if body.is_empty() {
             return Ok(Bytes::new());
         }
@@ -220,6 +311,20 @@ impl Reply {
     }
 }
 
+/// `None` if it is larger than its room allows.
+async fn read_body(body: Incoming, room: &Room<'_>) -> Result<Option<Bytes>, ReadError> {
+    let body = pin!(body);
+    let mut reader = body::Reader::new(body, room.max_bytes);
+    loop {
+        match reader.more().await {
+            Ok(Some(length)) => room.grow_to(length).await?,
+            Ok(None) => return Ok(Some(reader.into_bytes())),
+            Err(BodyError::TooLarge) => return Ok(None),
+            Err(BodyError::Broken(why)) => return Err(ReadError::BrokeOff(why)),
+        }
+    }
+}
+
 fn is_event_stream(headers: &HeaderMap) -> bool {
     headers
         .get("content-type")
@@ -230,25 +335,23 @@ fn is_event_stream(headers: &HeaderMap) -> bool {
 async fn response_in_stream(
     mut stream: Incoming,
     id: u64,
-    max: usize,
-) -> Result<Buffered, ReadError> {
+    room: &Room<'_>,
+) -> Result<Bytes, ReadError> {
     let mut events = Events::default();
     let mut length = 0;
-    let mut buffered = Buffered::default();
     while let Some(frame) = stream.frame().await {
         let frame = frame.map_err(|error| ReadError::BrokeOff(net::describe(&error)))?;
         let Ok(chunk) = frame.into_data() else {
             continue;
         };
         length += chunk.len();
-        if length > max {
-            return Err(ReadError::StreamTooLong(max));
+        if length > room.max_bytes {
+            return Err(ReadError::StreamTooLong(room.max_bytes));
         }
-        buffered.grow_to(length, &LARGE_REPLIES).await;
+        room.grow_to(length).await?;
         for data in events.feed(&chunk) {
             if Message::read(&data).is_some_and(|message| message.answers() == Some(id)) {
-                buffered.bytes = data.into();
-                return Ok(buffered);
+                return Ok(data.into());
             }
         }
     }

@@ -14,10 +14,13 @@ use super::{
     BuildError, Exchange, READ_IDLE, ReachError, Reply,
     credential::{Credential, Credentials},
     pool::Pool,
+    reply::{Buffers, Room},
 };
 use crate::{
-    domain::call::Request, gateway::superseded::Superseded, policy::config::UpstreamConfig,
-    system::net,
+    domain::call::Request,
+    gateway::superseded::Superseded,
+    policy::config::UpstreamConfig,
+    system::{memory::Account, net},
 };
 
 /// A connection that the server has just closed makes an unknown outcome, so writes take only fresh ones.
@@ -29,7 +32,7 @@ pub(super) struct Web {
     credentials: Arc<Credentials>,
     host: HeaderValue,
     base_path: String,
-    response_bytes: usize,
+    buffers: Buffers,
 }
 
 /// A request that is about to be sent, with its deadlines.
@@ -46,6 +49,8 @@ pub(super) struct Outgoing<'a> {
     pub files: Option<&'a Superseded>,
     /// After this, the reply is no longer waited for.
     pub end_by: Instant,
+    /// Whom an agent's read is for.
+    pub reader: Option<&'a Account>,
 }
 
 impl<'a> Outgoing<'a> {
@@ -59,6 +64,7 @@ impl<'a> Outgoing<'a> {
             start_by: end_by,
             files: None,
             end_by,
+            reader: None,
         }
     }
 
@@ -103,7 +109,7 @@ impl Web {
     pub fn new(
         config: &UpstreamConfig,
         credentials: Arc<Credentials>,
-        response_bytes: usize,
+        buffers: Buffers,
     ) -> Result<Self, BuildError> {
         let uri: Uri = config.url.parse().map_err(|error| BuildError::BadUrl {
             upstream: config.name.clone(),
@@ -124,7 +130,7 @@ impl Web {
             },
             pool: Pool::new(uri, net::tls(config.ca_file.as_deref())?),
             credentials,
-            response_bytes,
+            buffers,
         })
     }
 
@@ -214,7 +220,7 @@ impl Web {
             let secrets = credential.secrets.clone();
             let reply = match timeout_at(
                 end_by.into(),
-                Reply::read(response, awaits, self.response_bytes, secrets),
+                Reply::read(response, awaits, self.room_for(outgoing), secrets),
             )
             .await
             {
@@ -226,6 +232,21 @@ impl Web {
                 self.pool.put_back(connection);
             }
             return Attempt::Ended(Exchange::Answered(reply));
+        }
+    }
+
+    fn room_for<'a>(&self, outgoing: Outgoing<'a>) -> Room<'a> {
+        let compartment = &self.buffers.compartment;
+        let is_write = outgoing.files.is_some();
+        let account = if is_write {
+            &compartment.write_replies
+        } else {
+            &compartment.replies
+        };
+        Room {
+            lease: account.lease(),
+            max_bytes: self.buffers.max_bytes,
+            reader: outgoing.reader,
         }
     }
 

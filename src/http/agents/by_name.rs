@@ -30,7 +30,8 @@ pub(super) fn incoming(
         Some(tool) if request.access.agent().may_call(name, &tool.action) => tool,
         _ => return Err(Tool::unknown()),
     };
-    let mut args = object(args, "the arguments")?;
+    // Packed first, so that the checks below never have two trees of a large request.
+    let mut args = object(args.map(Value::compact), "the arguments")?;
     let gateway_fields = object(args.remove(GATEWAY_ARGUMENT), "`_tillkeeper`")?;
 
     if !tool.read {
@@ -109,6 +110,7 @@ fn object(value: Option<Value>, what: &str) -> Result<Map, Refusal> {
     match value {
         None | Some(Value::Null) => Ok(Map::new()),
         Some(Value::Map(map)) => Ok(map),
+        Some(Value::Packed(packed)) => object(Some(packed.open()), what),
         Some(_) => Err(invalid(format!("{what} must be a JSON object"))),
     }
 }

@@ -1,6 +1,7 @@
 //! The gateway's own routes for agents, under `/_tillkeeper`.
 
-use hyper::body::Incoming as Body;
+use std::sync::Arc;
+
 use serde_json::{Value as Json, json};
 
 use super::{AgentRequest, CALL_FILTERS, by_name, headers, mcp};
@@ -10,8 +11,9 @@ use crate::{
         wire::{self, json},
     },
     gateway::{Report, Stopped, live_config::Place},
-    http::common::{self, Query, Reply},
+    http::common::{self, Query, Reply, RequestBody as Body},
     policy::Tool,
+    system::cpu::Effort,
 };
 
 const NO_SUCH_ROUTE: &str = "There is no such route. Use POST /_tillkeeper/mcp, \
@@ -20,7 +22,7 @@ const NO_SUCH_ROUTE: &str = "There is no such route. Use POST /_tillkeeper/mcp, 
 
 /// Routes a request by the `segments` of its path that follow `/_tillkeeper`.
 pub(super) async fn handle(
-    request: &AgentRequest,
+    request: &Arc<AgentRequest>,
     segments: &[String],
     body: Body,
     place: Place,
@@ -70,25 +72,31 @@ fn describe(tool: &Tool) -> Json {
 
 /// Calls a tool by name with JSON arguments, for agents with plain function calling.
 async fn call_tool(
-    request: &AgentRequest,
+    request: &Arc<AgentRequest>,
     name: &str,
     body: Body,
     place: Place,
 ) -> Result<Reply, Stopped> {
     headers::check(&request.parts.headers)?;
     Query::parse(request.parts.uri.query(), &[])?;
-    let (text, buffered) = request.read_body(body).await?;
-    let args = if text.is_empty() {
-        None
-    } else {
-        Some(json::parse(
-            &text,
-            request.access.live().config.bounds.shape,
-        )?)
+    let text = request.read_body(body).await?;
+    let name = name.to_owned();
+    let effort = Effort::of(wire::tree_bytes(&text));
+    let read = move |request: &AgentRequest| {
+        let mut args = None;
+        if !text.is_empty() {
+            args = Some(json::parse(
+                &text,
+                request.access.live().config.bounds.shape,
+            )?);
+        }
+        by_name::incoming(request, &name, args, |_| true)
     };
-    let incoming = by_name::incoming(request, name, args, |_| true)?;
-    let report = request.access.call(incoming, place, buffered).await?;
-    Ok(tool_reply(&report))
+    let incoming = request.compute(effort, read).await?;
+    let report = request.access.call(incoming, place).await?;
+    Ok(request
+        .compute(report.effort(), move |_| tool_reply(&report))
+        .await)
 }
 
 /// 200 with the provider's reply, 202 for a call that has not ended, or else an error.
@@ -119,10 +127,12 @@ async fn list_calls(request: &AgentRequest) -> Result<Reply, Refusal> {
     Ok(common::list_reply(&reports, next))
 }
 
-async fn show_call(request: &AgentRequest, id: &str) -> Result<Reply, Refusal> {
+async fn show_call(request: &Arc<AgentRequest>, id: &str) -> Result<Reply, Refusal> {
     let wait = common::wait(&request.parts.headers, &request.access.live().config.bounds);
     let report = request.access.report(common::call_id(id)?, wait).await?;
-    Ok(call_reply(200, &report))
+    Ok(request
+        .compute(report.effort(), move |_| call_reply(200, &report))
+        .await)
 }
 
 async fn cancel_call(request: &AgentRequest, id: &str) -> Result<Reply, Refusal> {

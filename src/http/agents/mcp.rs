@@ -8,8 +8,9 @@ mod tasks;
 mod tools;
 mod transport;
 
+use std::sync::Arc;
+
 use http::StatusCode;
-use hyper::body::Incoming as Body;
 use serde_json::{Value as Json, json};
 
 use self::{
@@ -20,10 +21,11 @@ use super::AgentRequest;
 use crate::{
     domain::{
         call::Code,
-        wire::{Value, mcp, quote},
+        wire::{Value, mcp, quote, tree_bytes},
     },
     gateway::{Stopped, live_config::Place},
-    http::common::Reply,
+    http::common::{Reply, RequestBody as Body},
+    system::cpu::Effort,
 };
 
 /// The gateway's own tool, which fetches an earlier call.
@@ -35,7 +37,7 @@ const INSTRUCTIONS: &str = "Calls pass through a policy gateway. One that is hel
 const LIST_TTL_MS: u64 = 3000;
 
 /// Serves one MCP message. Every error is written as JSON-RPC.
-pub(super) async fn handle(request: &AgentRequest, body: Body, place: Place) -> Reply {
+pub(super) async fn handle(request: &Arc<AgentRequest>, body: Body, place: Place) -> Reply {
     let mut id = Value::Null;
     match serve(request, body, place, &mut id).await {
         Ok(reply) => reply,
@@ -44,21 +46,28 @@ pub(super) async fn handle(request: &AgentRequest, body: Body, place: Place) -> 
 }
 
 async fn serve(
-    request: &AgentRequest,
+    request: &Arc<AgentRequest>,
     body: Body,
     place: Place,
     id: &mut Value,
 ) -> Result<Reply, Fault> {
     transport::check(&request.parts)?;
-    let (text, buffered) = request.read_body(body).await?;
-    let Some(envelope) = Envelope::read(&text, request, id)? else {
+    let text = request.read_body(body).await?;
+    let effort = Effort::of(tree_bytes(&text));
+    let read = move |request: &AgentRequest| {
+        let mut id = Value::Null;
+        (Envelope::read(&text, request, &mut id), id)
+    };
+    let envelope;
+    (envelope, *id) = request.compute(effort, read).await;
+    let Some(envelope) = envelope? else {
         return Ok(notification_accepted());
     };
     let is_modern = envelope.client.is_modern;
     let result = match envelope.method.as_str() {
-        mcp::CALL => return tools::call(request, envelope, place, buffered).await,
+        mcp::CALL => return tools::call(request, envelope, place).await,
         "tasks/get" | "tasks/update" | "tasks/cancel" if is_modern => {
-            return tasks::handle(request, &envelope).await;
+            return tasks::handle(request, envelope).await;
         }
         "tools/list" => list_tools(request, is_modern),
         "server/discover" if is_modern => discover(),

@@ -2,14 +2,13 @@
 
 use http::{Response, StatusCode, Uri};
 use http_body_util::Full;
-use hyper::body::Incoming as Body;
 use serde_json::json;
 
 use super::{AgentRequest, headers};
 use crate::{
     domain::{call::Request, wire::path},
     gateway::{Report, Stopped, live_config::Place},
-    http::common::{self, Reply},
+    http::common::{self, Reply, RequestBody as Body},
     policy::{
         Tool,
         config::{Pack, UpstreamConfig},
@@ -35,7 +34,7 @@ pub(super) async fn handle(
     let target = target_below_mount(&request.parts.uri, upstream.mount.len());
     let directory = &access.live().config.directory;
     let headers = headers::forwarded(&request.parts.headers, upstream, method, directory)?;
-    let (body, buffered) = request.read_body(body).await?;
+    let body = request.read_body(body).await?;
     let outgoing = Request {
         method: method.into(),
         target,
@@ -44,7 +43,7 @@ pub(super) async fn handle(
     };
 
     let report = access
-        .call(request.incoming(candidates, outgoing)?, place, buffered)
+        .call(request.incoming(candidates, outgoing)?, place)
         .await?;
     Ok(plain_reply(&report, upstream.pack.as_ref()))
 }

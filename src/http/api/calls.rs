@@ -3,15 +3,18 @@
 use std::{sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     ApiRequest, ApiResult,
     parameter::{self, Parameter},
 };
 use crate::{
-    domain::call::{Call, State},
-    gateway::control::{CallFilter, PersonDecision},
+    domain::call::{Call, CallId, Refusal, State},
+    gateway::{
+        Failure,
+        control::{CallFilter, PersonDecision},
+    },
     http::common,
 };
 
@@ -142,4 +145,51 @@ pub(super) async fn resolve(request: ApiRequest) -> ApiResult {
     let Resolution { outcome, comment } = request.json()?;
     let succeeded = outcome == Outcome::Succeeded;
     decide(&request, PersonDecision::Resolve { succeeded }, comment).await
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Resolutions {
+    /// From 1 to 1,000.
+    calls: Vec<CallId>,
+    outcome: Outcome,
+    comment: Option<String>,
+}
+
+/// What became of one of the calls. It has its new `state`, or else the `error` that left it as it was.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Resolved {
+    id: CallId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<State>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Failure>,
+}
+
+pub(super) async fn resolve_all(request: ApiRequest) -> ApiResult {
+    let Resolutions {
+        calls,
+        outcome,
+        comment,
+    } = request.json()?;
+    let succeeded = outcome == Outcome::Succeeded;
+    let mut resolved = Vec::new();
+    for (id, result) in request
+        .control
+        .resolve_all(&calls, succeeded, comment)
+        .await?
+    {
+        resolved.push(Resolved {
+            id,
+            state: result.as_ref().ok().copied(),
+            error: result.err().map(|refusal| {
+                Refusal {
+                    sent: None,
+                    ..refusal
+                }
+                .into()
+            }),
+        });
+    }
+    Ok(common::list_reply(&resolved, None::<String>))
 }

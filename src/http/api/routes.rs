@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use super::{
     agent_operations, audit,
-    calls::{self, Approval, Comment, Rejection, Resolution},
+    calls::{self, Approval, Comment, Rejection, Resolution, Resolutions, Resolved},
     openapi,
     operation::{
         Caller::{Anyone, Person},
@@ -142,6 +142,10 @@ fn call_routes() -> Vec<Route> {
             .in_path(CALL_ID)
             .body::<Resolution>()
             .served_by(calls::resolve),
+        Operation::new(Person, Post, "/v1/calls/resolve", json::<Page<Resolved>>())
+            .summary("Say what became of many unknown outcomes")
+            .body::<Resolutions>()
+            .served_by(calls::resolve_all),
     ]
 }
 

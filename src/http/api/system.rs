@@ -27,19 +27,34 @@ pub(super) const INSIGHTS_QUERY: &[Parameter] = &[parameter::DAYS];
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Status {
     status: &'static str,
+    /// Trouble that needs someone, and that does not stop this process from serving.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    warnings: Vec<String>,
 }
 
 pub(super) async fn health() -> Reply {
-    common::json_reply(200, &Status { status: "ok" })
+    common::json_reply(
+        200,
+        &Status {
+            status: "ok",
+            warnings: Vec::new(),
+        },
+    )
 }
 
 pub(super) async fn ready(State(gateway): State<Arc<Gateway>>) -> ApiResult {
-    gateway.check_ready().await?;
-    Ok(common::json_reply(200, &Status { status: "ready" }))
+    let warnings = gateway.check_ready().await?;
+    Ok(common::json_reply(
+        200,
+        &Status {
+            status: "ready",
+            warnings,
+        },
+    ))
 }
 
 pub(super) async fn metrics(State(gateway): State<Arc<Gateway>>) -> impl IntoResponse {
-    let text = metrics::render(gateway.gauges().await);
+    let text = metrics::render(gateway.readings().await);
     ([(http::header::CONTENT_TYPE, OPENMETRICS)], text)
 }
 

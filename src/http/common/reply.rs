@@ -98,7 +98,14 @@ pub fn error_reply(failure: &Failure, pack: Option<&Pack>) -> Reply {
         (Code::ApprovalRequired, Some(id)) => {
             set_header(&mut reply, "location", &format!("/_tillkeeper/calls/{id}"))
         }
-        (Code::RateLimited | Code::Unavailable, _) => set_header(&mut reply, "retry-after", "1"),
+        (Code::RateLimited | Code::Unavailable, _) => {
+            let wait_ms = failure.retry_after.map_or(0, |wait| wait.as_millis());
+            set_header(
+                &mut reply,
+                "retry-after",
+                &wait_ms.div_ceil(1000).max(1).to_string(),
+            );
+        }
         (Code::Unauthenticated, _) => set_header(
             &mut reply,
             "www-authenticate",

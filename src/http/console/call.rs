@@ -1,18 +1,23 @@
 //! One call: all that a person needs to decide it.
 
+use std::collections::BTreeMap;
+
 use askama::Template;
+use serde_json::value::RawValue;
 
 use super::{Frame, PageResult, download, format, page, row::Row, session::SignedIn};
 use crate::{
     domain::{
         call::{Call, State},
-        wire::{Shape, Value, json, text::one_line},
+        wire::{Value, json, text::one_line},
     },
     gateway::sign_in::passkeys,
 };
 
 /// How many of the customer's latest calls are read, this one among them.
 const CUSTOMER_HISTORY: usize = 9;
+/// A part of the call that would take more memory than this is shown as JSON, not field by field.
+const MAX_PART_BYTES: usize = 4 << 20;
 
 #[derive(Template)]
 #[template(path = "call.html")]
@@ -91,8 +96,19 @@ impl Page<'_> {
     }
 }
 
+/// The API's view of a call, as a document for the page to read from.
+fn read_back(view: &str) -> Value {
+    // The text was written just now, from a struct.
+    let parts: BTreeMap<String, &RawValue> = serde_json::from_str(view).unwrap_or_default();
+    let read = |raw: &RawValue| Value::read_within(raw.get(), MAX_PART_BYTES).unwrap_or_default();
+    parts
+        .into_iter()
+        .map(|(name, raw)| (name, read(raw)))
+        .collect()
+}
+
 fn field_as_line(object: &Value, key: &str) -> String {
-    match object.get(key) {
+    match object.part([key]).as_deref() {
         Some(Value::Text(text) | Value::Number(text)) => one_line(text),
         Some(other) => one_line(&other.to_string()),
         None => String::new(),
@@ -112,7 +128,7 @@ pub(super) async fn show(session: SignedIn) -> PageResult {
         frame: session.frame(section).await?,
         call: &call,
         row: Row::new(&call, &session),
-        view: json::parse(&json::write(&view), Shape::TRUSTED)?,
+        view: read_back(&json::write(&view)),
         others: history
             .iter()
             .filter(|other| other.id != call.id)

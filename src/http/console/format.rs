@@ -1,6 +1,9 @@
 //! Amounts, times and documents, as people read them.
 
-use crate::domain::wire::{Value, text::one_line};
+use crate::domain::{
+    money::{Amount, Sums},
+    wire::{Value, text::one_line},
+};
 
 /// Puts commas into each figure of `1234.50 USD + 9000 JPY`.
 pub(super) fn grouped(text: impl ToString) -> String {
@@ -59,5 +62,20 @@ fn path_below(path: &str, name: &str) -> String {
         name.to_owned()
     } else {
         format!("{path}.{name}")
+    }
+}
+
+/// What some calls come to.
+pub(super) fn total(amounts: &[Option<Amount>]) -> String {
+    let mut sums = Sums::default();
+    for amount in amounts {
+        sums.add_amount(*amount);
+    }
+    if !amounts.contains(&Some(Amount::Unknown)) {
+        grouped(sums)
+    } else if sums.0.is_empty() {
+        "an unknown amount".into()
+    } else {
+        format!("{} and an unknown amount", grouped(sums))
     }
 }

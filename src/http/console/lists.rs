@@ -99,6 +99,8 @@ enum List {
 struct Calls<'a> {
     frame: Frame,
     is_inbox: bool,
+    /// An admin is looking at the unknown outcomes, and can choose some to resolve.
+    is_resolving: bool,
     filters: Filters,
     rows: Vec<Row>,
     agents: Vec<&'a String>,
@@ -124,6 +126,7 @@ async fn list(session: &SignedIn, which: List) -> PageResult {
         filter.state = Some(State::PendingApproval);
         filter.oldest_first = true;
     }
+    let is_resolving = filter.state == Some(State::OutcomeUnknown) && session.person.is_admin();
     let filter = filters.search(session, filter).await?;
     let (calls, next) = session.calls(filter).await?;
     filters.next = next.map(|after| after.to_string());
@@ -131,6 +134,7 @@ async fn list(session: &SignedIn, which: List) -> PageResult {
     Ok(page(&Calls {
         frame: session.frame(section).await?,
         is_inbox,
+        is_resolving,
         filters,
         rows: calls.iter().map(|call| Row::new(call, session)).collect(),
         agents: session.live.config.directory.agents.keys().collect(),

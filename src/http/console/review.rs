@@ -10,10 +10,7 @@ use super::{
     session::{ConsoleRequest, SignedIn},
 };
 use crate::{
-    domain::{
-        call::{Call, Code, State},
-        money::{Amount, Sums},
-    },
+    domain::call::{Call, Code, State},
     gateway::control::PersonDecision,
     http::common,
 };
@@ -73,7 +70,7 @@ pub(super) async fn submit(session: SignedIn) -> PageResult {
         frame: session.frame("Inbox").await?,
         chosen,
         ready: amounts.len(),
-        total: total(&amounts),
+        total: format::total(&amounts),
         decision: form.field("decision").into(),
     }))
 }
@@ -111,19 +108,5 @@ fn confirmed_decision(form: &ConsoleRequest, digest: &str) -> Option<PersonDecis
             reason: form.optional("reason"),
         }),
         _ => None,
-    }
-}
-
-fn total(amounts: &[Option<Amount>]) -> String {
-    let mut sums = Sums::default();
-    for amount in amounts {
-        sums.add_amount(*amount);
-    }
-    if !amounts.contains(&Some(Amount::Unknown)) {
-        format::grouped(sums)
-    } else if sums.0.is_empty() {
-        "an unknown amount".into()
-    } else {
-        format!("{} and an unknown amount", format::grouped(sums))
     }
 }

@@ -68,7 +68,7 @@ impl ConsoleRequest {
             return Err(Code::NotAuthorized
                 .because("This form came from another site, so nothing was done."));
         }
-        let body = common::read_body(body, FORM_BYTES, &bounds).await?.bytes;
+        let body = common::read_body(body, FORM_BYTES, &bounds).await?;
         Ok(Self {
             gateway: gateway.clone(),
             parts,

@@ -1,19 +1,17 @@
 //! Accepts connections, over TLS or not, for HTTP/1.1 and HTTP/2, and gets rid of those that dawdle.
 
 use std::{
-    collections::BTreeMap,
     convert::Infallible,
+    hash::{DefaultHasher, Hash, Hasher},
     io,
     net::SocketAddr,
     pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
-    },
-    time::{Duration, Instant},
+    sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Version, header};
 use hyper::{
     body::{Body, Incoming},
     service::service_fn,
@@ -22,7 +20,6 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
-use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket},
@@ -31,14 +28,17 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{gateway::Gateway, policy::config::Bounds};
+use super::{
+    connections::{Audience, Connection, Connections},
+    counted::Counted,
+};
+use crate::{gateway::Gateway, http::common::RequestBody, policy::config::Bounds};
 
-const MAX_CONNECTIONS: usize = 4096;
 const BACKLOG: u32 = 4096;
 const STREAMS_PER_CONNECTION: u32 = 256;
+/// How much of its requests' bodies an HTTP/2 connection may send before they are read.
+const HTTP_2_WINDOW_BYTES: u32 = 256 << 10;
 const MAX_HEADERS: usize = 100;
-/// A connection with no request for this long is closed. That also ends a client that never reads its reply.
-const IDLE: Duration = Duration::from_secs(60);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
 /// A bound socket, which serves HTTP once [`Listener::serve`] runs.
@@ -55,73 +55,6 @@ pub struct BindError {
     address: SocketAddr,
     key: String,
     error: io::Error,
-}
-
-/// What one connection is doing.
-#[derive(Default)]
-struct Activity {
-    started: AtomicU64,
-    under_way: AtomicUsize,
-    evicted: CancellationToken,
-}
-
-impl Activity {
-    /// Counts a request as under way, until the result is dropped.
-    fn start_request(self: &Arc<Self>) -> UnderWay {
-        self.started.fetch_add(1, Ordering::Relaxed);
-        self.under_way.fetch_add(1, Ordering::Relaxed);
-        UnderWay(self.clone())
-    }
-
-    /// Returns once the connection has made no first request within `check_every`, or has been idle for [`IDLE`].
-    async fn gone_quiet(&self, check_every: Duration) {
-        let mut seen = 0;
-        let mut quiet_since = Instant::now();
-        loop {
-            sleep(check_every).await;
-            let started = self.started.load(Ordering::Relaxed);
-            if started != seen || self.under_way.load(Ordering::Relaxed) > 0 {
-                seen = started;
-                quiet_since = Instant::now();
-            } else if started == 0 || quiet_since.elapsed() >= IDLE {
-                return;
-            }
-        }
-    }
-}
-
-/// A request that is being served.
-struct UnderWay(Arc<Activity>);
-
-impl Drop for UnderWay {
-    fn drop(&mut self) {
-        self.0.under_way.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// The open connections, oldest first.
-#[derive(Clone, Default)]
-struct Open(Arc<Mutex<BTreeMap<u64, Arc<Activity>>>>);
-
-impl Open {
-    /// Closes the oldest connection that has never made a request, or else the oldest idle one,
-    /// so that a crowd of silent clients cannot keep honest ones out. Returns whether there was one to close.
-    fn evict(&self) -> bool {
-        let mut open = self.0.lock();
-        let silent = open
-            .iter()
-            .find(|(_, activity)| activity.started.load(Ordering::Relaxed) == 0);
-        let victim = silent.or_else(|| {
-            open.iter()
-                .find(|(_, activity)| activity.under_way.load(Ordering::Relaxed) == 0)
-        });
-        let Some((&number, activity)) = victim else {
-            return false;
-        };
-        activity.evicted.cancel();
-        open.remove(&number);
-        true
-    }
 }
 
 impl Listener {
@@ -165,7 +98,8 @@ impl Listener {
     /// Accepts connections until it is dropped, and gives each of their requests to `handler`.
     pub async fn serve<F, B>(
         self,
-        handler: impl Fn(http::Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+        audience: Audience,
+        handler: impl Fn(http::Request<RequestBody>) -> F + Clone + Send + Sync + 'static,
         gateway: Arc<Gateway>,
         connections: TaskTracker,
         stopping: CancellationToken,
@@ -175,21 +109,18 @@ impl Listener {
             + Send
             + 'static,
     {
-        let open = Open::default();
+        let open = Connections::new(audience);
         for number in 0u64.. {
             let Ok((stream, _)) = self.socket.accept().await else {
                 // Most likely the process is out of file descriptors.
-                open.evict();
+                open.evict_one();
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            if open.0.lock().len() >= MAX_CONNECTIONS && !open.evict() {
+            let Some(entry) = open.add(number) else {
                 continue;
-            }
+            };
             stream.set_nodelay(true).ok();
-            let activity = Arc::new(Activity::default());
-            open.0.lock().insert(number, activity.clone());
-            let open = open.clone();
             let tls = self.tls.clone();
             let handler = handler.clone();
             let stopping = stopping.clone();
@@ -197,21 +128,24 @@ impl Listener {
             connections.spawn(async move {
                 let served = async {
                     match tls {
-                        None => serve_one(stream, handler, &activity, bounds, &stopping).await,
+                        None => serve_one(stream, handler, &entry, bounds, &stopping).await,
                         Some(tls) => {
                             Box::pin(async {
                                 if let Ok(Ok(stream)) =
                                     timeout(bounds.read_timeout, tls.accept(stream)).await
                                 {
-                                    serve_one(stream, handler, &activity, bounds, &stopping).await;
+                                    serve_one(stream, handler, &entry, bounds, &stopping).await;
                                 }
                             })
                             .await
                         }
                     }
                 };
-                activity.evicted.run_until_cancelled(served).await;
-                open.0.lock().remove(&number);
+                tokio::select! {
+                    biased;
+                    () = served => {}
+                    () = entry.evicted() => {}
+                }
             });
         }
     }
@@ -219,20 +153,35 @@ impl Listener {
 
 async fn serve_one<F, B>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    handler: impl Fn(http::Request<Incoming>) -> F,
-    activity: &Arc<Activity>,
+    handler: impl Fn(http::Request<RequestBody>) -> F,
+    entry: &Arc<Connection>,
     bounds: Bounds,
     stopping: &CancellationToken,
 ) where
     F: Future<Output = Result<http::Response<B>, Infallible>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
 {
-    let service = service_fn(|request| {
-        let under_way = activity.start_request();
-        let reply = Box::pin(handler(request));
+    let service = service_fn(|request: http::Request<Incoming>| {
+        let is_http_2 = request.version() == Version::HTTP_2;
+        let under_way = entry.start_request(owner_of(request.headers()), is_http_2);
+        // A client that asks first has not sent its body, and must not be invited to by a refusal.
+        let asks_first = request.headers().contains_key(header::EXPECT);
+        let (parts, body) = request.into_parts();
+        let (body, rest) = RequestBody::new(body);
+        let reply = Box::pin(handler(http::Request::from_parts(parts, body)));
         async move {
-            let _under_way = under_way;
-            reply.await
+            let mut reply = reply.await?;
+            if !is_http_2
+                && !rest
+                    .drain(if asks_first { 0 } else { bounds.request_bytes })
+                    .await
+            {
+                reply
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            under_way.note_reply(reply.body().size_hint().lower() as usize);
+            Ok::<_, Infallible>(reply)
         }
     });
     // hyper's own refusal has no JSON body, so it gets room for our handlers to refuse first.
@@ -240,19 +189,23 @@ async fn serve_one<F, B>(
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder
         .http1()
-        .timer(TokioTimer::new())
-        .header_read_timeout(bounds.read_timeout)
+        // hyper would time an idle connection as if it were a slow request.
+        .header_read_timeout(None)
         .max_buf_size(header_room)
         .max_headers(MAX_HEADERS);
     builder
         .http2()
         .timer(TokioTimer::new())
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .initial_connection_window_size(HTTP_2_WINDOW_BYTES)
         .max_header_list_size(header_room as u32);
+    let stream = Counted {
+        stream,
+        connection: entry.clone(),
+    };
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
 
-    // hyper times neither the bytes that tell the two protocols apart nor an HTTP/2 connection that says nothing.
-    let watchdog = activity.gone_quiet(bounds.read_timeout);
+    let watchdog = entry.gone_quiet(bounds.read_timeout);
     tokio::select! {
         biased;
         _ = connection.as_mut() => {}
@@ -262,4 +215,13 @@ async fn serve_one<F, B>(
             connection.await.ok();
         }
     }
+}
+
+/// Tells one client's connections from another's, by where a token can be. It need not be a true one.
+fn owner_of(headers: &HeaderMap) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for name in ["authorization", "tillkeeper-token", "x-api-key", "cookie"] {
+        headers.get(name).hash(&mut hasher);
+    }
+    hasher.finish()
 }

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Actor, Next, ReadSet, RetryTags, SendTerms, Started, WorkingSet,
+    Actor, CountNeeded, Next, ReadSet, RetryTags, SendTerms, Started, WorkingSet,
     changes::EventNote,
     final_verdict::{FinalVerdict, requirements},
-    limits::distinct_shares,
     repeats::Seeker,
     sending::Blocker,
 };
@@ -62,8 +61,8 @@ pub enum Admission {
     Busy(Arc<Call>),
     /// A write on the subject ended, or the files were replaced, after the facts began to be read.
     Stale,
-    /// Stored calls are still being counted or tagged for this policy.
-    Counting,
+    /// Stored calls that bear on it are still being counted or tagged for this policy.
+    Counting(Arc<CountNeeded>),
     TooManyHolds,
     NotRenewable,
 }
@@ -77,7 +76,25 @@ impl Arrival {
             keys: retries.keys,
             requests: retries.requests,
             repeats: self.seeker().lookup(tagger),
+            large_bytes: self.large_bytes(),
             ..ReadSet::judging(&self.policy, &self.verdict, subjects, self.facts_version)
+        }
+    }
+
+    fn large_bytes(&self) -> usize {
+        self.inputs.large_bytes() + self.request.large_bytes().unwrap_or(0)
+    }
+
+    /// Drops the large parts of a call that is denied.
+    fn abridge(&mut self) {
+        if self.inputs.large_bytes() > 0 {
+            self.inputs = Arc::new(self.inputs.abridged());
+        }
+        if self.request.large_bytes().is_some() {
+            self.request = Arc::new(self.request.abridged());
+        }
+        for (_, detail) in &mut self.details {
+            detail.abridge();
         }
     }
 
@@ -123,7 +140,8 @@ impl WorkingSet {
             None => {}
         }
         if !self.can_judge(&arrival.policy, &arrival.verdict, &arrival.inputs) {
-            return Next::Stop(Admission::Counting);
+            let needed = CountNeeded::new(arrival.policy, arrival.verdict, arrival.inputs);
+            return Next::Stop(Admission::Counting(needed));
         }
 
         let verdict = self.final_verdict(&arrival.seeker());
@@ -144,13 +162,17 @@ impl WorkingSet {
 
     fn make_call(
         &mut self,
-        arrival: Arrival,
+        mut arrival: Arrival,
         tags: Tags,
         verdict: FinalVerdict,
     ) -> Next<Started, Admission> {
         let id = arrival.id;
-        let rules = &arrival.verdict;
         let effect = verdict.effect();
+        let request_sha256 = arrival.request.sha256();
+        if effect == Effect::Deny {
+            arrival.abridge();
+        }
+        let rules = &arrival.verdict;
         self.mark_missed(&arrival.policy, self.global.last_number + 1);
         self.global.last_number += 1;
 
@@ -159,7 +181,7 @@ impl WorkingSet {
             number: self.global.last_number,
             inputs: arrival.inputs.clone(),
             url: arrival.terms.url.clone(),
-            request_sha256: arrival.request.sha256(),
+            request_sha256,
             upstream_key: arrival.upstream_key,
             tags,
             verdict: StoredVerdict {
@@ -175,6 +197,7 @@ impl WorkingSet {
                 rejection: None,
             },
         });
+        call.request_bytes = arrival.request.large_bytes();
         verdict.name_original(&mut call.verdict);
         if let Some(renewal) = &arrival.renewal {
             call.renews = Some(renewal.of.id);
@@ -185,7 +208,7 @@ impl WorkingSet {
         if effect == Effect::Deny {
             call.ended_at = Some(self.now);
         } else {
-            call.uses = distinct_shares(&rules.limits);
+            call.uses = self.shares(&rules.limits);
         }
         if effect == Effect::Hold {
             call.put_on_hold(

@@ -3,9 +3,12 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{ReadSet, WorkingSet};
+use super::{GlobalState, ReadSet, WorkingSet};
 use crate::{
-    domain::call::{Call, CallId, Effect, Erased, Inputs, LimitUse, State, Tag},
+    domain::{
+        call::{Call, CallId, Effect, Erased, Inputs, LimitUse, State, Tag},
+        time::Time,
+    },
     policy::{Limit, Policy, RuleVerdict, decide::StoredShares},
 };
 
@@ -34,8 +37,9 @@ pub struct BacklogPage {
 }
 
 /// One batch's catching up. The store asks it what to read, and hands it what was read.
-#[derive(Default)]
 pub struct CatchUp<'p> {
+    /// How many calls a page has.
+    page_calls: i64,
     /// They are added once their counters have been loaded.
     uncounted: Vec<Uncounted<'p>>,
 }
@@ -44,14 +48,23 @@ struct Uncounted<'p> {
     limit: &'p Limit,
     shares: Vec<(CallId, StoredShares)>,
     seen: Option<i64>,
+    last_asked_at: Option<Time>,
 }
 
 impl<'p> CatchUp<'p> {
+    pub fn new(page_calls: i64) -> Self {
+        Self {
+            page_calls,
+            uncounted: Vec::new(),
+        }
+    }
+
     /// Ask for one read set at a time, and `add` its pages before the next, so that none is read twice.
-    pub fn backlogs(&self, set: &WorkingSet, read_set: &'p ReadSet) -> Vec<Backlog<'p>> {
+    pub fn backlogs(&self, set: &mut WorkingSet, read_set: &'p ReadSet) -> Vec<Backlog<'p>> {
         let Some(policy) = read_set.policy.as_deref() else {
             return Vec::new();
         };
+        set.inherit_tags(policy);
         let mut backlogs: Vec<Backlog<'p>> = Vec::new();
         for limit in &policy.limits {
             let Some(after) = set.uncounted_after(limit) else {
@@ -76,6 +89,9 @@ impl<'p> CatchUp<'p> {
                 limit: None,
             });
         }
+        // A long count is for the background. Every call in the batch would wait for each of its pages.
+        let is_near = |after: i64| set.global.last_number - after <= self.page_calls;
+        backlogs.retain(|backlog| read_set.is_counting || is_near(backlog.after));
         backlogs
     }
 
@@ -98,6 +114,7 @@ impl<'p> CatchUp<'p> {
             limit,
             shares,
             seen: page.seen,
+            last_asked_at: page.calls.last().map(|call| call.asked_at()),
         });
     }
 
@@ -111,22 +128,24 @@ impl<'p> CatchUp<'p> {
         {
             counters.extend(found.shares.iter().map(|share| share.counter));
         }
-        for (meter, counter) in read_sets.iter().flat_map(|read_set| &read_set.stand_ins) {
-            if set.global.with_stand_ins.contains(meter) {
-                counters.insert(*counter);
+        for check in read_sets.iter().flat_map(|read_set| &read_set.limits) {
+            if set.global.with_stand_ins.contains(&check.limit.meter) {
+                counters.extend(&check.stand_ins);
             }
+            counters.extend(set.counters_of_kin(check));
         }
         counters
     }
 
     pub fn finish(self, set: &mut WorkingSet, read_sets: &[&ReadSet]) {
-        for Uncounted {
-            limit,
-            shares,
-            seen,
-        } in self.uncounted
-        {
-            set.count_stored(limit, shares, seen);
+        for page in self.uncounted {
+            let counted_up_to = &mut set.global.counted_up_to;
+            if page.seen.is_none() {
+                counted_up_to.remove(&page.limit.meter);
+            } else if let Some(time) = page.last_asked_at {
+                counted_up_to.insert(page.limit.meter, time);
+            }
+            set.count_stored(page.limit, page.shares, page.seen);
         }
         let exempt = read_sets.iter().filter(|read_set| read_set.as_stored);
         let exempt: BTreeSet<_> = exempt.flat_map(|read_set| &read_set.calls).collect();
@@ -139,14 +158,47 @@ impl<'p> CatchUp<'p> {
     }
 }
 
+/// A call that cannot be judged until more stored calls have been counted or tagged.
+pub struct CountNeeded {
+    policy: Arc<Policy>,
+    verdict: RuleVerdict,
+    inputs: Arc<Inputs>,
+}
+
+impl CountNeeded {
+    pub(super) fn new(policy: Arc<Policy>, verdict: RuleVerdict, inputs: Arc<Inputs>) -> Arc<Self> {
+        Arc::new(Self {
+            policy,
+            verdict,
+            inputs,
+        })
+    }
+
+    pub fn read_set(&self) -> ReadSet {
+        ReadSet::judging(&self.policy, &self.verdict, Vec::new(), None)
+    }
+}
+
+impl GlobalState {
+    /// How many stored calls the meter of this policy that is furthest behind has yet to look at.
+    pub fn calls_behind(&self, policy: &Policy) -> i64 {
+        let meters = policy.limits.iter().map(|limit| limit.meter);
+        let behind = |meter| match self.meters.get(&meter) {
+            Some(None) => 0,
+            Some(Some(seen)) => (self.last_number - seen).max(1),
+            None => self.last_number.max(1),
+        };
+        meters
+            .chain([policy.tag_meter])
+            .map(behind)
+            .max()
+            .unwrap_or(0)
+    }
+}
+
 impl WorkingSet {
-    /// Whether every stored call has been counted and tagged for this policy.
-    pub fn has_caught_up(&self, policy: &Policy) -> bool {
-        policy
-            .limits
-            .iter()
-            .all(|limit| self.uncounted_after(limit).is_none())
-            && self.untagged_after(policy).is_none()
+    pub fn has_counted_for(&self, needed: &CountNeeded) -> bool {
+        self.can_judge(&needed.policy, &needed.verdict, &needed.inputs)
     }
 
     /// Whether all that bears on this verdict has been counted and tagged. An incomplete count never allows.
@@ -159,7 +211,7 @@ impl WorkingSet {
         let needs_tags = verdict.repeat.is_some() || (inputs.subject.is_some() && !inputs.read);
         let is_tagged = !needs_tags || self.untagged_after(policy).is_none();
         let mut limits = verdict.limits.iter();
-        let is_counted = limits.all(|check| self.uncounted_after(&check.limit).is_none());
+        let is_counted = limits.all(|check| self.can_check(check, inputs.amount));
         verdict.effect == Effect::Deny || (is_tagged && is_counted)
     }
 
@@ -172,7 +224,7 @@ impl WorkingSet {
     }
 
     /// The number of the last call that a definition has seen, unless it has seen them all.
-    fn seen_by(&self, meter: Tag) -> Option<i64> {
+    pub(super) fn seen_by(&self, meter: Tag) -> Option<i64> {
         match self.global.meters.get(&meter) {
             Some(seen) => *seen,
             None => Some(0),
@@ -226,10 +278,14 @@ impl WorkingSet {
     /// A definition that `policy` lacks may be in force on another replica, or come back. It has missed the call with
     /// this number.
     pub(super) fn mark_missed(&mut self, policy: &Policy, number: i64) {
+        let mut own = vec![policy.tag_meter];
+        for limit in &policy.limits {
+            own.push(limit.meter);
+            own.extend(self.bridge(limit).map(|kin| kin.meter));
+        }
         let mut missed = Vec::new();
         for (meter, seen) in &mut self.global.meters {
-            let mut own = policy.limits.iter().map(|limit| limit.meter);
-            if *meter != policy.tag_meter && own.all(|own| own != *meter) {
+            if !own.contains(meter) {
                 let last_seen = seen.map_or(number - 1, |seen| seen.min(number - 1));
                 *seen = Some(last_seen);
                 missed.push((last_seen, *meter));
@@ -240,6 +296,7 @@ impl WorkingSet {
         for (_, meter) in missed.into_iter().rev().skip(REMEMBERED_METERS) {
             self.global.meters.remove(&meter);
             self.global.with_stand_ins.remove(&meter);
+            self.global.counted_up_to.remove(&meter);
         }
     }
 }

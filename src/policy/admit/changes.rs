@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Defect, WorkingSet};
+use super::{Defect, Obstacle, WorkingSet};
 use crate::domain::{
     audit::{AuditEvent, Details, GATEWAY, Line},
     call::{Call, CallEvent, CallId, Event, State},
@@ -70,7 +70,16 @@ impl WorkingSet {
         let old_tags = call.tags.clone();
         let was_repeatable = call.may_be_repeated();
 
+        let was_queued = call.ready_at().is_some();
         change(Arc::make_mut(&mut call));
+
+        if was_queued {
+            self.changes.dequeued.insert(id);
+        }
+        if call.sending.is_waited_for && !call.state().is_in_flight() {
+            Arc::make_mut(&mut call).sending.is_waited_for = false;
+            self.changes.lifted.insert(Obstacle::Call(call.number));
+        }
 
         if call.tags != old_tags || call.may_be_repeated() != was_repeatable {
             self.changes.retagged.insert(id);
@@ -207,5 +216,6 @@ impl WorkingSet {
     pub(super) fn rewrite(&mut self, id: CallId) {
         self.edit(id, |_| {});
         self.changes.retagged.insert(id);
+        self.changes.dequeued.insert(id);
     }
 }

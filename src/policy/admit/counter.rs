@@ -137,6 +137,17 @@ impl Counter {
         }
     }
 
+    /// Adds to `usage` the payments that it counts now, and that may have been sent by the time `by`.
+    pub(super) fn add_paid_by(&self, usage: &mut Usage, by: Time, window_ms: i64, now: Time) {
+        let width = (window_ms / BUCKETS).max(1);
+        for bucket in &self.paid {
+            let first_sent = bucket.until - bucket.until % width - window_ms;
+            if bucket.until > now.0 && first_sent <= by.0 {
+                usage.add_all(&bucket.usage);
+            }
+        }
+    }
+
     /// From when it counts nothing and can be dropped. `None` while a call is open.
     pub fn idle_from(&self) -> Option<Time> {
         if self.open.count != 0 {

@@ -12,6 +12,7 @@ use crate::{
 
 /// A longer reply is named in its record by its hash.
 const RECORDED_BODY_BYTES: usize = 64 << 10;
+const SHOWN_LOCATION_BYTES: usize = 500;
 
 /// How a send ended. It is one of these, never a bare error, so that "not sent" cannot be confused with "unknown".
 #[derive(Clone, Debug)]
@@ -32,6 +33,14 @@ impl SendResult {
         }
     }
 
+    /// How many bytes it adds to the store.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Answered(reply, _) => reply.body().len(),
+            Self::NotSent(_) | Self::Unknown(_) => 0,
+        }
+    }
+
     /// One line, for the call's history and the process's log.
     pub fn summary(&self) -> String {
         match self {
@@ -39,7 +48,8 @@ impl SendResult {
                 (status @ 300..400, Some(location)) => {
                     format!(
                         "the upstream answered {status}, to {}, which was not followed",
-                        location.escape_debug()
+                        location[..location.floor_char_boundary(SHOWN_LOCATION_BYTES)]
+                            .escape_debug()
                     )
                 }
                 (status, _) => format!("the upstream answered {status}"),
@@ -70,13 +80,7 @@ impl WorkingSet {
     /// Expires a call, or gives up on its send, if its time has come. This runs before any decision sees the call.
     pub(super) fn apply_deadline(&mut self, id: CallId) {
         let Some(call) = self.call(id) else { return };
-        let deadline = match (call.state(), &call.hold) {
-            (State::PendingApproval, Some(hold)) => Some(hold.expires_at),
-            (State::Approved, Some(hold)) => Some(hold.start_by()),
-            (State::Executing, _) => call.sending.lease_until,
-            _ => None,
-        };
-        if deadline.is_none_or(|deadline| deadline > self.now) {
+        if call.deadline().is_none_or(|deadline| deadline > self.now) {
             return;
         }
         if call.state() == State::Executing {

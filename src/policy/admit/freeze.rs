@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, GlobalState, WorkingSet};
+use super::{Actor, GlobalState, Obstacle, WorkingSet};
 use crate::{
     domain::{
         audit::{AuditEvent, Line},
@@ -186,6 +186,7 @@ impl WorkingSet {
         };
         let line = Line::new(AuditEvent::FreezeEnded, self.now, &by.name).named(id);
         self.record(line.with(by.note().details));
+        self.changes.lifted.insert(Obstacle::Freeze);
         Ok(self.global.freezes.remove(index))
     }
 }

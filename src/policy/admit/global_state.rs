@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Freeze;
+use super::{Freeze, Pause};
 use crate::domain::{call::Tag, money::Amount, time::Time};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct GlobalState {
     /// For each definition of a limit, or of how calls are tagged: `None` if it has seen every call, or else the last
     /// number that it has seen.
     pub(super) meters: BTreeMap<Tag, Option<i64>>,
+    /// For each limit that is still counting: when the last call that it has counted was asked for.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) counted_up_to: BTreeMap<Tag, Time>,
     /// The limits that have counted some stored call in a stand-in counter.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) with_stand_ins: BTreeSet<Tag>,
@@ -30,6 +33,9 @@ pub struct GlobalState {
     /// Rises whenever the lineage is saved.
     #[serde(default)]
     pub lineage_version: i64,
+    /// The upstreams that some process has paused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) pauses: Vec<Pause>,
     /// The latest alarms, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) late_proofs: Vec<LateProof>,

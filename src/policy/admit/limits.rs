@@ -1,7 +1,7 @@
 //! Checks a call against a limit, and counts it there. Both happen in one transaction, so a limit holds under
 //! concurrency and across replicas.
 
-use super::{WorkingSet, counter::Usage};
+use super::{Counter, WorkingSet, counter::Usage};
 use crate::{
     domain::{
         call::{Call, LimitUse, Standing, State},
@@ -20,14 +20,16 @@ impl WorkingSet {
         waiting_as: Option<i64>,
     ) -> Standing {
         let limit = &check.limit;
-        let mut counters = vec![check.share.counter];
-        if self.global.with_stand_ins.contains(&limit.meter) {
-            counters.extend(&check.stand_ins);
-        }
-        let mut usage = Usage::default();
-        for counter in counters.into_iter().filter_map(|tag| self.counter(tag)) {
-            counter.add_to(&mut usage, self.earliest_now(), waiting_as);
-        }
+        let usage = match self.bridge(limit) {
+            Some(kin) => self.usage_over_bridge(check, kin, waiting_as),
+            None => {
+                let mut usage = Usage::default();
+                for counter in self.counters_of(check) {
+                    counter.add_to(&mut usage, self.earliest_now(), waiting_as);
+                }
+                usage
+            }
+        };
         let above_count = limit.count.is_some_and(|max| usage.count >= max);
         let above_total = limit
             .total
@@ -39,6 +41,17 @@ impl WorkingSet {
             total: usage.total,
             exceeded: above_count || above_total,
         }
+    }
+
+    /// The limit's own counters that bear on this call.
+    pub(super) fn counters_of(&self, check: &LimitCheck) -> Vec<&Counter> {
+        let mut tags = vec![check.share.counter];
+        if self.global.with_stand_ins.contains(&check.limit.meter) {
+            tags.extend(&check.stand_ins);
+        }
+        tags.into_iter()
+            .filter_map(|tag| self.counter(tag))
+            .collect()
     }
 
     /// Adds a call to one limit's counter, as its state requires.
@@ -75,15 +88,4 @@ impl WorkingSet {
             }
         }
     }
-}
-
-/// A call's shares, each once. Two limits with one definition have the same counter.
-pub(super) fn distinct_shares(limits: &[LimitCheck]) -> Vec<LimitUse> {
-    let mut shares = Vec::new();
-    for check in limits {
-        if !shares.contains(&check.share) {
-            shares.push(check.share.clone());
-        }
-    }
-    shares
 }

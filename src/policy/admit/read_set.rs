@@ -4,10 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     domain::{
-        call::{CallId, Tag},
+        call::{Call, CallId, Tag},
         time::Time,
     },
-    policy::{Policy, RuleVerdict, decide::Fingerprint},
+    policy::{
+        Policy, RuleVerdict,
+        decide::{Fingerprint, LimitCheck},
+    },
 };
 
 /// The rows that must be in the working set. Reading any other is a [`Defect`](super::Defect).
@@ -23,10 +26,14 @@ pub struct ReadSet {
     pub subjects: Vec<Tag>,
     pub facts_version: Option<i64>,
     pub counters: Vec<Tag>,
-    /// Counters that are read only if their limit has any stand-ins, each with the limit's meter.
-    pub stand_ins: Vec<(Tag, Tag)>,
+    /// These may need further counters: stand-ins, and those of earlier definitions.
+    pub limits: Vec<LimitCheck>,
     /// Stored calls that this policy has yet to count or tag.
     pub policy: Option<Arc<Policy>>,
+    /// It is there to count for `policy`. Any other decision catches up only if one page is enough.
+    pub is_counting: bool,
+    /// How many bytes it reads and writes beyond those of a usual call.
+    pub large_bytes: usize,
     /// Leaves `calls` as they were stored, even if their time has run out.
     pub as_stored: bool,
 }
@@ -52,6 +59,14 @@ impl ReadSet {
         Self::calls(vec![id])
     }
 
+    /// A call whose size is known.
+    pub fn of(call: &Call) -> Self {
+        Self {
+            large_bytes: call.large_bytes(),
+            ..Self::call(call.id)
+        }
+    }
+
     pub fn calls(calls: Vec<CallId>) -> Self {
         Self {
             calls,
@@ -66,19 +81,17 @@ impl ReadSet {
         subjects: Vec<Tag>,
         facts_version: Option<i64>,
     ) -> Self {
-        let mut read_set = Self {
+        Self {
             subjects,
             facts_version,
+            counters: verdict
+                .limits
+                .iter()
+                .map(|check| check.share.counter)
+                .collect(),
+            limits: verdict.limits.clone(),
             policy: Some(policy.clone()),
             ..Self::default()
-        };
-        for check in &verdict.limits {
-            read_set.counters.push(check.share.counter);
-            let stand_ins = check.stand_ins.iter();
-            read_set
-                .stand_ins
-                .extend(stand_ins.map(|counter| (check.limit.meter, *counter)));
         }
-        read_set
     }
 }

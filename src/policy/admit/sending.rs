@@ -84,7 +84,7 @@ impl WorkingSet {
 
     /// Marks an unknown call as being sent again, if it is due and that is safe. `terms` are today's.
     pub fn resend(&mut self, id: CallId, terms: &SendTerms) -> Option<Started> {
-        let (call, _) = self.ready(id)?;
+        let call = self.due_to_be_sent(id)?;
         if call.state() != State::OutcomeUnknown {
             return None;
         }
@@ -135,29 +135,6 @@ impl WorkingSet {
                     || proof.request == call.tags.request
                     || (proof.amount.is_some() && proof.amount == call.inputs.amount))
         })
-    }
-
-    /// The call and the store's version, if the call is due to be sent and no freeze stands in its way.
-    pub fn ready(&mut self, id: CallId) -> Option<(Arc<Call>, i64)> {
-        let call = self.call(id)?.clone();
-        let wants_sending = matches!(call.state(), State::Approved | State::OutcomeUnknown);
-        if !wants_sending || call.due_at().is_none_or(|due| due > self.now) {
-            // The plain columns said that it was due. Unless its deadline has just been applied, they are wrong.
-            if !self.changes.calls.contains(&id) {
-                self.rewrite(id);
-            }
-            return None;
-        }
-        if self.is_frozen(&call.inputs) {
-            self.look_again_soon(id);
-            return None;
-        }
-        Some((call, self.global.version))
-    }
-
-    pub(super) fn look_again_soon(&mut self, id: CallId) {
-        let at = self.now + FIRST_DELAY;
-        self.edit(id, |call| call.sending.retry_at = Some(at));
     }
 
     /// Leaves a call as it is, for the worker to try later.

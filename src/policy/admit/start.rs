@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Next, ReadSet, SendTerms, Started, WorkingSet,
+    CountNeeded, Next, ReadSet, SendTerms, Started, WorkingSet,
     changes::EventNote,
     final_verdict::{FinalVerdict, beyond_authority, requirements},
-    limits::distinct_shares,
     repeats::Seeker,
     sending::Blocker,
 };
@@ -14,8 +13,8 @@ use crate::{
     domain::{
         audit::Details,
         call::{
-            Call, Cause, Change, Code, Effect, Hold, Inputs, Requirement, Signers, Standing, State,
-            StoredVerdict, Tagger, Tags,
+            Call, Cause, Change, Code, Effect, Hold, Inputs, LimitUse, Requirement, Signers,
+            Standing, State, StoredVerdict, Tagger, Tags,
         },
         wire::Value,
     },
@@ -43,8 +42,10 @@ pub struct Recheck {
 pub enum NotStarted {
     /// It was denied, returned or postponed, or someone else has moved it on. Nothing more is to be done now.
     Done,
-    /// The facts or the limits were not current. Check again.
+    /// The facts were not current. Check again.
     CheckAgain,
+    /// Stored calls that bear on it are still being counted or tagged.
+    Counting(Arc<CountNeeded>),
 }
 
 impl Recheck {
@@ -53,6 +54,7 @@ impl Recheck {
         ReadSet {
             calls: vec![self.call.id],
             repeats: self.seeker().lookup(tagger),
+            large_bytes: self.call.large_bytes() + self.today.large_bytes(),
             ..ReadSet::judging(&self.policy, &self.verdict, subjects, self.facts_version)
         }
     }
@@ -81,18 +83,22 @@ impl WorkingSet {
             return DONE;
         }
 
-        let blocker = self.blocker(&check.today, check.facts_version);
-        if matches!(blocker, Some(Blocker::StaleFacts)) {
-            return Next::Stop(NotStarted::CheckAgain);
+        match self.blocker(&check.today, check.facts_version) {
+            Some(Blocker::StaleFacts) => return Next::Stop(NotStarted::CheckAgain),
+            Some(Blocker::InFlight(other)) => {
+                self.park_behind(call.id, &other);
+                return DONE;
+            }
+            None => {}
         }
-        if blocker.is_some() || self.is_frozen(&call.inputs) || self.is_frozen(&check.today) {
-            self.look_again_soon(call.id);
+        if self.is_frozen(&call.inputs) || self.is_frozen(&check.today) {
+            self.park_for_freeze(call.id);
             return DONE;
         }
         if !self.can_judge(&check.policy, &check.verdict, &check.today) {
-            return Next::Stop(NotStarted::CheckAgain);
+            let needed = CountNeeded::new(check.policy, check.verdict, check.today);
+            return Next::Stop(NotStarted::Counting(needed));
         }
-
         let verdict = self.final_verdict(&check.seeker());
         let required = required_today(hold, &check.verdict, &verdict.causes);
         if verdict.effect() == Effect::Deny {
@@ -112,9 +118,10 @@ impl WorkingSet {
         }
 
         let tags = self.tags_today(&check);
+        let shares = self.shares(&check.verdict.limits);
         let note = EventNote::gateway(check.details);
         let started = self.begin_approved(call.id, &check.terms, note, |call| {
-            adopt(call, &check.policy, &check.verdict);
+            adopt(call, &check.policy, &check.verdict, shares);
             call.tags.add(&tags);
         });
         started.map_or(DONE, Next::Send)
@@ -160,6 +167,7 @@ impl WorkingSet {
 
         // It takes today's inputs, which other replicas' files have yet to count.
         self.mark_missed(&check.policy, check.call.number);
+        let shares = self.shares(&check.verdict.limits);
         let now = self.now;
         let next = if returns >= MAX_RETURNS {
             State::Expired
@@ -168,7 +176,7 @@ impl WorkingSet {
         };
         self.advance(id, next, EventNote::gateway(details), |call| {
             if next == State::PendingApproval {
-                adopt(call, &check.policy, &check.verdict);
+                adopt(call, &check.policy, &check.verdict, shares);
                 // With another amount it is another payment, and a new call for the old amount does not repeat it.
                 if call.inputs.amount != check.today.amount {
                     call.tags.clear_fingerprints();
@@ -315,10 +323,13 @@ fn implies(strict: &Requirement, loose: &Requirement) -> bool {
 }
 
 /// Gives a call today's limits. Shares in limits that this policy lacks are kept, for replicas that have them.
-fn adopt(call: &mut Call, policy: &Policy, verdict: &RuleVerdict) {
-    call.uses
-        .retain(|share| policy.limits.iter().all(|limit| limit.meter != share.meter));
-    call.uses.extend(distinct_shares(&verdict.limits));
+fn adopt(call: &mut Call, policy: &Policy, verdict: &RuleVerdict, shares: Vec<LimitUse>) {
+    let meters = policy.limits.iter().map(|limit| limit.meter);
+    let replaced: Vec<_> = meters
+        .chain(shares.iter().map(|share| share.meter))
+        .collect();
+    call.uses.retain(|share| !replaced.contains(&share.meter));
+    call.uses.extend(shares);
     call.verdict.policy.clone_from(&verdict.policy);
     call.verdict.answers = verdict.answers.clone();
 }

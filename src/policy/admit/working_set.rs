@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Counter, GlobalState, Notification, ReadSet};
+use super::{Counter, GlobalState, Notification, Obstacle, ReadSet};
 use crate::{
     domain::{
         audit::Record,
@@ -68,6 +68,11 @@ pub struct Changes {
     pub requests: Vec<(CallId, Arc<Request>)>,
     pub results: BTreeMap<CallId, Redacted>,
     pub erased: Vec<CallId>,
+    /// Calls that were in the queue, and may have left it.
+    pub dequeued: BTreeSet<CallId>,
+    pub parked: BTreeMap<CallId, Obstacle>,
+    /// These have ended, so the calls that are parked behind them can go on.
+    pub lifted: BTreeSet<Obstacle>,
     pub records: Vec<Record>,
     /// Each with its channel's id.
     pub notifications: Vec<(i64, Notification)>,

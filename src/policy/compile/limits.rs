@@ -1,6 +1,6 @@
 //! Compiles limits, which bound the total or the count of calls within a window.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Compiler, METER_VERSION, cause::Consequence};
 use crate::{
@@ -9,7 +9,9 @@ use crate::{
         time::{millis, parse_duration},
         wire::json,
     },
-    policy::{Limit, Tool, config::Target, file::LimitFile, yaml::List},
+    policy::{
+        Limit, Tool, config::Target, file::LimitFile, lineage::meters::Definition, yaml::List,
+    },
 };
 
 impl Compiler<'_> {
@@ -43,15 +45,25 @@ impl Compiler<'_> {
         let covered = self.covered_tools(&file.targets, tools);
 
         // The definition is all that decides which calls share a counter, down to how each tool derives what is read.
-        let settings = (
-            file.targets.texts(),
-            file.effect.value,
+        let targets = file.targets.texts();
+        let effect = file.effect.value;
+        let sources = exprs.iter().map(|expr| expr.source.to_string());
+        let mut definition = vec![json::write(&(
+            &targets,
+            effect,
             millis(window),
             when.is_some(),
             METER_VERSION,
-        );
-        let mut definition = vec![json::write(&settings)];
-        definition.extend(exprs.iter().map(|expr| expr.source.to_string()));
+        ))];
+        definition.extend(sources.clone());
+        let mut shape = vec![json::write(&(
+            &targets,
+            effect,
+            when.is_some(),
+            METER_VERSION,
+        ))];
+        shape.extend(sources);
+        let mut by_tool = BTreeMap::new();
         self.check_shared(
             exprs.iter().copied(),
             &Vec::from_iter(covered.iter().map(|tool| &**tool)),
@@ -60,7 +72,9 @@ impl Compiler<'_> {
             self.check_measurable(&file.total, tool);
             self.check_authority(&file.approvers, tool);
             let paths = exprs.iter().flat_map(|expr| &expr.paths);
-            definition.extend(tool.derivation_of(paths.chain([&"amount".to_owned()])));
+            let derivation = tool.derivation_of(paths.chain([&"amount".to_owned()]));
+            by_tool.insert(tool.id().to_owned(), Tag::of(&derivation));
+            definition.extend(derivation);
         }
         let details_kept = self.config.retention.details;
         if !exprs.is_empty() && details_kept.is_some_and(|kept| kept < window) {
@@ -71,7 +85,16 @@ impl Compiler<'_> {
                 .add(problem.help("keep details at least as long as this window"));
         }
 
+        let meter = Tag::of(&definition);
+        let covered_ids: Vec<_> = by_tool.keys().cloned().collect();
+        let described = Definition {
+            meter,
+            shape: Tag::of(&shape),
+            window_ms: millis(window),
+            tools: by_tool,
+        };
         let limit = Arc::new(Limit {
+            kin: self.kin_of(described, tools),
             cause: Arc::new(Cause {
                 note: file.note.clone(),
                 labels: file.labels.clone(),
@@ -83,10 +106,12 @@ impl Compiler<'_> {
             when,
             per,
             window,
-            meter: Tag::of(&definition),
+            meter,
         });
-        for tool in covered {
-            tool.limits.push(limit.clone());
+        for tool in tools {
+            if covered_ids.iter().any(|id| id == tool.id()) {
+                tool.limits.push(limit.clone());
+            }
         }
         Some(limit)
     }

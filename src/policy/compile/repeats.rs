@@ -151,9 +151,6 @@ fn look_back_as_far_as_any_route(tools: &mut [Tool]) {
 impl Tool {
     /// All that decides which subject, customer and fingerprints a write to this tool gets.
     pub(super) fn tagging_definition(&self) -> Vec<String> {
-        if self.read {
-            return Vec::new();
-        }
         let usual = ["call.subject", "call.customer", "amount"].map(String::from);
         let by = self.repeat.iter().flat_map(|repeat| &repeat.by).flatten();
         let mut texts = self.derivation_of(by.clone().flat_map(|expr| &expr.paths).chain(&usual));

@@ -141,6 +141,7 @@ impl<'a> Compiler<'a> {
             body: file.body,
             query: file.query.as_ref().map(List::texts),
             judged_headers: Default::default(),
+            is_pairwise: false,
             matcher: self.optional_expr(&file.matcher),
             account: self.account(file, &upstream),
             steps: self.order(work),

@@ -4,15 +4,16 @@ mod restrict;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    num::NonZeroU32,
     sync::Arc,
 };
 
-use governor::Quota;
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
-use super::file::{AgentFile, ConfigFile, PersonFile};
+use super::{
+    Rate,
+    file::{AgentFile, ConfigFile, PersonFile},
+};
 use crate::policy::yaml::{At, List, Problems, check_name, suggest};
 
 /// Every agent and person in the configuration, found by name or by token.
@@ -39,7 +40,7 @@ pub struct Agent {
     pub owner: Option<String>,
     pub tools: Vec<Target>,
     pub accounts: Vec<String>,
-    pub rate: Option<Quota>,
+    pub rate: Option<Rate>,
 }
 
 /// Someone who approves calls, runs the gateway or reads its records.
@@ -193,7 +194,7 @@ impl Directory {
             owner: file.owner.as_ref().map(At::to_string),
             tools: file.tools.items.iter().map(Target::new).collect(),
             accounts: file.accounts.iter().flat_map(List::texts).collect(),
-            rate: problems.read_optional(&file.rate, rate),
+            rate: problems.read_optional(&file.rate, Rate::parse),
         };
         self.agents.insert(name.to_string(), Arc::new(agent));
     }
@@ -310,8 +311,6 @@ enum EntryError {
     NotADigest,
     #[error("this is the digest of an empty token; run `tillkeeper token`")]
     EmptyToken,
-    #[error("`{0}` is not a rate; write `50/s`, `600/m` or `1000/h`")]
-    NotARate(String),
 }
 
 fn parse_digest(text: &str) -> Result<[u8; 32], EntryError> {
@@ -323,16 +322,4 @@ fn parse_digest(text: &str) -> Result<[u8; 32], EntryError> {
         return Err(EntryError::EmptyToken);
     }
     Ok(digest)
-}
-
-fn rate(text: &str) -> Result<Quota, EntryError> {
-    let parts = text
-        .split_once('/')
-        .map(|(count, unit)| (count.trim().parse::<NonZeroU32>(), unit.trim()));
-    match parts {
-        Some((Ok(count), "s")) if count.get() <= 1_000_000 => Ok(Quota::per_second(count)),
-        Some((Ok(count), "m")) => Ok(Quota::per_minute(count)),
-        Some((Ok(count), "h")) => Ok(Quota::per_hour(count)),
-        _ => Err(EntryError::NotARate(text.into())),
-    }
 }

@@ -107,6 +107,15 @@ pub struct UpstreamFile {
     pub idempotency: Option<At<Or<IdempotencyFile>>>,
     /// For one exchange. The default is `30s`.
     pub timeout: Option<At<String>>,
+    /// Of all requests to it from one replica, facts included, such as `25/s`.
+    #[serde(default, deserialize_with = "given")]
+    pub rate: Option<At<String>>,
+    /// How many requests one replica may have under way to it, facts included.
+    #[serde(default, deserialize_with = "given")]
+    pub concurrency: Option<At<u32>>,
+    /// After this many writes in a row meet silence or a 5xx, it gets no more but for trials. The default is 10.
+    #[serde(default, deserialize_with = "given")]
+    pub pause_after: Option<At<u32>>,
     /// Forwards only these and the content headers.
     #[serde(default, deserialize_with = "given")]
     pub pass_headers: Option<List>,
@@ -260,6 +269,9 @@ pub struct NotifyFile {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BoundsFile {
+    /// What one process may use. The default, and the least, is `512MiB`.
+    #[serde(default, deserialize_with = "given")]
+    pub memory: Option<Size>,
     #[serde(default, deserialize_with = "given")]
     pub request_bytes: Option<Size>,
     #[serde(default, deserialize_with = "given")]
@@ -306,7 +318,7 @@ pub struct RetentionFile {
     pub details: Option<At<String>>,
 }
 
-/// A whole number, plain or in KiB or MiB.
+/// A whole number, plain or in KiB, MiB or GiB.
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Size(#[schemars(schema_with = "size_schema")] pub At<String>);

@@ -8,7 +8,7 @@ use std::{
 use http::HeaderName;
 
 use super::{
-    Pack, duration,
+    Pack, Rate, duration,
     file::{AuthFile, IdempotencyFile, Or, Protocol, UpstreamFile},
     join,
     pack::Settings,
@@ -21,6 +21,8 @@ use crate::{
     },
     policy::yaml::{At, List, Problems, check_name},
 };
+
+const USUAL_PAUSE_AFTER: u32 = 10;
 
 /// An API or MCP server that the gateway sends calls to, with its pack's settings applied.
 pub struct UpstreamConfig {
@@ -38,6 +40,9 @@ pub struct UpstreamConfig {
     pub auth: Auth,
     pub idempotency: Option<Idempotency>,
     pub timeout: Duration,
+    pub rate: Option<Rate>,
+    pub concurrency: Option<u32>,
+    pub pause_after: u32,
     pub pass_headers: Option<Vec<String>>,
     pub webhook_secret: Option<String>,
     pub webhook_url: Option<String>,
@@ -147,6 +152,18 @@ impl UpstreamConfig {
             auth: auth(file.auth.as_ref(), file.insecure, problems).unwrap_or(Auth::None),
             idempotency,
             timeout: duration(&file.timeout, problems).unwrap_or(Duration::from_secs(30)),
+            rate: problems.read_optional(&file.rate, Rate::parse),
+            concurrency: at_least_one(
+                &file.concurrency,
+                "leave `concurrency` out for no bound",
+                problems,
+            ),
+            pause_after: at_least_one(
+                &file.pause_after,
+                "give a large number to pause hardly ever",
+                problems,
+            )
+            .unwrap_or(USUAL_PAUSE_AFTER),
             pass_headers,
             url: address(name, file, problems)?,
             protocol: file.protocol,
@@ -174,6 +191,14 @@ impl UpstreamConfig {
             .as_ref()
             .filter(|idempotency| idempotency.methods.iter().any(|known| known == method))
     }
+}
+
+fn at_least_one(count: &Option<At<u32>>, help: &str, problems: &mut Problems) -> Option<u32> {
+    let count = count.as_ref()?;
+    if count.value == 0 {
+        problems.add(count.problem("this must be at least 1").help(help));
+    }
+    Some(count.value)
 }
 
 /// The upstream's own `idempotency`, or else its pack's.

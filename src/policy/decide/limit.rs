@@ -14,6 +14,7 @@ use crate::{
         Expr, ExprError, Policy, Scope,
         config::Target,
         expr::{evaluate_all, is_met},
+        lineage::meters::Kin,
     },
 };
 
@@ -28,6 +29,8 @@ pub struct Limit {
     pub count: Option<i64>,
     /// Names what is counted. A new name or figure keeps it, so those need no recount.
     pub meter: Tag,
+    /// Earlier definitions by which calls can be judged while this one counts.
+    pub(in crate::policy) kin: Vec<Kin>,
 }
 
 /// A limit that covers a call, with the counters that it is judged by.
@@ -37,6 +40,19 @@ pub struct LimitCheck {
     pub share: LimitUse,
     /// These hold stored calls whose own budget today's files cannot find, and that may belong in this call's.
     pub stand_ins: Vec<Tag>,
+    per: Vec<Value>,
+}
+
+impl LimitCheck {
+    /// The share that the call would have taken under an earlier definition.
+    pub(in crate::policy) fn share_under(&self, kin: Kin, tagger: &Tagger) -> LimitUse {
+        LimitUse {
+            meter: kin.meter,
+            counter: tag_values(tagger, "counter", &hex::encode(kin.meter.0), &self.per),
+            window_ms: kin.window_ms,
+            ..self.share.clone()
+        }
+    }
 }
 
 impl Limit {
@@ -54,6 +70,7 @@ impl Limit {
             limit: self.clone(),
             share: self.share(&per, tagger),
             stand_ins: self.stand_ins_of_call(&per, scope, tagger),
+            per: meanings(&per).into_iter().map(Value::compact).collect(),
         }))
     }
 

@@ -37,6 +37,7 @@ pub(super) fn meaning(value: &Value) -> Value {
             let entries = map.iter().map(|(key, item)| (key, meaning(item)));
             entries.filter(|(_, item)| !is_blank(item)).collect()
         }
+        Value::Packed(packed) => meaning(&packed.open()).packed(),
         other => other.clone(),
     }
 }

@@ -117,8 +117,12 @@ pub(super) fn fields_of<'p>(document: &Value, paths: impl Iterator<Item = &'p st
     let mut kept = Map::new();
     for path in paths {
         let steps: Vec<_> = path.split('.').collect();
-        let value = document.at(steps.iter().copied()).cloned();
-        put(&mut kept, &steps, value.unwrap_or(Value::Null));
+        let value = document.part(steps.iter().copied());
+        put(
+            &mut kept,
+            &steps,
+            value.map_or(Value::Null, |value| value.unpacked()),
+        );
     }
     Value::Map(kept)
 }

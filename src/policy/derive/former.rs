@@ -23,17 +23,19 @@ pub struct Former {
 }
 
 impl Former {
-    /// What these expressions read of a fact, whether or not policy still keeps it. Nothing of it is stored.
-    pub(super) fn fields_of(&self, fact: &str, document: &Value) -> Option<(String, Value)> {
+    pub(super) fn paths_in<'f>(&'f self, fact: &'f str) -> impl Iterator<Item = &'f str> {
         let exprs = self.subjects.iter().chain(&self.customers);
         let paths = exprs.flat_map(|expr| &expr.paths);
-        let mut fields = paths
-            .filter_map(|path| {
-                path.strip_prefix("facts.")?
-                    .strip_prefix(fact)?
-                    .strip_prefix('.')
-            })
-            .peekable();
+        paths.filter_map(move |path| {
+            path.strip_prefix("facts.")?
+                .strip_prefix(fact)?
+                .strip_prefix('.')
+        })
+    }
+
+    /// What these expressions read of a fact, whether or not policy still keeps it. Nothing of it is stored.
+    pub(super) fn fields_of(&self, fact: &str, document: &Value) -> Option<(String, Value)> {
+        let mut fields = self.paths_in(fact).peekable();
         fields.peek()?;
         Some((fact.into(), fields_of(document, fields)))
     }

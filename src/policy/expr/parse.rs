@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use cel::{
     Context, IdedExpr,
-    common::ast::{CallExpr, EntryExpr, Expr as Node, LiteralValue, SelectExpr, operators},
+    common::ast::{
+        CallExpr, ComprehensionExpr, EntryExpr, Expr as Node, LiteralValue, SelectExpr, operators,
+    },
 };
 use parking_lot::Mutex;
 
-use super::{ENV, Expr, scope};
+use super::{ENV, Expr, budget::MAY_GO_ON, scope};
 use crate::{
     domain::{
         time::{millis, parse_duration},
@@ -19,10 +21,10 @@ use crate::{
 
 const MAX_BYTES: usize = 2048;
 const MAX_DEPTH: u16 = 32;
-/// CEL has no budget. Lists are bounded, so this bounds the work.
+/// A third loop over lists of any real length would only run into the budget.
 const MAX_NESTED_LOOPS: usize = 2;
 
-/// CEL's parser takes most of a reload's time, and a reload brings few new expressions.
+/// CEL's parser is slow, and a reload brings few new expressions.
 static TREES: Mutex<BTreeMap<String, IdedExpr>> = Mutex::new(BTreeMap::new());
 const MAX_TREES: usize = 2048;
 
@@ -55,6 +57,7 @@ impl Expr {
             paths: Vec::new(),
             comparisons: Vec::new(),
             compared_names: Vec::new(),
+            is_pairwise: false,
         };
         walk.visit(&mut tree)?;
         Ok(Self {
@@ -64,6 +67,7 @@ impl Expr {
             paths: walk.paths,
             comparisons: walk.comparisons,
             compared_names: walk.compared_names,
+            is_pairwise: walk.is_pairwise,
         })
     }
 }
@@ -100,12 +104,14 @@ struct Walk<'a> {
     paths: Vec<String>,
     comparisons: Vec<(String, Value)>,
     compared_names: Vec<(String, String)>,
+    is_pairwise: bool,
 }
 
 impl Walk<'_> {
     fn visit(&mut self, tree: &mut IdedExpr) -> Result<(), Problem> {
         index_to_select(tree);
         if let Some(path) = dotted(tree) {
+            self.is_pairwise |= !self.locals.is_empty() && self.is_global(&path);
             if self.is_global(&path) && !self.paths.contains(&path) {
                 self.paths.push(path);
             }
@@ -172,7 +178,9 @@ impl Walk<'_> {
                         .problem("loops nest more than two deep")
                         .help("flatten the expression"));
                 }
+                self.is_pairwise |= self.locals.len() > 1;
                 self.visit(&mut each.loop_step)?;
+                meter_steps(each);
                 self.locals.pop();
             }
             Node::Struct(_) => {
@@ -273,6 +281,33 @@ impl Walk<'_> {
             );
         }
         Ok(())
+    }
+}
+
+/// Makes each step of a loop ask the budget first. The crate runs `map` and `filter` in linear time only while their
+/// step has the form `condition ? result + [item] : result`, so that form is kept.
+fn meter_steps(each: &mut ComprehensionExpr) {
+    let may_go_on = node(Node::Ident(MAY_GO_ON.into()));
+    let result = node(Node::Ident(each.accu_var.clone()));
+    if let Node::Call(step) = &mut each.loop_step.expr
+        && step.func_name == operators::CONDITIONAL
+        && let Some(condition) = step.args.first_mut()
+    {
+        let skip = node(Node::Literal(LiteralValue::Boolean(false.into())));
+        *condition = call(
+            operators::CONDITIONAL,
+            vec![may_go_on, condition.clone(), skip],
+        );
+    } else if matches!(each.loop_cond.expr, Node::Literal(_)) {
+        each.loop_step = call(
+            operators::CONDITIONAL,
+            vec![may_go_on, each.loop_step.clone(), result],
+        );
+    } else {
+        each.loop_cond = call(
+            operators::LOGICAL_AND,
+            vec![may_go_on, each.loop_cond.clone()],
+        );
     }
 }
 

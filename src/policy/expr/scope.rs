@@ -2,11 +2,6 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
-use cel::{
-    common::value::{CowVal, Val},
-    context::VariableResolver,
-};
-
 use super::Functions;
 use crate::domain::{
     call::Inputs,
@@ -44,8 +39,8 @@ impl<'a> Scope<'a> {
         let (root, rest) = path.split_once('.').unwrap_or((path, ""));
         let money = inputs.amount.and_then(|amount| amount.exact());
         Some(Cow::Owned(match (root, rest) {
-            ("args", _) => return inputs.args.at(steps(rest)).map(Cow::Borrowed),
-            ("user", _) => return inputs.user.at(steps(rest)).map(Cow::Borrowed),
+            ("args", _) => return inputs.args.part(steps(rest)),
+            ("user", _) => return inputs.user.part(steps(rest)),
             ("facts", _) => return lookup_in(&inputs.facts, rest),
             ("values", _) => return lookup_in(&inputs.values, rest),
             ("reply", _)
@@ -88,6 +83,25 @@ impl<'a> Scope<'a> {
         }))
     }
 
+    /// How much packed text a lookup of this name has to go through.
+    pub(super) fn packed_bytes_on_way_to(&self, path: &str) -> usize {
+        let mut steps = steps(path);
+        let mut value = match steps.next() {
+            Some("args") => Some(&self.inputs.args),
+            Some("facts") => steps.next().and_then(|name| self.inputs.facts.get(name)),
+            Some("values") => steps.next().and_then(|name| self.inputs.values.get(name)),
+            _ => None,
+        };
+        for step in steps {
+            match value {
+                Some(Value::Packed(packed)) => return packed.text().len(),
+                Some(outer) => value = outer.get(step),
+                None => break,
+            }
+        }
+        0
+    }
+
     /// A map of these fields of `root`, for an expression that reads it whole.
     fn whole(&self, root: &str, fields: &[&str]) -> Value {
         let mut map = Map::new();
@@ -108,21 +122,12 @@ fn steps(path: &str) -> impl Iterator<Item = &str> {
 fn lookup_in<'a>(map: &'a Map, path: &str) -> Option<Cow<'a, Value>> {
     let mut steps = steps(path);
     match steps.next() {
-        Some(first) => map.get(first)?.at(steps).map(Cow::Borrowed),
+        Some(first) => map.get(first)?.part(steps),
         None => Some(Cow::Owned(Value::Map(map.clone()))),
     }
 }
 
-/// CEL asks for the whole dotted name first, then for ever shorter ones.
-impl VariableResolver for Scope<'_> {
-    fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
-        Box::<dyn Val>::try_from(to_cel(self.lookup(variable)?.as_ref()))
-            .ok()
-            .map(|value| CowVal::Owned(value as _))
-    }
-}
-
-fn to_cel(value: &Value) -> cel::Value {
+pub(super) fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
         Value::Bool(flag) => cel::Value::Bool(*flag),
@@ -133,6 +138,7 @@ fn to_cel(value: &Value) -> cel::Value {
             .or_else(|_| text.parse().map(cel::Value::Float))
             .unwrap_or(cel::Value::Null),
         Value::Text(text) => text.as_str().into(),
+        Value::Packed(packed) => to_cel(&packed.open()),
         Value::List(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
         Value::Map(map) => map
             .iter()

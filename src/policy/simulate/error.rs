@@ -14,6 +14,8 @@ pub enum SimulationError {
     ToolGone(String),
     #[error("its details were erased")]
     Erased,
+    #[error("it was denied, and too large to be kept whole")]
+    Abridged,
     #[error("the fact `{0}` was not stored")]
     FactNotStored(String),
     #[error("`facts.{fact}.{path}` was not stored")]

@@ -9,7 +9,7 @@ use crate::{
         time::Time,
         wire::{Value, path::encode_query_value},
     },
-    gateway::upstream::{DocumentError, Exchange, Upstream},
+    gateway::upstream::{Busy, DocumentError, Exchange, Party, Upstream},
     policy::{
         ReadPermit,
         config::pack::{Listing, Paging, Settings},
@@ -40,6 +40,8 @@ pub enum PageError {
     NoReply(String),
     #[error("the provider's rate limit was reached (429); try again later")]
     RateLimited,
+    #[error("the upstream {0}; try again later")]
+    Busy(#[from] Busy),
     #[error("the provider answered {status}; check that the key may read this list")]
     Refused { status: u16 },
     #[error(transparent)]
@@ -112,12 +114,15 @@ fn name_of(target: &str, account: Option<&String>) -> String {
 }
 
 async fn fetch(upstream: &Upstream, permit: &ReadPermit) -> Result<Value, PageError> {
-    let reply = match upstream.read(permit).await {
+    let reply = match upstream.read(permit, Party::Backlog, None).await? {
         Exchange::Answered(reply) => reply,
         Exchange::NotSent(why) | Exchange::Unknown(why) => return Err(PageError::NoReply(why)),
     };
     match reply.status {
-        200 => Ok(reply.document()?),
+        200 => {
+            let cpu = &upstream.compartment.cpu;
+            Ok(cpu.run(reply.effort(), move || reply.document()).await?)
+        }
         429 => Err(PageError::RateLimited),
         status => Err(PageError::Refused { status }),
     }

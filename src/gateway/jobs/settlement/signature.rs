@@ -13,7 +13,7 @@ use crate::{
         time::Time,
         wire::{Shape, Value, json},
     },
-    gateway::upstream::{Exchange, Upstream},
+    gateway::upstream::{Exchange, Party, Upstream},
     policy::{
         ReadPermit,
         config::{Pack, pack::Scheme},
@@ -192,8 +192,10 @@ async fn ask_provider(upstream: &Upstream, permit: &ReadPermit) -> Result<Value,
             .because("The provider cannot be asked about this event now. Send it again.")
     };
     let _turn = QUESTIONS.try_acquire().map_err(|_| later())?;
-    match upstream.read(permit).await {
-        Exchange::Answered(reply) if reply.status == 200 => reply.document().map_err(|_| later()),
+    match upstream.read(permit, Party::Events, None).await {
+        Ok(Exchange::Answered(reply)) if reply.status == 200 => {
+            reply.document().map_err(|_| later())
+        }
         _ => Err(later()),
     }
 }

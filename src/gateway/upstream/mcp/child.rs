@@ -14,8 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     domain::wire::mcp::{self, Message},
-    gateway::upstream::{Credentials, Exchange, Outgoing, Reply, reply::LARGE_REPLIES},
-    system::body::Buffered,
+    gateway::upstream::{Credentials, Exchange, Outgoing, Reply, reply::Buffers},
+    system::{body::SMALL_BYTES, memory::Lease},
 };
 
 /// The only variables that the program inherits. The master key and the store's URL are not for it.
@@ -32,7 +32,13 @@ struct Pipe {
     /// `None` after a write that did not finish.
     input: Mutex<Option<ChildStdin>>,
     /// By JSON-RPC id. `None` once the program's output has ended.
-    waiting: parking_lot::Mutex<Option<HashMap<u64, oneshot::Sender<Vec<u8>>>>>,
+    waiting: parking_lot::Mutex<Option<HashMap<u64, oneshot::Sender<Line>>>>,
+}
+
+/// A line of output, and the room that it takes.
+struct Line {
+    bytes: Vec<u8>,
+    lease: Lease,
 }
 
 /// Why a local MCP server could not be started.
@@ -47,12 +53,12 @@ pub enum SpawnError {
 }
 
 impl Child {
-    /// Runs the command `words` in `folder`. A line of output longer than `max` bytes ends it.
+    /// Runs the command `words` in `folder`. A line of output longer than `buffers` allow ends it.
     pub fn start(
         words: &[String],
         folder: &Path,
         secrets: &[(String, SecretString)],
-        max: usize,
+        buffers: Buffers,
     ) -> Result<Self, SpawnError> {
         let (program, arguments) = words.split_first().ok_or(SpawnError::EmptyCommand)?;
         let cannot_start = |error| SpawnError::CannotStart {
@@ -95,7 +101,7 @@ impl Child {
         let shared = pipe.clone();
         let reader = tokio::spawn(async move {
             let _process = process;
-            shared.listen(output, max).await;
+            shared.listen(output, &buffers).await;
             *shared.waiting.lock() = None;
         });
         Ok(Self {
@@ -135,10 +141,11 @@ impl Child {
             write_line(&mut input, &outgoing.request.body).await?;
             drop(input);
             let line = response.await.ok()?;
-            let mut buffered = Buffered::default();
-            buffered.grow_to(line.len(), &LARGE_REPLIES).await;
-            buffered.bytes = line.into();
-            Some(Reply::of_message(buffered, credential.secrets.clone()))
+            Some(Reply::of_message(
+                line.bytes.into(),
+                line.lease,
+                credential.secrets.clone(),
+            ))
         };
         match timeout_at(outgoing.end_by.into(), exchange).await {
             Ok(Some(reply)) => Exchange::Answered(reply),
@@ -162,7 +169,7 @@ async fn write_line(input: &mut Option<ChildStdin>, text: &str) -> Option<()> {
 impl Pipe {
     /// Where the response to `id` will arrive, or `None` if the output has ended. A notification has no id, and its
     /// receiver is closed at once.
-    fn expect_response(&self, id: Option<u64>) -> Option<oneshot::Receiver<Vec<u8>>> {
+    fn expect_response(&self, id: Option<u64>) -> Option<oneshot::Receiver<Line>> {
         let (sender, receiver) = oneshot::channel();
         let mut waiting = self.waiting.lock();
         let waiting = waiting.as_mut()?;
@@ -173,13 +180,13 @@ impl Pipe {
         Some(receiver)
     }
 
-    /// Hands each response to its request. Returns when the output ends, or a line is longer than `max`.
-    async fn listen(&self, output: ChildStdout, max: usize) -> Option<()> {
+    /// Hands each response to its request. Returns when the output ends, or a line is too long.
+    async fn listen(&self, output: ChildStdout, buffers: &Buffers) -> Option<()> {
         let mut output = BufReader::new(output);
         loop {
             let mut line = Vec::new();
             (&mut output)
-                .take(max as u64 + 1)
+                .take(buffers.max_bytes as u64 + 1)
                 .read_until(b'\n', &mut line)
                 .await
                 .ok()?;
@@ -190,8 +197,13 @@ impl Pipe {
             if let Some(id) = message.answers() {
                 let sender = self.waiting.lock().as_mut()?.remove(&id);
                 if let Some(sender) = sender {
+                    // The next line is not read until this one has room. It may answer a write.
+                    let lease = buffers.compartment.write_replies.lease();
+                    if line.len() > SMALL_BYTES {
+                        lease.resize(line.len()).await;
+                    }
                     // The request may have given up.
-                    sender.send(line).ok();
+                    sender.send(Line { bytes: line, lease }).ok();
                 }
             } else if let Some(method) = &message.method
                 && !message.id.is_null()

@@ -10,7 +10,14 @@ use super::{
     child::{Child, SpawnError},
     mirror::Mirror,
 };
-use crate::domain::{call::Request, redact::Withheld, wire::mcp};
+use crate::{
+    domain::{
+        call::Request,
+        redact::Withheld,
+        wire::{mcp, tree_bytes},
+    },
+    gateway::upstream::reply::MAX_DOCUMENT_BYTES,
+};
 
 const MAX_TOOL_PAGES: usize = 100;
 
@@ -90,7 +97,7 @@ impl Session {
                 words,
                 folder,
                 environment,
-                server.response_bytes,
+                server.buffers.clone(),
             )?);
         }
         session
@@ -215,7 +222,12 @@ impl Session {
             method,
             status: reply.status,
         };
-        let mut message: Json = serde_json::from_slice(&reply.decoded()?).map_err(|_| refused())?;
+        let body = reply.decoded()?;
+        let text = str::from_utf8(&body).map_err(|_| refused())?;
+        if tree_bytes(text) > MAX_DOCUMENT_BYTES {
+            return Err(Withheld::TooLarge(MAX_DOCUMENT_BYTES).into());
+        }
+        let mut message: Json = serde_json::from_str(text).map_err(|_| refused())?;
         Ok(Response {
             result: message.get_mut("result").ok_or_else(refused)?.take(),
             session_id: reply.header(mcp::SESSION_HEADER).map(String::from),

@@ -18,6 +18,9 @@ use crate::{
 
 /// A tool's arguments lie inside the message and its `params`, which do not count against their depth.
 const ENVELOPE_DEPTH: usize = 2;
+/// The parameters that are read beside `arguments`, and the bound on each and on the id.
+const TEXT_PARAMS: [&str; 3] = ["name", "taskId", "protocolVersion"];
+const MAX_TEXT_BYTES: usize = 4096;
 
 /// One JSON-RPC request that has been read and checked.
 pub struct Envelope {
@@ -58,7 +61,11 @@ impl Envelope {
     pub fn read(text: &str, request: &AgentRequest, id: &mut Value) -> Result<Option<Self>, Fault> {
         let mut message = parse_object(text, request.access.live().config.bounds.shape)?;
         let has_id = message.contains_key("id");
-        if let Some(given @ (Value::Text(_) | Value::Number(_))) = message.remove("id") {
+        if let Some(given) = message.remove("id")
+            && given
+                .as_id()
+                .is_some_and(|text| text.len() <= MAX_TEXT_BYTES)
+        {
             *id = given;
         }
         let is_json_rpc = message.get("jsonrpc").and_then(Value::as_text) == Some("2.0");
@@ -78,10 +85,23 @@ impl Envelope {
             Some(_) => return Err(invalid("`params` must be an object.")),
         };
         let client = Client::read(&method, &params, &request.parts.headers)?;
+        // The envelope is kept for as long as its call waits.
+        let mut kept = Map::new();
+        for (name, value) in params {
+            if name == "arguments" {
+                kept.insert(name, value.compact());
+            } else if value
+                .as_text()
+                .is_some_and(|text| text.len() <= MAX_TEXT_BYTES)
+                && TEXT_PARAMS.contains(&name.as_str())
+            {
+                kept.insert(name, value);
+            }
+        }
         Ok(Some(Self {
             id: id.clone(),
             method,
-            params,
+            params: kept,
             client,
         }))
     }

@@ -1,5 +1,7 @@
 //! MCP's tasks extension. A task is a held call, under the same id.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use super::{
@@ -20,7 +22,7 @@ use crate::{
 };
 
 /// Serves `tasks/get`, `tasks/update` and `tasks/cancel`.
-pub async fn handle(request: &AgentRequest, envelope: &Envelope) -> Result<Reply, Fault> {
+pub async fn handle(request: &Arc<AgentRequest>, envelope: Envelope) -> Result<Reply, Fault> {
     if !envelope.client.takes_tasks {
         let data = json!({ "requiredCapabilities": { "extensions": { TASKS_EXTENSION: {} } } });
         let fault = Fault::new(400, mcp::MISSING_CAPABILITY, "Declare the tasks extension.");
@@ -31,8 +33,12 @@ pub async fn handle(request: &AgentRequest, envelope: &Envelope) -> Result<Reply
 
     if envelope.method == "tasks/get" {
         let report = request.access.report(id, None).await.map_err(fault)?;
-        let task = results::task(&report, request);
-        return Ok(envelope.reply(ResultType::Complete, &task, Some(&report)));
+        let effort = report.effort();
+        let write = move |request: &AgentRequest| {
+            let task = results::task(&report, request);
+            envelope.reply(ResultType::Complete, &task, Some(&report))
+        };
+        return Ok(request.compute(effort, write).await);
     }
     // The protocol wants a bare acknowledgement, even where it is too late to cancel.
     if envelope.method == "tasks/cancel"

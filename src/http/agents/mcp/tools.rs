@@ -1,6 +1,6 @@
 //! `tools/list` and `tools/call`: the agent's tools, and the gateway's own tool that fetches a call.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value as Json, json};
 
@@ -21,7 +21,7 @@ use crate::{
         common::{self, Reply},
     },
     policy::Tool,
-    system::body::Buffered,
+    system::cpu::Effort,
 };
 
 /// The tools that this agent may call, and then `tillkeeper_get_call`.
@@ -80,17 +80,16 @@ fn describe_get_call() -> Json {
 
 /// Serves `tools/call`. A call that waits becomes a task, for a client that takes those.
 pub async fn call(
-    request: &AgentRequest,
+    request: &Arc<AgentRequest>,
     mut envelope: Envelope,
     place: Place,
-    buffered: Buffered,
 ) -> Result<Reply, Fault> {
     let args = envelope.params.remove("arguments");
     let name = envelope.text("name")?;
     let called = if name == GET_CALL {
         get_call(request, args).await.map_err(Stopped::question)
     } else {
-        call_tool(request, name, args, place, buffered).await
+        call_tool(request, name, args, place).await
     };
 
     let report = match called {
@@ -109,19 +108,26 @@ pub async fn call(
         let task = results::task(&report, request);
         return Ok(envelope.reply(ResultType::Task, &task, Some(&report)));
     }
-    let result = results::tool_result(&report, request);
-    Ok(envelope.reply(ResultType::Complete, &result, Some(&report)))
+    let effort = report.effort();
+    let write = move |request: &AgentRequest| {
+        let result = results::tool_result(&report, request);
+        envelope.reply(ResultType::Complete, &result, Some(&report))
+    };
+    Ok(request.compute(effort, write).await)
 }
 
 async fn call_tool(
-    request: &AgentRequest,
+    request: &Arc<AgentRequest>,
     name: &str,
     args: Option<Value>,
     place: Place,
-    buffered: Buffered,
 ) -> Result<Report, Stopped> {
-    let incoming = by_name::incoming(request, name, args, is_for_upstream)?;
-    request.access.call(incoming, place, buffered).await
+    let name = name.to_owned();
+    let effort = Effort::of(args.as_ref().map_or(0, Value::tree_bytes));
+    let build =
+        move |request: &AgentRequest| by_name::incoming(request, &name, args, is_for_upstream);
+    let incoming = request.compute(effort, build).await?;
+    request.access.call(incoming, place).await
 }
 
 /// The other headers are about the MCP exchange between the agent and the gateway.
@@ -138,5 +144,7 @@ async fn get_call(request: &AgentRequest, args: Option<Value>) -> Result<Report,
     let max_wait = request.access.live().config.bounds.wait;
     let seconds = args.get("wait").and_then(|wait| wait.as_id()?.parse().ok());
     let wait = seconds.map(|seconds| Duration::from_secs(seconds).min(max_wait));
-    request.access.report(common::call_id(id)?, wait).await
+    let id = common::call_id(id)?;
+    drop(args);
+    request.access.report(id, wait).await
 }

@@ -145,6 +145,12 @@ for (const challenge of all("[name=challenge]", HTMLInputElement)) {
     );
   });
 }
+for (const every of all("[data-all]", HTMLInputElement)) {
+  every.addEventListener("change", () => {
+    for (const box of all("input[name=call]", HTMLInputElement)) box.checked = every.checked;
+  });
+}
+
 document.addEventListener("keydown", takeKey);
 document.addEventListener("change", showChoice);
 showLocalTimes();
