@@ -13,6 +13,7 @@ CALL = "crate::domain::call::Call"
 REQUEST = "crate::domain::call::Request"
 REDACTED = "crate::domain::redact::Redacted"
 UPSTREAM = "crate::gateway::upstream::Upstream"
+BACKLOG = "crate::gateway::upstream::Party::Backlog"
 CLEARANCE = "crate::store::Clearance"
 SUPERSEDED = "crate::gateway::superseded::Superseded"
 SET = "crate::policy::admit::WorkingSet"
@@ -30,7 +31,7 @@ ERRORS = [
         "E0382",
     ),
     # Nothing is sent without a proof.
-    ("gateway/send", f"to: &{UPSTREAM}, request: &{REQUEST}", "to.read(request)", "E0308"),
+    ("gateway/send", f"to: &{UPSTREAM}, request: &{REQUEST}", f"to.read(request, {BACKLOG}, None)", "E0308"),
     (
         "gateway/send",
         f"to: &{UPSTREAM}, request: &{REQUEST}, files: &{SUPERSEDED}",
@@ -71,7 +72,7 @@ LATE_ERRORS = [
     ),
 ]
 
-PROPER_USE = ("gateway/send", f"to: &{UPSTREAM}, permit: &crate::policy::ReadPermit", "to.read(permit)", None)
+PROPER_USE = ("gateway/send", f"to: &{UPSTREAM}, permit: &crate::policy::ReadPermit", f"to.read(permit, {BACKLOG}, None)", None)
 
 
 @pytest.mark.parametrize("misuses", [ERRORS, LATE_ERRORS], ids=["errors", "late errors"])

@@ -135,9 +135,13 @@ fn unread_replies_stop_only_their_own_agent_and_no_write_loses_its_reply() {
         &refused.is(429, "rate_limited"),
         "unread replies that fill its share of `bounds.memory`",
     );
-    read.clone().by("other").send().ok();
 
-    app.shop.next_writes([large_reply(12)]);
+    // With another agent's unread reply too, the first has no room left for the reply to a write.
+    let mut others = Connection::open(&app.server().agents);
+    others.write(&read.by("other").wire());
+    assert_eq!(others.peek_status(), 200);
+    unread.push(others);
+    app.shop.next_writes([large_reply(15)]);
     let refund = app.refund("o-1", 5).key("k");
     assert_has(
         &refund.send().is(502, "reply_withheld"),
@@ -147,7 +151,7 @@ fn unread_replies_stop_only_their_own_agent_and_no_write_loses_its_reply() {
     until("the room is free", || {
         app.metric("buffered_bytes{pool=\"replies\"}") == Some(0)
     });
-    assert!(refund.send().ok().body.len() > 12 << 20);
+    assert!(refund.send().ok().body.len() > 15 << 20);
     assert_eq!(app.shop.count(), 1);
 }
 

@@ -11,13 +11,9 @@ use crate::support::*;
 
 #[test]
 fn doctor_names_each_failure_with_its_fix_and_sends_nothing() {
-    let mut app = App::running();
+    let app = App::running();
     app.run("doctor").fails("chmod 600");
-    std::fs::set_permissions(
-        app.path("data/master.key"),
-        std::os::unix::fs::PermissionsExt::from_mode(0o600),
-    )
-    .unwrap();
+    let mut app = app.with_private_key_file();
     assert_has(&app.run("doctor").ok(), "commits reach the disk");
     app.admin("freezes", json!({})).ok();
     assert_has(&app.run("doctor").ok(), "writes are frozen");

@@ -53,7 +53,7 @@ fn a_full_disk_shows_everywhere_and_ends_by_itself() {
 #[test]
 fn a_paused_upstream_and_the_budget_of_unknown_outcomes_show_and_the_replica_stays_ready() {
     let (app, bank) = App::new().with_plain("bank", json!({ "pause_after": 2 }));
-    let app = app.start();
+    let app = app.with_private_key_file().start();
     app.run("doctor").ok();
     assert_eq!(app.get("/readyz").ok().json, json!({ "status": "ready" }));
     bank.next_writes(vec![json_reply(500, "{}"); 2]);

@@ -1,4 +1,4 @@
-//! Agents, approvers and faults, all at once. `model` judges what they saw.
+//! Agents, approvers and faults, all at once, on two replicas whose files differ. `model` judges what they saw.
 //! `TILLKEEPER_TEST_CALLS`, `_FAULTS` and `_SEED` change the run. The seed fixes the choices, not their timing.
 
 use std::{
@@ -13,8 +13,10 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::{
     model::{self, Intent, Seen},
+    neighbours::{ONE_MORE_TOOL, replica_with},
     on_postgres,
     relay::Relay,
+    stall,
     support::*,
 };
 
@@ -32,6 +34,11 @@ tools:
     values: { refundable_minor: facts.order.total - facts.order.refunded, disputed: facts.order.disputed }
 limits: [{ name: each, for: refund, per: [call.customer], window: 3650d, total: 900 USD, effect: deny }]";
 
+/// Only the second replica has it, as in a roll-out. It changes what is counted and none of the verdicts.
+const ONE_MORE_LIMIT: &str =
+    "limits: [{ name: week, for: refund, window: 7d, total: 100000000 USD, effect: deny }]";
+const MID_RESULT: &str = "SIGSTOP in the middle of a result";
+
 fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(format!("TILLKEEPER_TEST_{name}")).map_or(usual, |text| text.parse().unwrap())
 }
@@ -45,6 +52,8 @@ struct Run {
     /// Each replica's two listeners.
     addresses: RwLock<[[String; 2]; 2]>,
     seen: Mutex<Seen>,
+    /// Each request holds it for reading, so that a stall can be set up in a quiet moment.
+    traffic: RwLock<()>,
 }
 
 /// Stops the other threads even if one fails.
@@ -58,6 +67,7 @@ impl Drop for Finish<'_> {
 
 impl Run {
     fn send(&self, request: &Request, listener: usize, rng: &mut StdRng) -> Option<Message> {
+        let _under_way = self.traffic.read();
         let address = self.addresses.read()[rng.random_range(0..2)][listener].clone();
         request.clone().to(&address).try_send().ok()
     }
@@ -167,9 +177,27 @@ impl Run {
     }
 
     fn start(&self, index: usize) -> Process {
-        let process = self.app.spawn(self.app.command("serve"));
+        let process = match index {
+            0 => self.app.spawn(self.app.command("serve")),
+            _ => replica_with(&self.app, &format!("{ONE_MORE_TOOL}{ONE_MORE_LIMIT}")),
+        };
         self.addresses.write()[index] = [process.agents.clone(), process.control.clone()];
         process
+    }
+
+    /// The other replica must commit before the stalled one is let go.
+    fn stall(&self, stalled: &Process, other: &Process) {
+        let quiet = self.traffic.write();
+        let mut waiting = None;
+        until("it has stalled with the lock", || {
+            stalled.signal("CONT");
+            waiting = stall::in_the_middle_of_a_result(&self.app, stalled);
+            waiting.is_some()
+        });
+        drop(quiet);
+        let freeze = Request::new(&other.control, "POST /v1/freezes").by("ops");
+        freeze.json(json!({ "agent": "reader" })).send().ok();
+        stalled.signal("CONT");
     }
 
     fn cause(
@@ -187,9 +215,14 @@ impl Run {
                 rng.random_range(0..2),
                 Duration::from_millis(rng.random_range(50..600)),
             );
-            let kind =
+            let mut kind =
                 ["SIGKILL", "SIGSTOP past the lease", "database cut"][rng.random_range(0..3)];
+            // It takes seconds of real time, so it is rare.
+            if fault % 12 == 6 {
+                kind = MID_RESULT;
+            }
             match kind {
+                MID_RESULT => self.stall(&replicas[index], &replicas[1 - index]),
                 "SIGKILL" => {
                     replicas[index].kill();
                     replicas[index] = self.start(index);
@@ -220,6 +253,10 @@ fn the_promises_hold_under_seeded_faults() {
         setting("FAULTS", 24),
     );
     let app = on_postgres().with(POLICY);
+    app.write(
+        "policies/stall.yaml",
+        format!("version: 1{}", stall::POLICY),
+    );
     let (relay, plain) = (Relay::to(&app.database.url), Shop::start());
     let upstream = json!({ "url": plain.url, "timeout": "2s", "pass_headers": ["accept"] });
     let app = app
@@ -238,7 +275,7 @@ fn the_promises_hold_under_seeded_faults() {
             _ => Act::Normal,
         }));
     }
-    let (next, over, addresses, seen) = Default::default();
+    let (next, over, addresses, seen, traffic) = Default::default();
     let mut run = Run {
         app,
         seed,
@@ -247,6 +284,7 @@ fn the_promises_hold_under_seeded_faults() {
         over,
         addresses,
         seen,
+        traffic,
     };
     let mut replicas = [0, 1].map(|index| run.start(index));
 
@@ -267,15 +305,14 @@ fn the_promises_hold_under_seeded_faults() {
         let agents = scope.spawn(|| together(AGENTS, |_| run.agent()));
         let caused = run.cause(faults, &mut replicas, &relay);
         agents.join().unwrap();
-        for state in ["pending_approval", "approved", "executing"] {
-            let list = Request::new(
-                &replicas[0].control,
-                &format!("GET /v1/calls?state={state}&limit=1"),
-            )
-            .by("ops");
-            until("every call has run its course", || {
-                list.send().json["data"] == json!([])
-            });
+        for tool in ["refund_order", "refund_plainly"] {
+            for state in ["pending_approval", "approved", "executing"] {
+                let line = format!("GET /v1/calls?tool={tool}&state={state}&limit=1");
+                let list = Request::new(&replicas[0].control, &line).by("ops");
+                until("every call has run its course", || {
+                    list.send().json["data"] == json!([])
+                });
+            }
         }
         caused
     });
@@ -291,7 +328,9 @@ fn the_promises_hold_under_seeded_faults() {
         after = page.json["next"]
             .as_str()
             .map(|next| format!("&after={next}"));
-        stored.extend(page.data().iter().map(model::Stored::new));
+        let calls = page.data();
+        let refunds = calls.iter().filter(|call| call["tool"] != "note");
+        stored.extend(refunds.map(model::Stored::new));
     }
     let states = model::check(&run.seen.lock(), &stored, [&run.app.shop, &plain]);
     let records = run.app.export("export")["records"].take();

@@ -12,7 +12,10 @@ mod support;
 mod cluster;
 mod faults;
 mod model;
+mod neighbours;
+mod pooler;
 mod relay;
+mod stall;
 
 /// Nothing is running yet.
 fn on_postgres() -> support::App {

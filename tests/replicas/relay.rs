@@ -1,9 +1,12 @@
 //! A TCP relay in front of the database, which a test can cut.
 
 use std::{
-    io,
+    io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
 };
 
@@ -13,6 +16,7 @@ pub struct Relay {
     pub url: String,
     /// `None` while it is cut.
     streams: Arc<Mutex<Option<Vec<TcpStream>>>>,
+    bytes: Arc<AtomicUsize>,
 }
 
 impl Relay {
@@ -24,7 +28,9 @@ impl Relay {
         url.set_port(Some(listener.local_addr().unwrap().port()))
             .unwrap();
         let streams = Arc::new(Mutex::new(Some(Vec::new())));
+        let bytes = Arc::new(AtomicUsize::new(0));
         let relay = Self {
+            bytes: bytes.clone(),
             url: url.into(),
             streams: streams.clone(),
         };
@@ -37,14 +43,26 @@ impl Relay {
                 for (from, to) in [(&client, &server), (&server, &client)] {
                     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     to.set_nodelay(true).ok();
+                    let bytes = bytes.clone();
                     thread::spawn(move || {
-                        (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both))
+                        let mut buffer = [0; 16 << 10];
+                        while let Ok(count @ 1..) = from.read(&mut buffer)
+                            && to.write_all(&buffer[..count]).is_ok()
+                        {
+                            bytes.fetch_add(count, Ordering::Relaxed);
+                        }
+                        to.shutdown(Shutdown::Both)
                     });
                 }
                 open.push(client);
             }
         });
         relay
+    }
+
+    /// How many have passed, in both directions.
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Ordering::Relaxed)
     }
 
     pub fn cut(&self) {

@@ -218,6 +218,13 @@ impl App {
         app.set("version", 1)
     }
 
+    /// The doctor finds fault with any other.
+    pub fn with_private_key_file(self) -> Self {
+        let mode = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+        std::fs::set_permissions(self.path("data/master.key"), mode).unwrap();
+        self
+    }
+
     pub fn running() -> Self {
         Self::new().start()
     }

@@ -1,0 +1,136 @@
+//! One replica's files or stall stop no other.
+
+use std::{fs, thread};
+
+use crate::{on_postgres, stall, support::*};
+
+/// A second replica, whose files are a copy of the first's with this policy beside them.
+pub fn replica_with(app: &App, policy: &str) -> Process {
+    app.write(
+        "second/config/tillkeeper.yaml",
+        app.read("config/tillkeeper.yaml"),
+    );
+    app.write("second/data/master.key", app.read("data/master.key"));
+    for file in fs::read_dir(app.path("policies")).unwrap() {
+        let name = format!("policies/{}", file.unwrap().file_name().display());
+        app.write(&format!("second/{name}"), app.read(&name));
+    }
+    app.write("second/policies/own.yaml", policy);
+    app.spawn(app.command("serve --config second/config/tillkeeper.yaml"))
+}
+
+pub const ONE_MORE_TOOL: &str = "
+version: 1
+tools:
+  refund_anew:
+    upstream: shop
+    route: POST /anew
+    action: refund
+    args: { properties: { order_id: { type: string }, amount: { type: number } } }
+    subject: facts.order.id
+    customer: facts.order.customer
+    amount: { value: args.amount, unit: major, currency: facts.order.currency }
+    values: { refundable_minor: facts.order.total, disputed: facts.order.disputed }
+";
+
+#[test]
+fn a_replica_with_one_more_tool_stops_no_write_and_the_limit_holds_across_both() {
+    let app = on_postgres()
+        .with("limits: [{ name: day, for: refund, window: 24h, total: 1220 USD, effect: deny }]")
+        .start();
+    together(16, |thread| {
+        (0..75).for_each(|n| drop(app.refund(&format!("o-{thread}-{n}"), 1).send().ok()))
+    });
+    let second = replica_with(&app, ONE_MORE_TOOL);
+    let addresses = [&app.server().agents, &second.agents];
+    let write = |n: usize| {
+        app.refund(&format!("o-new-{n}"), 1)
+            .to(addresses[n % 2])
+            .send()
+    };
+    together(16, |n| write(n).ok());
+    assert!((0..16).all(|n| app.shop.reads_of(&format!("/orders/o-new-{n}")) == 1));
+
+    together(16, |n| write(16 + n));
+    assert_eq!(app.shop.count(), 1220);
+    app.refund("o-3-3", 1)
+        .key("again")
+        .to(&second.agents)
+        .send()
+        .is(403, "duplicate");
+}
+
+/// Stops a replica while PostgreSQL is sending it rows under the lock.
+pub fn assert_stall_is_cut_off(app: App) {
+    let app = app.with(stall::POLICY).start();
+    let stalled = app.spawn(app.command("serve --no-worker"));
+    let mut waiting = stall::in_the_middle_of_a_result(&app, &stalled).unwrap();
+
+    app.refund("o-1", 5).send().ok();
+    app.admin("freezes", json!({ "agent": "reader" })).ok();
+    assert_eq!(app.metric("replicas_cut_off_total"), Some(1));
+    until("the stall shows", || {
+        app.metric("replicas_stalled") == Some(1)
+    });
+    assert_has(&app.get("/readyz").ok(), "Other replicas have stalled: 1.");
+    app.run("doctor").fails("1 replica stalled");
+
+    stalled.signal("CONT");
+    Message::read(&mut waiting.0)
+        .unwrap()
+        .is(503, "unavailable");
+    until("it serves again", || {
+        app.refund("o-2", 5)
+            .key("k")
+            .to(&stalled.agents)
+            .send()
+            .status
+            == 200
+    });
+    until("the stall is over", || {
+        app.metric("replicas_stalled") == Some(0)
+    });
+    assert_eq!(app.shop.count(), 2);
+}
+
+#[test]
+fn a_replica_that_stalls_in_the_middle_of_a_result_is_cut_off() {
+    assert_stall_is_cut_off(on_postgres());
+}
+
+#[test]
+fn waiters_ask_nothing_of_the_database_until_another_replica_wakes_them() {
+    allow_many_files();
+    let app = on_postgres().start();
+    let relay = crate::relay::Relay::to(&app.database.url);
+    let mut command = app.command("serve --no-worker");
+    command.env("DATABASE_URL", &relay.url);
+    let other = app.spawn(command);
+    let id = app.refund("o-1", 240).send().held();
+    let show = app
+        .agent(&format!("GET /_tillkeeper/calls/{id}"))
+        .to(&other.agents);
+    let mut waiters: Vec<_> = (0..600).map(|_| Connection::open(&other.agents)).collect();
+    let wait = show.clone().header("prefer", "wait=60").wire();
+    waiters
+        .iter_mut()
+        .for_each(|waiter| _ = waiter.write(&wait));
+    until("all have come", || {
+        other.metric("buffered_bytes{pool=\"requests\"}") >= Some(600 * (24 << 10))
+    });
+    show.send().ok();
+
+    // Polling each 250 ms, they would be sent the call 2,400 times in a second.
+    until("a second passes with less than 30 calls' worth", || {
+        let before = relay.bytes();
+        thread::sleep(std::time::Duration::from_secs(1));
+        relay.bytes() - before < 30_000
+    });
+    app.reject("lead", &id).ok();
+    for waiter in &mut waiters {
+        assert_eq!(
+            Message::read(&mut waiter.0).unwrap().json["state"],
+            "rejected"
+        );
+    }
+}
