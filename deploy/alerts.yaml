@@ -14,8 +14,46 @@ groups:
         for: 1m
         labels: { severity: page }
         annotations:
-          summary: The store cannot be read, so every write gets 503.
+          summary: The store cannot be read or written, so every write gets 503.
           runbook: docs/runbook.md#the-store-is-down
+      - alert: TillkeeperDiskFull
+        expr: increase(tillkeeper_store_failures_total{cause="disk_full"}[5m]) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The store's disk is full, so every write gets 503.
+          runbook: docs/runbook.md#the-disk-is-full
+      - alert: TillkeeperDiskLow
+        expr: tillkeeper_store_free_bytes < 256 * 1024 * 1024 or predict_linear(tillkeeper_store_free_bytes[6h], 86400) < 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: The store's disk is nearly full, or will be full within a day.
+          runbook: docs/runbook.md#the-disk-is-full
+      - alert: TillkeeperUpstreamPaused
+        expr: max by (upstream) (avg_over_time(tillkeeper_upstream_paused[5m])) > 0.5
+        labels: { severity: page }
+        annotations:
+          summary: Writes to {{ $labels.upstream }} get 503, because it keeps failing or has asked for a pause.
+          runbook: docs/runbook.md#an-upstream-is-paused
+      - alert: TillkeeperReplicaStalled
+        expr: max(tillkeeper_replicas_stalled) > 0 or sum(increase(tillkeeper_replicas_cut_off_total[15m])) > 0
+        for: 1m
+        labels: { severity: ticket }
+        annotations:
+          summary: A replica has stalled. The others go on without it.
+          runbook: docs/runbook.md#a-replica-has-stalled
+      - alert: TillkeeperBudgetHeld
+        expr: max by (currency) (tillkeeper_unknown_minor) > 0
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: Unknown outcomes hold {{ $value }} minor units of {{ $labels.currency }} in limits, so good calls may be refused.
+          runbook: docs/runbook.md#an-unknown-outcome
+      - alert: TillkeeperLogLinesDropped
+        expr: increase(tillkeeper_log_lines_dropped_total[15m]) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: Whatever reads standard error is too slow, so lines are dropped. The audit log loses nothing.
       - alert: TillkeeperPaidAfterFailed
         expr: increase(tillkeeper_records_total{event="call.alarm"}[15m]) > 0
         labels: { severity: page }

@@ -57,7 +57,7 @@ spec:
               sleep: { seconds: 5 }
           resources:
             requests: { cpu: 250m, memory: 128Mi }
-            limits: { memory: 1Gi }
+            limits: { memory: 1Gi } # at least `bounds.memory`
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -49,8 +49,8 @@ def test_alerts_and_panels_parse_and_name_metrics_that_exist(gateway, shop, tmp_
 
     named = set(re.findall(r"tillkeeper_\w+", (DEPLOY / "alerts.yaml").read_text() + " ".join(queries)))
     served = set(re.findall(r"^tillkeeper_\w+", fetch(gateway.control + "/metrics")[1].decode(), re.M))
-    # It has no series before the first `reconcile`; tests/gateway/settlement.rs sees it.
-    assert named - served == {"tillkeeper_reconcile_findings"}
+    # These have no series before the first `reconcile` or unknown outcome. tests/gateway sees them.
+    assert named - served == {"tillkeeper_reconcile_findings", "tillkeeper_unknown_minor"}
 
 
 @pytest.mark.parametrize(
