@@ -37,11 +37,13 @@ struct Simulation {
     provider: Provider,
     /// The binary that histories begin on, if they begin before the upgrade.
     first_release: Option<PathBuf>,
+    /// Whether the provider asks for pauses, limits are slow to count, and admins resolve in bulk.
+    has_trouble: bool,
 }
 
 impl Simulation {
     fn play(&self, steps: &[Step]) -> Played {
-        World::new(&self.provider, self.first_release.clone()).play(steps)
+        World::new(&self.provider, self.first_release.clone(), self.has_trouble).play(steps)
     }
 
     /// With `is_doubled`, the history is played again without the edits that keep the meaning, and must go the same way.
@@ -101,6 +103,9 @@ impl Simulation {
         let mut tally = BTreeMap::new();
         for seed in seeds {
             let mut steps = steps::history(seed, length, self.first_release.is_some());
+            if self.has_trouble {
+                steps::add_trouble(&mut steps, seed);
+            }
             let is_doubled = seed % doubled_every == 0;
             if is_doubled {
                 steps.iter_mut().for_each(Step::jump_only_ahead);
@@ -145,6 +150,7 @@ fn nothing_is_paid_twice_and_nobody_is_misled_whatever_is_edited() {
     let simulation = Simulation {
         provider: Provider::start(),
         first_release: None,
+        has_trouble: false,
     };
     let tally = simulation.run(seeds(8));
     // A history in which nothing was paid or stopped would pass too.
@@ -162,12 +168,29 @@ fn nothing_is_paid_twice_and_nobody_is_misled_whatever_is_edited() {
 }
 
 #[test]
+fn the_same_holds_in_trouble_and_no_pause_is_broken() {
+    let simulation = Simulation {
+        provider: Provider::start(),
+        first_release: None,
+        has_trouble: true,
+    };
+    let tally = simulation.run(seeds(4));
+    for what in ["payments", "pauses", "resolved in bulk"] {
+        assert!(
+            tally["histories"] == 1 || tally.contains_key(what),
+            "no {what}"
+        );
+    }
+}
+
+#[test]
 #[ignore = "it needs TILLKEEPER_TEST_FIRST_RELEASE, a debug build of commit 08f1fbe; .ci/run runs it"]
 fn the_same_holds_of_a_store_that_the_first_release_began() {
     let binary = std::env::var_os("TILLKEEPER_TEST_FIRST_RELEASE");
     let simulation = Simulation {
         provider: Provider::start(),
         first_release: Some(binary.expect("set TILLKEEPER_TEST_FIRST_RELEASE").into()),
+        has_trouble: false,
     };
     assert!(simulation.run(seeds(3)).contains_key("upgrades"));
 }

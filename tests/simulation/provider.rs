@@ -50,6 +50,9 @@ pub struct Books {
     pub entries: Vec<Entry>,
     /// For the next new key of each order.
     pub moods: [Option<Mood>; ORDERS],
+    /// The next request gets a 429 that asks for two minutes' pause.
+    pub is_overloaded: bool,
+    pub requests: u64,
 }
 
 #[derive(Clone)]
@@ -90,8 +93,13 @@ impl Provider {
             let request = Message::read(&mut reader).ok()?;
             let (status, body) = self.books().answer(&request);
             let body = body.to_string();
+            let pause = if status == 429 {
+                "retry-after: 120\r\n"
+            } else {
+                ""
+            };
             let head = format!(
-                "HTTP/1.1 {status} X\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n",
+                "HTTP/1.1 {status} X\r\n{pause}content-type: application/json\r\ncontent-length: {}\r\n\r\n",
                 body.len()
             );
             stream.write_all((head + &body).as_bytes()).ok()?;
@@ -101,6 +109,10 @@ impl Provider {
 
 impl Books {
     fn answer(&mut self, request: &Message) -> (u16, Json) {
+        self.requests += 1;
+        if std::mem::take(&mut self.is_overloaded) {
+            return (429, json!({}));
+        }
         // An order's id is `o-` and one digit, in the path or in the body.
         let text = format!("{} {}", request.line, request.body);
         let order: usize = text.split_once("o-").unwrap().1[..1].parse().unwrap();

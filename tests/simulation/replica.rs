@@ -19,6 +19,8 @@ const FRESH_FOR: Duration = Duration::from_secs(3);
 
 pub struct Replica {
     pub files: Files,
+    /// With one call to a page, a short history has long counts too.
+    pub counts_slowly: bool,
     folder: PathBuf,
     store: String,
     provider: String,
@@ -47,6 +49,7 @@ impl Replica {
     pub fn new(folder: PathBuf, store: &str, provider: &str) -> Self {
         Self {
             files: Files::new(),
+            counts_slowly: false,
             folder,
             store: store.into(),
             provider: provider.into(),
@@ -95,6 +98,9 @@ impl Replica {
             .env("TILLKEEPER_TEST_CLOCK", self.folder.join("../clock"))
             .env("TILLKEEPER_TEST_TURNS", socket)
             .stderr(log.unwrap());
+        if self.counts_slowly {
+            command.env("TILLKEEPER_TEST_RECOUNT_CALLS", "1");
+        }
         let (process, _) = Process::start(&mut command, "ready")
             .unwrap_or_else(|| panic!("it did not start:\n{}", self.log()));
         let turns = match first_release {

@@ -91,6 +91,14 @@ pub enum Step {
     RollOut,
     Change(Rule),
     Upgrade(Vec<Reword>),
+    /// The provider answers one request with `Retry-After`. The files are edited, and the agent tries again too soon.
+    Throttle {
+        want: Want,
+        how: How,
+        edits: Vec<Reword>,
+    },
+    /// An admin says of all unknown outcomes at once that they failed, which is wrong for some.
+    ResolveAll,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,6 +143,11 @@ impl Step {
                 by_restart: *by_restart,
             },
             Self::Upgrade(_) => Self::Upgrade(Vec::new()),
+            Self::Throttle { want, how, .. } => Self::Throttle {
+                want: *want,
+                how: *how,
+                edits: Vec::new(),
+            },
             other => other.clone(),
         }
     }
@@ -155,6 +168,30 @@ pub fn history(seed: u64, length: usize, begins_before_upgrade: bool) -> Vec<Ste
         steps.push(dice.step());
     }
     steps
+}
+
+/// Puts trouble in the place of about one step in twenty.
+pub fn add_trouble(steps: &mut [Step], seed: u64) {
+    let mut dice = Dice(Xoshiro256PlusPlus::seed_from_u64(!seed));
+    for step in steps {
+        if dice.one_in(60) {
+            *step = Step::ResolveAll;
+        } else if dice.one_in(30) {
+            // Each process has its own pause, and so has each of two upstreams that share an account.
+            let how = How {
+                to_second_replica: false,
+                door: Door::Json,
+                ..dice.how()
+            };
+            let mut edits = dice.rewordings();
+            edits.retain(|edit| !matches!(edit, Reword::Twin));
+            *step = Step::Throttle {
+                want: dice.want(),
+                how,
+                edits,
+            };
+        }
+    }
 }
 
 struct Dice(Xoshiro256PlusPlus);

@@ -12,7 +12,7 @@ use crate::{
     judge::{Judge, Page, Verdict},
     provider::{Books, Mood, Provider},
     replica::{self, Replica},
-    steps::{ORDERS, Step, Want},
+    steps::{How, ORDERS, Step, Want},
     support::{HOUR, Json, Message, Request, SECOND, START, database::Database},
 };
 
@@ -45,6 +45,8 @@ pub struct World<'p> {
     requests: Vec<(Want, String)>,
     open_page: Option<(&'static str, Page)>,
     freeze: Option<String>,
+    /// The provider may have asked for a pause, so `unavailable` is a fair answer.
+    is_throttled: bool,
     verdict: Vec<String>,
     tally: BTreeMap<String, u64>,
     _database: Database,
@@ -52,7 +54,11 @@ pub struct World<'p> {
 }
 
 impl<'p> World<'p> {
-    pub fn new(provider: &'p Provider, first_release: Option<PathBuf>) -> Self {
+    pub fn new(
+        provider: &'p Provider,
+        first_release: Option<PathBuf>,
+        counts_slowly: bool,
+    ) -> Self {
         *provider.books() = Books {
             now: START,
             balances: [150; ORDERS],
@@ -79,11 +85,15 @@ impl<'p> World<'p> {
             requests: Vec::new(),
             open_page: None,
             freeze: None,
+            is_throttled: false,
             verdict: Vec::new(),
             tally: BTreeMap::new(),
             _database: database,
             folder,
         };
+        for replica in &mut world.replicas {
+            replica.counts_slowly = counts_slowly;
+        }
         world.restart();
         world
     }
@@ -169,12 +179,13 @@ impl<'p> World<'p> {
                 Ok(())
             }
             Step::Work => self.work(),
-            Step::Wait { hours } => {
-                self.judge.now += hours * HOUR;
-                self.provider.books().now = self.judge.now;
-                self.set_clock(0);
-                self.work()
-            }
+            Step::Wait { hours } => self.wait(hours),
+            Step::Throttle {
+                want,
+                how,
+                ref edits,
+            } => self.throttle(want, how, edits),
+            Step::ResolveAll => self.resolve_all(),
             Step::Jump { hours, want, how } => {
                 self.count("clock jumps");
                 self.set_clock(hours * HOUR);
@@ -207,6 +218,35 @@ impl<'p> World<'p> {
 
     fn count(&mut self, what: &str) {
         *self.tally.entry(what.into()).or_default() += 1;
+    }
+
+    fn wait(&mut self, hours: i64) -> Verdict {
+        self.judge.now += hours * HOUR;
+        self.provider.books().now = self.judge.now;
+        self.set_clock(0);
+        self.work()
+    }
+
+    fn throttle(&mut self, want: Want, how: How, edits: &[Reword]) -> Verdict {
+        self.is_throttled = true;
+        self.provider.books().is_overloaded = true;
+        self.ask(want, None, how)?;
+        let was_told = !std::mem::take(&mut self.provider.books().is_overloaded);
+        let before = self.provider.books().requests;
+        self.reword(edits, false)?;
+        if was_told {
+            self.count("pauses");
+            self.ask(want, None, how)?;
+            // A twin upstream has not been told, so its calls may go.
+            if self.replicas[0].files.twin.is_none() {
+                self.work()?;
+            }
+            if self.provider.books().requests > before {
+                return Err("the provider was sent a request during its pause".into());
+            }
+        }
+        self.is_throttled = false;
+        self.wait(1)
     }
 
     fn set_clock(&self, off_by: i64) {

@@ -46,6 +46,9 @@ impl World<'_> {
         self.count(&format!("told {word}"));
         self.find_new_call(want, None)?;
 
+        if word == "unavailable" && self.is_throttled {
+            return Ok(());
+        }
         if matches!(
             word,
             "unavailable" | "invalid_request" | "unknown_tool" | "unauthenticated"

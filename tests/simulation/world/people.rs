@@ -102,6 +102,29 @@ impl World<'_> {
         self.view(index).map(drop)
     }
 
+    pub(super) fn resolve_all(&mut self) -> Verdict {
+        let unknown = self
+            .calls
+            .iter()
+            .filter(|call| call.state == "outcome_unknown");
+        let ids: Vec<_> = unknown.map(|call| call.id.clone()).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let body = json!({ "calls": ids, "outcome": "failed" });
+        let reply = self.as_admin("POST /v1/calls/resolve", Some(body)).ok();
+        for result in reply
+            .data()
+            .iter()
+            .filter(|result| result["error"].is_null())
+        {
+            self.count("resolved in bulk");
+            self.judge
+                .resolved_as_failed(result["id"].as_str().unwrap());
+        }
+        self.watch(&["outcome_unknown"])
+    }
+
     /// Each scope covers every write here.
     pub(super) fn freeze(&mut self, scope: &str) -> Verdict {
         if self.freeze.is_some() {
