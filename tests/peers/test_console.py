@@ -5,6 +5,8 @@ import hashlib
 import json
 import re
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from harness import HERE, PEOPLE, digest, free_port, token
@@ -18,6 +20,17 @@ rules:
       approvers: { roles: [finance], quorum: 3 } }
   - { name: key, for: refund, when: args.amount == 280, effect: hold,
       approvers: { roles: [finance], passkey: true } }
+"""
+BANK = """
+version: 1
+tools:
+  pay:
+    upstream: bank
+    route: POST /payments
+    args: { properties: { order: { type: string }, amount: { type: integer } } }
+    subject: args.order
+    amount: { value: args.amount, currency: USD, unit: major }
+rules: [{ name: payments, for: pay, effect: allow }]
 """
 
 
@@ -104,6 +117,41 @@ def test_many_are_decided_at_once_with_their_total_shown(gateway, shop, visit):
     expect(page.get_by_role("heading", level=1)).to_have_text("300.30 USD")
     expect(page.get_by_text("Left out. It no longer waits.")).to_be_visible()
     assert [gateway.reaches(call, "succeeded")["state"] for call in calls[:2]] == ["succeeded"] * shop()
+
+
+@pytest.fixture
+def unknown(gateway, visit):
+    """Three payments that a bank answered with a 5xx."""
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as bank:
+        threading.Thread(target=bank.serve_forever, daemon=True).start()
+        gateway.write("policies/bank.yaml", BANK)
+        upstreams = json.loads((gateway.folder / "config/tillkeeper.yaml").read_text())["upstreams"]
+        gateway.change(upstreams=upstreams | {"bank": {"url": f"http://127.0.0.1:{bank.server_port}"}})
+        replies = [gateway.agent("/bank/payments", {"order": f"b-{n}", "amount": n}) for n in (10, 20, 40)]
+        bank.shutdown()
+    return [reply["error"]["call"] for _, reply in replies]
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_an_admin_resolves_many_unknown_outcomes_at_once(gateway, visit, unknown, width, tmp_path):
+    page = visit("ops-1", "/calls?state=outcome_unknown", viewport={"width": width, "height": 700})
+    page.goto("/calls?state=outcome_unknown")
+    for amount in "10.00", "20.00", "40.00":
+        page.get_by_label(f"Choose {amount} USD").check()
+    expect(page.locator("output")).to_have_text("3 chosen: 70.00 USD")
+    page.screenshot(path=tmp_path / "chosen.png")
+    click(page, "Resolve")
+    expect(page.get_by_role("heading", level=1)).to_have_text("70.00 USD")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.screenshot(path=tmp_path / "confirm.png")
+
+    gateway.api(f"/v1/calls/{unknown[2]}/resolve", {"outcome": "succeeded"})
+    page.get_by_label("What the provider showed").fill("None is in the bank's list")
+    click(page, "None was paid")
+    expect(page.get_by_role("heading", level=1)).to_have_text("30.00 USD")
+    expect(page.get_by_text("Left out.")).to_have_count(1)
+    page.screenshot(path=tmp_path / "resolved.png")
+    assert [gateway.call(call)["state"] for call in unknown] == ["failed", "failed", "succeeded"]
 
 
 def test_a_quorum_of_three(gateway, shop, visit):
