@@ -110,10 +110,12 @@ pub struct RecordSlot<'s> {
 
 impl RecordSlot<'_> {
     pub async fn write(self, record: Record) -> Result<(), StoreError> {
+        let agent = record.line.agent.clone();
         let entry = Entry::new(record, &self.store.vault());
         if entry.bytes() > QUEUED_RECORD_BYTES {
             let read_set = ReadSet {
                 large_bytes: entry.bytes(),
+                agent: agent.unwrap_or_default(),
                 ..ReadSet::default()
             };
             let add = |transaction: &mut Transaction| transaction.entries.push(entry);
@@ -253,7 +255,11 @@ impl Store {
         let mut _room = None;
         if !self.is_urgent {
             queue = &self.intake.usual;
-            _room = match self.intake.room_for(read_set.large_bytes).await {
+            _room = match self
+                .intake
+                .room_for(&read_set.agent, read_set.large_bytes)
+                .await
+            {
                 Ok(room) => room,
                 Err(outage) => return Answer::failed(outage.into()),
             };

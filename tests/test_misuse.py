@@ -72,7 +72,12 @@ LATE_ERRORS = [
     ),
 ]
 
-PROPER_USE = ("gateway/send", f"to: &{UPSTREAM}, permit: &crate::policy::ReadPermit", f"to.read(permit, {BACKLOG}, None)", None)
+PROPER_USE = (
+    "gateway/send",
+    f"to: &{UPSTREAM}, permit: &crate::policy::ReadPermit",
+    f"to.read(permit, {BACKLOG}, None)",
+    None,
+)
 
 
 @pytest.mark.parametrize("misuses", [ERRORS, LATE_ERRORS], ids=["errors", "late errors"])

@@ -27,11 +27,12 @@ const RECORD_PAUSE: Duration = Duration::from_millis(250);
 const RECORD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The send whose end is to be recorded.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Attempt {
     id: CallId,
     number: u64,
     call_bytes: usize,
+    agent: String,
 }
 
 impl Gateway {
@@ -55,6 +56,7 @@ impl Gateway {
                 id,
                 number,
                 call_bytes: 0,
+                agent: String::new(),
             };
             let result = SendResult::NotSent("the store did not confirm the start".into());
             self.tasks
@@ -85,6 +87,7 @@ impl Gateway {
             id: started.id,
             number: started.sending.attempt,
             call_bytes: started.inputs.large_bytes(),
+            agent: started.inputs.agent.clone(),
         };
         let Some(call) = self.record_patiently(attempt, &result).await else {
             return Report {
@@ -114,7 +117,7 @@ impl Gateway {
     }
 
     async fn record_patiently(&self, attempt: Attempt, result: &SendResult) -> Option<Arc<Call>> {
-        if let Ok(Some(call)) = record(&self.store, attempt, result.clone()).await {
+        if let Ok(Some(call)) = record(&self.store, &attempt, result.clone()).await {
             return Some(call);
         }
         // The tries go on after the agent has been answered.
@@ -183,15 +186,13 @@ fn read_reply(tool: &Tool, inputs: &Inputs, reply: Reply) -> SendResult {
 
 async fn record(
     store: &Store,
-    Attempt {
-        id,
-        number,
-        call_bytes,
-    }: Attempt,
+    attempt: &Attempt,
     result: SendResult,
 ) -> Result<Option<Arc<Call>>, StoreError> {
+    let Attempt { id, number, .. } = *attempt;
     let read_set = ReadSet {
-        large_bytes: call_bytes + result.bytes(),
+        large_bytes: attempt.call_bytes + result.bytes(),
+        agent: attempt.agent.clone(),
         ..ReadSet::call(id)
     };
     store
@@ -205,7 +206,7 @@ async fn record(
 async fn keep_recording(store: Store, attempt: Attempt, result: SendResult) -> Option<Arc<Call>> {
     for _ in 0..RECORD_TRIES {
         // The store's writer logs why it fails.
-        if let Ok(call) = record(&store, attempt, result.clone()).await {
+        if let Ok(call) = record(&store, &attempt, result.clone()).await {
             return call;
         }
         tokio::time::sleep(RECORD_PAUSE).await;

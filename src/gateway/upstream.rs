@@ -255,8 +255,8 @@ impl Upstream {
     }
 
     /// Whether the worker may take up one more call of a lane in which `running` are under way.
-    pub fn takes_backlog(&self, running: usize) -> bool {
-        self.gate.takes_backlog(&self.config, running)
+    pub fn takes_backlog(&self, in_lane: usize, in_all_lanes: usize) -> bool {
+        self.gate.takes_backlog(&self.config, in_lane, in_all_lanes)
     }
 
     /// Why this process sends it no writes just now, if it does not.

@@ -137,6 +137,9 @@ impl Schema {
     }
 }
 
+/// serde_json reads an object with such a key as the JSON in its text, so the validator would see another value.
+const SERDE_MARKER: &str = "$serde_json::private::";
+
 /// Adds arguments from another place in the request. Servers differ on which place wins.
 pub fn join(args: &mut Map, more: Map) -> Result<(), WireError> {
     for (name, value) in more {
@@ -285,6 +288,7 @@ impl Declared {
         };
         if let Some(declared) = additional
             && !self.could_be_misread(name, path)
+            && !name.starts_with(SERDE_MARKER)
         {
             return Ok(declared);
         }

@@ -16,6 +16,9 @@ use tokio::sync::Notify;
 /// Giving back less than this wakes only those who wait in the same account.
 const WAKES_ALL_BYTES: usize = 64 << 10;
 
+/// In a pool with an overdraft, a lease up to this size may take whatever is free.
+const MODEST_BYTES: usize = 256 << 10;
+
 /// The bytes that are shared out.
 #[derive(Default)]
 pub struct Pool {
@@ -137,9 +140,12 @@ impl Lease {
             // The oldest may pass the share, or leases that grow bit by bit could all wait for one another.
             let is_oldest = held.leases.range(..self.number).next().is_none();
             let fits = totals.used + more <= totals.capacity || totals.used == before;
-            if !is_within_share(&totals, held.bytes, more)
-                && !(is_oldest && (fits || pool.may_overdraw))
-            {
+            let may_pass_share = if pool.may_overdraw {
+                is_oldest || (fits && bytes <= MODEST_BYTES)
+            } else {
+                is_oldest && fits
+            };
+            if !is_within_share(&totals, held.bytes, more) && !may_pass_share {
                 return false;
             }
         }

@@ -284,6 +284,81 @@ fn one_key_that_always_gets_its_500_again_pauses_nothing() {
 }
 
 #[test]
+fn a_resend_that_fails_keeps_no_new_write_waiting() {
+    let app = App::new().set("upstreams.shop.pause_after", 1).start();
+    app.shop.books().mood = Some(Box::new(|| json_reply(500, "{}")));
+    app.refund("o-1", 5).send().is(502, "outcome_unknown");
+    until("a resend has been the trial", || {
+        app.advance(SECOND / 2);
+        app.shop.count() >= 2
+    });
+    app.let_worker_run();
+    app.shop.books().mood = None;
+    app.refund("o-2", 5).send().ok();
+}
+
+#[test]
+fn the_agent_whose_writes_failed_leaves_the_trial_to_another_that_waits() {
+    let (app, bank) = running(json!({ "pause_after": 2 }));
+    bank.next_writes(vec![json_reply(500, "{}"); 2]);
+    for order in ["a", "b"] {
+        app.pay("bank", order, 5).send().is(502, "outcome_unknown");
+    }
+    let others = app.pay("bank", "good", 5).by("other");
+    others.send().is(503, "unavailable");
+    app.advance(5 * SECOND);
+    app.pay("bank", "c", 5).send().is(503, "unavailable");
+    others.send().ok();
+    assert_eq!(bank.count(), 3);
+}
+
+/// Approves as many calls of each agent, and lets them all go at once.
+fn queue_up(app: &App, counts: [(&str, usize); 2]) {
+    let hold = |agent, n| {
+        app.pay("bank", &format!("{agent}-{n}"), 240)
+            .by(agent)
+            .send()
+            .held()
+    };
+    let ids: Vec<_> = counts
+        .iter()
+        .flat_map(|(agent, count)| (0..*count).map(|n| hold(agent, n)))
+        .collect();
+    let freeze = app
+        .admin("freezes", json!({ "upstream": "bank" }))
+        .ok()
+        .json["id"]
+        .take();
+    ids.iter().for_each(|id| drop(app.approve("lead", id).ok()));
+    app.let_worker_run();
+    app.run_as("ops", &format!("unfreeze {}", freeze.as_str().unwrap()))
+        .ok();
+}
+
+#[test]
+fn agents_backlogs_take_turns_at_the_rate() {
+    let (app, bank) = running(json!({ "rate": "1/s" }));
+    queue_up(&app, [("bot", 20), ("other", 2)]);
+    until("four are sent", || {
+        app.advance(SECOND / 10);
+        bank.count() >= 4
+    });
+    let is_others = |write: &&Message| write.body.contains("other-");
+    assert_eq!(bank.writes()[..4].iter().filter(is_others).count(), 2);
+}
+
+#[test]
+fn all_backlogs_together_leave_a_new_call_a_place() {
+    let (app, bank) = running(json!({ "concurrency": 5 }));
+    bank.next_writes(vec![Act::Stall; 4]);
+    queue_up(&app, [("bot", 6), ("other", 6)]);
+    until("they have their places", || bank.count() >= 4);
+    app.let_worker_run();
+    assert_eq!(bank.count(), 4);
+    app.pay("bank", "live", 5).send().ok();
+}
+
+#[test]
 fn settings_that_cannot_be_meant_are_refused_by_name() {
     for (key, value, advice) in [
         ("upstreams.shop.rate", json!("100 a second"), "write `50/s`"),

@@ -263,3 +263,44 @@ fn arguments_that_would_swell_are_refused() {
     assert_has(&refused.is(413, "too_large"), "as a form");
     assert!(app.shop.books().received.is_empty());
 }
+
+#[test]
+fn the_validator_sees_the_arguments_that_are_sent() {
+    let app = App::new();
+    app.edit_policy(
+        "note: { type: string }",
+        "note: { type: object, required: [ticket], additionalProperties: true }",
+    );
+    let app = app.start();
+    let disguised = json!({ "$serde_json::private::RawValue": r#"{"ticket":"1"}"# });
+    for note in [disguised.clone(), json!({ "ticket": [disguised] })] {
+        let body = json!({ "order_id": "o-1", "amount": 5, "note": note });
+        app.agent("POST /shop/refunds")
+            .json(body)
+            .send()
+            .is(400, "invalid_request");
+    }
+    assert_eq!(app.shop.count(), 0);
+}
+
+#[test]
+fn a_reply_to_a_write_outwaits_a_stalled_one_even_past_its_own_deadline() {
+    let (app, bank) = App::new().with_plain("bank", json!({ "timeout": "8s" }));
+    let app = app.with_other_agent().start();
+    let head = b"HTTP/1.1 200 OK\r\ncontent-length: 16000000\r\n\r\n";
+    let stalls = Act::Raw([&head[..], &vec![b'x'; 13 << 20]].concat());
+    // The first is sent first and answered last, so its time runs out while the second has all the room.
+    bank.next_writes([Act::StallThen(Box::new(large_reply(2))), stalls]);
+    std::thread::scope(|scope| {
+        let first = scope.spawn(|| app.pay("bank", "a", 5).by("other").send());
+        until("the first is sent", || bank.count() == 1);
+        app.let_worker_run();
+        scope.spawn(|| app.pay("bank", "b", 5).send().is(502, "outcome_unknown"));
+        until("the second fills the share", || {
+            app.metric("buffered_bytes{pool=\"write_replies\"}") >= Some(13 << 20)
+        });
+        bank.release();
+        assert!(first.join().unwrap().ok().body.len() > 2 << 20);
+    });
+    assert_eq!(bank.count(), 2);
+}

@@ -24,6 +24,8 @@ pub enum Act {
     Drop,
     /// Waits for `release`, then acts as usual.
     Stall,
+    /// The same, and then does this.
+    StallThen(Box<Act>),
     Endless,
 }
 
@@ -147,14 +149,17 @@ impl Shop {
             };
             let (answer, last) = match act.unwrap_or(Act::Normal) {
                 Act::Normal => (books.answer(&request), false),
-                Act::Stall => {
+                stall @ (Act::Stall | Act::StallThen(_)) => {
                     let seen = books.releases;
                     self.shared.1.wait_while_for(
                         &mut books,
                         |books| books.releases == seen,
                         PATIENCE,
                     );
-                    (books.answer(&request), false)
+                    match stall {
+                        Act::StallThen(next) => (*next, false),
+                        _ => (books.answer(&request), false),
+                    }
                 }
                 Act::PayThen(bytes) => (books.answer(&request), (Act::Raw(bytes), true)).1,
                 other => (other, false),

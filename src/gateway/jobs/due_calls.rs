@@ -1,7 +1,11 @@
 //! The worker: it starts approved calls, resends unknown ones, expires holds and gives up on lapsed sends. Each lane
 //! has its own places, so calls for an upstream that hangs delay no others.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use tokio::{sync::mpsc, time::sleep};
@@ -55,6 +59,8 @@ enum Progress {
 struct Worker {
     gateway: Arc<Gateway>,
     taken: HashMap<CallId, Taken>,
+    /// The lanes that have work, those that were served longest ago first.
+    turns: Vec<Lane>,
     report: mpsc::Sender<Progress>,
     finding: Trouble,
     running: Trouble,
@@ -65,6 +71,7 @@ pub async fn run(gateway: Arc<Gateway>) {
     let mut worker = Worker {
         gateway,
         taken: HashMap::new(),
+        turns: Vec::new(),
         report,
         finding: Trouble::new("looking for due calls"),
         running: Trouble::new("working on a due call"),
@@ -89,20 +96,41 @@ impl Worker {
         let store = self.gateway.store.clone();
         let now = store.now();
         let mut has_backlog = false;
-        for lane in store.ready_lanes(now).await? {
+        self.line_up(store.ready_lanes(now).await?);
+        let mut waiting = VecDeque::new();
+        for lane in &self.turns {
             let line = Line::Sends(lane.clone());
             if self.in_line(&line).count() < AT_ONCE {
-                let due = store.ready_in(&lane, now, self.look_ahead()).await?;
-                has_backlog |= self.take_up(&line, due);
+                let due = store.ready_in(lane, now, self.look_ahead()).await?;
+                waiting.push_back((line, due.into_iter()));
             } else {
                 has_backlog = true;
             }
         }
         for state in WITH_DEADLINES {
             let due = store.overdue(state, now, self.look_ahead()).await?;
-            has_backlog |= self.take_up(&Line::Deadlines(state), due);
+            waiting.push_back((Line::Deadlines(state), due.into_iter()));
+        }
+        // One call from each line in turn, since an upstream's lanes share its pace.
+        while let Some((line, mut due)) = waiting.pop_front() {
+            let Some(call) = due.find(|call| !self.taken.contains_key(&call.id)) else {
+                continue;
+            };
+            if self.has_room(&line, &call) {
+                self.take_up(&line, call);
+                waiting.push_back((line, due));
+            } else {
+                has_backlog = true;
+            }
         }
         Ok(has_backlog)
+    }
+
+    /// Lanes keep their places, and new ones go first.
+    fn line_up(&mut self, mut ready: Vec<Lane>) {
+        self.turns.retain(|lane| ready.contains(lane));
+        ready.retain(|lane| !self.turns.contains(lane));
+        self.turns.splice(..0, ready);
     }
 
     fn in_line(&self, line: &Line) -> impl Iterator<Item = &Taken> {
@@ -117,38 +145,39 @@ impl Worker {
         2 * AT_ONCE + set_aside.count().min(MAX_SET_ASIDE)
     }
 
-    /// Starts a task for each due call that there is room for. Returns whether any is left.
-    fn take_up(&mut self, line: &Line, due: Vec<Due>) -> bool {
-        let live = self.gateway.live_config();
-        let upstream = match line {
-            Line::Sends(lane) => live.upstream_with_id(lane.upstream_id()),
-            Line::Deadlines(_) => None,
-        };
-        let mut running = self.in_line(line).count();
-        let mut bytes: usize = self.in_line(line).map(|taken| taken.bytes).sum();
-        for call in due {
-            if self.taken.contains_key(&call.id) {
-                continue;
-            }
-            let is_full = running >= AT_ONCE || (running > 0 && bytes + call.bytes > BYTES_AT_ONCE);
-            if is_full || upstream.is_some_and(|upstream| !upstream.takes_backlog(running)) {
-                return true;
-            }
-            running += 1;
-            bytes += call.bytes;
-            let taken = Taken {
-                line: Some(line.clone()),
-                bytes: call.bytes,
-            };
-            self.taken.insert(call.id, taken);
-            tokio::spawn(work_on(
-                self.gateway.clone(),
-                line.clone(),
-                call,
-                self.report.clone(),
-            ));
+    /// If it has, the call is counted in its upstream's pace.
+    fn has_room(&self, line: &Line, call: &Due) -> bool {
+        let in_lane = self.in_line(line).count();
+        let bytes: usize = self.in_line(line).map(|taken| taken.bytes).sum();
+        if in_lane >= AT_ONCE || (in_lane > 0 && bytes + call.bytes > BYTES_AT_ONCE) {
+            return false;
         }
-        false
+        let Line::Sends(lane) = line else {
+            return true;
+        };
+        let is_for_same_upstream = |taken: &&Taken| matches!(&taken.line, Some(Line::Sends(other)) if other.upstream_id() == lane.upstream_id());
+        let in_all_lanes = self.taken.values().filter(is_for_same_upstream).count();
+        let live = self.gateway.live_config();
+        let upstream = live.upstream_with_id(lane.upstream_id());
+        upstream.is_none_or(|upstream| upstream.takes_backlog(in_lane, in_all_lanes))
+    }
+
+    fn take_up(&mut self, line: &Line, call: Due) {
+        if let Line::Sends(lane) = line {
+            self.turns.retain(|other| other != lane);
+            self.turns.push(lane.clone());
+        }
+        let taken = Taken {
+            line: Some(line.clone()),
+            bytes: call.bytes,
+        };
+        self.taken.insert(call.id, taken);
+        tokio::spawn(work_on(
+            self.gateway.clone(),
+            line.clone(),
+            call,
+            self.report.clone(),
+        ));
     }
 
     fn note(&mut self, progress: Progress) {

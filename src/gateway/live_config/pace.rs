@@ -66,26 +66,29 @@ impl Pace {
     /// Lets one request in, or refuses it if the agent is over its rate or has too many under way.
     pub async fn enter(&self) -> Result<Place, Refusal> {
         if self.rate.as_ref().is_some_and(|rate| rate.check().is_err()) {
+            // Refusals are cheap, but a loop that retries at once would still take most of a core.
+            self.let_others_go_first().await;
             return Err(slow_down("is calling faster than its rate"));
         }
         let under_way = self.under_way.clone().try_acquire_owned();
         let under_way =
             under_way.map_err(|_| slow_down(&format!("has {UNDER_WAY} calls under way")))?;
-        // The first in line also goes once all other work has had a turn. That takes no time when the running
-        // calls only wait for a slow upstream, and it bounds this wait.
-        let others_had_a_turn = async {
-            let _first = self.line.lock().await;
-            tokio::task::yield_now().await;
-        };
         let running = tokio::select! {
             biased;
             permit = self.running.clone().acquire_owned() => permit.ok(),
-            () = others_had_a_turn => None,
+            () = self.let_others_go_first() => None,
         };
         Ok(Place {
             _under_way: under_way,
             _running: running,
         })
+    }
+
+    /// The first in line goes once all other work has had a turn. That takes no time when the running calls only wait
+    /// for a slow upstream, and it bounds this wait.
+    async fn let_others_go_first(&self) {
+        let _first = self.line.lock().await;
+        tokio::task::yield_now().await;
     }
 
     /// A place in the store's next batch. The runtime is idle while the disk works, so `enter` cannot ration these.

@@ -44,6 +44,17 @@ pub enum Party<'a> {
     Events,
 }
 
+impl<'a> Party<'a> {
+    /// No agent's name has a space.
+    fn name(self) -> &'a str {
+        match self {
+            Self::Agent(name) => name,
+            Self::Backlog => "the backlog",
+            Self::Events => "the events",
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Gate {
     traffic: parking_lot::Mutex<Traffic>,
@@ -94,7 +105,9 @@ impl Gate {
         // Apart from the line, so that reads do not wait behind writes that may not go.
         if purpose != Purpose::Read {
             let admit = |traffic: &mut Traffic, now| {
-                traffic.breaker.admit(config.pause_after, purpose, now)
+                traffic
+                    .breaker
+                    .admit(config.pause_after, party.name(), purpose, now)
             };
             slot.write = Some(self.wait_for(deadline, admit).await?);
         }
@@ -105,7 +118,7 @@ impl Gate {
             return Ok(slot);
         }
         slot.started_at = Some(Box::pin(self.stand_in_line(config, party, deadline)).await?);
-        if let Some(entry) = slot.write {
+        if let Some(entry) = &slot.write {
             let paused = self.traffic.lock().breaker.recheck(entry, clock::pace_us());
             paused?;
         }
@@ -118,16 +131,15 @@ impl Gate {
         party: Party<'_>,
         deadline: Instant,
     ) -> Result<i64, Busy> {
-        // No agent's name has a space.
-        let name = match party {
-            Party::Agent(name) => name,
-            Party::Backlog => "the backlog",
-            Party::Events => "the events",
-        };
         if let Party::Agent(_) = party {
             self.traffic.lock().backlog.note_live_wait(clock::pace_us());
         }
-        let line = self.lines.lock().entry(name.into()).or_default().clone();
+        let line = self
+            .lines
+            .lock()
+            .entry(party.name().into())
+            .or_default()
+            .clone();
         let turn = async { (line.lock().await, self.front.lock().await) };
         let Ok(_turn) = timeout_at(deadline.into(), turn).await else {
             let busy = self.traffic.lock().check(config, clock::pace_us());
@@ -161,13 +173,18 @@ impl Gate {
         }
     }
 
-    /// Whether the worker may take up one more call of a lane in which `running` are under way. If so, it is counted.
-    pub fn takes_backlog(&self, config: &UpstreamConfig, running: usize) -> bool {
+    /// Whether the worker may take up one more call of a lane, given how many it has under way. If so, it is counted.
+    pub fn takes_backlog(
+        &self,
+        config: &UpstreamConfig,
+        in_lane: usize,
+        in_all_lanes: usize,
+    ) -> bool {
         let now = clock::pace_us();
         let traffic = &mut *self.traffic.lock();
         now >= traffic.asked_to_wait_until
-            && running < traffic.breaker.backlog_room(config.pause_after, now)
-            && traffic.backlog.take(config, running, now)
+            && in_lane < traffic.breaker.backlog_room(config.pause_after, now)
+            && traffic.backlog.take(config, in_all_lanes, now)
     }
 
     /// Why no write would be sent now, if that is for longer than a request would wait.
@@ -238,7 +255,7 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         let mut traffic = self.gate.traffic.lock();
-        if let Some(entry) = self.write {
+        if let Some(entry) = &self.write {
             traffic.breaker.leave(entry);
         }
         if let Some(started_at) = self.started_at {

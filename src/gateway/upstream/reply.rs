@@ -1,6 +1,11 @@
 //! An upstream's reply, before redaction. Its bytes leave only as a fact or through a redactor.
 
-use std::{io::Read, pin::pin, sync::Arc, time::Duration};
+use std::{
+    io::Read,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use chrono::DateTime;
@@ -8,6 +13,7 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio::time::{timeout, timeout_at};
 
 use crate::{
     domain::{
@@ -33,6 +39,10 @@ use crate::{
 pub(super) const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 /// Redacting a reply fills up to this many times its size.
 const REDACTION_FACTOR: usize = 4;
+/// A reply to a write waits for room even past its deadline, since it cannot be asked for again. Those ahead of it end
+/// by their own deadlines, long before this. It then has a little time to arrive.
+const WRITE_WAIT_FOR_ROOM: Duration = Duration::from_secs(300);
+const TIME_AFTER_WAIT: Duration = Duration::from_secs(2);
 const NO_ROOM: &str = "the agent has no room for the reply";
 
 /// Where an upstream's replies are kept while they are read, and how large each may be.
@@ -48,11 +58,14 @@ pub(super) struct Room<'a> {
     pub max_bytes: usize,
     /// Whom an agent's read is for.
     pub reader: Option<&'a Account>,
+    pub is_for_write: bool,
+    /// After this, no more of the reply is waited for.
+    pub end_by: Instant,
 }
 
 impl Room<'_> {
     /// Waits until the reply may be this long.
-    async fn grow_to(&self, length: usize) -> Result<(), ReadError> {
+    async fn grow_to(&mut self, length: usize) -> Result<(), ReadError> {
         if length <= body::SMALL_BYTES {
             return Ok(());
         }
@@ -62,8 +75,21 @@ impl Room<'_> {
         {
             return Err(ReadError::NoRoom);
         }
-        self.lease.resize(length).await;
+        if self.lease.try_resize(length) {
+            return Ok(());
+        }
+        if !self.is_for_write {
+            return self.in_time(self.lease.resize(length)).await;
+        }
+        let room = timeout(WRITE_WAIT_FOR_ROOM, self.lease.resize(length)).await;
+        room.map_err(|_| ReadError::TooLate)?;
+        self.end_by = self.end_by.max(Instant::now() + TIME_AFTER_WAIT);
         Ok(())
+    }
+
+    async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T, ReadError> {
+        let done = timeout_at(self.end_by.into(), step).await;
+        done.map_err(|_| ReadError::TooLate)
     }
 }
 
@@ -105,6 +131,8 @@ pub(super) enum ReadError {
     StreamTooLong(usize),
     #[error("its event stream ended with no answer")]
     StreamEnded,
+    #[error("the answer did not end in time")]
+    TooLate,
     #[error("{NO_ROOM}")]
     NoRoom,
 }
@@ -127,14 +155,14 @@ impl Reply {
     pub(super) async fn read(
         response: http::Response<Incoming>,
         awaits: Option<u64>,
-        room: Room<'_>,
+        mut room: Room<'_>,
         secrets: Arc<Secrets>,
     ) -> Result<Self, ReadError> {
         let (parts, incoming) = response.into_parts();
         if let Some(id) = awaits
             && is_event_stream(&parts.headers)
         {
-            let message = Box::pin(response_in_stream(incoming, id, &room)).await?;
+            let message = Box::pin(response_in_stream(incoming, id, &mut room)).await?;
             let mut reply = Self::of_message(message, room.lease, secrets);
             reply.status = parts.status.as_u16();
             if let Some(session) = parts.headers.get(SESSION_HEADER)
@@ -148,7 +176,7 @@ impl Reply {
             status: parts.status.as_u16(),
             headers: Vec::with_capacity(parts.headers.len()),
             encoding: None,
-            body: read_body(incoming, &room).await?,
+            body: read_body(incoming, &mut room).await?,
             lease: None,
             max: room.max_bytes,
             secrets,
@@ -312,11 +340,11 @@ impl Reply {
 }
 
 /// `None` if it is larger than its room allows.
-async fn read_body(body: Incoming, room: &Room<'_>) -> Result<Option<Bytes>, ReadError> {
+async fn read_body(body: Incoming, room: &mut Room<'_>) -> Result<Option<Bytes>, ReadError> {
     let body = pin!(body);
     let mut reader = body::Reader::new(body, room.max_bytes);
     loop {
-        match reader.more().await {
+        match room.in_time(reader.more()).await? {
             Ok(Some(length)) => room.grow_to(length).await?,
             Ok(None) => return Ok(Some(reader.into_bytes())),
             Err(BodyError::TooLarge) => return Ok(None),
@@ -335,11 +363,11 @@ fn is_event_stream(headers: &HeaderMap) -> bool {
 async fn response_in_stream(
     mut stream: Incoming,
     id: u64,
-    room: &Room<'_>,
+    room: &mut Room<'_>,
 ) -> Result<Bytes, ReadError> {
     let mut events = Events::default();
     let mut length = 0;
-    while let Some(frame) = stream.frame().await {
+    while let Some(frame) = room.in_time(stream.frame()).await? {
         let frame = frame.map_err(|error| ReadError::BrokeOff(net::describe(&error)))?;
         let Ok(chunk) = frame.into_data() else {
             continue;

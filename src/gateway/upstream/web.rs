@@ -68,6 +68,11 @@ impl<'a> Outgoing<'a> {
         }
     }
 
+    /// Only a request that has a clearance is tied to the files.
+    fn is_write(&self) -> bool {
+        self.files.is_some()
+    }
+
     /// Why the first byte may no longer leave, if it may not.
     pub fn too_late(&self) -> Option<&'static str> {
         if Instant::now() >= self.start_by.min(self.end_by) {
@@ -218,15 +223,10 @@ impl Web {
                 self.credentials.refused(&credential);
             }
             let secrets = credential.secrets.clone();
-            let reply = match timeout_at(
-                end_by.into(),
-                Reply::read(response, awaits, self.room_for(outgoing), secrets),
-            )
-            .await
+            let reply = match Reply::read(response, awaits, self.room_for(outgoing), secrets).await
             {
-                Ok(Ok(reply)) => reply,
-                Ok(Err(error)) => return Attempt::unknown(error.to_string()),
-                Err(_) => return Attempt::unknown("the answer did not end in time"),
+                Ok(reply) => reply,
+                Err(error) => return Attempt::unknown(error.to_string()),
             };
             if reply.is_whole() {
                 self.pool.put_back(connection);
@@ -237,8 +237,7 @@ impl Web {
 
     fn room_for<'a>(&self, outgoing: Outgoing<'a>) -> Room<'a> {
         let compartment = &self.buffers.compartment;
-        let is_write = outgoing.files.is_some();
-        let account = if is_write {
+        let account = if outgoing.is_write() {
             &compartment.write_replies
         } else {
             &compartment.replies
@@ -247,6 +246,8 @@ impl Web {
             lease: account.lease(),
             max_bytes: self.buffers.max_bytes,
             reader: outgoing.reader,
+            is_for_write: outgoing.is_write(),
+            end_by: outgoing.end_by,
         }
     }
 

@@ -77,6 +77,7 @@ impl Arrival {
             requests: retries.requests,
             repeats: self.seeker().lookup(tagger),
             large_bytes: self.large_bytes(),
+            agent: self.inputs.agent.clone(),
             ..ReadSet::judging(&self.policy, &self.verdict, subjects, self.facts_version)
         }
     }

@@ -34,6 +34,8 @@ pub struct ReadSet {
     pub is_counting: bool,
     /// How many bytes it reads and writes beyond those of a usual call.
     pub large_bytes: usize,
+    /// Whose turn those bytes take. Empty for the gateway's own work.
+    pub agent: String,
     /// Leaves `calls` as they were stored, even if their time has run out.
     pub as_stored: bool,
 }
@@ -63,6 +65,7 @@ impl ReadSet {
     pub fn of(call: &Call) -> Self {
         Self {
             large_bytes: call.large_bytes(),
+            agent: call.inputs.agent.clone(),
             ..Self::call(call.id)
         }
     }

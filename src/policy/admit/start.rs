@@ -55,6 +55,7 @@ impl Recheck {
             calls: vec![self.call.id],
             repeats: self.seeker().lookup(tagger),
             large_bytes: self.call.large_bytes() + self.today.large_bytes(),
+            agent: self.call.inputs.agent.clone(),
             ..ReadSet::judging(&self.policy, &self.verdict, subjects, self.facts_version)
         }
     }

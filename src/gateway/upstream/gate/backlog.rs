@@ -30,7 +30,7 @@ pub(super) struct BacklogPace {
 }
 
 impl BacklogPace {
-    /// Whether another call may be taken up, in a lane that has `running`. If so, its write is counted.
+    /// Whether another call may be taken up, beside those `running`. If so, its write is counted.
     pub fn take(&mut self, config: &UpstreamConfig, running: usize, now: i64) -> bool {
         let room = config
             .concurrency

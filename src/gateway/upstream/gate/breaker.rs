@@ -20,30 +20,69 @@ pub(super) struct Breaker {
 }
 
 struct Pause {
-    trial_at: i64,
-    between_trials: i64,
+    new_writes: Trials,
+    /// Apart, since a resend's failure is no reason to keep new writes waiting.
+    resends: Trials,
     is_trying: bool,
+    /// Whose write failed last. It may be their requests that the upstream cannot take, so another party that has been
+    /// turned away gets the first chance at the next trial.
+    suspect: String,
+    others_wait: bool,
+}
+
+struct Trials {
+    next_at: i64,
+    interval: i64,
 }
 
 /// A write that the breaker has let through.
-#[derive(Clone, Copy)]
 pub(super) struct Entry {
+    party: String,
     is_trial: bool,
     is_resend: bool,
 }
 
+impl Trials {
+    fn after(interval: i64, now: i64) -> Self {
+        Self {
+            next_at: now + interval,
+            interval,
+        }
+    }
+
+    fn back_off(&mut self, now: i64) {
+        *self = Self::after((2 * self.interval).min(LONGEST_BETWEEN_TRIALS), now);
+    }
+}
+
+impl Pause {
+    fn next_trial_of(&self, party: &str, is_resend: bool) -> i64 {
+        let Trials { next_at, interval } = self.new_writes;
+        let second_chance = next_at + interval / 2;
+        if is_resend {
+            // A new write is the better trial.
+            self.resends.next_at.max(second_chance)
+        } else if self.others_wait && party == self.suspect {
+            second_chance
+        } else {
+            next_at
+        }
+    }
+}
+
 impl Breaker {
-    pub fn admit(&mut self, pause_after: u32, purpose: Purpose, now: i64) -> Result<Entry, Busy> {
+    pub fn admit(
+        &mut self,
+        pause_after: u32,
+        party: &str,
+        purpose: Purpose,
+        now: i64,
+    ) -> Result<Entry, Busy> {
         let is_resend = purpose == Purpose::Resend;
         if let Some(pause) = &mut self.pause {
-            // A new write is the better trial, so it gets the first chance.
-            let trial_at = pause.trial_at
-                + if is_resend {
-                    pause.between_trials / 2
-                } else {
-                    0
-                };
+            let trial_at = pause.next_trial_of(party, is_resend);
             if pause.is_trying || now < trial_at {
+                pause.others_wait |= !is_resend && party != pause.suspect;
                 return Err(Busy::Paused {
                     failures: self.failures,
                     trial_in: until(trial_at, now),
@@ -59,20 +98,21 @@ impl Breaker {
         }
         self.under_way += 1;
         Ok(Entry {
+            party: party.into(),
             is_trial: self.pause.is_some(),
             is_resend,
         })
     }
 
     /// Stops a write that has waited, if the pause began meanwhile.
-    pub fn recheck(&self, entry: Entry, now: i64) -> Result<(), Busy> {
+    pub fn recheck(&self, entry: &Entry, now: i64) -> Result<(), Busy> {
         match self.pause(now) {
             Some(paused) if !entry.is_trial => Err(paused),
             _ => Ok(()),
         }
     }
 
-    pub fn leave(&mut self, entry: Entry) {
+    pub fn leave(&mut self, entry: &Entry) {
         self.under_way -= 1;
         if let (Some(pause), true) = (&mut self.pause, entry.is_trial) {
             pause.is_trying = false;
@@ -80,7 +120,7 @@ impl Breaker {
     }
 
     pub fn finish(&mut self, entry: Entry, exchange: &Exchange, pause_after: u32, now: i64) {
-        self.leave(entry);
+        self.leave(&entry);
         match exchange {
             Exchange::Answered(reply) if reply.status < 500 => {
                 self.failures = 0;
@@ -96,15 +136,19 @@ impl Breaker {
             }
         }
         match &mut self.pause {
+            Some(pause) if entry.is_trial && entry.is_resend => pause.resends.back_off(now),
             Some(pause) if entry.is_trial => {
-                pause.between_trials = (2 * pause.between_trials).min(LONGEST_BETWEEN_TRIALS);
-                pause.trial_at = now + pause.between_trials;
+                pause.new_writes.back_off(now);
+                pause.suspect = entry.party;
+                pause.others_wait = false;
             }
             None if self.failures >= pause_after => {
                 self.pause = Some(Pause {
-                    trial_at: now + FIRST_TRIAL_AFTER,
-                    between_trials: FIRST_TRIAL_AFTER,
+                    new_writes: Trials::after(FIRST_TRIAL_AFTER, now),
+                    resends: Trials::after(FIRST_TRIAL_AFTER, now),
                     is_trying: false,
+                    suspect: entry.party,
+                    others_wait: false,
                 });
             }
             _ => {}
@@ -114,14 +158,14 @@ impl Breaker {
     pub fn pause(&self, now: i64) -> Option<Busy> {
         self.pause.as_ref().map(|pause| Busy::Paused {
             failures: self.failures,
-            trial_in: until(pause.trial_at, now),
+            trial_in: until(pause.new_writes.next_at, now),
         })
     }
 
     /// How many of a lane's calls the worker may have under way.
     pub fn backlog_room(&self, pause_after: u32, now: i64) -> usize {
         match &self.pause {
-            Some(pause) => usize::from(!pause.is_trying && now >= pause.trial_at),
+            Some(pause) => usize::from(!pause.is_trying && now >= pause.new_writes.next_at),
             None if self.failures == 0 && now < self.proven_until => usize::MAX,
             None => pause_after.saturating_sub(self.failures).max(1) as usize,
         }
