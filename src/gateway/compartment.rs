@@ -12,7 +12,7 @@ use crate::{
 
 /// What `bounds.memory` must leave for all that is not in a pool: the program, the connections, one heavy computation
 /// and one batch of the store.
-const RESERVED_BYTES: usize = 320 << 20;
+const RESERVED_BYTES: usize = 352 << 20;
 
 /// The process's buffers. They are kept across reloads.
 #[derive(Clone)]

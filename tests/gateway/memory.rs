@@ -175,7 +175,7 @@ fn stalled_large_reads_leave_room_for_other_upstreams_and_for_every_write() {
         .unwrap();
     }
     until("they fill the upstream's share", || {
-        app.metric("buffered_bytes{pool=\"replies\"}") > Some(40 << 20)
+        app.metric("buffered_bytes{pool=\"replies\"}") > Some(32 << 20)
     });
 
     app.shop.page("/pages/large", large_reply(2));
@@ -204,7 +204,7 @@ fn requests_that_fill_one_agents_share_are_refused_by_name_and_another_goes_on()
         app.agent("POST /bank/payments").json(body)
     };
     let mut under_way = Vec::new();
-    for n in 0..9 {
+    for n in 0..7 {
         let mut connection = Connection::open(&app.server().agents);
         connection.write(&large(format!("b-{n}")).wire());
         under_way.push(connection);
@@ -216,7 +216,7 @@ fn requests_that_fill_one_agents_share_are_refused_by_name_and_another_goes_on()
     );
     bank.books().mood = None;
     large("other".into()).by("other").send().ok();
-    assert_eq!(bank.count(), 10);
+    assert_eq!(bank.count(), 8);
 }
 
 #[test]
