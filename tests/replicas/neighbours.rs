@@ -1,6 +1,6 @@
-//! One replica's files or stall stop no other.
+//! One replica's files, stall or clock stop no other.
 
-use std::{fs, thread};
+use std::{fs, process::Command, thread};
 
 use crate::{on_postgres, stall, support::*};
 
@@ -132,5 +132,54 @@ fn waiters_ask_nothing_of_the_database_until_another_replica_wakes_them() {
             Message::read(&mut waiter.0).unwrap().json["state"],
             "rejected"
         );
+    }
+}
+
+/// On the machine's real clock, which libfaketime shifts for this process alone.
+fn skewed(app: &App, line: &str, by: &str) -> Command {
+    let library = Command::new("faketime")
+        .args(["-f", "+0", "printenv", "LD_PRELOAD"])
+        .output();
+    let library = String::from_utf8(library.expect("install faketime").stdout).unwrap();
+    let mut command = app.command(line);
+    command
+        .env_remove("TILLKEEPER_TEST_CLOCK")
+        .env("LD_PRELOAD", library.trim())
+        .env("FAKETIME", by)
+        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    command
+}
+
+#[test]
+fn a_replica_whose_clock_is_days_out_expires_nothing_and_forgets_nothing() {
+    for by in ["+2d", "-2d"] {
+        let mut app = on_postgres().with(
+            "limits: [{ name: day, for: refund, window: 24h, total: 300 USD, effect: deny }]",
+        );
+        app.secret("shop-key", SHOP_KEY);
+        app.serve_by(skewed(&app, "serve --no-worker", "+0"));
+        let wrong = app.spawn(skewed(&app, "serve", by));
+        let dates = [app.server(), &wrong].map(|replica| {
+            let reply = Request::new(&replica.control, "GET /healthz").send();
+            reply.header("date").unwrap()[..16].to_owned()
+        });
+        assert_ne!(dates[0], dates[1]);
+
+        app.refund("o-1", 50).send().ok();
+        let held = app.refund("o-2", 240).send().held();
+        let there = |order, dollars| {
+            app.refund(order, dollars)
+                .key("again")
+                .to(&wrong.agents)
+                .send()
+        };
+        there("o-1", 50).is(403, "duplicate");
+        // Only the wrong one has a worker.
+        app.approve("lead", &held).ok();
+        app.reaches(&held, "succeeded");
+        there("o-3", 20).is(403, "limit_exceeded");
+        there("o-3", 10).ok();
+        app.refund("o-4", 1).send().is(403, "limit_exceeded");
+        assert_eq!(app.shop.count(), 3);
     }
 }
