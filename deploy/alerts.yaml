@@ -35,6 +35,12 @@ groups:
         annotations:
           summary: Writes to {{ $labels.upstream }} get 503, because it keeps failing or has asked for a pause.
           runbook: docs/runbook.md#an-upstream-is-paused
+      - alert: TillkeeperUpstreamThrottles
+        expr: sum by (upstream) (increase(tillkeeper_upstream_throttled_total[15m])) > 10
+        labels: { severity: ticket }
+        annotations:
+          summary: The provider behind {{ $labels.upstream }} keeps asking for fewer requests. Set or lower its `rate`.
+          runbook: docs/runbook.md#an-upstream-is-paused
       - alert: TillkeeperReplicaStalled
         expr: max(tillkeeper_replicas_stalled) > 0 or sum(increase(tillkeeper_replicas_cut_off_total[15m])) > 0
         for: 1m

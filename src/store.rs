@@ -38,7 +38,7 @@ use std::{
     fs::File,
     path::PathBuf,
     sync::{Arc, atomic::AtomicBool},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwap;
@@ -98,6 +98,8 @@ struct Shared {
     has_call_tags: bool,
     /// A transaction has failed, and no change has been committed since.
     write_failed: AtomicBool,
+    /// When a transaction last failed because the disk was full.
+    found_full_at: parking_lot::Mutex<Option<Instant>>,
     /// Locked for as long as a server has a SQLite file.
     server_lock: Option<File>,
 }

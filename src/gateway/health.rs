@@ -18,6 +18,7 @@ use crate::{
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// With less room than this on a SQLite store's disk, someone should make more.
 pub const LOW_DISK_BYTES: u64 = 256 << 20;
+const DISK_IS_FULL: &str = "The store cannot be written: its disk is full.";
 /// How many unknown outcomes are added up.
 const UNKNOWN_PAGES: usize = 4;
 const UNKNOWN_PAGE_CALLS: usize = 500;
@@ -73,10 +74,9 @@ impl Gateway {
             return Err(Code::Unavailable.because("The gateway is stopping."));
         }
         let why = match timeout(PROBE_TIMEOUT, self.store.urgent().probe()).await {
+            Ok(Ok(())) if self.store.is_out_of_room() => DISK_IS_FULL,
             Ok(Ok(())) => return Ok(self.warnings().await),
-            Ok(Err(error)) if error.is_disk_full() => {
-                "The store cannot be written: its disk is full."
-            }
+            Ok(Err(error)) if error.is_disk_full() => DISK_IS_FULL,
             Ok(Err(_)) => "The store cannot be written. The gateway's log says why.",
             Err(_) => "The store cannot be written: it does not answer in time.",
         };
@@ -129,8 +129,8 @@ impl Gateway {
             readings.calls_uncounted = store.global().await?.calls_behind(&live.policy);
             let gauges = store.gauges().await?;
             readings.store = Some(gauges);
-            readings.is_store_writable =
-                !store.is_failing() || store.urgent().probe().await.is_ok();
+            readings.is_store_writable = !store.is_out_of_room()
+                && (!store.is_failing() || store.urgent().probe().await.is_ok());
             // One scrape adds them up at a time.
             if gauges.unknown > 0 {
                 let _turn = self.adding_up.lock().await;

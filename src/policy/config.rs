@@ -303,7 +303,7 @@ enum SettingError {
         "`{text}` is not a valid bound; write a whole number from 1 to {max}, plain or in KiB or MiB"
     )]
     NotABound { text: String, max: usize },
-    #[error("`{0}` is not an amount of memory; write one from `512MiB` to `1024GiB`")]
+    #[error("`{0}` cannot be the bound on memory; write a size from `512MiB` to `1024GiB`")]
     NotMemory(String),
 }
 

@@ -113,6 +113,11 @@ impl Source {
                 if message == types::EMPTY_KEY {
                     return place.empty_key();
                 }
+                if matches!(&*message, "invalid u32" | "invalid u64" | "invalid usize") {
+                    return place
+                        .problem("this is not a count")
+                        .help("write a whole number such as `3`, with no sign, unit or quotes");
+                }
                 place.problem(message).help(self.likely_cause())
             }
         }

@@ -119,6 +119,7 @@ impl Store {
             surroundings: ArcSwap::from_pointee(surroundings),
             has_call_tags: status == Status::Current || opening.upgrades(),
             write_failed: false.into(),
+            found_full_at: None.into(),
             server_lock,
         };
         let shared = Arc::new(shared);

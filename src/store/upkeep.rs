@@ -1,6 +1,6 @@
 //! Looks after the database itself: its health, its write-ahead log, backups, and a new origin after a restore.
 
-use std::{path::Path, sync::atomic::Ordering};
+use std::{path::Path, sync::atomic::Ordering, time::Duration};
 
 use super::{OpenError, Store, StoreError, database::Database, peers, sql::params};
 use crate::{
@@ -18,6 +18,10 @@ pub struct Health {
     /// How far the store's clock is ahead of ours.
     pub clock_ahead_ms: i64,
 }
+
+/// With less room than this, a disk counts as full for this long after a transaction has failed on it.
+const FULL_DISK_BYTES: u64 = 1 << 20;
+const FULL_FOR: Duration = Duration::from_secs(60);
 
 impl Store {
     /// The format that the store has now. It need not be this release's own.
@@ -44,6 +48,16 @@ impl Store {
     /// Whether a transaction has failed, and no change has been committed since.
     pub fn is_failing(&self) -> bool {
         self.shared.write_failed.load(Ordering::Relaxed)
+    }
+
+    /// Whether a transaction has lately found the disk full, and no room has been made. A small one such as
+    /// [`Self::probe`] may still fit into the store's own files.
+    pub fn is_out_of_room(&self) -> bool {
+        let found_at = *self.shared.found_full_at.lock();
+        found_at.is_some_and(|time| time.elapsed() < FULL_FOR)
+            && self
+                .free_disk_bytes()
+                .is_some_and(|free| free < FULL_DISK_BYTES)
     }
 
     /// The room that is left on a SQLite store's disk. PostgreSQL does not tell of its own.

@@ -167,6 +167,9 @@ impl Writer {
             }
             Err(error) => {
                 metrics::store_failed(error.is_disk_full());
+                if error.is_disk_full() {
+                    *self.shared.found_full_at.lock() = Some(Instant::now());
+                }
                 if !self.shared.write_failed.swap(true, Ordering::Relaxed) {
                     tracing::error!("{error}");
                 }

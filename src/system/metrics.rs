@@ -28,6 +28,7 @@ struct Metrics {
     store_failures: Family<Label<&'static str>, Counter>,
     replicas_cut_off: Counter,
     rate_limited: Family<Label<String>, Counter>,
+    throttled: Family<Label<String>, Counter>,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
@@ -121,6 +122,13 @@ pub fn rate_limited(agent: &str, count: u64) {
         .inc_by(count);
 }
 
+pub fn throttled_by(upstream: &str) {
+    METRICS
+        .throttled
+        .get_or_create(&[("upstream", upstream.into())])
+        .inc();
+}
+
 pub fn count_dropped_lines_by(counter: ErrorCounter) {
     DROPPED_LINES.get_or_init(|| counter);
 }
@@ -153,7 +161,7 @@ pub struct Readings {
 
 /// The text of `/metrics`.
 pub fn render(readings: Readings) -> String {
-    create_alerting_series();
+    create_alerting_series(&readings);
     let mut registry = Registry::with_prefix("tillkeeper");
     register_process_metrics(&mut registry);
     register_trouble_counters(&mut registry);
@@ -165,7 +173,13 @@ pub fn render(readings: Readings) -> String {
 }
 
 /// An alert on an increase would miss the first event of a series that did not exist before it.
-fn create_alerting_series() {
+fn create_alerting_series(readings: &Readings) {
+    for (upstream, _) in &readings.paused {
+        METRICS
+            .throttled
+            .get_or_create(&[("upstream", upstream.clone())])
+            .inc_by(0);
+    }
     METRICS
         .records
         .get_or_create(&[("event", "call.alarm".into())])
@@ -242,6 +256,11 @@ fn register_trouble_counters(registry: &mut Registry) {
         "rate_limited",
         "Requests that were refused as `rate_limited`",
         all.rate_limited.clone(),
+    );
+    registry.register(
+        "upstream_throttled",
+        "Answers that were a 429, or had `Retry-After`",
+        all.throttled.clone(),
     );
     let dropped = DROPPED_LINES.get().map_or(0, ErrorCounter::dropped_lines);
     registry.register(

@@ -123,7 +123,13 @@ fn retry_after_pauses_the_whole_upstream_for_at_most_five_minutes() {
         }
         app.refund("o-1", 5).send().ok();
         assert_eq!(received(&bank), 1);
-        app.advance(20 * SECOND);
+        assert_eq!(
+            app.metric("upstream_throttled_total{upstream=\"bank\"}"),
+            Some(1)
+        );
+        app.advance(19 * SECOND);
+        assert_eq!(app.metric("upstream_paused{upstream=\"bank\"}"), Some(1));
+        app.advance(SECOND);
         app.pay("bank", "b", 5).send().ok();
     }
 }
@@ -368,6 +374,11 @@ fn settings_that_cannot_be_meant_are_refused_by_name() {
             "leave `concurrency` out",
         ),
         ("upstreams.shop.pause_after", json!(0), "at least 1"),
+        (
+            "upstreams.shop.pause_after",
+            json!("30s"),
+            "a whole number such as",
+        ),
         ("bounds.memory", json!("128MiB"), "from `512MiB`"),
     ] {
         App::new().set(key, value).run("policy check").fails(advice);

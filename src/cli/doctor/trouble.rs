@@ -21,7 +21,9 @@ fn check_disk(checks: &mut Checks, store: &Store) {
         return;
     };
     let room = format!("{} MiB are free", free >> 20);
-    if free < LOW_DISK_BYTES {
+    if free >> 20 == 0 {
+        checks.fail("disk", "it is full; make room, and do not restart a gateway, which may have answers yet to record");
+    } else if free < LOW_DISK_BYTES {
         checks.fail(
             "disk",
             format!("only {room}, and writes stop when it is full; make room"),

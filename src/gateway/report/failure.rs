@@ -90,16 +90,17 @@ impl Report {
         let id = self.id;
         let has_failed = self.state == State::Failed;
         // A hold has used up its key, and so has one that was renewed.
-        if has_failed && (self.expires_at.is_some() || self.renews.is_some()) {
-            return self
-                .withheld("No reply from the provider is stored. To ask again, use a new key.");
-        }
-        if has_failed && (self.sent == Some(false) || self.read) {
+        let was_held = self.expires_at.is_some() || self.renews.is_some();
+        if has_failed && !was_held && (self.sent == Some(false) || self.read) {
             let message = format!(
                 "The provider could not be reached for {id}, and nothing changed there. \
                  Retry with the same key."
             );
             return self.failure(Code::Unavailable, message);
+        }
+        if has_failed {
+            return self
+                .withheld("No reply from the provider is stored. To ask again, use a new key.");
         }
         self.withheld("No reply from the provider is stored.")
     }
@@ -147,7 +148,7 @@ impl Report {
         let id = self.id;
         let poll = self.poll_request();
         let message = format!(
-            "{id} may or may not have been executed: the provider gave no clear answer. \
+            "{id} may or may not have been executed: no clear answer from the provider is on record. \
              Do not make a new request, and do not tell the customer that it worked or failed; \
              {poll} shows the outcome once it is known."
         );

@@ -27,7 +27,10 @@ use self::{
 use super::reply::{Exchange, Reply};
 use crate::{
     policy::config::UpstreamConfig,
-    system::clock::{self, micros, until},
+    system::{
+        clock::{self, micros, until},
+        metrics,
+    },
 };
 
 /// How long a request waits at the gate, unless the upstream's `timeout` is shorter.
@@ -71,6 +74,8 @@ struct Traffic {
     under_way: u32,
     starts: Starts,
     asked_to_wait_until: i64,
+    /// The end of the last such wait that was longer than `PATIENCE`.
+    long_wait_until: i64,
     breaker: Breaker,
     backlog: BacklogPace,
 }
@@ -187,13 +192,12 @@ impl Gate {
             && traffic.backlog.take(config, in_all_lanes, now)
     }
 
-    /// Why no write would be sent now, if that is for longer than a request would wait.
+    /// Why no write would be sent now, unless it is a wait that requests sit out.
     pub fn pause(&self) -> Option<Busy> {
         let now = clock::pace_us();
         let traffic = self.traffic.lock();
-        let asked = until(traffic.asked_to_wait_until, now);
-        if asked > PATIENCE {
-            return Some(Busy::AskedToWait(asked));
+        if now < traffic.long_wait_until {
+            return Some(Busy::AskedToWait(until(traffic.asked_to_wait_until, now)));
         }
         traffic.breaker.pause(now)
     }
@@ -240,6 +244,12 @@ impl Slot {
             let end = now + micros(wait.min(MAX_RETRY_AFTER));
             traffic.backlog.learn_from_pause(end);
             traffic.asked_to_wait_until = traffic.asked_to_wait_until.max(end);
+            if wait > PATIENCE {
+                traffic.long_wait_until = traffic.asked_to_wait_until;
+            }
+        }
+        if reply.is_some_and(|reply| reply.status == 429 || reply.asks_to_wait().is_some()) {
+            metrics::throttled_by(&self.config.name);
         }
         match self.write.take() {
             Some(entry) => traffic
