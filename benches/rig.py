@@ -30,17 +30,25 @@ CUSTOMER = {
 }
 
 
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def expect(status: int, reply: tuple[int, bytes]) -> bytes:
+    assert reply[0] == status, reply
+    return reply[1]
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
 
-def fetch(port: int, path: str, token: str = "", body: object = None) -> tuple[int, bytes]:
+def fetch(port: int, path: str, token: str = "", body: object = None, method: str = "") -> tuple[int, bytes]:
     connection = HTTPConnection("127.0.0.1", port, timeout=120)
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-    connection.request(
-        "GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers
-    )
+    text = body if body is None or isinstance(body, str) else json.dumps(body)
+    connection.request(method or ("GET" if body is None else "POST"), path, text, headers)
     reply = connection.getresponse()
     return reply.status, reply.read()
 
@@ -171,16 +179,27 @@ class Rig(ExitStack):
 
 
 class Gateway:
-    def __init__(self, rig: Rig, more_policy: object = None, store: str | None = None) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        more_policy: object = None,
+        store: str | None = None,
+        upstreams: dict[str, Any] | None = None,
+        agents: dict[str, Any] | None = None,
+        files: dict[str, str] | None = None,
+    ) -> None:
+        self.rig, self.cores = rig, "0,1" if store else "0"
+        agents = {"bot": {}, "other": {}, **(agents or {})}
         self.port, self.control = free_port(), free_port()
         self.folder = rig.folder / str(self.port)
         (self.folder / "policies").mkdir(parents=True)
         (self.folder / "config").mkdir()
         shutil.copy(HERE / "policy.yaml", self.folder / "policies")
         (self.folder / "policies/more.yaml").write_text(json.dumps(more_policy or {"version": 1}, indent=1))
+        for name, text in (files or {}).items():
+            (self.folder / "policies" / name).write_text(text)
         tokens = {
-            name: {"token_sha256": sha256(name.encode()).hexdigest()}
-            for name in ("bot", "other", "lead", "ops")
+            name: {"token_sha256": sha256(name.encode()).hexdigest()} for name in (*agents, "lead", "ops")
         }
         shop = {
             "url": f"http://127.0.0.1:{rig.upstream}",
@@ -191,8 +210,12 @@ class Gateway:
             "version": 1,
             "listen": {"agents": f"127.0.0.1:{self.port}", "control": f"127.0.0.1:{self.control}"},
             "store": store or "sqlite://../data/tillkeeper.db",
-            "upstreams": {"shop": shop, "stopwatch": {"url": f"http://127.0.0.1:{rig.stopwatch}"}},
-            "agents": {name: {**tokens[name], "tools": "*"} for name in ("bot", "other")},
+            "upstreams": {
+                "shop": shop,
+                "stopwatch": {"url": f"http://127.0.0.1:{rig.stopwatch}"},
+                **(upstreams or {}),
+            },
+            "agents": {name: {**tokens[name], "tools": "*", **agents[name]} for name in agents},
             "people": {
                 "lead": {**tokens["lead"], "roles": "lead"},
                 "ops": {**tokens["ops"], "roles": "admin"},
@@ -203,20 +226,29 @@ class Gateway:
         (self.folder / "config/tillkeeper.yaml").write_text(json.dumps(config, indent=1))
         self.environment = {
             "TILLKEEPER_MASTER_KEY": "A" * 43 + "=",
-            "TILLKEEPER_LOG": "warn",
+            "TILLKEEPER_LOG": "error",
             "SHOP_KEY": "sk_bench_0123456789",
         }
-        command = [str(shutil.which("taskset")), "-c", "0,1" if store else "0", BINARY, "serve"]
-        self.process = rig.start(self.port, command, cwd=self.folder, env=self.environment)
+        self.start()
+
+    def start(self, **options: Any) -> None:
+        command = [str(shutil.which("taskset")), "-c", self.cores, BINARY, "serve"]
+        self.process = self.rig.start(self.port, command, cwd=self.folder, env=self.environment, **options)
         status, body = fetch(self.port, "/shop/customers/c-1", "bot")
         assert (status, json.loads(body)) == (200, {**CUSTOMER, "email": "[REDACTED]", "phone": "[REDACTED]"})
 
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+    def metric(self, name: str) -> int:
+        text = fetch(self.control, "/metrics")[1].decode()
+        found = re.search(rf"^tillkeeper_{re.escape(name)} (\d+)", text, re.MULTILINE)
+        return int(found[1]) if found else 0
+
     def recorded(self, event: str = "succeeded") -> int:
         fetch(self.control, "/v1/audit?limit=1", "ops")
-        found = re.search(
-            rf'records_total{{event="call.{event}"}} (\d+)', fetch(self.control, "/metrics")[1].decode()
-        )
-        return int(found[1]) if found else 0
+        return self.metric(f'records_total{{event="call.{event}"}}')
 
     def load(self, kind: str, seconds: int, connections: int = 64, pause_ms: int = 0) -> Load:
         """Fails unless every reply was right, and the log holds every call."""

@@ -17,13 +17,10 @@ from pathlib import Path
 from socket import create_server
 from statistics import median
 
-from rig import HERE, Gateway, Rig, fetch, wrk
+from neighbours import neighbours, tenfold
+from rig import HERE, Gateway, Rig, expect, fetch, row, wrk
 
 SECONDS, ROUNDS = 4, 5
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 def spread(ratios: list[float]) -> str:
@@ -37,11 +34,6 @@ def milliseconds(work: Callable[[], object], times: int) -> float:
         return 1000 * (time.perf_counter() - began)
 
     return median(once() for _ in range(times))
-
-
-def expect(status: int, reply: tuple[int, bytes]) -> bytes:
-    assert reply[0] == status, reply
-    return reply[1]
 
 
 def refund(gateway: Gateway, amount: int, status: int, mount: str = "shop") -> bytes:
@@ -282,7 +274,19 @@ def prepare() -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (throughput, latency, postgres, rules, replies, overload, window, growth, soak)
+        for part in (
+            throughput,
+            latency,
+            postgres,
+            rules,
+            replies,
+            overload,
+            neighbours,
+            tenfold,
+            window,
+            growth,
+            soak,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
