@@ -179,6 +179,19 @@ def longer_window(scene: Scene) -> str:
     return ""
 
 
+def new_limit_on_another_agent(scene: Scene) -> str:
+    while scene.gateway.recorded() < 60_000:
+        scene.gateway.load("write", 2)
+    limit = {"name": "new", "for": "refund", "when": "agent.name == 'bot'", "window": "24h"}
+    policy = {"version": 1, "limits": [{**limit, "count": 1_000_000, "effect": "deny"}]}
+    with scene.watched():
+        (scene.gateway.folder / "policies/more.yaml").write_text(json.dumps(policy))
+        until(lambda: scene.gateway.metric("calls_uncounted") > 0)
+        began = time.monotonic()
+        expect(200, scene.pay("/bank/payments", 1))
+        return f"its write waits {time.monotonic() - began:.1f} s for the count"
+
+
 def all_that_is_large_from_eight_agents(scene: Scene) -> str:
     extra = small_objects()
 
@@ -240,6 +253,7 @@ TROUBLES: list[Callable[[Scene], str]] = [
     backlog_meets_retry_after,
     unread_log,
     longer_window,
+    new_limit_on_another_agent,
     all_that_is_large_from_eight_agents,
     waiters_on_postgres,
     other_files_on_postgres,
