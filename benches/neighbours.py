@@ -188,7 +188,7 @@ def new_limit_on_another_agent(scene: Scene) -> str:
         (scene.gateway.folder / "policies/more.yaml").write_text(json.dumps(policy))
         until(lambda: scene.gateway.metric("calls_uncounted") > 0)
         began = time.monotonic()
-        expect(200, scene.pay("/bank/payments", 1))
+        expect(200, fetch(scene.gateway.port, "/shop/refunds", "bot", {"order": "o-1", "amount": 1}))
         return f"its write waits {time.monotonic() - began:.1f} s for the count"
 
 
@@ -343,7 +343,7 @@ def tenfold(rig: Rig) -> None:
         cells = []
         for times in 1, 10:
             scene, spent = Scene(rig), []
-            idle = scene.gateway.megabytes()
+            idle = scene.gateway.megabytes("VmRSS")
             for _ in range(7):
                 began = time.perf_counter()
                 expect(200, request(scene, times))
