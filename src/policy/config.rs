@@ -304,7 +304,7 @@ enum SettingError {
     )]
     NotABound { text: String, max: usize },
     #[error("`{0}` cannot be the bound on memory; write a size from `512MiB` to `1024GiB`")]
-    NotMemory(String),
+    MemoryOutOfRange(String),
 }
 
 fn address(text: &Option<At<String>>, default_port: u16, problems: &mut Problems) -> SocketAddr {
@@ -392,7 +392,7 @@ fn memory(text: &Option<Size>, problems: &mut Problems) -> Option<usize> {
     let Size(text) = text.as_ref()?;
     problems.read(text, |text| match parse_size(text) {
         Some(size) if (LEAST_MEMORY_BYTES..=MAX_MEMORY_BYTES).contains(&size) => Ok(size),
-        _ => Err(SettingError::NotMemory(text.into())),
+        _ => Err(SettingError::MemoryOutOfRange(text.into())),
     })
 }
 
