@@ -24,14 +24,25 @@ const SHAPE: Shape = Shape {
 };
 const SECRET: &str = "sk_live_Zq9";
 
-/// Where both accept a document, serde_json reads it as we do.
+/// Where both accept a document, serde_json reads it as we do. So it reads in parts, and packed.
 pub fn json(text: &str) {
+    let parts = wire::parse_parts(text, &["a.b", "e"], usize::MAX);
     let Ok(ours) = wire::json::parse(text, SHAPE) else {
         return;
     };
     assert_eq!(
         wire::json::parse(&ours.to_string(), SHAPE).as_ref(),
         Ok(&ours)
+    );
+    let (parts, packed) = (parts.unwrap(), ours.clone().packed());
+    for path in ["a.b", "e"] {
+        assert_eq!(parts.part(path.split('.')), ours.part(path.split('.')));
+        assert_eq!(packed.part(path.split('.')), ours.part(path.split('.')));
+    }
+    assert_eq!(packed.unpacked(), ours);
+    assert_eq!(
+        Value::read_within(&ours.to_string(), 0).as_ref(),
+        Some(&ours)
     );
     match serde_json::from_str(text) {
         // With `raw_value`, serde_json takes this key as an order to parse a string again.
