@@ -1,6 +1,7 @@
 //! The values that every other layer speaks of: money, time, calls, audit records, redaction and strict readers.
 
 pub mod audit;
+pub mod calendar;
 pub mod call;
 pub mod clock_watch;
 pub mod json_schemas;

@@ -9,6 +9,7 @@ mod derive;
 mod expr;
 mod fetch;
 pub mod file;
+mod globals;
 mod graphql;
 mod identify;
 mod identities;
@@ -29,10 +30,12 @@ use std::{
     sync::Arc,
 };
 
+pub use compile::Bundle;
 pub use decide::{Limit, Match, RepeatCheck, Rule, RuleVerdict};
 pub use derive::{AtHand, Derivation, FactRead, FactReader, Locator, Lookup, Stop};
 pub use expr::{Expr, ExprError, Scope};
 pub use fetch::{Fetch, graphql_errors};
+pub use globals::{Globals, IdList, ListSource};
 pub use identities::Identities;
 pub use judge::{Caller, Judged, ParsedCall, Unjudged, judge};
 pub use lineage::{Lineage, Memory, Succession};
@@ -44,7 +47,7 @@ pub use tool::Tool;
 
 use self::{
     config::Config,
-    yaml::{Problem, Problems, Source, is_yaml, yaml_paths},
+    yaml::{Problem, Problems, Source, yaml_paths},
 };
 use crate::domain::call::{Inputs, Tag};
 
@@ -54,6 +57,7 @@ pub struct Policy {
     pub hash: String,
     /// Every file's text, as one JSON document. An audit export includes it.
     pub bundle: String,
+    pub globals: Arc<Globals>,
     pub tools: BTreeMap<String, Arc<Tool>>,
     pub rules: Vec<Arc<Rule>>,
     pub limits: Vec<Arc<Limit>>,
@@ -77,29 +81,14 @@ impl Policy {
 
     /// The same, for a store that has this memory.
     pub fn load_with(config: &Config, memory: &Memory) -> Result<Self, Problems> {
-        Self::compile(
-            config,
-            &read_folder(&config.policies, &config.pack_folders())?,
-            memory,
-        )
+        let own = read_folder(&config.policies, &config.pack_folders())?;
+        let lists = ListSource::read(&ListSource::paths(config, &own));
+        Self::compile(config, &own, &lists, memory)
     }
 
     /// The tool of a stored call, under whatever name it has today.
     pub fn tool_of(&self, stored: &Inputs) -> Option<&Arc<Tool>> {
         self.tools.get(self.identities.tool_of(stored))
-    }
-
-    /// A policy that was in force once, with today's configuration and packs.
-    pub fn from_bundle(config: &Config, bundle: &str) -> Option<Self> {
-        let files: BTreeMap<String, String> = serde_json::from_str(bundle).ok()?;
-        let own = files.iter().filter(|(name, _)| is_yaml(Path::new(name)));
-        Self::compile(
-            config,
-            &own.map(|(name, text)| Source::new(name, text))
-                .collect::<Vec<_>>(),
-            &Memory::default(),
-        )
-        .ok()
     }
 }
 

@@ -21,6 +21,7 @@ mod move_to_postgres;
 mod open;
 mod outbox;
 mod peers;
+mod policies;
 mod postgres;
 mod present;
 mod queue;

@@ -23,7 +23,7 @@ pub use event::CallEvent;
 pub use hold::{Hold, Requirement, Signature, Signers};
 pub use id::CallId;
 pub use ids::Ids;
-pub use inputs::{Change, DocumentKey, Found, Inputs, Reading};
+pub use inputs::{Change, DocumentKey, Found, Inputs, ItemReading, Reading};
 pub use notice::{Notice, ProviderStatus};
 pub use refusal::{Code, Refusal};
 pub use repeat::{Fate, REPEAT, Repeated};
@@ -34,6 +34,7 @@ pub use tags::Tags;
 pub use verdict::{Cause, Shadow, Standing, StoredVerdict, answer, reasons};
 
 use crate::domain::{
+    calendar::Period,
     money::{Amount, Money},
     time::Time,
 };
@@ -109,6 +110,9 @@ pub struct LimitUse {
     pub counter: Tag,
     pub counts_waiting: bool,
     pub window_ms: i64,
+    /// Set for a calendar window: the call counts until the end of the period in which it was sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
     /// The call's amount as this definition reads it, where that outweighs the one that it was judged by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at_least: Option<Amount>,

@@ -1,9 +1,15 @@
 //! Exact amounts, in ISO 4217 minor units.
 
+mod rates;
+mod threshold;
+
 use std::{cmp::Ordering, collections::BTreeMap, fmt, str::FromStr};
 
 use rust_decimal::{Decimal, prelude::ToPrimitive};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+pub use rates::{Rates, Rounding};
+pub use threshold::Threshold;
 
 /// An amount in one currency, counted in whole minor units so that nothing is ever rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,8 +96,9 @@ pub enum MoneyError {
 impl FromStr for Currency {
     type Err = MoneyError;
     fn from_str(text: &str) -> Result<Self, MoneyError> {
-        const COMMON: [&str; 10] = [
-            "USD", "EUR", "GBP", "JPY", "CAD", "AUD", "CHF", "CNY", "INR", "BRL",
+        const COMMON: [&str; 20] = [
+            "USD", "EUR", "GBP", "JPY", "CAD", "AUD", "CHF", "CNY", "INR", "BRL", "MXN", "SEK",
+            "NOK", "DKK", "PLN", "NZD", "SGD", "HKD", "KRW", "ZAR",
         ];
         let code = text.to_ascii_uppercase();
         // Gold and the test codes have no minor unit, so no amount in them is exact.
@@ -122,40 +129,6 @@ impl Ord for Currency {
 impl PartialOrd for Currency {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
-    }
-}
-
-/// A bound on amounts, with one figure for each currency. A currency that is not listed counts
-/// as above.
-#[derive(Clone, Debug, Default)]
-pub struct Threshold(pub Vec<Money>);
-
-impl Threshold {
-    pub fn figure(&self, currency: Currency) -> Option<i64> {
-        self.0
-            .iter()
-            .find(|figure| figure.currency == currency)
-            .map(|figure| figure.minor)
-    }
-
-    /// For the agent: why this amount counts as above whatever its size, if it does.
-    pub fn why_unmeasured(&self, amount: Option<Amount>) -> Option<String> {
-        match amount? {
-            Amount::Exact(money) if self.figure(money.currency).is_some() => None,
-            Amount::Exact(money) => Some(format!(
-                "Policy has no figure in {}, so any amount in that currency counts as too large.",
-                money.currency.code()
-            )),
-            Amount::Unknown => Some("Its amount is not known, so it counts as too large.".into()),
-        }
-    }
-
-    /// Whether the amount is known, and at or below the figure for its currency.
-    pub fn covers(&self, amount: Option<Amount>) -> bool {
-        amount.and_then(Amount::exact).is_some_and(|money| {
-            self.figure(money.currency)
-                .is_some_and(|figure| money.minor <= figure)
-        })
     }
 }
 
@@ -336,19 +309,6 @@ impl fmt::Display for Sums {
             write_minor(f, *minor, *currency)?;
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for Threshold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let figures: Vec<_> = self.0.iter().map(Money::to_string).collect();
-        f.write_str(&figures.join(", "))
-    }
-}
-
-impl Serialize for Threshold {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(Money::to_string))
     }
 }
 

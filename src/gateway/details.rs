@@ -28,6 +28,9 @@ impl LiveConfig {
                 redactor.clean(&self.redacted_facts(inputs, redactor)),
             ));
         }
+        if !inputs.rates.is_empty() {
+            details.push(("rates", Redactor::basic(&self.secrets).clean(&inputs.rates)));
+        }
         let texts = [
             ("user", inputs.user.get("sub").and_then(Value::as_id)),
             ("account", inputs.account.as_deref()),
@@ -67,21 +70,32 @@ impl LiveConfig {
     fn redacted_facts(&self, inputs: &Inputs, own: Redactor<'_>) -> Map {
         let mut facts = inputs.facts.clone();
         for (name, fact) in &mut facts {
-            *fact = own.fields_of(fact);
-            let Some(reading) = inputs.readings.get(name) else {
-                continue;
-            };
-            for tool in self.tools_that_read(&reading.source) {
-                *fact = self.redactor(tool).document(fact);
-            }
-            for tool in self.tools_that_query(&reading.source, fact) {
-                // Paths may start at `data`, which the fact may have left out.
-                let reply = [("data", fact.clone())].into_iter().collect();
-                let redacted = self.redactor(tool).document(&reply);
-                *fact = redacted.get("data").cloned().unwrap_or_default();
+            let reading = inputs.readings.get(name);
+            match (fact, reading) {
+                (Value::List(entries), Some(reading)) => {
+                    for (entry, item) in entries.iter_mut().zip(&reading.items) {
+                        *entry = self.redacted_fact(&entry.opened(), &item.source, own);
+                    }
+                }
+                (fact, Some(reading)) => *fact = self.redacted_fact(fact, &reading.source, own),
+                (fact, None) => *fact = own.fields_of(fact),
             }
         }
         facts
+    }
+
+    fn redacted_fact(&self, fact: &Value, source: &str, own: Redactor<'_>) -> Value {
+        let mut fact = own.fields_of(fact);
+        for tool in self.tools_that_read(source) {
+            fact = self.redactor(tool).document(&fact);
+        }
+        for tool in self.tools_that_query(source, &fact) {
+            // Paths may start at `data`, which the fact may have left out.
+            let reply = [("data", fact.clone())].into_iter().collect();
+            let redacted = self.redactor(tool).document(&reply);
+            fact = redacted.get("data").cloned().unwrap_or_default();
+        }
+        fact
     }
 
     /// The tools on the route from which a fact was read. `source` is as in `shop: GET /orders/1`.

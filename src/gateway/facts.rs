@@ -1,6 +1,6 @@
 //! Reads the facts that a derivation asks for, from upstreams and databases.
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 
 use super::fact_database::{MAX_KEPT_BYTES, QueryError};
 use crate::{
@@ -14,6 +14,9 @@ use crate::{
     },
     policy::{Derivation, FactRead, FactReader, Fetch, Locator, Lookup, Stop, Tool},
 };
+
+/// For one call.
+const READS_AT_ONCE: usize = 16;
 
 /// Reads one tool's facts from their sources. Those that do not need one another are read side by side.
 pub(super) struct LiveFacts<'a> {
@@ -51,10 +54,14 @@ impl FactReader for LiveFacts<'_> {
         reads: &[FactRead],
         derivation: &mut Derivation<'_>,
     ) -> Result<(), Stop> {
-        let lookups = reads
+        let lookups: Vec<_> = reads
             .iter()
-            .map(|read| Box::pin(self.look_up(&derivation.inputs, read)));
-        let lookups = join_all(lookups).await;
+            .map(|read| Box::pin(self.look_up(&derivation.inputs, read)))
+            .collect();
+        let lookups: Vec<_> = stream::iter(lookups)
+            .buffered(READS_AT_ONCE)
+            .collect()
+            .await;
         for (read, lookup) in reads.iter().zip(lookups) {
             let lookup = lookup.unwrap_or_else(|error| self.note_failure(read, &error));
             derivation.supply(read, lookup)?;
@@ -144,7 +151,7 @@ impl LiveFacts<'_> {
             headers,
             party: self.party,
             paths: read.fact.paths_in_answer(paths),
-            max_bytes: MAX_KEPT_BYTES,
+            max_bytes: max_bytes(read),
         };
         match source.read_own(own_read).await {
             Ok(answer) => Ok(read.fact.find_in(answer)),
@@ -158,8 +165,21 @@ impl LiveFacts<'_> {
     }
 }
 
+/// The entries of a fact with `each` share the room of one fact.
+fn max_bytes(read: &FactRead) -> usize {
+    MAX_KEPT_BYTES / read.entry.map_or(1, |place| place.count)
+}
+
 /// The derivation checks this too, but has no log to say why in.
 fn check_shape(read: &FactRead, lookup: Lookup) -> Result<Lookup, FactError> {
+    if let Lookup::Found(document) = &lookup
+        && read.entry.is_some()
+        && document.held_bytes() > max_bytes(read)
+    {
+        return Err(FactError::WrongShape(
+            "its entries are too large together".into(),
+        ));
+    }
     if let Lookup::Found(document) = &lookup
         && let Err(error) = read.fact.kept(document)
     {

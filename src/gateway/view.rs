@@ -27,6 +27,9 @@ pub struct PersonView<'a> {
     args: Clean,
     facts: Clean,
     values: Clean,
+    /// The base currency and the rates by which policy converted the amount, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rates: Option<&'a BTreeMap<String, String>>,
     user: Clean,
     subject: Clean,
     customer: Clean,
@@ -108,6 +111,11 @@ impl<'a> PersonView<'a> {
             args: redactor.clean(&inputs.args),
             facts: redactor.clean(&inputs.facts),
             values: redactor.clean(&inputs.values),
+            rates: if inputs.rates.is_empty() {
+                None
+            } else {
+                Some(&inputs.rates)
+            },
             user: redactor.clean(&inputs.user),
             subject: redactor.clean(&inputs.subject),
             customer: redactor.clean(&inputs.customer),

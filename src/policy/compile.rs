@@ -2,6 +2,7 @@
 
 mod answers;
 mod authority;
+mod bundle;
 mod cause;
 mod comparisons;
 mod conflicts;
@@ -18,18 +19,19 @@ mod rules;
 mod steps;
 mod tools;
 
-use super::lineage::meters::Definition;
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
-use super::{Expr, Memory, Policy, Tool, file::PolicyFile, route::Router};
-use crate::{
-    domain::wire::json,
-    policy::{
-        config::{Config, Target},
-        yaml::{At, List, Place, Problems, Source, check_version, suggest},
-    },
+pub use bundle::Bundle;
+
+use super::{
+    Expr, Globals, ListSource, Memory, Policy, Tool, file::PolicyFile, globals::vars,
+    lineage::meters::Definition, route::Router,
+};
+use crate::policy::{
+    config::{Config, Target},
+    yaml::{At, List, Place, Problems, Source, check_version, suggest},
 };
 
 /// A part of every definition by which stored calls are counted or tagged. Change it when the same files come to count
@@ -46,6 +48,7 @@ struct Compiler<'a> {
     config: &'a Config,
     files: &'a [PolicyFile],
     memory: &'a Memory,
+    globals: Arc<Globals>,
     meters: Vec<Definition>,
     problems: Problems,
     remarks: Vec<String>,
@@ -56,21 +59,54 @@ impl Policy {
     pub fn compile(
         config: &Config,
         own: &[Arc<Source>],
+        lists: &ListSource,
+        memory: &Memory,
+    ) -> Result<Self, Problems> {
+        let filled = vars::fill(config, own)?;
+        match Self::compile_filled(config, own, &filled, lists, memory) {
+            Ok(mut policy) => {
+                let as_text = |problem| format!("{problem}, so it is taken as text");
+                policy
+                    .remarks
+                    .extend(filled.left_as_text.iter().map(as_text));
+                Ok(policy)
+            }
+            Err(problems) => {
+                // The variable that is missing says more than the mistake that its name then makes.
+                let mut all = Problems::default();
+                for problem in filled.left_as_text.into_iter().chain(problems) {
+                    all.add(problem);
+                }
+                Err(all)
+            }
+        }
+    }
+
+    fn compile_filled(
+        config: &Config,
+        own: &[Arc<Source>],
+        filled: &vars::Filled,
+        lists: &ListSource,
         memory: &Memory,
     ) -> Result<Self, Problems> {
         let packs = config
             .upstreams
             .values()
             .filter_map(|upstream| upstream.pack.as_ref());
-        let sources: Vec<_> = packs.flat_map(|pack| &pack.policy).chain(own).collect();
+        let sources: Vec<_> = packs
+            .flat_map(|pack| &pack.policy)
+            .chain(&filled.sources)
+            .collect();
         let files = parse_files(&sources)?;
-        let bundle = bundle(config, own);
+        let globals = Arc::new(Globals::new(filled.vars.clone(), &files, lists)?);
+        let bundle = bundle::write(config, own, &globals);
         let hash = hex::encode(Sha256::digest(&bundle));
 
         let mut compiler = Compiler {
             config,
             files: &files,
             memory,
+            globals: globals.clone(),
             meters: Vec::new(),
             problems: Problems::default(),
             remarks: Vec::new(),
@@ -104,6 +140,7 @@ impl Policy {
         Ok(Self {
             hash,
             bundle,
+            globals,
             tag_meter,
             tag_kin,
             identities,
@@ -136,25 +173,6 @@ fn parse_files(sources: &[&Arc<Source>]) -> Result<Vec<PolicyFile>, Problems> {
     }
     packs::apply_editions(&mut files);
     problems.finish(files)
-}
-
-/// Every file's text as one JSON object, whose hash identifies the policy.
-/// Names are relative to the folder, so the hash is the same wherever the files are mounted.
-fn bundle(config: &Config, own: &[Arc<Source>]) -> String {
-    let mut texts = BTreeMap::new();
-    for (name, upstream) in &config.upstreams {
-        for (path, source) in upstream.pack.iter().flat_map(|pack| &pack.files) {
-            texts.insert(format!("{path} (the pack of {name})"), &source.text);
-        }
-    }
-    for source in own {
-        let name = match Path::new(&source.name).strip_prefix(&config.policies) {
-            Ok(relative) => relative.display().to_string(),
-            Err(_) => source.name.clone(),
-        };
-        texts.insert(name, &source.text);
-    }
-    json::write(&texts)
 }
 
 /// For each tool and key, the entries that set it, by how exactly they name the tool.
@@ -250,7 +268,9 @@ impl Compiler<'_> {
     }
 
     fn expr(&mut self, source: &At<String>) -> Option<Arc<Expr>> {
-        self.problems.keep(Expr::parse(source)).map(Arc::new)
+        self.problems
+            .keep(Expr::parse(source, &self.globals))
+            .map(Arc::new)
     }
 
     fn optional_expr(&mut self, source: &Option<At<String>>) -> Option<Arc<Expr>> {

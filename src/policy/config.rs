@@ -35,7 +35,7 @@ use self::{
 };
 use crate::{
     domain::{time::parse_duration, wire::Shape},
-    policy::yaml::{At, List, Problem, Problems, Source, check_name, check_version},
+    policy::yaml::{At, Entries, List, Problem, Problems, Source, check_name, check_version},
     system::net::Egress,
 };
 
@@ -48,6 +48,8 @@ pub struct Config {
     pub fixed: Fixed,
     pub public_url: Option<String>,
     pub policies: PathBuf,
+    /// These override the policy's.
+    pub vars: Entries<At<serde_json::Value>>,
     pub upstreams: BTreeMap<String, Arc<UpstreamConfig>>,
     pub directory: Directory,
     pub bounds: Bounds,
@@ -181,6 +183,7 @@ impl Config {
             fixed,
             public_url,
             policies: join(&folder, file.policies.as_deref().unwrap_or("../policies")),
+            vars: file.vars.clone(),
             upstreams,
             directory,
             bounds,

@@ -18,7 +18,7 @@ pub use stored::StoredShares;
 use super::{Scope, Tool, derive::failed_expression};
 use crate::domain::{
     call::{Cause, Code, Effect, Inputs, REPEAT, Requirement, Shadow, Tagger},
-    money::Threshold,
+    money::{Amount, Threshold},
     time::Time,
 };
 
@@ -96,6 +96,8 @@ struct Matched<'a> {
 struct StoreChecks {
     limits: Vec<LimitCheck>,
     repeat: Option<RepeatCheck>,
+    /// The shadow limits whose expressions failed, which would have denied the call.
+    failed_shadows: Vec<String>,
 }
 
 impl Tool {
@@ -131,6 +133,11 @@ impl Tool {
                 instead_of: effect,
             });
         }
+        shadow.extend(checks.failed_shadows.into_iter().map(|rule| Shadow {
+            rule,
+            would: Effect::Deny,
+            instead_of: effect,
+        }));
         RuleVerdict {
             effect,
             code: Code::Denied,
@@ -149,6 +156,29 @@ impl Tool {
         self.authority.as_deref().unwrap_or(&[])
     }
 
+    /// The rates by which any of this tool's thresholds measures the amount, for the record.
+    pub(super) fn rates_for(&self, amount: Option<Amount>) -> BTreeMap<String, String> {
+        let money = amount.and_then(Amount::exact);
+        let (Some(rates), Some(money)) = (&self.functions.globals.rates, money) else {
+            return BTreeMap::new();
+        };
+        let of_rules = self.rules.iter().flat_map(|rule| &rule.threshold);
+        let of_limits = self.limits.iter().flat_map(|limit| &limit.total);
+        let of_roles = self.authority().iter().flat_map(|row| &row.up_to);
+        let mut used = Vec::new();
+        for threshold in of_rules.chain(of_limits).chain(of_roles) {
+            if let Some(measure) = threshold.measure_of(money.currency)
+                && measure.currency != money.currency
+            {
+                used.extend([money.currency, measure.currency]);
+            }
+        }
+        if used.is_empty() {
+            return BTreeMap::new();
+        }
+        rates.excerpt(&used)
+    }
+
     fn matching_rules(&self, scope: &Scope<'_>) -> Vec<Matched<'_>> {
         let mut matched = Vec::new();
         for rule in &self.rules {
@@ -165,10 +195,11 @@ impl Tool {
     fn store_checks(&self, scope: &Scope<'_>, tagger: &Tagger) -> Result<StoreChecks, Arc<Cause>> {
         let mut checks = StoreChecks::default();
         for limit in &self.limits {
-            let check = limit
-                .check_of_call(scope, tagger)
-                .map_err(|error| failed_expression(&limit.cause.name, error))?;
-            checks.limits.extend(check);
+            match limit.check_of_call(scope, tagger) {
+                Ok(check) => checks.limits.extend(check),
+                Err(_) if limit.shadow => checks.failed_shadows.push(limit.cause.name.clone()),
+                Err(error) => return Err(failed_expression(&limit.cause.name, error)),
+            }
         }
         if let Some(entry) = &self.repeat {
             let check = self

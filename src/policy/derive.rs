@@ -2,19 +2,21 @@
 //! tests and backtests all run this same code.
 
 pub(super) mod amount;
+mod each;
 mod fact;
 pub(super) mod former;
 pub(super) mod stored;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub(super) use amount::CurrencySource;
+pub use each::EntryPlace;
 pub use fact::{Fact, Locator, Lookup};
 pub(super) use fact::{FactSource, GraphqlSource};
 
 use super::{Expr, ExprError, Scope, Tool, expr::is_met};
 use crate::domain::{
-    call::{Cause, Found, Inputs, Reading},
+    call::{Cause, Found, Inputs, ItemReading},
     money::Amount,
     time::Time,
     wire::{Map, Value, quote},
@@ -42,6 +44,8 @@ pub(super) enum Work {
 pub struct FactRead {
     pub fact: Arc<Fact>,
     pub locator: Locator,
+    /// Set for one entry of a fact with `each`.
+    pub entry: Option<EntryPlace>,
     step: usize,
 }
 
@@ -70,6 +74,8 @@ pub struct Derivation<'t> {
     done: Vec<bool>,
     /// The facts again, with the fields that only the tool's former expressions read.
     former_facts: Map,
+    /// By step: the entries that have come so far of a fact with `each`.
+    entries: BTreeMap<usize, Vec<Value>>,
 }
 
 /// How far a derivation got.
@@ -145,7 +151,7 @@ impl Tool {
 
 /// Where a derivation gets its facts: from upstreams and databases, or from a test or a stored call.
 pub trait FactReader {
-    /// Looks these facts up, and hands each to [`Derivation::supply`]. None of them needs another.
+    /// Looks these facts up, and hands each to [`Derivation::supply`], in order. None of them needs another.
     fn read(
         &mut self,
         reads: &[FactRead],
@@ -177,6 +183,7 @@ impl<'t> Derivation<'t> {
             now,
             done: vec![false; tool.steps.len()],
             former_facts: Map::new(),
+            entries: BTreeMap::new(),
         }
     }
 
@@ -197,26 +204,29 @@ impl<'t> Derivation<'t> {
             if self.done[index] || !step.after.iter().all(|earlier| self.done[*earlier]) {
                 continue;
             }
-            match self.run_step(index, &step.work)? {
-                Some(read) => reads.push(read),
-                None => self.done[index] = true,
-            }
+            let needed = self.run_step(index, &step.work)?;
+            self.done[index] = needed.is_empty();
+            reads.extend(needed);
         }
         Ok(reads)
     }
 
-    /// Does one step, or returns the fact that must be read for it.
-    fn run_step(&mut self, index: usize, work: &Work) -> Result<Option<FactRead>, Stop> {
+    /// Does one step, or returns what must be read for it.
+    fn run_step(&mut self, index: usize, work: &Work) -> Result<Vec<FactRead>, Stop> {
         let scope = self.tool.scope(&self.inputs, self.now);
         let fail = |error| Stop::Denied(failed_expression(&work.name(), error));
         match work {
             Work::Fact(fact) => {
                 if is_met(fact.when.as_deref(), &scope).map_err(fail)? {
-                    return Ok(Some(FactRead {
+                    if let Some(each) = &fact.each {
+                        return self.start_entries(index, fact, each);
+                    }
+                    return Ok(vec![FactRead {
                         locator: fact.locate(&scope)?,
                         fact: fact.clone(),
+                        entry: None,
                         step: index,
-                    }));
+                    }]);
                 }
                 self.inputs.facts.insert(fact.name.clone(), Value::Null);
             }
@@ -250,7 +260,7 @@ impl<'t> Derivation<'t> {
                 self.inputs.amount = Some(Amount::Exact(money));
             }
         }
-        Ok(None)
+        Ok(Vec::new())
     }
 
     /// Whether a step reads a field that its fact was found to lack.
@@ -277,12 +287,14 @@ impl<'t> Derivation<'t> {
             Lookup::NotFound => (Found::No, Value::Null),
             Lookup::Failed => (Found::Unreadable, Value::Null),
         };
-        let reading = Reading {
-            source: read.locator.to_string(),
-            found,
-            volatile: fact.volatile.clone(),
-        };
-        self.inputs.readings.insert(fact.name.clone(), reading);
+        let source = read.locator.to_string();
+        if read.entry.is_some() {
+            self.note_entry(fact, ItemReading { source, found });
+        } else {
+            self.inputs
+                .readings
+                .insert(fact.name.clone(), fact.reading(source, found));
+        }
 
         if found == Found::No && !fact.optional {
             return Err(Stop::Denied(fact.not_found()));
@@ -292,8 +304,14 @@ impl<'t> Derivation<'t> {
                 fact: fact.name.clone(),
             });
         }
-        self.inputs.facts.insert(fact.name.clone(), value);
-        self.done[read.step] = true;
+        let whole = match read.entry {
+            Some(place) => self.add_entry(read.step, place, value),
+            None => Some(value),
+        };
+        if let Some(value) = whole {
+            self.inputs.facts.insert(fact.name.clone(), value);
+            self.done[read.step] = true;
+        }
         Ok(())
     }
 }
@@ -331,17 +349,10 @@ impl Work {
     /// Every expression that the step runs.
     pub fn expressions(&self) -> Vec<&Arc<Expr>> {
         match self {
-            Self::Fact(fact) => match &fact.source {
-                FactSource::Http {
-                    pieces, graphql, ..
-                } => pieces
-                    .iter()
-                    .flat_map(|(_, expr)| expr)
-                    .chain(graphql.iter().flat_map(|source| source.variables.values()))
-                    .chain(&fact.when)
-                    .collect(),
-                FactSource::Sql { params, .. } => params.iter().chain(&fact.when).collect(),
-            },
+            Self::Fact(fact) => {
+                let of_source = fact.source.expressions().into_iter();
+                of_source.chain(&fact.when).chain(&fact.each).collect()
+            }
             Self::Value(_, expr)
             | Self::Label(_, expr)
             | Self::Subject(expr)

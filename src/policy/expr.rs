@@ -1,22 +1,21 @@
 //! CEL expressions: parsed once, and run against a call.
 
 mod budget;
+mod functions;
 mod parse;
 mod scope;
 
 use std::sync::{Arc, LazyLock};
 
-use cel::{Context, Env, ExecutionError, IdedExpr};
+use cel::{Env, IdedExpr};
 
+pub use functions::Functions;
 pub use scope::{CALL_FIELDS, Scope};
 
 use self::budget::Metered;
 use crate::{
-    domain::{
-        money::{Units, parse_decimal, plain_number},
-        wire::Value,
-    },
-    policy::yaml::At,
+    domain::{money::plain_number, wire::Value},
+    policy::{Globals, yaml::At},
 };
 
 /// CEL's standard functions. They are shared, because building them costs some thirty times an
@@ -25,7 +24,8 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(false);
     #[expect(clippy::expect_used, reason = "it fails only if it is added twice")]
     env.add_extension(cel::extensions::strings)
-        .expect("the string functions");
+        .and(env.add_extension(cel::extensions::lists))
+        .expect("the string and list functions");
     Arc::new(env)
 });
 
@@ -40,6 +40,8 @@ pub struct Expr {
     pub comparisons: Vec<(String, Value)>,
     /// Each two names that are compared for equality.
     pub compared_names: Vec<(String, String)>,
+    /// Each name that is compared with a variable by `<` or its like, and that variable.
+    pub ordered_by_var: Vec<(String, String)>,
     /// Set if it is nothing but a name. Those are read directly, so a number never passes through a float.
     pub bare_path: Option<String>,
     /// A loop has another loop in it, or reads from the call at each step. Its work can then be the square of a list's length.
@@ -60,52 +62,20 @@ pub(super) fn touches(path: &str, name: &str) -> bool {
     path.split('.').zip(name.split('.')).all(|(a, b)| a == b)
 }
 
-/// The functions of one tool: `minor` reads numbers in that tool's units.
-pub struct Functions(Context<'static, 'static>);
-
-impl Functions {
-    pub fn new(units: Units) -> Self {
-        let minor =
-            move |number: cel::Value, currency: Arc<String>| minor(&units, &number, &currency);
-        let mut context = Context::with_env(ENV.clone());
-        #[expect(clippy::expect_used, reason = "CEL has no functions of these names")]
-        context
-            .add_function("minor", minor)
-            .and(context.add_function("sum", sum))
-            .expect("free names");
-        Self(context)
-    }
-}
-
-/// CEL's `minor(number, currency)`: a number in the tool's units, as ISO 4217 minor units.
-fn minor(units: &Units, number: &cel::Value, currency: &str) -> Result<i64, ExecutionError> {
-    let fail = |error: String| ExecutionError::function_error("minor", error);
-    let number = scope::from_cel(number).map_err(|error| fail(error.to_string()))?;
-    let Some(decimal) = number.as_id().and_then(parse_decimal) else {
-        return Err(fail(format!("{number} is not a number")));
-    };
-    let minor = currency
-        .parse()
-        .and_then(|currency| units.minor(decimal, currency));
-    minor.map_err(|error| fail(error.to_string()))
-}
-
-/// CEL's `sum(list)`, for whole numbers.
-fn sum(items: Arc<Vec<cel::Value>>) -> Result<i64, ExecutionError> {
-    let fail = || ExecutionError::function_error("sum", "it takes whole numbers");
-    let mut total: i64 = 0;
-    for item in items.iter() {
-        let cel::Value::Int(number) = item else {
-            return Err(fail());
-        };
-        total = total.checked_add(*number).ok_or_else(fail)?;
-    }
-    Ok(total)
-}
-
 impl Expr {
     pub(super) fn reads(&self, name: &str) -> bool {
         self.paths.iter().any(|path| touches(path, name))
+    }
+
+    /// Its text, with what its variables, lists and calendar stand for. If this changes, so may what it gives.
+    pub(super) fn definition(&self, globals: &Globals) -> String {
+        let mut text = self.source.to_string();
+        for path in &self.paths {
+            if let Some(definition) = globals.definition_of(path) {
+                text += &format!("\n{path} = {definition}");
+            }
+        }
+        text
     }
 
     /// Runs the expression. An error quotes its source.
@@ -114,7 +84,7 @@ impl Expr {
         if let Some(value) = self.bare_path.as_ref().and_then(|path| metered.read(path)) {
             return Ok(value);
         }
-        let mut context = scope.functions.0.new_inner_scope();
+        let mut context = scope.functions.context.new_inner_scope();
         context.set_variable_resolver(&metered);
         let value = context.resolve(&self.tree);
         if metered.is_spent() {
@@ -141,6 +111,15 @@ impl Expr {
             Value::Text(text) => Ok(Some(text)),
             Value::Number(text) => Ok(Some(plain_number(&text))),
             other => Err(self.failure(&format!("it gave {other}, not text or a number"))),
+        }
+    }
+
+    /// Runs an expression that must give a list or null.
+    pub(super) fn list(&self, scope: &Scope<'_>) -> Result<Option<Vec<Value>>, ExprError> {
+        match self.evaluate(scope)? {
+            Value::Null => Ok(None),
+            Value::List(items) => Ok(Some(items)),
+            other => Err(self.failure(&format!("it gave {other}, not a list"))),
         }
     }
 
@@ -182,6 +161,7 @@ mod tests {
     use crate::{
         domain::{
             call::Inputs,
+            money::Units,
             time::Time,
             wire::{Shape, json},
         },
@@ -190,7 +170,8 @@ mod tests {
 
     fn run(text: &str) -> Result<String, String> {
         let source: At<String> = Source::new("test", &json::write(text)).parse().unwrap();
-        let expr = Expr::parse(&source).map_err(|problem| problem.to_string())?;
+        let expr =
+            Expr::parse(&source, &Globals::default()).map_err(|problem| problem.to_string())?;
         let args = json::parse(
             r#"{"n":150,"price":19.99,"none":null,"lines":[{"n":1},{"n":2}]}"#,
             Shape::TRUSTED,
@@ -201,15 +182,19 @@ mod tests {
             headers: [("x-a".into(), "b".into())].into(),
             ..Inputs::default()
         };
-        let functions = Functions::new(Units {
-            major: true,
-            ..Units::default()
-        });
+        let functions = Functions::new(
+            Units {
+                major: true,
+                ..Units::default()
+            },
+            Arc::default(),
+        );
         let scope = Scope {
             inputs: &inputs,
             now: Time(86_400_000),
             reply: None,
             body_is_unreadable: false,
+            item: None,
             functions: &functions,
         };
         expr.evaluate(&scope)
@@ -234,6 +219,17 @@ mod tests {
             ),
             ("now - duration('1d')", r#""1970-01-01T00:00:00.000Z""#),
             ("'A b'.lowerAscii().split(' ')", r#"["a","b"]"#),
+            ("'ab'.reverse()", r#""ba""#),
+            ("[[2], [1, 3]].flatten().sort().slice(1, 3)", "[2,3]"),
+            ("timestamp('2026-07-01T23:30:00+02:00').getHours()", "21"),
+            (
+                "(timestamp('2026-07-01T00:30:00' + '+02:00') + duration('1h')).getDate()",
+                "30",
+            ),
+            (
+                "timestamp('2026-07-01T23:30:00+02:00').getHours('Asia/Tokyo')",
+                "6",
+            ),
         ] {
             assert_eq!(run(text).as_deref(), Ok(expected), "{text}");
         }
@@ -249,6 +245,13 @@ mod tests {
             ("args.n >", "cannot read"),
             ("'a'.startswith('a')", "did you mean `startsWith`"),
             ("duration('soon')", "soon"),
+            (
+                "now.getDayOfWeek('America/NewYork')",
+                "did you mean `America/New_York`",
+            ),
+            ("now.getHours('+25:00')", "not a time zone"),
+            ("'a'.matches('(')", "not a regular expression"),
+            ("size(lists.vip) > 0", "only be asked"),
             (
                 "args.lines.all(a, args.lines.all(b, args.lines.all(c, true)))",
                 "nest",

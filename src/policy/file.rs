@@ -1,19 +1,25 @@
 //! The policy files' format. The doc comments become help text in editors.
 
+mod globals;
+mod test_case;
+
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
+
+pub use globals::{CalendarFile, ListFile};
+pub use test_case::{CallFile, EarlierFile, ExpectFile, ReplyFile, TestFile};
 
 use crate::{
     domain::{
-        call::{Code, Effect, Settlement, State},
+        call::{Effect, Settlement, State},
         redact::Detector,
         wire::form::ListStyle,
     },
     policy::{
         config::file::Or,
-        yaml::{At, Entries, List, given, not_empty},
+        yaml::{At, Entries, List, given, given_number, not_empty, number},
     },
 };
 
@@ -24,7 +30,21 @@ type Json = serde_json::Value;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PolicyFile {
+    #[serde(deserialize_with = "number")]
     pub version: At<u32>,
+    /// Values by name, for `${name}` as a whole value and `vars.name` in expressions. The configuration's `vars` override them.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Json>")]
+    pub vars: Entries<At<Json>>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, ListFile>")]
+    pub lists: Entries<ListFile>,
+    /// A `base` currency, and what one unit of each other is worth in it. They apply where a threshold has no figure.
+    #[serde(default, deserialize_with = "given")]
+    #[schemars(schema_with = "rates_schema")]
+    pub rates: Option<At<Entries<Text>>>,
+    #[serde(default, deserialize_with = "given")]
+    pub calendar: Option<At<CalendarFile>>,
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, ToolFile>")]
     pub tools: Entries<ToolFile>,
@@ -47,6 +67,15 @@ pub struct PolicyFile {
     pub answers: Vec<AnswersFile>,
     #[serde(default)]
     pub tests: Vec<TestFile>,
+}
+
+fn rates_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "required": ["base"],
+        "properties": { "base": { "type": "string" } },
+        "additionalProperties": { "type": ["string", "number"] },
+    })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -215,6 +244,10 @@ pub struct ExtendFile {
     pub subject: Option<Text>,
     #[serde(default, deserialize_with = "given")]
     pub customer: Option<Text>,
+    /// For a fact of the tool, by name: further fields that survive.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, List>")]
+    pub keep: Entries<List>,
     #[serde(default, deserialize_with = "not_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub values: Entries<Text>,
@@ -231,6 +264,9 @@ pub struct FactFile {
     /// The fact is `null` when this is false.
     #[serde(default, deserialize_with = "given")]
     pub when: Option<Text>,
+    /// An expression that gives a list. The fact is then a list too, with one entry read for each `item`.
+    #[serde(default, deserialize_with = "given")]
+    pub each: Option<Text>,
     pub http: Option<HttpFact>,
     pub sql: Option<SqlFact>,
     /// The only fields that survive. `a.b` reaches into an object.
@@ -301,7 +337,7 @@ pub struct RuleFile {
     #[serde(default, deserialize_with = "not_empty")]
     pub exclusive: bool,
     pub approvers: Option<At<ApproversFile>>,
-    /// How long people have to decide. The default is `1h`.
+    /// How long people have to decide, such as `4h` or `16 business hours`. The default is `1h`.
     #[serde(default, deserialize_with = "given")]
     pub expires: Option<Text>,
     /// Records the rule without enforcing it.
@@ -323,7 +359,7 @@ pub struct RuleFile {
 pub struct ApproversFile {
     pub roles: List,
     /// How many different people must sign. The default is 1.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "given_number")]
     pub quorum: Option<At<u8>>,
     /// Counts only signatures that a passkey made for this call. A token cannot meet it.
     #[serde(default, deserialize_with = "not_empty")]
@@ -352,17 +388,21 @@ pub struct LimitFile {
     /// Expressions. Each combination of their values has its own budget.
     #[serde(default, deserialize_with = "given")]
     pub per: Option<List>,
+    /// A rolling one such as `24h`, or the calendar's `day`, `week` or `month`.
     pub window: Text,
     /// One budget: half of one figure and half of another use it up.
     #[serde(default, deserialize_with = "given")]
     pub total: Option<List>,
-    #[serde(default, deserialize_with = "given")]
-    pub count: Option<u32>,
+    #[serde(default, deserialize_with = "given_number")]
+    pub count: Option<At<u32>>,
     /// `hold` or `deny`.
     pub effect: At<Effect>,
     pub approvers: Option<At<ApproversFile>>,
     #[serde(default, deserialize_with = "given")]
     pub expires: Option<Text>,
+    /// Counts and records, without enforcing.
+    #[serde(default)]
+    pub shadow: bool,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
     pub reason: Option<String>,
@@ -458,96 +498,4 @@ impl AnswersFile {
         .into_iter()
         .filter_map(|(name, text)| Some((name, text.as_ref()?)))
     }
-}
-
-/// A made-up call that `policy test` runs offline.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct TestFile {
-    pub name: Text,
-    pub call: CallFile,
-    /// Each fact's document, `null` for "not found", or `unavailable` for an outage.
-    #[serde(default)]
-    pub facts: BTreeMap<String, Json>,
-    /// The signed-in user's claims.
-    pub user: Option<Json>,
-    pub now: Option<Text>,
-    #[serde(default, deserialize_with = "not_empty")]
-    pub earlier: Vec<EarlierFile>,
-    /// What the upstream answers, if the call is allowed or people approve it.
-    #[serde(default, deserialize_with = "given")]
-    pub reply: Option<ReplyFile>,
-    /// What the provider posts afterwards, or a list of posts in order. No signature is needed.
-    #[serde(default, deserialize_with = "given")]
-    pub event: Option<Json>,
-    /// What the gateway gets when it looks the refund up.
-    #[serde(default, deserialize_with = "given")]
-    pub looked_up: Option<Json>,
-    pub expect: At<ExpectFile>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ReplyFile {
-    /// The default is 200.
-    pub status: Option<u16>,
-    #[serde(default)]
-    pub headers: BTreeMap<String, String>,
-    pub body: Option<Json>,
-}
-
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CallFile {
-    pub agent: String,
-    pub tool: String,
-    #[serde(default)]
-    pub args: BTreeMap<String, Json>,
-    #[serde(default)]
-    pub headers: BTreeMap<String, String>,
-    pub reference: Option<String>,
-}
-
-/// A call that came before the test's own.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct EarlierFile {
-    pub call: CallFile,
-    /// These replace the test's facts of the same name.
-    #[serde(default)]
-    pub facts: BTreeMap<String, Json>,
-    pub user: Option<Json>,
-    /// How long before `now`. The default is `1m`.
-    pub ago: Option<Text>,
-    /// What became of it. The default is `succeeded`.
-    pub state: Option<State>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ExpectFile {
-    #[serde(default, deserialize_with = "given")]
-    pub effect: Option<Effect>,
-    /// Exactly the rules and limits that decide.
-    #[serde(default, deserialize_with = "given")]
-    pub rules: Option<List>,
-    /// Such as `240 USD`, or `unknown`.
-    #[serde(default, deserialize_with = "given")]
-    pub amount: Option<Text>,
-    /// One of the hold's requirements, after authority has narrowed its roles.
-    #[serde(default, deserialize_with = "given")]
-    pub approvers: Option<ApproversFile>,
-    #[serde(default, deserialize_with = "given")]
-    pub code: Option<Code>,
-    /// Where the call stands after the test's `reply` and `event`.
-    #[serde(default, deserialize_with = "given")]
-    pub state: Option<State>,
-    #[serde(default, deserialize_with = "given")]
-    pub settlement: Option<Settlement>,
-    /// What the provider says has moved, such as `10 USD`.
-    #[serde(default, deserialize_with = "given")]
-    pub paid: Option<Text>,
-    /// The customer's text.
-    #[serde(default, deserialize_with = "given")]
-    pub answer: Option<String>,
 }

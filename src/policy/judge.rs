@@ -141,6 +141,7 @@ pub async fn judge(
         result,
         done,
     } = tool.derive(call.inputs.clone(), now, facts).await;
+    inputs.rates = tool.rates_for(inputs.amount);
     tool.redact_names(
         &mut inputs,
         Redactor {

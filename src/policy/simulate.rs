@@ -224,15 +224,21 @@ impl<'c> Simulation<'c> {
 fn stored_fact(inputs: &Inputs, read: &FactRead) -> Result<Lookup, SimulationError> {
     let name = &read.fact.name;
     let source = read.locator.to_string();
-    let stored_as = inputs.fact_read_from(Reading::place_in(&source), name);
-    let Some((stored_as, reading)) = stored_as.and_then(|name| inputs.readings.get_key_value(name))
-    else {
-        return Err(SimulationError::FactNotStored(name.clone()));
+    let place = Reading::place_in(&source);
+    let stored = match inputs.fact_read_from(place, name) {
+        Some(stored_as) if read.entry.is_none() => Some(inputs.recall(stored_as)),
+        _ => inputs
+            .entry_read_from(place, name)
+            .map(|(found, entry)| match found {
+                Found::Yes => Lookup::Found(entry),
+                Found::No => Lookup::NotFound,
+                Found::Unreadable => Lookup::Failed,
+            }),
     };
-    if reading.found == Found::Yes {
-        let fact = inputs.facts.get(stored_as);
+    let lookup = stored.ok_or_else(|| SimulationError::FactNotStored(name.clone()))?;
+    if let Lookup::Found(fact) = &lookup {
         for path in &read.fact.keep {
-            if fact.and_then(|fact| fact.at(path.split('.'))).is_none() {
+            if fact.part(path.split('.')).is_none() && !is_below_null(fact, path) {
                 return Err(SimulationError::FieldNotStored {
                     fact: name.clone(),
                     path: path.clone(),
@@ -240,7 +246,16 @@ fn stored_fact(inputs: &Inputs, read: &FactRead) -> Result<Lookup, SimulationErr
             }
         }
     }
-    Ok(inputs.recall(stored_as))
+    Ok(lookup)
+}
+
+/// Whether a field on the way to this path was kept, and was null.
+fn is_below_null(fact: &Value, path: &str) -> bool {
+    let mut starts = path.match_indices('.').map(|(at, _)| &path[..at]);
+    starts.any(|start| {
+        fact.part(start.split('.'))
+            .is_some_and(|value| value.is_null())
+    })
 }
 
 /// The arguments as an agent would give them. Stored ones have a null for each that was declared and absent.

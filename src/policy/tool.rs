@@ -77,6 +77,7 @@ impl Tool {
             now,
             reply: None,
             body_is_unreadable: false,
+            item: None,
             functions: &self.functions,
         }
     }

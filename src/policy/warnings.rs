@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Expr, Limit, Policy, Tool, schema::publish::is_portable_tool_name};
 use crate::{
-    domain::call::{Effect, Requirement},
+    domain::{
+        call::{Effect, Requirement},
+        money::{Amount, Money, Threshold},
+    },
     policy::config::{Agent, Config, Directory, UpstreamConfig},
 };
 
@@ -22,6 +25,7 @@ impl Policy {
         for tool in self.tools.values() {
             warnings.extend(guests_share_a_budget(tool));
             warnings.extend(too_few_signers(tool, config));
+            warnings.extend(holds_beyond_authority(tool));
             warnings.extend(shared_counters(tool));
             warnings.extend(unbounded_splitting(tool));
             if !is_portable_tool_name(&tool.name) {
@@ -73,11 +77,73 @@ fn count_signers(directory: &Directory, agent: &Agent, needed: &Requirement) -> 
         .count()
 }
 
+/// Warns of each hold that can get an amount for which none of its roles has the authority. Such a call is denied.
+fn holds_beyond_authority(tool: &Tool) -> Vec<String> {
+    let rules = tool.rules.iter().filter(|rule| !rule.shadow);
+    let limits = tool.limits.iter().filter(|limit| !limit.shadow);
+    // What these stop never reaches a hold.
+    let mut ceilings = Vec::new();
+    for rule in rules.clone() {
+        if rule.cause.effect == Effect::Deny && rule.when.is_none() {
+            ceilings.extend(&rule.threshold);
+        }
+    }
+    for limit in limits.clone() {
+        if limit.cause.effect == Effect::Deny && limit.when.is_none() {
+            ceilings.extend(&limit.total);
+        }
+    }
+
+    let causes = rules
+        .map(|rule| &rule.cause)
+        .chain(limits.map(|limit| &limit.cause));
+    let mut warnings = Vec::new();
+    for needed in causes.flat_map(|cause| &cause.requirement) {
+        let rows = tool
+            .authority()
+            .iter()
+            .filter(|row| needed.roles.contains(&row.role));
+        let Some(bounds) = rows
+            .map(|row| row.up_to.as_ref())
+            .collect::<Option<Vec<_>>>()
+        else {
+            continue;
+        };
+        let is_above_all = |amount: Money, bounds: &[&Threshold]| {
+            bounds
+                .iter()
+                .all(|bound| !bound.covers(Some(Amount::Exact(amount))))
+        };
+        let is_a_gap = |figure: &&Money| {
+            let just_above = Money {
+                minor: figure.minor.saturating_add(1),
+                ..**figure
+            };
+            is_above_all(just_above, &bounds)
+                && ceilings
+                    .iter()
+                    .all(|ceiling| !is_above_all(just_above, &[ceiling]))
+        };
+        if let Some(most) = bounds
+            .iter()
+            .flat_map(|bound| &bound.figures)
+            .find(is_a_gap)
+        {
+            warnings.push(format!(
+                "no role of `{}` has the authority for a `{}` above {most}, so such a call is denied and not held; add a role that has, or say so in a rule with `over` and `effect: deny`",
+                needed.rule, tool.action
+            ));
+        }
+    }
+    warnings
+}
+
 /// A refund that is too large to pass can be asked for in parts, unless a limit adds the parts up.
 fn unbounded_splitting(tool: &Tool) -> Option<String> {
     let mut grouped_by = tool
         .limits
         .iter()
+        .filter(|limit| !limit.shadow)
         .flat_map(|limit| &limit.per)
         .flat_map(|per| &per.paths);
     if tool.action != "refund" || grouped_by.any(|path| !path.starts_with("agent")) {

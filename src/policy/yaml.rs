@@ -9,8 +9,8 @@ use std::{cell::RefCell, fs, io::Read, path::Path, sync::Arc};
 use serde::de::DeserializeOwned;
 
 pub use folder::{is_yaml, yaml_paths};
-pub use problem::{Place, Problem, Problems, suggest};
-pub use types::{At, Entries, List, given, not_empty};
+pub use problem::{Place, Problem, Problems, suggest, suggest_zone};
+pub use types::{At, Entries, List, given, given_number, not_empty, number};
 
 const FILE_BYTES: u64 = 8 << 20;
 
@@ -58,14 +58,18 @@ impl Source {
 
     /// Reads a file of UTF-8 text, up to a bound.
     pub fn read(path: &Path) -> Result<Arc<Self>, Problem> {
+        Self::read_up_to(path, FILE_BYTES)
+    }
+
+    pub fn read_up_to(path: &Path, max_bytes: u64) -> Result<Arc<Self>, Problem> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
         fs::File::open(path)
-            .and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
             .map_err(|error| Problem::new(format!("cannot read {name}: {error}")))?;
-        if bytes.len() as u64 > FILE_BYTES {
-            return Err(Problem::new(format!("{name} is larger than 8 MiB"))
-                .help("split it into several files"));
+        if bytes.len() as u64 > max_bytes {
+            let message = format!("{name} is larger than {} MiB", max_bytes >> 20);
+            return Err(Problem::new(message).help("split it into several files"));
         }
         let wrong_encoding =
             |what: String| Problem::new(format!("{name} {what}")).help("save it as UTF-8");
@@ -131,10 +135,14 @@ impl Source {
                 if message == types::EMPTY_KEY {
                     return place.empty_key();
                 }
-                if matches!(&*message, "invalid u32" | "invalid u64" | "invalid usize") {
+                if matches!(
+                    &*message,
+                    "invalid u16" | "invalid u32" | "invalid u64" | "invalid usize"
+                ) || message == types::NOT_A_COUNT
+                {
                     return place
                         .problem("this is not a count")
-                        .help("write a whole number such as `3`, with no sign, unit or quotes");
+                        .help("write a whole number such as `3`, with no sign or unit");
                 }
                 place.problem(message).help(self.likely_cause())
             }

@@ -1,4 +1,4 @@
-//! Small sealed things that are not calls: sessions, passkeys, challenges, links, early events and the lineage.
+//! Sealed things that are not calls: sessions, passkeys, challenges, links, early events, lists and the lineage.
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -23,6 +23,8 @@ pub enum ItemKind {
     Lineage,
     /// A provider's word that a refund failed, which came before any call was known to have made it.
     EarlyFailure,
+    /// A list that a policy had, by its hash.
+    List,
 }
 
 impl ItemKind {
@@ -37,6 +39,7 @@ impl ItemKind {
             Self::Challenge => "challenge",
             Self::Lineage => "lineage",
             Self::EarlyFailure => "early failure",
+            Self::List => "list",
         }
     }
 }

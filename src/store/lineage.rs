@@ -73,7 +73,7 @@ impl Store {
         for row in &rows {
             match load::call(row, &self.vault()) {
                 Ok(call) => {
-                    let bundle = self.policy(&call.verdict.policy).await?;
+                    let bundle = self.bundle(&call.verdict.policy).await?;
                     calls.push((call, bundle.unwrap_or_default()));
                 }
                 Err(error) => tracing::error!("{error}"),
@@ -100,7 +100,7 @@ impl Store {
             .and_then(|record| record.line);
         let line = line.and_then(|line| serde_json::from_str::<Line>(&line).ok());
         match line.and_then(|line| line.policy) {
-            Some(hash) => self.policy(&hash).await,
+            Some(hash) => self.bundle(&hash).await,
             None => Ok(None),
         }
     }

@@ -6,14 +6,12 @@ use super::{
     Store, StoreError,
     flush::TILE_HEIGHT,
     head::Head,
-    queue,
-    sql::{OnConflict, PAGE_BYTES, Param, Row, Statement, params, where_all},
-    tables::PolicyRow,
+    sql::{PAGE_BYTES, Param, Row, params, where_all},
     vault::Vault,
 };
 use crate::domain::{
     audit::{
-        self, AuditEvent, Consistency, Line, ProvenRecord, Receipt,
+        self, Consistency, Line, ProvenRecord, Receipt,
         merkle::{self, Frontier, Hash},
     },
     call::CallId,
@@ -279,50 +277,5 @@ impl Store {
         } else {
             Err(StoreError::Damaged("the log's tree".into()))
         }
-    }
-
-    /// Keeps a policy's text, so that an export can hold every policy that a record names.
-    pub async fn save_policy(&self, hash: &str, bundle: &str) -> Result<(), StoreError> {
-        let row = PolicyRow {
-            hash: hash.into(),
-            bundle: bundle.into(),
-        };
-        let hash = hash.to_owned();
-        self.write(|transaction| {
-            transaction
-                .statements
-                .push(Statement::insert(row, OnConflict::KeepOld));
-            transaction.statements.push(queue::wake_all());
-            let line = Line {
-                policy: Some(hash),
-                ..Line::new(
-                    AuditEvent::PolicyLoaded,
-                    transaction.set.now,
-                    audit::GATEWAY,
-                )
-            };
-            transaction.set.record(line.with(Vec::new()));
-        })
-        .await
-    }
-
-    pub async fn policy(&self, hash: &str) -> Result<Option<String>, StoreError> {
-        let rows = self
-            .read("SELECT bundle FROM policies WHERE hash = ?", params![hash])
-            .await?;
-        rows.first().map(|row| row.get(0)).transpose()
-    }
-
-    /// The hash and text of the next stored policy, in order of hash.
-    pub async fn policy_after(&self, hash: &str) -> Result<Option<(String, String)>, StoreError> {
-        let rows = self
-            .read(
-                "SELECT hash, bundle FROM policies WHERE hash > ? ORDER BY hash LIMIT 1",
-                params![hash],
-            )
-            .await?;
-        rows.first()
-            .map(|row| Ok((row.get(0)?, row.get(1)?)))
-            .transpose()
     }
 }

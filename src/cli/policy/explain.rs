@@ -15,7 +15,7 @@ use crate::{
         time::Time,
     },
     policy::{
-        Policy,
+        Memory, Policy,
         config::Config,
         file::{CallFile, TestFile},
         simulate::{
@@ -158,11 +158,13 @@ async fn stored(config: &Config, proposed: bool, id: CallId) -> Done<Simulated> 
     })?;
     let mut policy = super::load_for(config, &store).await?;
     if !proposed && call.verdict.policy != policy.hash {
-        let bundle = store.policy(&call.verdict.policy).await?;
-        match bundle.and_then(|bundle| Policy::from_bundle(config, &bundle)) {
+        match store
+            .earlier_policy(&call.verdict.policy, config, &Memory::default())
+            .await?
+        {
             Some(then) => policy = Arc::new(then),
             None => output::remark(
-                "note: the policy that judged it does not fit today's configuration, so this trace uses today's.",
+                "note: the policy that judged it does not fit today's configuration, or its lists have been erased, so this trace uses today's.",
             ),
         }
     }
@@ -215,6 +217,10 @@ fn describe_inputs(sheet: &mut Sheet, trace: &Trace) {
     }
     if let Some(amount) = trace.amount {
         sheet.add("Amount", amount);
+    }
+    for (currency, rate) in trace.rates.iter().filter(|(key, _)| *key != "base") {
+        let base = trace.rates.get("base").map_or("", String::as_str);
+        sheet.add("Rate", format!("1 {currency} is {rate} {base}"));
     }
     if let Some(subject) = &trace.subject {
         sheet.add("Subject", subject);

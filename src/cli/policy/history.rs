@@ -177,10 +177,13 @@ pub async fn shadow(
     let store = Store::open(config, Opening::Existing).await?;
     let mut report = ShadowReport::default();
     // A rule that never matched is reported too.
-    for rule in policy.rules.iter().filter(|rule| rule.shadow) {
-        report
-            .rules
-            .insert(rule.cause.name.clone(), Matches::default());
+    let rules = policy.rules.iter().filter(|rule| rule.shadow);
+    let limits = policy.limits.iter().filter(|limit| limit.shadow);
+    for cause in rules
+        .map(|rule| &rule.cause)
+        .chain(limits.map(|limit| &limit.cause))
+    {
+        report.rules.insert(cause.name.clone(), Matches::default());
     }
     let mut filter = RecordFilter {
         since,
@@ -205,7 +208,7 @@ pub async fn shadow(
 
 fn describe_shadow(report: &ShadowReport) -> String {
     if report.rules.is_empty() {
-        return "No rule has `shadow: true`.".into();
+        return "No rule or limit has `shadow: true`.".into();
     }
     let mut text = String::new();
     for (name, rule) in &report.rules {

@@ -42,8 +42,13 @@ pub fn load(pack: &Reference, base: &Path) -> Done<Vec<(Config, Arc<Policy>)>> {
         let source = Source::new("the tests' configuration", &format!("{file:#}"));
         let config = Config::parse(&source, &base.join("tests"), &Folders::new())
             .map_err(|problems| problems.render())?;
-        let policy = Policy::compile(&config, tests.as_slice(), &Memory::default())
-            .map_err(|problems| problems.render())?;
+        let policy = Policy::compile(
+            &config,
+            tests.as_slice(),
+            &Default::default(),
+            &Memory::default(),
+        )
+        .map_err(|problems| problems.render())?;
         if edition == folder.newest_edition() {
             check_rights(&config, &policy).map_err(|problems| problems.render())?;
         }

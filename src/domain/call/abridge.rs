@@ -27,6 +27,8 @@ impl Inputs {
             .chain(self.headers.keys())
             .chain(self.headers.values());
         let texts = texts.chain(self.readings.values().map(|reading| &reading.source));
+        let items = self.readings.values().flat_map(|reading| &reading.items);
+        let texts = texts.chain(items.map(|item| &item.source));
         let bytes: usize = documents
             .map(Value::held_bytes)
             .chain(texts.map(String::len))
@@ -40,6 +42,9 @@ impl Inputs {
         let mut short = self.clone();
         short.is_abridged = true;
         short.aliases = Default::default();
+        for reading in short.readings.values_mut() {
+            reading.items.clear();
+        }
         let documents = short.facts.values_mut().chain(short.values.values_mut());
         for document in documents.chain([&mut short.args, &mut short.user]) {
             *document = abridge_document(document);

@@ -74,15 +74,15 @@ impl Hold {
 impl Call {
     /// Starts a wait for signatures, under a new digest.
     pub fn put_on_hold(&mut self, requirements: Vec<Requirement>, salt: [u8; 16], now: Time) {
-        let shortest = self
+        let soonest = self
             .verdict
             .causes
             .iter()
-            .filter_map(|cause| cause.expires)
+            .filter_map(|cause| cause.expiry_from(now))
             .min();
         let mut hold = Hold {
             salt: hex::encode(salt),
-            expires_at: now + shortest.unwrap_or(DEFAULT_EXPIRY),
+            expires_at: soonest.unwrap_or(now + DEFAULT_EXPIRY),
             requirements,
             ..Hold::default()
         };

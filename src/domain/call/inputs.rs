@@ -64,6 +64,9 @@ pub struct Inputs {
     pub values: Map,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    /// The base currency and the rates by which its amount was converted, if it was.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rates: BTreeMap<String, String>,
     /// What an answer shows for a placeholder whose value policy redacts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub redacted: BTreeMap<String, String>,
@@ -95,6 +98,16 @@ pub struct Reading {
     pub source: String,
     pub found: Found,
     pub volatile: Vec<String>,
+    /// For a fact with `each`, in the order of its entries.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<ItemReading>,
+}
+
+/// Where one entry of a fact with `each` was read, and how that went.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ItemReading {
+    pub source: String,
+    pub found: Found,
 }
 
 impl Reading {
@@ -142,6 +155,7 @@ impl Inputs {
             read: self.read,
             created_at: self.created_at,
             amount: self.amount,
+            rates: self.rates.clone(),
             ..Self::default()
         }
     }
@@ -158,6 +172,27 @@ impl Inputs {
             .filter(|(_, read)| read.place() == place);
         let names = from_there.map(|(known, _)| known.as_str());
         names.max_by_key(|known| *known == name)
+    }
+
+    /// How the reading of an entry from `place` went, and that entry. Of several facts, `name` itself comes first.
+    pub fn entry_read_from(&self, place: &str, name: &str) -> Option<(Found, Value)> {
+        let own = self.readings.get_key_value(name);
+        for (fact, reading) in own.into_iter().chain(&self.readings) {
+            for (index, item) in reading.items.iter().enumerate() {
+                if Reading::place_in(&item.source) != place {
+                    continue;
+                }
+                let entry = match self.facts.get(fact) {
+                    Some(Value::List(entries)) => entries.get(index).map(Value::opened),
+                    _ => None,
+                };
+                // A call that another entry stopped has none of them.
+                if entry.is_some() || item.found != Found::Yes {
+                    return Some((item.found, entry.unwrap_or_default()));
+                }
+            }
+        }
+        None
     }
 
     fn is_volatile(&self, fact: &str, field: &str) -> bool {
@@ -180,6 +215,10 @@ impl Inputs {
     }
 
     fn stable_fields(&self, name: &str, fact: &Value) -> Value {
+        if let Value::List(entries) = fact {
+            let stable = |entry: &Value| self.stable_fields(name, &entry.opened());
+            return Value::List(entries.iter().map(stable).collect());
+        }
         let Some(fields) = fact.as_map() else {
             return Value::Null;
         };
@@ -215,21 +254,10 @@ impl Inputs {
             let Some(new_fact) = today.facts.get(new_name) else {
                 continue;
             };
-            let fields: BTreeSet<_> = [old_fact, new_fact]
-                .into_iter()
-                .filter_map(Value::as_map)
-                .flat_map(Map::keys)
-                .collect();
-            for field in fields {
-                let is_covered = self.is_stable(name, field) || today.is_stable(new_name, field);
-                if is_covered
-                    && let Some(was) = field_of(old_fact, field)
-                    && let Some(now) = field_of(new_fact, field)
-                {
-                    let what = format!("facts.{name}.{field}");
-                    changes.push(Change { what, was, now });
-                }
-            }
+            let is_covered =
+                |field: &str| self.is_stable(name, field) || today.is_stable(new_name, field);
+            let what = format!("facts.{name}");
+            changes.extend(compare_facts(what, old_fact, new_fact, &is_covered));
         }
         changes.retain(|change| change.was != change.now);
         changes
@@ -274,6 +302,54 @@ impl Inputs {
             _ => None,
         }
     }
+}
+
+/// The covered fields of two readings of one fact, side by side. A fact with `each` is compared entry by entry.
+fn compare_facts(
+    what: String,
+    old: &Value,
+    new: &Value,
+    is_covered: &dyn Fn(&str) -> bool,
+) -> Vec<Change> {
+    let mut changes = Vec::new();
+    match (old, new) {
+        (Value::List(olds), Value::List(news)) if olds.len() == news.len() => {
+            for (index, (old, new)) in olds.iter().zip(news).enumerate() {
+                let what = format!("{what}[{index}]");
+                changes.extend(compare_facts(
+                    what,
+                    &old.opened(),
+                    &new.opened(),
+                    is_covered,
+                ));
+            }
+        }
+        (Value::List(_), _) | (_, Value::List(_)) => {
+            let size = |fact: &Value| match fact {
+                Value::List(entries) => Value::Text(format!("a list of {}", entries.len())),
+                _ => Value::Null,
+            };
+            changes.push(Change {
+                what,
+                was: size(old),
+                now: size(new),
+            });
+        }
+        _ => {
+            let maps = [old, new].into_iter().filter_map(Value::as_map);
+            let fields: BTreeSet<_> = maps.flat_map(Map::keys).collect();
+            for field in fields {
+                if is_covered(field)
+                    && let Some(was) = field_of(old, field)
+                    && let Some(now) = field_of(new, field)
+                {
+                    let what = format!("{what}.{field}");
+                    changes.push(Change { what, was, now });
+                }
+            }
+        }
+    }
+    changes
 }
 
 /// One field of a fact. A fact that was not found has null in every field.

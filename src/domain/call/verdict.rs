@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{CallId, Code, Effect, Repeated, Requirement, Settlement, State};
-use crate::domain::money::Sums;
+use crate::domain::{calendar::Calendar, money::Sums, time::Time};
 
 /// The final verdict as the call keeps it: what policy said, and why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,12 +56,24 @@ pub struct Cause {
     pub requirement: Option<Requirement>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<Duration>,
+    /// Set if `expires` counts only this calendar's business hours.
+    #[serde(skip)]
+    pub business_hours: Option<Arc<Calendar>>,
     /// The agent is told of this cause alone.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub exclusive: bool,
 }
 
 impl Cause {
+    /// When a hold for this cause that starts now runs out, if the cause says.
+    pub fn expiry_from(&self, now: Time) -> Option<Time> {
+        let duration = self.expires?;
+        Some(match &self.business_hours {
+            Some(calendar) => calendar.after_open_for(now, duration),
+            None => now + duration,
+        })
+    }
+
     /// A cause that denies, for a built-in check that no policy file names.
     pub fn denial(name: &str, reason: impl Into<String>, note: Option<String>) -> Arc<Self> {
         Arc::new(Self {
@@ -74,7 +86,7 @@ impl Cause {
     }
 }
 
-/// A shadow rule that matched, and the effect that the rules would have had with it enforced.
+/// A shadow rule that matched or a shadow limit that was exceeded, and the verdict if it had been enforced.
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Shadow {
     pub rule: String,
@@ -89,6 +101,9 @@ pub struct Standing {
     pub count: i64,
     pub total: Sums,
     pub exceeded: bool,
+    /// The limit is recorded and not enforced.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shadow: bool,
 }
 
 /// The causes that the agent and the customer may learn of.

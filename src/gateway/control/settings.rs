@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value as Json, json};
 
 use crate::{
-    domain::time::format_duration,
+    domain::{redact::Redactor, time::format_duration},
     gateway::{live_config::LiveConfig, upstream::Upstream},
     policy::{
         Limit, Rule, Tool,
@@ -34,10 +34,20 @@ pub fn policy(live: &LiveConfig) -> Json {
         .iter()
         .map(|limit| describe_limit(limit))
         .collect();
+    let globals = &policy.globals;
+    let lists: BTreeMap<_, _> = globals
+        .lists
+        .iter()
+        .map(|(name, list)| (name, json!({ "entries": list.size(), "hash": list.hash })))
+        .collect();
     json!({
         "hash": policy.hash,
         "loaded_at": live.loaded_at,
         "error": live.error,
+        "vars": Redactor::basic(&live.secrets).clean(&globals.vars),
+        "lists": lists,
+        "rates": globals.rates.as_ref().map(|rates| rates.excerpt(&Vec::from_iter(rates.currencies()))),
+        "calendar": globals.calendar.as_ref().map(ToString::to_string),
         "tools": tools,
         "rules": rules,
         "limits": limits,
@@ -89,14 +99,15 @@ fn describe_limit(limit: &Limit) -> Json {
         .map(|expr| expr.source.to_string())
         .collect();
     json!({
-        "name": limit.cause.name,
-        "effect": limit.cause.effect,
-        "when": limit.when.as_ref().map(|when| when.source.to_string()),
-        "per": per,
-        "window": format_duration(limit.window),
-        "total": limit.total,
-        "count": limit.count,
-    })
+           "name": limit.cause.name,
+           "effect": limit.cause.effect,
+           "when": limit.when.as_ref().map(|when| when.source.to_string()),
+           "per": per,
+           "window": limit.window_text(),
+    "shadow": limit.shadow,
+           "total": limit.total,
+           "count": limit.count,
+       })
 }
 
 /// Each upstream's settings with its secrets hidden, and its last `reconcile`.

@@ -1,4 +1,4 @@
-//! One reading of the configuration, its packs and the policy from disk.
+//! One reading of the configuration, its packs, the policy and its lists from disk.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::policy::{
-    self, Memory, Policy,
+    self, ListSource, Memory, Policy,
     config::{
         Config,
         pack::{Folder, Folders},
@@ -20,6 +20,8 @@ pub struct Files {
     pub(super) path: PathBuf,
     pub(super) config: Result<Arc<Source>, Problems>,
     policies: Result<Vec<Arc<Source>>, Problems>,
+    lists: ListSource,
+    list_paths: Vec<PathBuf>,
     packs: Folders,
     /// Where the last configuration that could be parsed keeps its policy and its root certificates.
     policy_folder: PathBuf,
@@ -51,18 +53,30 @@ impl Files {
         }
         let read_pack = |folder: &PathBuf| (folder.clone(), Folder::read(folder));
         let packs: Folders = pack_folders.iter().map(read_pack).collect();
+        let parse = || Config::parse(config.as_ref().ok()?, path, &packs).ok();
         // A configuration may load only now that its pack has been mended.
-        if let Ok(source) = &config
-            && (is_new(source) || before.is_some_and(|files| files.packs != packs))
-            && let Ok(parsed) = Config::parse(source, path, &packs)
-        {
+        let has_changed =
+            config.as_ref().is_ok_and(is_new) || before.is_some_and(|files| files.packs != packs);
+        let mut parsed = if has_changed { parse() } else { None };
+        if let Some(parsed) = &parsed {
             ca_files = parsed.ca_files();
-            policy_folder = parsed.policies;
+            policy_folder = parsed.policies.clone();
         }
+        let policies = policy::read_folder(&policy_folder, &pack_folders).map_err(Problems::from);
+        if before.is_some_and(|files| !same_reading(&files.policies, &policies)) {
+            parsed = parsed.or_else(parse);
+        }
+        let list_paths = match (&parsed, &policies, before) {
+            (Some(parsed), Ok(own), _) => ListSource::paths(parsed, own),
+            (_, _, Some(before)) => before.list_paths.clone(),
+            _ => Vec::new(),
+        };
         Self {
             path: path.into(),
             config,
-            policies: policy::read_folder(&policy_folder, &pack_folders).map_err(Problems::from),
+            policies,
+            lists: ListSource::read(&list_paths),
+            list_paths,
             packs,
             roots: ca_files
                 .iter()
@@ -82,13 +96,14 @@ impl Files {
 
     pub(super) fn compile(&self, memory: &Memory) -> Result<(Config, Policy), Problems> {
         let config = Config::parse(&self.config.clone()?, &self.path, &self.packs)?;
-        let policy = Policy::compile(&config, &self.policies.clone()?, memory)?;
+        let policy = Policy::compile(&config, &self.policies.clone()?, &self.lists, memory)?;
         Ok((config, policy))
     }
 
     pub(super) fn same(&self, other: &Self) -> bool {
         same_reading(&self.config, &other.config)
             && same_reading(&self.policies, &other.policies)
+            && self.lists.is_same(&other.lists)
             && self.packs == other.packs
             && self.roots == other.roots
     }

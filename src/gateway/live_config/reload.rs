@@ -92,7 +92,7 @@ async fn prepare(
             .await?
         {
             // Its text is stored first, since records will name it.
-            store.save_policy(&policy.hash, &policy.bundle).await?;
+            store.save_policy(policy, live.config.retention).await?;
             for note in &policy.succession.notes {
                 tracing::info!("{note}");
             }

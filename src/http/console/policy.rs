@@ -7,10 +7,7 @@ use serde_json::Value as Json;
 
 use super::{Frame, PageResult, format, page, session::SignedIn};
 use crate::{
-    domain::{
-        time::{Time, format_duration},
-        wire::Value,
-    },
+    domain::{time::Time, wire::Value},
     gateway::control::{Backlog, settings},
     policy::{
         Policy,

@@ -189,7 +189,7 @@ impl WorkingSet {
                 effect,
                 policy: rules.policy.clone(),
                 causes: verdict.causes.clone(),
-                shadow: rules.shadow.clone(),
+                shadow: verdict.shadows(rules),
                 limits: verdict.standings.clone(),
                 answers: rules.answers.clone(),
                 code: verdict.code,

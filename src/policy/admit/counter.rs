@@ -6,6 +6,7 @@ use num_bigint::BigInt;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
+    call::LimitUse,
     money::{Amount, Sums, Threshold},
     time::Time,
 };
@@ -64,8 +65,8 @@ impl Usage {
         // The fractions add up to `used / whole`.
         let mut used = BigInt::from(0);
         let mut whole = BigInt::from(1);
-        for (currency, minor) in &total.0 {
-            // What the budget cannot measure was held or denied when it came, and adds only to the count.
+        // What the budget cannot measure was held or denied when it came, and adds only to the count.
+        for (currency, minor) in &budget.measured(&total).0 {
             let Some(figure) = budget.figure(*currency).filter(|figure| *figure > 0) else {
                 continue;
             };
@@ -95,11 +96,14 @@ impl Counter {
         &mut self,
         amount: Option<Amount>,
         sent_at: Time,
-        window_ms: i64,
+        share: &LimitUse,
         now: Time,
     ) {
-        let until = sent_at.0.saturating_add(window_ms);
-        let width = (window_ms / BUCKETS).max(1);
+        let until = match share.period {
+            Some(period) => period.end_after(sent_at).0,
+            None => sent_at.0.saturating_add(share.window_ms),
+        };
+        let width = (share.window_ms / BUCKETS).max(1);
         let index = match self
             .paid
             .iter()

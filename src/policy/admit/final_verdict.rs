@@ -7,7 +7,9 @@ use super::{
     repeats::{FoundRepeat, Seeker},
 };
 use crate::{
-    domain::call::{Call, Cause, Code, Effect, Inputs, Requirement, Standing, StoredVerdict},
+    domain::call::{
+        Call, Cause, Code, Effect, Inputs, Requirement, Shadow, Standing, StoredVerdict,
+    },
     policy::RuleVerdict,
 };
 
@@ -20,6 +22,8 @@ pub(super) struct FinalVerdict {
     /// The call that this one repeats.
     pub original: Option<Arc<Call>>,
     pub standings: Vec<Standing>,
+    /// The strongest effect that a freeze, a repeat or a limit had. No other rule would have changed it.
+    pub beyond_rules: Option<Effect>,
 }
 
 impl FinalVerdict {
@@ -27,8 +31,34 @@ impl FinalVerdict {
         Self {
             causes,
             code: Some(code),
+            beyond_rules: Some(Effect::Deny),
             ..Self::default()
         }
+    }
+
+    /// What each shadow rule and limit would have made of this verdict.
+    pub fn shadows(&self, rules: &RuleVerdict) -> Vec<Shadow> {
+        let instead_of = self.effect();
+        let mut shadows = rules.shadow.clone();
+        for shadow in &mut shadows {
+            // A rule that changes nothing among the rules changes nothing at all.
+            shadow.would = if shadow.would == shadow.instead_of {
+                instead_of
+            } else {
+                shadow.would.max(self.beyond_rules.unwrap_or(Effect::Allow))
+            };
+            shadow.instead_of = instead_of;
+        }
+        for (check, standing) in rules.limits.iter().zip(&self.standings) {
+            if standing.shadow && standing.exceeded {
+                shadows.push(Shadow {
+                    rule: standing.name.clone(),
+                    would: check.limit.cause.effect.max(instead_of),
+                    instead_of,
+                });
+            }
+        }
+        shadows
     }
 
     pub fn effect(&self) -> Effect {
@@ -52,7 +82,10 @@ impl WorkingSet {
         let rules = seeker.verdict;
         let inputs = seeker.inputs;
         if rules.effect == Effect::Deny {
-            return FinalVerdict::denial(rules.causes.clone(), rules.code);
+            return FinalVerdict {
+                beyond_rules: None,
+                ..FinalVerdict::denial(rules.causes.clone(), rules.code)
+            };
         }
         let mut verdict = FinalVerdict {
             causes: rules.causes.clone(),
@@ -73,12 +106,14 @@ impl WorkingSet {
         for check in &rules.limits {
             let standing =
                 self.check_limit(check, inputs.amount, waiting_as.map(|call| call.number));
-            if standing.exceeded {
+            if standing.exceeded && !standing.shadow {
                 verdict.causes.push(check.limit.cause_for(inputs.amount));
             }
             verdict.standings.push(standing);
         }
 
+        let added = &verdict.causes[rules.causes.len()..];
+        verdict.beyond_rules = added.iter().map(|cause| cause.effect).max();
         let strongest = verdict.causes.iter().map(|cause| cause.effect).max();
         verdict
             .causes

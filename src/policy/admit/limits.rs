@@ -40,6 +40,7 @@ impl WorkingSet {
             count: usage.count,
             total: usage.total,
             exceeded: above_count || above_total,
+            shadow: limit.shadow,
         }
     }
 
@@ -69,7 +70,7 @@ impl WorkingSet {
             let sent_at = times.min().unwrap_or(self.now);
             let now = self.earliest_now();
             self.counter_mut(share.counter)
-                .add_paid(amount, sent_at, share.window_ms, now);
+                .add_paid(amount, sent_at, share, now);
         }
     }
 

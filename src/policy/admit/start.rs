@@ -230,13 +230,14 @@ fn news_of_limits(call: &Call, verdict: &FinalVerdict) -> Vec<Change> {
     let told = &call.verdict.limits;
     let has_gone = |old: &&Standing| verdict.standings.iter().all(|today| today.name != old.name);
     // A limit that they were told of, and whose name has gone, may be one of those with new names.
-    let mut renamed = told.iter().filter(|old| old.exceeded).filter(has_gone);
+    let stops = |standing: &&Standing| standing.exceeded && !standing.shadow;
+    let mut renamed = told.iter().filter(stops).filter(has_gone);
     let mut news = Vec::new();
-    for today in verdict.standings.iter().filter(|today| today.exceeded) {
+    for today in verdict.standings.iter().filter(stops) {
         let before = told.iter().find(|old| old.name == today.name);
         if before
             .or_else(|| renamed.next())
-            .is_none_or(|old| !old.exceeded)
+            .is_none_or(|old| !stops(&old))
         {
             news.push(&today.name);
         }

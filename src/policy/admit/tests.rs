@@ -84,6 +84,7 @@ impl Real {
                 &config,
                 &[Source::new("policy", POLICY)],
                 &Default::default(),
+                &Default::default(),
             )
             .unwrap(),
         );

@@ -1,10 +1,14 @@
 //! Compiles what rules, limits and repeats share: an effect with its approvers, and thresholds.
 
+use std::{sync::Arc, time::Duration};
+
 use super::Compiler;
 use crate::{
     domain::{
+        calendar::Calendar,
         call::{Cause, Effect, Requirement},
         money::{Money, Threshold},
+        time::parse_duration,
     },
     policy::{
         Tool,
@@ -41,15 +45,46 @@ impl Compiler<'_> {
         if let Some(answer) = file.answer {
             self.check_template(answer);
         }
+        let (expires, business_hours) = self.expiry(file.expires);
         Cause {
             name: name.into(),
             effect: file.effect.value,
             reason: file.reason.clone(),
             answer: file.answer.as_ref().map(At::to_string),
             requirement: self.requirement(name, file.approvers),
-            expires: duration(file.expires, &mut self.problems),
+            expires,
+            business_hours,
             ..Cause::default()
         }
+    }
+
+    /// Reads `expires`. For `16 business hours` it also gives the calendar whose hours count.
+    fn expiry(&mut self, text: &Option<At<String>>) -> (Option<Duration>, Option<Arc<Calendar>>) {
+        let Some((text, (count, unit))) = text
+            .as_ref()
+            .and_then(|text| Some((text, text.split_once("business")?)))
+        else {
+            return (duration(text, &mut self.problems), None);
+        };
+        let unit = match unit.trim() {
+            "hours" | "hour" => "h",
+            "minutes" | "minute" => "m",
+            _ => "",
+        };
+        let expires = parse_duration(&format!("{}{unit}", count.trim())).ok();
+        if expires.is_none() || unit.is_empty() {
+            let problem = text.problem("this is not a number of business hours");
+            self.problems
+                .add(problem.help("write `16 business hours` or `30 business minutes`"));
+        }
+        let calendar = self.globals.calendar.clone();
+        if calendar.as_ref().is_none_or(|own| own.hours.is_none()) {
+            let problem = text.problem("the files do not say when business hours are");
+            self.problems.add(problem.help(
+                "add `calendar: { timezone: America/New_York, hours: Mon-Fri 09:00-17:00 }`",
+            ));
+        }
+        (expires, calendar)
     }
 
     fn requirement(
@@ -82,7 +117,10 @@ impl Compiler<'_> {
             self.problems
                 .add(problem.help("write one for each currency: `[100 USD, 90 EUR]`"));
         }
-        let mut threshold = Threshold::default();
+        let mut threshold = Threshold {
+            figures: Vec::new(),
+            rates: self.globals.rates.clone(),
+        };
         for text in &list.items {
             let Some(money) = self.problems.read(text, str::parse::<Money>) else {
                 continue;
@@ -91,7 +129,7 @@ impl Compiler<'_> {
                 let problem = text.problem(format!("{} is listed twice", money.currency.code()));
                 self.problems.add(problem.help("keep one figure"));
             } else {
-                threshold.0.push(money);
+                threshold.figures.push(money);
             }
         }
         Some(threshold)

@@ -100,6 +100,19 @@ impl Check<'_> {
         Err(self.problem(one, message).help(help))
     }
 
+    /// Checks that a name can be less or more than a variable. CEL would fail on every call.
+    pub fn ordering(&self, path: &str, var: &str) -> Result<(), Problem> {
+        let help = format!(
+            "compare like with like: a sum of money has `{var}.minor`, and `duration({var})` reads `30d`"
+        );
+        self.two_names(path, var).map_err(|_| {
+            let message = format!(
+                "`{path}` and `{var}` are of different types, so neither is less than the other"
+            );
+            self.problem(var, message).help(help)
+        })
+    }
+
     /// The name that `path` copies, through values that are nothing but another name.
     fn origin(&self, path: &str) -> String {
         let mut origin = path;
@@ -122,6 +135,14 @@ impl Check<'_> {
             ["now"] | ["call", "created_at"] => vec![TIME],
             ["amount", "minor"] | ["reply", "status"] => vec![NUMBER],
             ["call", "headers"] => Vec::new(),
+            ["calendar", "open"] => vec!["boolean"],
+            ["calendar", "today"] => vec![TEXT],
+            ["vars", ref rest @ ..] => match self.tool.functions.globals.var(&rest.join(".")) {
+                Some(Value::Text(_)) => vec![TEXT],
+                Some(Value::Number(_)) => vec![NUMBER],
+                Some(Value::Bool(_)) => vec!["boolean"],
+                _ => Vec::new(),
+            },
             ["call" | "agent" | "amount", _] | ["call" | "reply", "headers", _] => vec![TEXT],
             ["args", ref rest @ ..] => {
                 let Ok(Some(declared)) = self.argument(rest) else {

@@ -7,21 +7,14 @@ use crate::domain::wire::graphql::Query;
 use crate::policy::{
     config::file::Protocol,
     derive::{Fact, FactSource, GraphqlSource},
-    file::{FactFile, HttpFact, OnError, SqlFact},
+    file::{ExtendFile, FactFile, HttpFact, OnError, SqlFact},
+    globals::check_identifier,
     yaml::{At, List, suggest},
 };
 
 impl Compiler<'_> {
     pub(super) fn fact(&mut self, name: &At<String>, file: &FactFile) -> Option<Arc<Fact>> {
-        if !name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        {
-            self.problems.add(
-                name.problem("an expression could not name this fact")
-                    .help("use letters, digits and `_`"),
-            );
-        }
+        check_identifier(name, "fact", &mut self.problems);
         let keep = file.keep.texts();
         if keep.is_empty() {
             self.problems.add(
@@ -52,9 +45,17 @@ impl Compiler<'_> {
                 return None;
             }
         };
+        if let Some(each) = &file.each
+            && !source.expressions().iter().any(|expr| expr.reads("item"))
+        {
+            let problem = each.problem("every entry would be read from the same place");
+            self.problems
+                .add(problem.help("use `item` in the `path`, `variables` or `params`"));
+        }
         Some(Arc::new(Fact {
             name: name.to_string(),
             when: self.optional_expr(&file.when),
+            each: self.optional_expr(&file.each),
             source,
             volatile: file.volatile.iter().flat_map(List::texts).collect(),
             keep,
@@ -63,6 +64,43 @@ impl Compiler<'_> {
             reason: file.reason.clone(),
             is_of_pack: name.place.source.upstream.is_some(),
         }))
+    }
+
+    /// The fact, with the further fields that a tool's extensions keep of it.
+    pub(super) fn keeping_more(&self, fact: &Arc<Fact>, extensions: &[&ExtendFile]) -> Arc<Fact> {
+        let mut fact = fact.clone();
+        for (name, paths) in extensions.iter().flat_map(|extension| &extension.keep) {
+            for path in &paths.items {
+                if name.value == fact.name && !fact.keep.contains(path) {
+                    Arc::make_mut(&mut fact).keep.push(path.to_string());
+                }
+            }
+        }
+        fact
+    }
+
+    /// Checks an extension's `keep` against the facts of all the tools that it covers.
+    pub(super) fn check_extended_keep(&mut self, extension: &ExtendFile, facts: &[&Fact]) {
+        for (name, paths) in &extension.keep {
+            let named: Vec<_> = facts
+                .iter()
+                .filter(|fact| fact.name == name.value)
+                .collect();
+            if named.is_empty() {
+                let problem = name.problem(format!("none of these tools has the fact `{name}`"));
+                let known = facts.iter().map(|fact| &fact.name);
+                self.problems.add(problem.help(suggest(name, known)));
+            }
+            for path in &paths.items {
+                // It would always be null, which no `==` objects to.
+                if named.iter().any(|fact| !fact.may_have(path)) {
+                    let problem =
+                        path.problem(format!("the query of `{name}` does not select this"));
+                    self.problems
+                        .add(problem.help("read it with a fact of your own"));
+                }
+            }
+        }
     }
 
     fn http(&mut self, file: &HttpFact, keep: &[String]) -> Option<FactSource> {

@@ -20,8 +20,14 @@ impl Compiler<'_> {
     pub(super) fn former_names(&self, tool: &mut Tool, memory: &Memory, next: &mut Succession) {
         let (subjects, customers) = next.lineage.former_expressions(&tool.name);
         tool.former = Former {
-            subjects: subjects.iter().filter_map(|text| parse(text)).collect(),
-            customers: customers.iter().filter_map(|text| parse(text)).collect(),
+            subjects: subjects
+                .iter()
+                .filter_map(|text| self.parse_former(text))
+                .collect(),
+            customers: customers
+                .iter()
+                .filter_map(|text| self.parse_former(text))
+                .collect(),
         };
 
         // A tool that is new, or was changed later, must find the earlier calls of the others with its action.
@@ -38,7 +44,7 @@ impl Compiler<'_> {
             ("customer", customers, before.1),
         ];
         for (key, former, known) in just_replaced {
-            if let Some(expr) = former.first().and_then(|text| parse(text))
+            if let Some(expr) = former.first().and_then(|text| self.parse_former(text))
                 && !known.contains(&expr.source.value)
                 && !self.can_run(&expr, tool)
             {
@@ -51,8 +57,15 @@ impl Compiler<'_> {
         }
     }
 
+    fn parse_former(&self, text: &str) -> Option<Arc<Expr>> {
+        let source: At<String> = Source::new("earlier files", &json::write(text))
+            .parse()
+            .ok()?;
+        Expr::parse(&source, &self.globals).ok().map(Arc::new)
+    }
+
     fn usable(&self, texts: &[String], tool: &Tool) -> Vec<Arc<Expr>> {
-        let exprs = texts.iter().filter_map(|text| parse(text));
+        let exprs = texts.iter().filter_map(|text| self.parse_former(text));
         exprs.filter(|expr| self.can_run(expr, tool)).collect()
     }
 
@@ -77,11 +90,4 @@ fn add_others(known: &mut Vec<Arc<Expr>>, others: Vec<Arc<Expr>>) {
             known.push(other);
         }
     }
-}
-
-fn parse(text: &str) -> Option<Arc<Expr>> {
-    let source: At<String> = Source::new("earlier files", &json::write(text))
-        .parse()
-        .ok()?;
-    Expr::parse(&source).ok().map(Arc::new)
 }

@@ -1,16 +1,21 @@
 //! Compiles limits, which bound the total or the count of calls within a window.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Compiler, METER_VERSION, cause::Consequence};
 use crate::{
     domain::{
+        calendar::{Period, PeriodUnit},
         call::{Cause, Effect, Tag},
         time::{millis, parse_duration},
         wire::json,
     },
     policy::{
-        Limit, Tool, config::Target, file::LimitFile, lineage::meters::Definition, yaml::List,
+        Limit, Tool,
+        config::Target,
+        file::LimitFile,
+        lineage::meters::Definition,
+        yaml::{At, List},
     },
 };
 
@@ -40,14 +45,16 @@ impl Compiler<'_> {
         let cause = self.cause(&file.name, &consequence);
         let when = self.optional_expr(&file.when);
         let per = self.exprs(List::items(&file.per));
-        let window = self.problems.read(&file.window, parse_duration)?;
+        let (window, period) = self.window(&file.window)?;
         let exprs: Vec<_> = when.iter().chain(&per).collect();
         let covered = self.covered_tools(&file.targets, tools);
 
         // The definition is all that decides which calls share a counter, down to how each tool derives what is read.
         let targets = file.targets.texts();
         let effect = file.effect.value;
-        let sources = exprs.iter().map(|expr| expr.source.to_string());
+        let sources = exprs.iter().map(|expr| expr.definition(&self.globals));
+        // No rolling window, and no other period, can stand in for a calendar's.
+        let sources: Vec<_> = sources.chain(period.iter().map(json::write)).collect();
         let mut definition = vec![json::write(&(
             &targets,
             effect,
@@ -102,10 +109,12 @@ impl Compiler<'_> {
             }),
             targets: file.targets.items.iter().map(Target::new).collect(),
             total: self.threshold(&file.total),
-            count: file.count.map(i64::from),
+            count: file.count.as_deref().copied().map(i64::from),
             when,
             per,
             window,
+            period,
+            shadow: file.shadow,
             meter,
         });
         for tool in tools {
@@ -114,6 +123,31 @@ impl Compiler<'_> {
             }
         }
         Some(limit)
+    }
+
+    /// A window's length. For a period of the calendar, that is the most that it can be.
+    fn window(&mut self, text: &At<String>) -> Option<(Duration, Option<Period>)> {
+        let is_named = |unit: &PeriodUnit| unit.name().eq_ignore_ascii_case(text.trim());
+        let Some(unit) = PeriodUnit::ALL.into_iter().find(is_named) else {
+            let read = |text: &str| {
+                parse_duration(text)
+                    .map_err(|error| format!("{error}; or the calendar's `day`, `week` or `month`"))
+            };
+            return Some((self.problems.read(text, read)?, None));
+        };
+        let Some(calendar) = &self.globals.calendar else {
+            let problem = text.problem(format!(
+                "the files do not say where a {} starts",
+                unit.name()
+            ));
+            self.problems.add(problem.help("add `calendar: { timezone: America/New_York }`, or write a rolling window such as `24h`"));
+            return None;
+        };
+        let period = Period {
+            unit,
+            zone: calendar.zone,
+        };
+        Some((period.longest(), Some(period)))
     }
 
     fn check_limit_keys(&mut self, file: &LimitFile) {

@@ -7,6 +7,7 @@ use crate::policy::{
     Expr, Tool,
     derive::Work,
     expr::CALL_FIELDS,
+    globals::CALENDAR_FIELDS,
     schema::Declared,
     yaml::{Problem, suggest},
 };
@@ -17,20 +18,23 @@ pub(super) enum Stage {
     Match,
     Account,
     Judge,
+    /// Where one entry of a fact with `each` is read.
+    Item,
     Outcome,
 }
 
 impl Stage {
-    fn roots(self) -> &'static [&'static str] {
+    fn roots(self) -> Vec<&'static str> {
+        const OF_A_CALL: [&str; 11] = [
+            "args", "facts", "values", "amount", "call", "agent", "user", "now", "vars", "lists",
+            "calendar",
+        ];
         match self {
-            Self::Match => &["args"],
-            Self::Account => &["args", "call", "agent", "user"],
-            Self::Judge => &[
-                "args", "facts", "values", "amount", "call", "agent", "user", "now",
-            ],
-            Self::Outcome => &[
-                "reply", "args", "facts", "values", "amount", "call", "agent", "user", "now",
-            ],
+            Self::Match => vec!["args", "vars"],
+            Self::Account => vec!["args", "call", "agent", "user", "vars"],
+            Self::Judge => OF_A_CALL.into(),
+            Self::Item => [&OF_A_CALL[..], &["item"]].concat(),
+            Self::Outcome => [&OF_A_CALL[..], &["reply"]].concat(),
         }
     }
 }
@@ -82,6 +86,9 @@ impl Compiler<'_> {
         }
         for (one, other) in &expr.compared_names {
             problems.extend(if_all_fail(&checks, |check| check.two_names(one, other)));
+        }
+        for (path, var) in &expr.ordered_by_var {
+            problems.extend(if_all_fail(&checks, |check| check.ordering(path, var)));
         }
         for problem in problems {
             self.problems.add(problem);
@@ -155,6 +162,7 @@ impl Check<'_> {
     pub fn path(&self, path: &str, stage: Stage) -> Result<(), Problem> {
         let steps: Vec<_> = path.split('.').collect();
         self.among(steps[0], "nothing here is called", stage.roots())?;
+        let globals = &self.tool.functions.globals;
         match steps[..] {
             ["args", ref rest @ ..] => {
                 self.argument(rest)?;
@@ -162,6 +170,9 @@ impl Check<'_> {
             }
             ["facts", name, ref rest @ ..] => self.fact(name, rest),
             ["values", name, ..] => self.value(name),
+            ["vars", ref rest @ ..] => self.var(rest),
+            ["lists", name, ..] => self.among(name, "there is no list", globals.lists.keys()),
+            ["calendar", ref rest @ ..] => self.calendar(rest),
             ["amount", ..] if !self.tool.has_amount() => Err(self
                 .problem("amount", self.lacks("amount"))
                 .help("give the tool an `amount`, or narrow this entry's `for`")),
@@ -190,6 +201,40 @@ impl Check<'_> {
         }
     }
 
+    fn var(&self, steps: &[&str]) -> Result<(), Problem> {
+        let globals = &self.tool.functions.globals;
+        let Some((name, fields)) = steps.split_first() else {
+            let problem = self.problem("vars", "this names no variable".into());
+            return Err(problem.help("write `vars.NAME`"));
+        };
+        self.among(name, "there is no variable", globals.vars.keys())?;
+        match fields.last() {
+            Some(field) if globals.var(&steps.join(".")).is_none() => Err(self
+                .problem(
+                    field,
+                    format!("`vars.{name}` has no `{}`", fields.join(".")),
+                )
+                .help("a mapping has its keys, and a sum of money has `minor` and `currency`")),
+            _ => Ok(()),
+        }
+    }
+
+    fn calendar(&self, steps: &[&str]) -> Result<(), Problem> {
+        let field = steps.join(".");
+        let calendar = &self.tool.functions.globals.calendar;
+        let has_hours = calendar.as_ref().is_some_and(|own| own.hours.is_some());
+        if calendar.is_none() || (field == "open" && !has_hours) {
+            let problem = self.problem(
+                "calendar",
+                "the files have no `calendar` that says this".into(),
+            );
+            return Err(problem.help(
+                "add `calendar: { timezone: America/New_York, hours: Mon-Fri 09:00-17:00 }`",
+            ));
+        }
+        self.among(&field, "`calendar` has no", CALENDAR_FIELDS)
+    }
+
     /// Checks that the tool has this fact, and that the fact keeps these nested fields.
     fn fact(&self, name: &str, fields: &[&str]) -> Result<(), Problem> {
         let mut known = Vec::new();
@@ -198,6 +243,15 @@ impl Check<'_> {
             if let Work::Fact(fact) = &step.work {
                 known.push(&fact.name);
                 if fact.name == name {
+                    if let Some(field) = fields.first()
+                        && fact.each.is_some()
+                    {
+                        let message = format!("`facts.{name}` is a list, since it has `each`");
+                        let help = format!(
+                            "write `facts.{name}.exists(one, one.{field} == …)`, or use `all` or `map`"
+                        );
+                        return Err(self.problem(field, message).help(help));
+                    }
                     kept.extend(fact.keep.iter().map(|path| path.split('.').collect()));
                 }
             }

@@ -60,6 +60,14 @@ pub(super) fn check_reach(file: &PolicyFile, problems: &mut Problems) {
             .filter(is_looser)
             .map(|effect| &effect.place),
     );
+    places.extend(
+        file.vars
+            .keys()
+            .chain(file.lists.keys())
+            .map(|name| &name.place),
+    );
+    places.extend(file.rates.iter().map(|rates| &rates.place));
+    places.extend(file.calendar.iter().map(|calendar| &calendar.place));
     places.extend(file.authority.iter().map(|row| &row.role.place));
     places.extend(file.limits.iter().map(|limit| &limit.name.place));
     places.extend(file.answers.iter().map(|answers| &answers.targets.place));

@@ -151,7 +151,7 @@ impl Tool {
         let usual = ["call.subject", "call.customer", "amount"].map(String::from);
         let by = self.repeat.iter().flat_map(|repeat| &repeat.by).flatten();
         let mut texts = self.derivation_of(by.clone().flat_map(|expr| &expr.paths).chain(&usual));
-        texts.extend(by.map(|expr| expr.source.to_string()));
+        texts.extend(by.map(|expr| self.definition_of(expr)));
         texts.extend(self.repeat_window().map(format_duration));
         texts
     }

@@ -6,7 +6,7 @@ use super::Compiler;
 use crate::{
     domain::wire::json,
     policy::{
-        Tool,
+        Expr, Tool,
         config::file::Or,
         derive::{CurrencySource, Fact, Step, Work, amount::Figure},
         expr::touches,
@@ -35,7 +35,7 @@ impl Compiler<'_> {
                 self.problems
                     .add(problem.help("rename one, or narrow its `for`"));
             }
-            work.push(Work::Fact(fact.clone()));
+            work.push(Work::Fact(self.keeping_more(fact, extensions)));
         }
         let values = self.amended(
             &file.values,
@@ -119,7 +119,7 @@ impl Compiler<'_> {
             }
         };
         // The tool has the units, which its functions need too.
-        let figure = Figure::new(file, &BTreeMap::new(), &mut self.problems)?;
+        let figure = Figure::new(file, &BTreeMap::new(), &self.globals, &mut self.problems)?;
         Some(Work::Amount(Some((figure.value, figure.currency))))
     }
 
@@ -173,6 +173,10 @@ fn reads(work: &Work, other: &Work) -> bool {
 }
 
 impl Tool {
+    pub(super) fn definition_of(&self, expr: &Expr) -> String {
+        expr.definition(&self.functions.globals)
+    }
+
     /// The text of every step behind these names, however indirectly. If it changes, stored calls are looked at again.
     pub(super) fn derivation_of<'p>(
         &self,
@@ -199,7 +203,7 @@ impl Tool {
             if wanted.contains(&index) || paths.clone().any(|path| touches(path, &name)) {
                 wanted.extend(&step.after);
                 for expr in step.work.expressions() {
-                    texts.push(expr.source.to_string());
+                    texts.push(self.definition_of(expr));
                 }
                 if let Work::Amount(Some((_, CurrencySource::Fixed(currency)))) = &step.work {
                     texts.push(currency.code().into());

@@ -12,7 +12,7 @@ use crate::{
             UpstreamConfig,
             file::{Or, Protocol},
         },
-        derive::{Fact, amount::Figure, former::Former},
+        derive::{Fact, Work, amount::Figure, former::Former},
         expr::Functions,
         file::{AmountFile, Body, ExtendFile, OutcomeFile, ToolFile, Unit},
         outcome::{OutcomeRule, Paid},
@@ -94,6 +94,15 @@ impl<'a> Compiler<'a> {
                 }
             }
         }
+        for extension in self.files.iter().flat_map(|file| &file.extend) {
+            let extended = additions.iter().filter(|added| {
+                let mut extensions = added.extensions.iter();
+                extensions.any(|other| std::ptr::eq(*other, extension))
+            });
+            let facts = extended.flat_map(|added| &added.facts);
+            let facts: Vec<_> = facts.map(|(_, fact)| &**fact).collect();
+            self.check_extended_keep(extension, &facts);
+        }
         additions
     }
 
@@ -160,7 +169,7 @@ impl<'a> Compiler<'a> {
                 binary: file.binary,
                 ..redact::Rules::default()
             },
-            functions: Functions::new(units.clone()),
+            functions: Functions::new(units.clone(), self.globals.clone()),
             units,
             upstream,
             rules: Vec::new(),
@@ -250,7 +259,7 @@ impl<'a> Compiler<'a> {
             unit: file.unit,
         };
         Some(Paid {
-            figure: Figure::new(&amount, &units.decimals, &mut self.problems)?,
+            figure: Figure::new(&amount, &units.decimals, &self.globals, &mut self.problems)?,
             look_up: self.optional_expr(&file.look_up),
         })
     }
@@ -331,7 +340,14 @@ impl<'a> Compiler<'a> {
         self.check_names(&tool.matcher, tool, Stage::Match);
         self.check_names(&tool.account, tool, Stage::Account);
         for step in &tool.steps {
-            self.check_names(step.work.expressions(), tool, Stage::Judge);
+            if let Work::Fact(fact) = &step.work
+                && fact.each.is_some()
+            {
+                self.check_names(fact.each.iter().chain(&fact.when), tool, Stage::Judge);
+                self.check_names(fact.source.expressions(), tool, Stage::Item);
+            } else {
+                self.check_names(step.work.expressions(), tool, Stage::Judge);
+            }
         }
         for outcome in &tool.outcomes {
             self.check_names([&outcome.when], tool, Stage::Outcome);

@@ -5,12 +5,13 @@ use std::{borrow::Cow, collections::BTreeMap};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::policy::yaml::{At, Entries, List, given, not_empty};
+use crate::policy::yaml::{At, Entries, List, given, given_number, not_empty, number};
 
 /// A tillkeeper configuration. Relative paths start at this file's folder.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ConfigFile {
+    #[serde(deserialize_with = "number")]
     pub version: At<u32>,
     #[serde(default)]
     pub listen: Listen,
@@ -25,6 +26,10 @@ pub struct ConfigFile {
     /// The folder of policy files.
     #[serde(default, deserialize_with = "given")]
     pub policies: Option<String>,
+    /// This environment's values for the policy's `vars`.
+    #[serde(default, deserialize_with = "not_empty")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    pub vars: Entries<At<serde_json::Value>>,
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, UpstreamFile>")]
     pub upstreams: Entries<UpstreamFile>,
@@ -111,10 +116,10 @@ pub struct UpstreamFile {
     #[serde(default, deserialize_with = "given")]
     pub rate: Option<At<String>>,
     /// How many requests one replica may have under way to it, facts included.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "given_number")]
     pub concurrency: Option<At<u32>>,
     /// After this many writes in a row meet silence or a 5xx, it gets no more but for trials. The default is 10.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "given_number")]
     pub pause_after: Option<At<u32>>,
     /// Forwards only these and the content headers.
     #[serde(default, deserialize_with = "given")]

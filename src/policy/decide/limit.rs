@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use super::meaning::{meanings, tag_values};
 use crate::{
     domain::{
+        calendar::Period,
         call::{Cause, Effect, LimitUse, Standing, Tag, Tagger},
         money::{Amount, Threshold},
-        time::millis,
+        time::{format_duration, millis},
         wire::Value,
     },
     policy::{
@@ -24,7 +25,11 @@ pub struct Limit {
     pub(in crate::policy) targets: Vec<Target>,
     pub when: Option<Arc<Expr>>,
     pub per: Vec<Arc<Expr>>,
+    /// With a `period`, the longest that one can be.
     pub window: Duration,
+    pub period: Option<Period>,
+    /// The limit stops nothing, and records what it would have done.
+    pub shadow: bool,
     pub total: Option<Threshold>,
     pub count: Option<i64>,
     /// Names what is counted. A new name or figure keeps it, so those need no recount.
@@ -56,6 +61,22 @@ impl LimitCheck {
 }
 
 impl Limit {
+    /// Its window, as the files write it.
+    pub fn window_text(&self) -> String {
+        match self.period {
+            Some(period) => period.unit.name().into(),
+            None => format_duration(self.window),
+        }
+    }
+
+    /// Its window, to follow "in".
+    pub fn window_in_words(&self) -> String {
+        match self.period {
+            Some(period) => format!("a calendar {} ({})", period.unit.name(), period.zone),
+            None => self.window_text(),
+        }
+    }
+
     /// `None` if the limit's condition leaves the call out.
     pub(super) fn check_of_call(
         self: &Arc<Self>,
@@ -124,6 +145,7 @@ impl Limit {
             counter: tag_values(tagger, purpose, &hex::encode(self.meter.0), &meanings(per)),
             counts_waiting: self.cause.effect == Effect::Hold,
             window_ms: millis(self.window),
+            period: self.period,
             at_least: None,
         }
     }
@@ -151,7 +173,7 @@ impl Policy {
             .find(|limit| limit.cause.name == standing.name)?;
         let mut of_total = 0;
         if let Some(total) = &limit.total {
-            for (currency, used) in &standing.total.0 {
+            for (currency, used) in &total.measured(&standing.total).0 {
                 of_total += basis_points(*used, total.figure(*currency));
             }
         }

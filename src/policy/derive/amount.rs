@@ -8,6 +8,7 @@ use crate::{
         wire::Value,
     },
     policy::{
+        Globals,
         expr::{Expr, ExprError, Scope},
         file::{AmountFile, Unit},
         yaml::Problems,
@@ -47,16 +48,19 @@ impl Figure {
     pub fn new(
         file: &AmountFile,
         decimals: &BTreeMap<Currency, u32>,
+        globals: &Globals,
         problems: &mut Problems,
     ) -> Option<Self> {
         let is_code = file.currency.bytes().all(|byte| byte.is_ascii_alphabetic());
         let currency = if is_code {
             CurrencySource::Fixed(problems.read(&file.currency, str::parse)?)
         } else {
-            CurrencySource::Computed(Arc::new(problems.keep(Expr::parse(&file.currency))?))
+            CurrencySource::Computed(Arc::new(
+                problems.keep(Expr::parse(&file.currency, globals))?,
+            ))
         };
         Some(Self {
-            value: Arc::new(problems.keep(Expr::parse(&file.value))?),
+            value: Arc::new(problems.keep(Expr::parse(&file.value, globals))?),
             currency,
             units: Units {
                 major: file.unit == Unit::Major,

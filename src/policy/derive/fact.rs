@@ -5,19 +5,22 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use super::{Stop, failed_expression};
 use crate::{
     domain::{
-        call::{Cause, sha256},
+        call::{Cause, Found, Reading, sha256},
         wire::{Map, Value, graphql::Query, path},
     },
     policy::{Expr, Scope, expr::evaluate_all, fetch::Fetch},
 };
 
 /// Something that the gateway looks up before it judges a call, so that rules need not trust the agent for it.
+#[derive(Clone)]
 pub struct Fact {
     pub name: String,
     pub keep: Vec<String>,
     /// A pack's facts are read with its `own_headers`.
     pub is_of_pack: bool,
     pub(in crate::policy) when: Option<Arc<Expr>>,
+    /// Gives the items for each of which the source is read.
+    pub(in crate::policy) each: Option<Arc<Expr>>,
     pub(in crate::policy) source: FactSource,
     pub(in crate::policy) volatile: Vec<String>,
     pub(in crate::policy) optional: bool,
@@ -26,6 +29,7 @@ pub struct Fact {
 }
 
 /// Where a fact is read, as policy writes it: with expressions for the parts that depend on the call.
+#[derive(Clone)]
 pub(in crate::policy) enum FactSource {
     /// Literal text, each piece followed by an expression or the end.
     Http {
@@ -41,6 +45,7 @@ pub(in crate::policy) enum FactSource {
 }
 
 /// The query that an HTTP fact posts.
+#[derive(Clone)]
 pub(in crate::policy) struct GraphqlSource {
     pub query: Query,
     pub variables: BTreeMap<String, Arc<Expr>>,
@@ -69,7 +74,34 @@ pub enum Lookup {
     Failed,
 }
 
+impl FactSource {
+    pub fn expressions(&self) -> Vec<&Arc<Expr>> {
+        match self {
+            Self::Http {
+                pieces, graphql, ..
+            } => {
+                let of_path = pieces.iter().flat_map(|(_, expr)| expr);
+                let variables = graphql.iter().flat_map(|source| source.variables.values());
+                of_path.chain(variables).collect()
+            }
+            Self::Sql { params, .. } => params.iter().collect(),
+        }
+    }
+}
+
 impl Fact {
+    /// False if the fact's GraphQL query shows that its answer cannot have this dotted path.
+    pub(in crate::policy) fn may_have(&self, path: &str) -> bool {
+        let Some(source) = self.graphql() else {
+            return true;
+        };
+        let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
+        let words: Vec<_> = source.query.text().split(is_separator).collect();
+        let mut steps = path.split('.');
+        (!source.keeps_from_top || steps.next() == Some("data"))
+            && steps.all(|step| words.contains(&step))
+    }
+
     pub(super) fn locate(&self, scope: &Scope<'_>) -> Result<Locator, Stop> {
         let fail = |error| Stop::Denied(failed_expression(&format!("facts.{}", self.name), error));
         match &self.source {
@@ -149,6 +181,15 @@ impl Fact {
                 Lookup::Found(answer.compact())
             }
             _ => Lookup::Found(data.compact()),
+        }
+    }
+
+    pub(super) fn reading(&self, source: String, found: Found) -> Reading {
+        Reading {
+            source,
+            found,
+            volatile: self.volatile.clone(),
+            items: Vec::new(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Derives a stored call again under today's files, from the facts that were kept for it.
 
-use super::{Derivation, Fact, Work};
+use super::{Derivation, Fact, Locator, Work};
 use crate::{
     domain::{
         call::{Inputs, Reading},
@@ -96,6 +96,28 @@ impl Derivation<'_> {
         let scope = self.tool.scope(&self.inputs, self.now);
         if is_met(fact.when.as_deref(), &scope) == Ok(false) {
             self.inputs.facts.insert(fact.name.clone(), Value::Null);
+            return true;
+        }
+        if let Some(each) = &fact.each {
+            let entry = |locator: &Locator| {
+                let source = locator.to_string();
+                Some(
+                    stored
+                        .entry_read_from(Reading::place_in(&source), &fact.name)?
+                        .1,
+                )
+            };
+            let value = match fact.locate_each(each, &scope) {
+                Ok(Some(locators)) => locators
+                    .iter()
+                    .map(entry)
+                    .collect::<Option<_>>()
+                    .map(Value::List),
+                Ok(None) => Some(Value::Null),
+                Err(_) => None,
+            };
+            let Some(value) = value else { return false };
+            self.inputs.facts.insert(fact.name.clone(), value);
             return true;
         }
         let Ok(locator) = fact.locate(&scope) else {

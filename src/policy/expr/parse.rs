@@ -1,22 +1,30 @@
 //! Parses an expression and lists what it reads. The CEL crate has no checker, so this is where slips are caught.
 
+mod calls;
+mod tree;
+
 use std::collections::BTreeMap;
 
 use cel::{
-    Context, IdedExpr,
+    IdedExpr,
     common::ast::{
         CallExpr, ComprehensionExpr, EntryExpr, Expr as Node, LiteralValue, SelectExpr, operators,
     },
 };
 use parking_lot::Mutex;
 
-use super::{ENV, Expr, budget::MAY_GO_ON, scope};
+use self::tree::{call, constant, dotted, index_to_select, node, text_node};
+use super::{
+    ENV, Expr,
+    budget::MAY_GO_ON,
+    functions::{IN_LIST, IN_UTC},
+};
 use crate::{
-    domain::{
-        time::{millis, parse_duration},
-        wire::Value,
+    domain::wire::Value,
+    policy::{
+        Globals,
+        yaml::{At, Problem},
     },
-    policy::yaml::{At, Problem, suggest},
 };
 
 const MAX_BYTES: usize = 2048;
@@ -28,9 +36,6 @@ const MAX_NESTED_LOOPS: usize = 2;
 static TREES: Mutex<BTreeMap<String, IdedExpr>> = Mutex::new(BTreeMap::new());
 const MAX_TREES: usize = 2048;
 
-const FUNCTIONS: &str = "minor sum size contains startsWith endsWith matches int uint double string bool type dyn duration \
-    timestamp getFullYear getMonth getDate getDayOfMonth getDayOfWeek getDayOfYear getHours getMinutes getSeconds \
-    getMilliseconds charAt indexOf lastIndexOf lowerAscii upperAscii replace split substring trim join";
 const TYPES: [&str; 8] = [
     "int",
     "uint",
@@ -44,7 +49,7 @@ const TYPES: [&str; 8] = [
 
 impl Expr {
     /// Parses an expression, refusing unknown functions and work without a bound.
-    pub fn parse(source: &At<String>) -> Result<Self, Problem> {
+    pub fn parse(source: &At<String>, globals: &Globals) -> Result<Self, Problem> {
         if source.len() > MAX_BYTES {
             return Err(source
                 .problem("this expression is too long")
@@ -53,6 +58,8 @@ impl Expr {
         let mut tree = tree_of(source)?;
         let mut walk = Walk {
             source,
+            globals,
+            ordered_by_var: Vec::new(),
             locals: Vec::new(),
             paths: Vec::new(),
             comparisons: Vec::new(),
@@ -67,6 +74,7 @@ impl Expr {
             paths: walk.paths,
             comparisons: walk.comparisons,
             compared_names: walk.compared_names,
+            ordered_by_var: walk.ordered_by_var,
             is_pairwise: walk.is_pairwise,
         })
     }
@@ -99,11 +107,13 @@ fn syntax_problem(source: &At<String>, errors: &cel::ParseErrors) -> Problem {
 /// reads.
 struct Walk<'a> {
     source: &'a At<String>,
+    globals: &'a Globals,
     /// Each enclosing loop's own names.
     locals: Vec<[String; 2]>,
     paths: Vec<String>,
     comparisons: Vec<(String, Value)>,
     compared_names: Vec<(String, String)>,
+    ordered_by_var: Vec<(String, String)>,
     is_pairwise: bool,
 }
 
@@ -111,6 +121,14 @@ impl Walk<'_> {
     fn visit(&mut self, tree: &mut IdedExpr) -> Result<(), Problem> {
         index_to_select(tree);
         if let Some(path) = dotted(tree) {
+            if self.is_global(&path) && path.split('.').next() == Some("lists") {
+                let problem = self
+                    .source
+                    .place
+                    .word("lists")
+                    .problem("a list can only be asked whether it has an entry");
+                return Err(problem.help("write `call.customer in lists.NAME`"));
+            }
             self.is_pairwise |= !self.locals.is_empty() && self.is_global(&path);
             if self.is_global(&path) && !self.paths.contains(&path) {
                 self.paths.push(path);
@@ -139,6 +157,7 @@ impl Walk<'_> {
             }
             Node::Select(select) => self.visit(&mut select.operand)?,
             Node::Call(call) => {
+                self.look_up_in_list(call);
                 if let Some(target) = &mut call.target {
                     self.visit(target)?;
                 }
@@ -191,96 +210,43 @@ impl Walk<'_> {
             }
             Node::Ident(_) | Node::Literal(_) | Node::Unspecified => {}
         }
+        if matches!(&tree.expr, Node::Call(called) if called.func_name == "timestamp") {
+            *tree = call(IN_UTC, vec![tree.clone()]);
+        }
         Ok(())
+    }
+
+    /// Turns `id in lists.name` into a call that takes the list's name.
+    fn look_up_in_list(&mut self, called: &mut CallExpr) {
+        let (operators::IN, [_, list]) = (called.func_name.as_str(), &mut called.args[..]) else {
+            return;
+        };
+        index_to_select(list);
+        let Some(path) = dotted(list).filter(|path| self.is_global(path)) else {
+            return;
+        };
+        let ["lists", name] = path.split('.').collect::<Vec<_>>()[..] else {
+            return;
+        };
+        *list = text_node(name);
+        called.func_name = IN_LIST.into();
+        if !self.paths.contains(&path) {
+            self.paths.push(path);
+        }
+    }
+
+    /// A literal or a variable. Either is known before any call comes.
+    fn known_value(&self, tree: &IdedExpr) -> Option<Value> {
+        match dotted(tree) {
+            Some(path) if self.is_global(&path) => self.globals.var(path.strip_prefix("vars.")?),
+            _ => constant(tree),
+        }
     }
 
     /// Whether this name comes from the call, and is not a type or a loop's variable.
     fn is_global(&self, path: &str) -> bool {
         let root = path.split_once('.').map_or(path, |(root, _)| root);
         !TYPES.contains(&path) && !self.locals.iter().flatten().any(|local| local == root)
-    }
-
-    fn check_call(&mut self, called: &mut CallExpr) -> Result<(), Problem> {
-        let name = called.func_name.as_str();
-        if name.starts_with(char::is_alphabetic) && !FUNCTIONS.split(' ').any(|known| known == name)
-        {
-            let problem = self
-                .source
-                .place
-                .word(name)
-                .problem(format!("unknown function `{name}`"));
-            return Err(problem.help(suggest(name, FUNCTIONS.split(' '))));
-        }
-        let is_amount = |side: &IdedExpr| {
-            dotted(side).is_some_and(|path| path == "amount" && self.is_global(&path))
-        };
-        if called.args.iter().any(is_amount)
-            && called
-                .args
-                .iter()
-                .any(|side| matches!(constant(side), Some(Value::Number(_))))
-        {
-            let problem = self
-                .source
-                .place
-                .word("amount")
-                .problem("`amount` is not a number".to_owned());
-            return Err(problem
-                .help("use `up_to` or `over`, or compare `amount.minor` and `amount.currency`"));
-        }
-        match (name, &mut called.args[..]) {
-            (operators::EQUALS | operators::NOT_EQUALS | operators::IN, [left, right]) => {
-                self.note_comparison(name, left, right);
-                self.note_comparison(name, right, left);
-                if name != operators::IN
-                    && let Some(one) = dotted(left).filter(|path| self.is_global(path))
-                    && let Some(other) = dotted(right).filter(|path| self.is_global(path))
-                {
-                    self.compared_names.push((one, other));
-                }
-            }
-            ("duration" | "timestamp", [argument]) => self.check_time(name, argument)?,
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Records the constants in `other`, if `side` is a name that is compared with them.
-    fn note_comparison(&mut self, operator: &str, side: &IdedExpr, other: &IdedExpr) {
-        let Some(path) = dotted(side).filter(|path| self.is_global(path)) else {
-            return;
-        };
-        let candidates = match (operator, &other.expr) {
-            (operators::IN, Node::List(list)) => &list.elements[..],
-            (operators::IN, _) => return,
-            _ => std::slice::from_ref(other),
-        };
-        for value in candidates.iter().filter_map(constant) {
-            self.comparisons.push((path.clone(), value));
-        }
-    }
-
-    /// Checks a constant argument of `duration` or `timestamp` now, so that it cannot fail during a call.
-    fn check_time(&self, function: &str, argument: &mut IdedExpr) -> Result<(), Problem> {
-        let Some(Value::Text(text)) = constant(argument) else {
-            return Ok(());
-        };
-        // CEL has no days, but the rest of the file does.
-        if function == "duration"
-            && let Ok(duration) = parse_duration(&text)
-        {
-            let in_milliseconds = format!("{}ms", millis(duration));
-            argument.expr = Node::Literal(LiteralValue::String(in_milliseconds.into()));
-        }
-        let trial = call(function, vec![argument.clone()]);
-        if Context::with_env(ENV.clone()).resolve(&trial).is_err() {
-            let place = self.source.place.word(&text);
-            let problem = place.problem(format!("`{text}` is not a {function}"));
-            return Err(
-                problem.help("write `duration('30d')` or `timestamp('2026-01-31T00:00:00Z')`")
-            );
-        }
-        Ok(())
     }
 }
 
@@ -309,57 +275,4 @@ fn meter_steps(each: &mut ComprehensionExpr) {
             vec![may_go_on, each.loop_cond.clone()],
         );
     }
-}
-
-/// Turns `a['b']` into `a.b`, so that both are checked and looked up alike.
-fn index_to_select(tree: &mut IdedExpr) {
-    match &mut tree.expr {
-        Node::Select(select) => index_to_select(&mut select.operand),
-        Node::Call(CallExpr {
-            func_name, args, ..
-        }) if func_name == operators::INDEX => {
-            if let [operand, key] = &mut args[..]
-                && let Some(Value::Text(field)) = constant(key)
-                && !field.contains('.')
-            {
-                index_to_select(operand);
-                tree.expr = Node::Select(SelectExpr {
-                    operand: Box::new(operand.clone()),
-                    field,
-                    test: false,
-                });
-            }
-        }
-        _ => {}
-    }
-}
-
-/// The dotted name that this tree is, if it is nothing else.
-fn dotted(tree: &IdedExpr) -> Option<String> {
-    match &tree.expr {
-        Node::Ident(name) => Some(name.clone()),
-        Node::Select(select) if !select.test => {
-            Some(format!("{}.{}", dotted(&select.operand)?, select.field))
-        }
-        _ => None,
-    }
-}
-
-fn constant(tree: &IdedExpr) -> Option<Value> {
-    let Node::Literal(literal) = &tree.expr else {
-        return None;
-    };
-    scope::from_cel(&cel::Value::try_from(literal.to_val().as_ref()).ok()?).ok()
-}
-
-fn node(expr: Node) -> IdedExpr {
-    IdedExpr { id: 0, expr }
-}
-
-fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
-    node(Node::Call(CallExpr {
-        func_name: function.into(),
-        target: None,
-        args,
-    }))
 }

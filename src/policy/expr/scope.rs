@@ -30,6 +30,8 @@ pub struct Scope<'a> {
     pub reply: Option<&'a Value>,
     /// Reading the reply's body, or any field of it, fails. No guard such as `has` then passes it for one without the field.
     pub body_is_unreadable: bool,
+    /// Set while one entry of a fact with `each` is located.
+    pub item: Option<&'a Value>,
     pub functions: &'a Functions,
 }
 
@@ -44,6 +46,9 @@ impl<'a> Scope<'a> {
             ("user", _) => return inputs.user.part(steps(rest)),
             ("facts", _) => return lookup_in(&inputs.facts, rest),
             ("values", _) => return lookup_in(&inputs.values, rest),
+            ("item", _) => return self.item?.part(steps(rest)),
+            ("vars", _) => self.functions.globals.var(rest)?,
+            ("calendar", _) => self.functions.globals.calendar_field(rest, self.now)?,
             ("reply", _)
                 if self.body_is_unreadable && matches!(steps(rest).next(), None | Some("body")) =>
             {

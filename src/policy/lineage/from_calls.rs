@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     domain::call::Call,
-    policy::{Route, is_yaml, yaml::Source},
+    policy::{
+        Route,
+        yaml::{Source, is_yaml},
+    },
 };
 
 impl Memory {

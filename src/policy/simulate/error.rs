@@ -32,6 +32,10 @@ pub enum SimulationError {
         "give the fact `{0}` under `facts`: its fields, `null` for not found, or `unavailable`"
     )]
     FactNotGiven(String),
+    #[error(
+        "give the fact `{fact}` under `facts` as a list of {count}, with an entry for each item"
+    )]
+    EntriesNotGiven { fact: String, count: usize },
     #[error(transparent)]
     Time(#[from] ParseTimeError),
     #[error(transparent)]

@@ -61,6 +61,11 @@ fn comparisons(expect: &ExpectFile, result: &Result<SimulatedCall, Refusal>) -> 
         let got = call.map_or_else(Vec::new, Call::rules);
         compare("rules", sorted(wanted.texts()), sorted(got));
     }
+    if let Some(wanted) = &expect.shadow {
+        let shadows = call.iter().flat_map(|call| &call.verdict.shadow);
+        let got = shadows.map(|shadow| shadow.rule.clone()).collect();
+        compare("shadow", sorted(wanted.texts()), sorted(got));
+    }
     if let Some(wanted) = expect.code {
         let got = match result {
             Ok(judged) => judged.code(),

@@ -1,11 +1,14 @@
-//! What shadow rules would have done, from the records that name them.
+//! What shadow rules and limits would have done, from the records that name them.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::backtest::Tally;
-use crate::domain::{audit::Line, call::CallId};
+use crate::domain::{
+    audit::Line,
+    call::{CallId, Effect},
+};
 
 const EXAMPLES: usize = 5;
 
@@ -29,7 +32,9 @@ impl ShadowReport {
         for shadow in &line.shadow {
             let rule = self.rules.entry(shadow.rule.clone()).or_default();
             rule.matched += 1;
-            if shadow.would != shadow.instead_of {
+            // Format 1 recorded what the rules alone said, even of a call that a repeat or a limit then denied.
+            let was_stopped_anyway = line.code.is_some() && shadow.instead_of != Effect::Deny;
+            if shadow.would != shadow.instead_of && !was_stopped_anyway {
                 rule.changed
                     .entry(format!("{} instead of {}", shadow.would, shadow.instead_of))
                     .or_default()

@@ -15,7 +15,7 @@ use crate::{
         wire::Value,
     },
     policy::{
-        Lookup, Match,
+        FactRead, Lookup, Match,
         file::{CallFile, EarlierFile, TestFile},
         yaml::suggest,
     },
@@ -51,7 +51,7 @@ impl Simulation<'_> {
             reference: call.reference.clone(),
             ..Inputs::default()
         };
-        self.run(&given, |read| given_fact(facts, &read.fact.name))
+        self.run(&given, |read| given_fact(facts, read))
     }
 
     fn check_names(
@@ -138,8 +138,22 @@ fn unknown_name(
     }
 }
 
-fn given_fact(facts: &BTreeMap<String, Json>, name: &str) -> Result<Lookup, SimulationError> {
-    match facts.get(name) {
+fn given_fact(facts: &BTreeMap<String, Json>, read: &FactRead) -> Result<Lookup, SimulationError> {
+    let name = &read.fact.name;
+    let given = match (read.entry, facts.get(name)) {
+        (Some(place), Some(Json::Array(entries))) if entries.len() == place.count => {
+            entries.get(place.index)
+        }
+        (Some(_), Some(outage)) if outage == "unavailable" => Some(outage),
+        (Some(place), _) => {
+            return Err(SimulationError::EntriesNotGiven {
+                fact: name.clone(),
+                count: place.count,
+            });
+        }
+        (None, given) => given,
+    };
+    match given {
         Some(Json::Null) => Ok(Lookup::NotFound),
         Some(outage) if outage == "unavailable" => Ok(Lookup::Failed),
         Some(document @ Json::Object(_)) => Ok(Lookup::Found(Value::from_serde(document))),

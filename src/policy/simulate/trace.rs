@@ -7,9 +7,8 @@ use serde::Serialize;
 use super::SimulatedCall;
 use crate::{
     domain::{
-        call::{Call, Code, Effect, Found, Requirement, Standing},
-        money::Amount,
-        time::format_duration,
+        call::{Call, Code, Effect, Found, Reading, Requirement, Standing},
+        money::{Amount, Sums, Threshold},
         wire::{Map, Value},
     },
     policy::{Expr, Limit, Match, Rule, Scope, decide::Authority},
@@ -22,6 +21,9 @@ pub struct Trace {
     pub tool: String,
     pub args: Value,
     pub amount: Option<Amount>,
+    /// The base currency and the rates by which the amount was converted, if it was.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rates: BTreeMap<String, String>,
     pub subject: Option<String>,
     pub customer: Option<String>,
     pub facts: Vec<FactTrace>,
@@ -63,7 +65,13 @@ fn with_values(expr: &Expr, verb: &str, scope: &Scope<'_>) -> String {
     let values: Vec<_> = expr
         .paths
         .iter()
-        .map(|path| format!("{path} = {}", scope.lookup(path).unwrap_or_default()))
+        .map(|path| {
+            let lists = &scope.functions.globals.lists;
+            match path.strip_prefix("lists.").and_then(|name| lists.get(name)) {
+                Some(list) => format!("{path} = a list of {}", list.size()),
+                None => format!("{path} = {}", scope.lookup(path).unwrap_or_default()),
+            }
+        })
         .collect();
     let source = expr.source.split_whitespace().collect::<Vec<_>>().join(" ");
     if values.is_empty() {
@@ -71,6 +79,17 @@ fn with_values(expr: &Expr, verb: &str, scope: &Scope<'_>) -> String {
     } else {
         format!("`{source}` {verb} ({})", values.join(", "))
     }
+}
+
+/// What the threshold takes the amount to be worth, in brackets, if it has to convert it.
+fn converted(threshold: &Threshold, amount: Amount) -> String {
+    let mut asked = Sums::default();
+    asked.add_amount(Some(amount));
+    let measured = threshold.measured(&asked);
+    if measured == asked || measured.0.is_empty() {
+        return String::new();
+    }
+    format!(" (worth {measured})")
 }
 
 fn check_rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
@@ -84,7 +103,10 @@ fn check_rule(rule: &Rule, scope: &Scope<'_>, call: &Call) -> Check {
         } else {
             "above"
         };
-        why.push(format!("{amount} is {side} [{threshold}]"));
+        why.push(format!(
+            "{amount}{} is {side} [{threshold}]",
+            converted(threshold, amount)
+        ));
     }
     match (&result, &rule.when) {
         (Match::Failed(error), _) => why.push(format!("{error}, which denies")),
@@ -126,7 +148,7 @@ fn check_limit(limit: &Limit, scope: &Scope<'_>, call: &Call) -> Check {
     Check {
         name: limit.cause.name.clone(),
         effect: limit.cause.effect,
-        shadow: false,
+        shadow: limit.shadow,
         matched,
         why,
     }
@@ -144,7 +166,7 @@ fn describe_use(limit: &Limit, standing: &Standing, scope: &Scope<'_>) -> String
     let mut text = format!(
         "before this call, {} used in {}",
         used.join(" and "),
-        format_duration(limit.window)
+        limit.window_in_words()
     );
     for expr in &limit.per {
         let value = expr.evaluate(scope).unwrap_or(Value::Null);
@@ -171,12 +193,27 @@ impl Trace {
         let SimulatedCall { tool, call, .. } = judged;
         let inputs = &call.inputs;
         let scope = tool.scope(inputs, inputs.created_at);
-        let facts = inputs.readings.iter().map(|(name, reading)| FactTrace {
-            name: name.clone(),
-            source: reading.source.clone(),
-            found: reading.found,
-            value: inputs.facts.get(name).cloned().unwrap_or_default(),
-        });
+        let mut facts = Vec::new();
+        for (name, reading) in &inputs.readings {
+            let value = inputs.facts.get(name).cloned().unwrap_or_default();
+            if reading.items.is_empty() {
+                facts.push(FactTrace {
+                    name: name.clone(),
+                    source: reading.source.clone(),
+                    found: reading.found,
+                    value,
+                });
+            }
+            for (index, item) in reading.items.iter().enumerate() {
+                let entry = inputs.entry_read_from(Reading::place_in(&item.source), name);
+                facts.push(FactTrace {
+                    name: format!("{name}[{index}]"),
+                    source: item.source.clone(),
+                    found: item.found,
+                    value: entry.map(|(_, value)| value).unwrap_or_default(),
+                });
+            }
+        }
         let mut rules = Vec::new();
         let mut limits = Vec::new();
         if judged.reached_rules {
@@ -202,9 +239,10 @@ impl Trace {
             tool: tool.name.clone(),
             args: inputs.args.clone(),
             amount: inputs.amount,
+            rates: inputs.rates.clone(),
             subject: inputs.subject.clone(),
             customer: inputs.customer.clone(),
-            facts: facts.collect(),
+            facts,
             values: inputs.values.clone(),
             rules,
             limits,

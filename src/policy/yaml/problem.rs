@@ -8,6 +8,27 @@ use miette::{
 use serde::Serialize;
 
 use super::{At, Source};
+use crate::domain::calendar::Zone;
+
+/// What is longer is shown as its start and its end.
+const MAX_MESSAGE_CHARS: usize = 600;
+const MAX_LINE_CHARS: usize = 240;
+const MAX_SHOWN_LINES: usize = 8;
+
+fn excerpt(text: &str, max_chars: usize) -> String {
+    let length = text.chars().count();
+    if length <= max_chars {
+        return text.into();
+    }
+    let start: String = text.chars().take(max_chars / 2).collect();
+    let end: String = text.chars().skip(length - max_chars / 2).collect();
+    format!("{start}…{end}")
+}
+
+fn shorten_lines(text: &str) -> String {
+    let lines = text.split_inclusive('\n');
+    lines.map(|line| excerpt(line, MAX_LINE_CHARS)).collect()
+}
 
 /// A range of bytes in a file, kept so that a mistake there can be underlined.
 #[derive(Clone, Debug)]
@@ -17,7 +38,7 @@ pub struct Place {
 }
 
 impl Place {
-    pub(super) fn new(source: Arc<Source>, range: Range<usize>) -> Self {
+    pub fn new(source: Arc<Source>, range: Range<usize>) -> Self {
         let range = source.text.floor_char_boundary(range.start)
             ..source.text.floor_char_boundary(range.end);
         Self { source, range }
@@ -55,6 +76,22 @@ impl Place {
         problem.help("give it one; or remove the key, if its default is what you mean")
     }
 
+    /// The file with its long lines cut, and where the start of this place is in that. Each line keeps its number.
+    fn in_short_text(&self) -> (String, Range<usize>) {
+        let text = &self.source.text;
+        let (before, rest) = text.split_at(self.range.start);
+        let (whole, after) = rest.split_at(self.range.len().min(rest.len()));
+        let first_lines = whole.split_inclusive('\n').take(MAX_SHOWN_LINES);
+        let (marked, unmarked) = whole.split_at(first_lines.map(str::len).sum());
+        let before = shorten_lines(before);
+        let marked = shorten_lines(marked);
+        let range = before.len()..before.len() + marked.len();
+        (
+            before + &marked + &shorten_lines(&format!("{unmarked}{after}")),
+            range,
+        )
+    }
+
     pub fn line(&self) -> usize {
         1 + self.source.text[..self.range.start].matches('\n').count()
     }
@@ -84,7 +121,7 @@ pub struct Problem {
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
         Self {
-            message: message.into(),
+            message: excerpt(&message.into(), MAX_MESSAGE_CHARS),
             help: None,
             place: None,
         }
@@ -92,7 +129,22 @@ impl Problem {
 
     pub fn help(self, help: impl Into<String>) -> Self {
         Self {
-            help: Some(help.into()),
+            help: Some(excerpt(&help.into(), MAX_MESSAGE_CHARS)),
+            ..self
+        }
+    }
+
+    /// Adds this help, unless it has its own.
+    pub fn or_help(self, help: &str) -> Self {
+        match self.help {
+            Some(_) => self,
+            None => self.help(help),
+        }
+    }
+
+    pub fn at(self, place: &Place) -> Self {
+        Self {
+            place: Some(place.clone()),
             ..self
         }
     }
@@ -102,9 +154,10 @@ impl Problem {
         let mut diagnostic = MietteDiagnostic::new(&self.message);
         diagnostic.help = self.help.clone();
         let report = match &self.place {
-            Some(Place { source, range }) => {
-                Report::new(diagnostic.with_label(LabeledSpan::underline(range.clone())))
-                    .with_source_code(NamedSource::new(&source.name, source.text.clone()))
+            Some(place) => {
+                let (text, range) = place.in_short_text();
+                Report::new(diagnostic.with_label(LabeledSpan::underline(range)))
+                    .with_source_code(NamedSource::new(&place.source.name, text))
             }
             None => Report::new(diagnostic),
         };
@@ -134,7 +187,7 @@ impl Serialize for Problem {
         serde_json::json!({
             "file": place.map(|place| &place.source.name),
             "line": place.map(Place::line),
-            "span": place.map(|place| &place.source.text[place.range.clone()]),
+            "span": place.map(|place| excerpt(&place.source.text[place.range.clone()], MAX_MESSAGE_CHARS)),
             "message": self.message,
             "hint": self.help,
         })
@@ -238,6 +291,15 @@ impl Problems {
     }
 }
 
+impl IntoIterator for Problems {
+    type Item = Problem;
+    type IntoIter = std::vec::IntoIter<Problem>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 impl From<Problem> for Problems {
     fn from(problem: Problem) -> Self {
         Self(vec![problem])
@@ -274,5 +336,25 @@ pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -
             )
         }
         None => "none is defined".into(),
+    }
+}
+
+/// Help for an unknown time zone. People often give only the city.
+pub fn suggest_zone(wrong: &str) -> String {
+    let plain = |name: &str| name.to_lowercase().replace(['_', ' ', '-'], "");
+    let city = |name: &str| plain(name.rsplit('/').next().unwrap_or(name));
+    let distance = |name: &&str| {
+        let of_city = strsim::damerau_levenshtein(&city(wrong), &city(name));
+        (
+            of_city,
+            strsim::damerau_levenshtein(&plain(wrong), &plain(name)),
+        )
+    };
+    let nearest = Zone::names().min_by_key(distance);
+    match nearest {
+        Some(near) if distance(&near).0 <= city(wrong).len() / 4 => {
+            format!("did you mean `{near}`?")
+        }
+        _ => "write a name of the IANA database, such as `America/New_York` or `UTC`".into(),
     }
 }

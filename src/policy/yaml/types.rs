@@ -1,6 +1,6 @@
 //! The building blocks of the file formats.
 
-use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, fmt, ops::Deref};
+use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, fmt, ops::Deref, str::FromStr};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
@@ -10,6 +10,8 @@ use super::{Place, Problem, READING};
 
 /// Serde carries only text, so `Source::explain` knows this error by these words.
 pub(super) const EMPTY_KEY: &str = "this key has no value";
+
+pub(super) const NOT_A_COUNT: &str = "this is not a count";
 
 /// A value from a file, and the place where it stands.
 #[derive(Clone, Debug)]
@@ -100,6 +102,34 @@ pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     not_empty(deserializer).map(Some)
+}
+
+/// A whole number, with quotes or without. Templates and JSON editors often add them.
+pub fn number<'de, D: Deserializer<'de>, T: FromStr>(deserializer: D) -> Result<At<T>, D::Error> {
+    parse_number(not_empty(deserializer)?)
+}
+
+/// As [`given`], for such a number.
+pub fn given_number<'de, D: Deserializer<'de>, T: FromStr>(
+    deserializer: D,
+) -> Result<Option<At<T>>, D::Error> {
+    number(deserializer).map(Some)
+}
+
+fn parse_number<T: FromStr, E: de::Error>(given: At<serde_json::Value>) -> Result<At<T>, E> {
+    let text = match given.value {
+        serde_json::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    // `010` is eight to some readers.
+    let has_two_readings = text.len() > 1 && text.starts_with('0');
+    match text.parse() {
+        Ok(value) if !has_two_readings => Ok(At {
+            value,
+            place: given.place,
+        }),
+        _ => Err(E::custom(NOT_A_COUNT)),
+    }
 }
 
 /// One piece of text, or a list of them.

@@ -14,6 +14,7 @@ use crate::{
         wire::Value,
     },
     policy::{
+        Globals,
         derive::amount::Figure,
         expr::{Expr, ExprError, Functions, Scope},
         yaml::{At, Place, Problems},
@@ -64,7 +65,7 @@ impl ObjectReader {
     ) -> Self {
         check_says(file, problems);
         let mut figure = |file: &Option<_>| {
-            let figure = Figure::new(file.as_ref()?, decimals, problems)?;
+            let figure = Figure::new(file.as_ref()?, decimals, &Globals::default(), problems)?;
             for expr in figure.expressions() {
                 check_root(expr, "object", problems);
             }
@@ -189,7 +190,7 @@ pub(super) fn expression(
     root: &str,
     problems: &mut Problems,
 ) -> Option<Arc<Expr>> {
-    let expr = problems.keep(Expr::parse(text))?;
+    let expr = problems.keep(Expr::parse(text, &Globals::default()))?;
     check_root(&expr, root, problems);
     Some(Arc::new(expr))
 }
@@ -215,12 +216,14 @@ pub(super) fn holds(condition: &Expr, document: &Value) -> Result<bool, ExprErro
 /// A scope with no call in it.
 fn scope(document: &Value) -> Scope<'_> {
     static NO_CALL: LazyLock<Inputs> = LazyLock::new(Inputs::default);
-    static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| Functions::new(Units::default()));
+    static FUNCTIONS: LazyLock<Functions> =
+        LazyLock::new(|| Functions::new(Units::default(), Arc::default()));
     Scope {
         inputs: &NO_CALL,
         now: Time::default(),
         reply: Some(document),
         body_is_unreadable: false,
+        item: None,
         functions: &FUNCTIONS,
     }
 }

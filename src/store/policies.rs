@@ -1,0 +1,101 @@
+//! Every policy that has been in force, and its lists.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Store, StoreError,
+    items::ItemKind,
+    queue,
+    sql::{OnConflict, Statement, params},
+    tables::PolicyRow,
+};
+use crate::{
+    domain::{
+        audit::{self, AuditEvent, Line},
+        time::Time,
+    },
+    policy::{
+        Bundle, Memory, Policy,
+        config::{Config, Retention},
+    },
+};
+
+impl Store {
+    /// Keeps a policy's text, so that an export can hold every policy that a record names.
+    pub async fn save_policy(
+        &self,
+        policy: &Policy,
+        retention: Retention,
+    ) -> Result<(), StoreError> {
+        // Lists may be personal, so they are sealed, and go when the details of that time do.
+        let until = retention
+            .details
+            .map_or(Time::NEVER, |kept| Time::now() + kept);
+        for list in policy.globals.lists.values() {
+            self.put_item(ItemKind::List, &list.hash, list, until, None)
+                .await?;
+        }
+
+        let row = PolicyRow {
+            hash: policy.hash.clone(),
+            bundle: policy.bundle.clone(),
+        };
+        let hash = policy.hash.clone();
+        self.write(|transaction| {
+            transaction
+                .statements
+                .push(Statement::insert(row, OnConflict::KeepOld));
+            transaction.statements.push(queue::wake_all());
+            let line = Line {
+                policy: Some(hash),
+                ..Line::new(
+                    AuditEvent::PolicyLoaded,
+                    transaction.set.now,
+                    audit::GATEWAY,
+                )
+            };
+            transaction.set.record(line.with(Vec::new()));
+        })
+        .await
+    }
+
+    /// A policy that was in force once. `None` if today's configuration does not fit it, or one of its lists has gone.
+    pub async fn earlier_policy(
+        &self,
+        hash: &str,
+        config: &Config,
+        memory: &Memory,
+    ) -> Result<Option<Policy>, StoreError> {
+        let Some(bundle) = self.bundle(hash).await?.as_deref().and_then(Bundle::read) else {
+            return Ok(None);
+        };
+        let mut lists = BTreeMap::new();
+        for (name, hash) in bundle.lists() {
+            let Some(list) = self.item(ItemKind::List, &hash).await? else {
+                return Ok(None);
+            };
+            lists.insert(name, list);
+        }
+        Ok(bundle.compile(config, lists, memory))
+    }
+
+    pub(super) async fn bundle(&self, hash: &str) -> Result<Option<String>, StoreError> {
+        let rows = self
+            .read("SELECT bundle FROM policies WHERE hash = ?", params![hash])
+            .await?;
+        rows.first().map(|row| row.get(0)).transpose()
+    }
+
+    /// The hash and text of the next stored policy, in order of hash.
+    pub async fn policy_after(&self, hash: &str) -> Result<Option<(String, String)>, StoreError> {
+        let rows = self
+            .read(
+                "SELECT hash, bundle FROM policies WHERE hash > ? ORDER BY hash LIMIT 1",
+                params![hash],
+            )
+            .await?;
+        rows.first()
+            .map(|row| Ok((row.get(0)?, row.get(1)?)))
+            .transpose()
+    }
+}
