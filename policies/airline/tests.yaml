@@ -244,6 +244,22 @@ tests:
     expect: { effect: deny, rules: [same-trip] }
 
   - <<: *move
+    name: the destination does not become a stop on the way
+    call: &four_flights { <<: *move_call, args: { <<: *move_args, flights: [*ask_out, *ask_out, *ask_back, *ask_back] } }
+    facts:
+      <<: *move_facts
+      legs: [*out, { <<: *out, origin: BBB, destination: CCC }, { <<: *back, origin: CCC, destination: BBB }, *back]
+    expect: { effect: deny, rules: [same-trip] }
+
+  - <<: *move
+    name: a trip whose destination is its origin may land there twice
+    call: *four_flights
+    facts:
+      <<: *move_facts
+      booking: { <<: *booking, destination: AAA }
+      legs: [*out, { <<: *out, origin: BBB, destination: AAA }, { <<: *back, origin: AAA, destination: BBB }, *back]
+
+  - <<: *move
     name: a round trip stays one
     call: { <<: *move_call, args: { <<: *move_args, flights: [*ask_out] } }
     facts: { <<: *move_facts, legs: [*out] }

@@ -22,8 +22,12 @@ extend:
         facts.legs.map(leg, leg.origin) ==
         [values.trip.origin] + facts.legs.slice(0, size(facts.legs) - 1).map(leg, leg.destination)
       ends_at: facts.legs[size(facts.legs) - 1].destination
+      # To land there twice is to pass through on the way somewhere else, unless it is the origin too.
+      visits_destination: >-
+        facts.legs.exists_one(leg, leg.destination == values.trip.destination) ||
+        values.trip.destination == values.trip.origin
       makes_the_trip: >-
-        values.connected && facts.legs.exists_one(leg, leg.destination == values.trip.destination) &&
+        values.connected && values.visits_destination &&
         values.ends_at == (values.trip.flight_type == 'round_trip' ? values.trip.origin : values.trip.destination)
 
   - for: [book_reservation, update_reservation_baggages]
