@@ -139,6 +139,24 @@ def rules(rig: Rig) -> None:
     )
 
 
+def lists(rig: Rig) -> None:
+    def with_list(entries: int) -> Gateway:
+        rule = {"name": "listed", "for": "get_customer", "when": "args.id in lists.blocked", "effect": "deny"}
+        more = {"version": 1, "lists": {"blocked": {"file": "blocked.csv", "column": "id"}}, "rules": [rule]}
+        rows = "".join(f"blocked-{n}\n" for n in range(entries))
+        gateway = Gateway(rig, more, files={"blocked.csv": "id\n" + rows})
+        expect(403, fetch(gateway.port, f"/shop/customers/blocked-{entries - 1}", "bot"))
+        return gateway
+
+    few, many = with_list(100), with_list(100_000)
+    ratios = [few.load("read", SECONDS).rate / many.load("read", SECONDS).rate for _ in range(ROUNDS)]
+    row(
+        "Cost of a read with a list of 100,000 entries",
+        spread(ratios) + " × with 100",
+        f"{many.megabytes():.0f} MB against {few.megabytes():.0f} MB",
+    )
+
+
 def replies(rig: Rig) -> None:
     for size in 1, 10:
         gateway = Gateway(rig)
@@ -279,6 +297,7 @@ def main() -> None:
             latency,
             postgres,
             rules,
+            lists,
             replies,
             overload,
             neighbours,

@@ -19,6 +19,7 @@ pub mod jobs;
 pub mod live_config;
 pub mod maintenance;
 mod new_call;
+pub mod past_refunds;
 mod path;
 mod read;
 mod refusals;

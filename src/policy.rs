@@ -6,6 +6,7 @@ mod compile;
 pub mod config;
 mod decide;
 mod derive;
+pub mod exposure;
 mod expr;
 mod fetch;
 pub mod file;
@@ -15,6 +16,7 @@ mod identify;
 mod identities;
 mod judge;
 mod lineage;
+mod observe;
 mod outcome;
 mod permit;
 mod route;
@@ -71,6 +73,8 @@ pub struct Policy {
     remarks: Vec<String>,
     pub tests: Vec<file::TestFile>,
     pub router: route::Router,
+    /// By upstream.
+    unknown_routes: BTreeMap<String, Arc<observe::UnknownRoutes>>,
 }
 
 impl Policy {
@@ -88,6 +92,16 @@ impl Policy {
 
     /// The tool of a stored call, under whatever name it has today.
     pub fn tool_of(&self, stored: &Inputs) -> Option<&Arc<Tool>> {
+        if stored.is_on_unknown_route() {
+            let routes = self
+                .unknown_routes
+                .get(self.identities.upstream_of(stored))?;
+            return Some(if stored.read {
+                &routes.read
+            } else {
+                &routes.write
+            });
+        }
         self.tools.get(self.identities.tool_of(stored))
     }
 }

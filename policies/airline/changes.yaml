@@ -101,3 +101,7 @@ rules:
     when: size(args.passengers) != size(facts.booking.passengers)
     effect: deny
     reason: The number of passengers cannot be changed.
+
+# A change says what the booking should be, so making it twice costs nothing more.
+repeats:
+  - { for: [update_reservation_flights, update_reservation_baggages], effect: allow }

@@ -60,7 +60,6 @@ tools:
     customer: args.user_id
     amount: { value: "args.payment_methods.map(p, p.amount)", currency: USD, unit: major }
 
-  # These two may charge, refund or cost nothing, and an `amount` must be above zero. They have `values.charge`.
   update_reservation_flights:
     description: Change a booking's flights or its cabin. List every flight, those that stay too.
     upstream: airline
@@ -74,6 +73,9 @@ tools:
         payment_id: { type: string }
     subject: facts.booking.reservation_id
     customer: facts.booking.user_id
+    # What is charged or refunded. changes.yaml works it out.
+    amount: &difference
+      { value: "values.charge < 0 ? -values.charge : values.charge", currency: USD, unit: major, may_be_zero: true }
 
   update_reservation_baggages:
     description: Set how many checked bags a booking has, and how many of them are paid for.
@@ -88,6 +90,7 @@ tools:
         payment_id: { type: string }
     subject: facts.booking.reservation_id
     customer: facts.booking.user_id
+    amount: *difference
 
   update_reservation_passengers:
     description: Replace a booking's passengers.
@@ -108,11 +111,7 @@ tools:
     route: POST /reservations/{reservation_id}/cancel
     subject: facts.booking.reservation_id
     customer: facts.booking.user_id
-    amount:
-      # A cancelled booking's payments add up to zero, which would be refused before a rule could say why.
-      value: sum(facts.booking.payment_history.map(p, p.amount).filter(n, n > 0 || facts.booking.status != 'cancelled'))
-      currency: USD
-      unit: major
+    amount: { value: "sum(facts.booking.payment_history.map(p, p.amount))", currency: USD, unit: major, may_be_zero: true }
 
   send_certificate:
     description: Give a customer a travel certificate as compensation.

@@ -30,7 +30,13 @@ rules:
     expires: 4h
     reason: A refund of this size needs a person's approval.
 
-# Above every row, a refund is denied and nobody is asked.
+  - name: too-large
+    for: refund
+    when: amount.currency in ['USD', 'EUR'] # the day's budget stops any other, and says why
+    over: [5000 USD, 4500 EUR]
+    effect: deny
+    reason: Nobody has the authority to approve a refund of this size.
+
 authority:
   - { role: support-lead, for: refund, up_to: [500 USD, 450 EUR] }
   - { role: finance, for: refund, up_to: [5000 USD, 4500 EUR] }
@@ -82,6 +88,11 @@ tests:
     call: { agent: support-bot, tool: refund_order, args: { order_id: o-1, amount: 240 } }
     facts: { order: *order }
     expect: { effect: hold, rules: [review-refunds] }
+
+  - name: a refund beyond everyone's authority is denied at once
+    call: { agent: support-bot, tool: refund_order, args: { order_id: o-1, amount: 6000 } }
+    facts: { order: *order }
+    expect: { effect: deny, rules: [too-large] }
 
   - name: a refund of more than is left is denied
     call: { agent: support-bot, tool: refund_order, args: { order_id: o-1, amount: 20 } }

@@ -1,13 +1,13 @@
 # yaml-language-server: $schema=../../config/schemas/policy.json
 # Seven gates before money moves, and four tiers:
 #
-#   automatic   up to 100 USD     nobody is asked
+#   automatic   up to 100 USD     nobody is asked; for a VIP in business hours, up to 250 USD
 #   review      up to 1,000 USD   one support lead (to 500 USD), or one person from finance
 #   escalated   up to 5,000 USD   two people from finance
 #   blocked     above that        nobody is asked
 #
-# Deny beats hold beats allow, and order never matters. Entries name the action `refund`,
-# so they cover every route that can refund.
+# Deny beats hold beats allow, and order never matters. Entries name the action `refund`, so they cover
+# every route that can refund. company.yaml has the variables, lists, rates and calendar.
 version: 1
 
 rules:
@@ -22,6 +22,14 @@ rules:
     note: Nobody is signed in, or the order is another customer's.
 
   - { name: reads, for: read, effect: allow }
+
+  - name: blocked-customers
+    for: refund
+    when: call.customer in lists.blocked
+    effect: deny
+    labels: { gate: identity, tier: blocked }
+    reason: This order cannot be refunded here.
+    note: The customer is on the block list.
 
   # Gate 2, order. The fact itself is in tools.yaml.
   - name: no-open-dispute
@@ -44,7 +52,15 @@ rules:
   - name: small-refunds
     for: refund
     when: values.reason != 'other' && call.created_at - values.paid_at <= duration('30d')
-    up_to: [100 USD, 90 EUR] # a currency that is not listed counts as above
+    up_to: ${auto_cap} # a currency with no rate counts as above
+    effect: allow
+    labels: { gate: eligibility, tier: automatic }
+
+  # Only while someone is at work who could notice a run of them.
+  - name: vip-refunds
+    for: refund
+    when: call.customer in lists.vip && calendar.open
+    up_to: ${vip_cap}
     effect: allow
     labels: { gate: eligibility, tier: automatic }
 
@@ -62,6 +78,7 @@ rules:
     when: values.risk_score != null && values.risk_score >= 70
     effect: hold
     approvers: { roles: [risk] }
+    expires: ${review_time}
     labels: { gate: risk, tier: escalated }
     reason: This refund needs a person's approval.
     note: The fraud service scores this customer 70 or more.
@@ -71,6 +88,7 @@ rules:
     when: values.risk_score == null
     effect: hold
     approvers: { roles: [risk] }
+    expires: ${review_time}
     labels: { gate: risk, tier: review }
     reason: This refund needs a person's approval.
     note: The fraud service is down, or has no score for this customer.
@@ -89,21 +107,22 @@ rules:
     otherwise: true # whatever no rule allows
     effect: hold
     approvers: { roles: [support-lead, finance] }
-    expires: 24h
+    expires: ${review_time}
     labels: { gate: approval, tier: review }
     reason: This refund needs a person's approval.
 
   - name: two-from-finance
     for: refund
-    over: [1000 USD, 900 EUR]
+    over: 1000 USD
     effect: hold
     approvers: { roles: [finance], quorum: 2 }
+    expires: ${review_time}
     labels: { gate: approval, tier: escalated }
     reason: A refund of this size needs two people from finance.
 
   - name: too-large
     for: refund
-    over: [5000 USD, 4500 EUR]
+    over: 5000 USD
     effect: deny
     labels: { gate: approval, tier: blocked }
     reason: A refund of this size or currency must be made by a person.
@@ -113,9 +132,9 @@ rules:
   # at a time, and `tillkeeper freeze` stops them all.
 
 authority:
-  - { role: support-lead, for: refund, up_to: [500 USD, 450 EUR] }
-  - { role: finance, for: refund, up_to: [5000 USD, 4500 EUR] }
-  - { role: risk, for: refund, up_to: [5000 USD, 4500 EUR] }
+  - { role: support-lead, for: refund, up_to: 500 USD }
+  - { role: finance, for: refund, up_to: 5000 USD }
+  - { role: risk, for: refund, up_to: 5000 USD }
 
 limits:
   # An order that names no customer counts as a customer of its own.
@@ -123,10 +142,11 @@ limits:
     for: refund
     per: ["call.customer != null ? call.customer : call.subject"]
     window: 30d
-    total: [300 USD, 270 EUR]
+    total: 300 USD
     count: 3
     effect: hold
     approvers: { roles: [support-lead, finance] }
+    expires: ${review_time}
     labels: { gate: amounts, tier: review }
     reason: This refund needs a person's approval.
 
@@ -135,19 +155,29 @@ limits:
     for: refund
     per: ["call.customer != null ? call.customer : call.subject"]
     window: 365d
-    total: [500 USD, 400 EUR]
+    total: 500 USD
     effect: hold
     approvers: { roles: [support-lead, finance] }
+    expires: ${review_time}
     labels: { gate: amounts, tier: review }
     reason: This refund needs a person's approval.
 
+  # One budget for all currencies, from midnight to midnight in New York.
   - name: company-day
     for: refund
-    window: 24h
-    total: [10000 USD, 9000 EUR]
+    window: day
+    total: ${daily_budget}
     effect: deny
     labels: { gate: amounts, tier: blocked }
     reason: Today's budget for refunds is spent.
+
+  - name: company-month
+    for: refund
+    window: month
+    total: ${monthly_budget}
+    effect: deny
+    labels: { gate: amounts, tier: blocked }
+    reason: This month's budget for refunds is spent.
 
 # What the customer may be told. It comes from the call's record, not from what the agent meant to do.
 answers:

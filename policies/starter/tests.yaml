@@ -35,6 +35,25 @@ tests:
     user: null
     expect: { effect: deny, rules: [own-orders-only] }
 
+  # A test gives its own lists, so that it does not depend on who is in the files.
+  - <<: *base
+    name: a customer on the block list gets nothing
+    lists: { blocked: [c-1] }
+    expect: { effect: deny, rules: [blocked-customers] }
+
+  - &vip
+    <<: *base
+    name: a VIP gets more at 09:00 in New York
+    now: 2026-03-10T13:00:00Z
+    lists: { vip: [c-1] }
+    call: { <<: *call, args: { order_id: o-1, amount: 240, reason: damaged } }
+    expect: { effect: allow, rules: [vip-refunds] }
+
+  - <<: *vip
+    name: but not a minute earlier
+    now: 2026-03-10T12:59:00Z
+    expect: { effect: hold, rules: [review] }
+
   - <<: *base
     name: an invented order is denied
     facts: { order: null }
@@ -84,12 +103,28 @@ tests:
         ago: 200d
     expect: { effect: hold, rules: [customer-year] }
 
-  - <<: *base
-    name: the day's budget holds
+  # 60 EUR are worth 64.80 USD.
+  - &budget
+    <<: *base
+    name: all currencies share the day's budget
+    now: 2026-03-11T03:59:00Z
+    vars: { daily_budget: 110 USD }
     earlier:
-      - call: { <<: *call, args: { order_id: o-1, amount: 5000, reason: damaged } }
-      - call: { <<: *call, args: { order_id: o-1, amount: 4990, reason: damaged } }
+      - call: { <<: *call, args: { order_id: o-2, amount: 60, reason: damaged } }
+        facts: { order: { <<: *order, id: o-2, currency: EUR } }
+        ago: 2h
     expect: { code: limit_exceeded, rules: [company-day] }
+
+  - <<: *budget
+    name: which is new at midnight in New York
+    now: 2026-03-11T04:00:00Z
+    expect: { effect: allow }
+
+  - <<: *budget
+    name: the month has a budget too
+    now: 2026-03-11T04:00:00Z
+    vars: { monthly_budget: 110 USD }
+    expect: { code: limit_exceeded, rules: [company-month] }
 
   - <<: *base
     name: a risky customer goes to the risk team
@@ -122,6 +157,12 @@ tests:
     expect: { effect: deny, rules: [too-large] }
 
   - <<: *base
-    name: a currency with no figure is blocked
+    name: 80 pounds are more than 100 dollars
+    call: { <<: *call, args: { order_id: o-1, amount: 80, reason: damaged } }
     facts: { <<: *facts, order: { <<: *order, currency: GBP } }
+    expect: { effect: hold, rules: [review] }
+
+  - <<: *base
+    name: a currency with no rate is blocked
+    facts: { <<: *facts, order: { <<: *order, currency: BRL } }
     expect: { effect: deny, rules: [too-large] }

@@ -130,6 +130,10 @@ fn add_summary(sheet: &mut Sheet, call: &Value) {
 
 fn add_decision(sheet: &mut Sheet, call: &Value) {
     sheet.add("Rules", joined(call, "rules", ", "));
+    if let Some(observed) = call.get("observed") {
+        let why = joined(observed, "rules", ", ") + &text(call, "misfit");
+        sheet.add("If enforced", format!("{}: {why}", text(observed, "would")));
+    }
     for reason in items(call, "reasons") {
         sheet.add("Reason", plain(reason));
     }

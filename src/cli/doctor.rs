@@ -64,9 +64,14 @@ pub async fn run(context: &Context) -> Done {
 
 /// Runs the checks in order. Returns `None` at a failure that the rest cannot run after.
 async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
-    let config = checks.add("configuration", Config::load(&context.config), |_| {
+    let loaded = Config::load(&context.config)
+        .and_then(|config| config.check_dates(Time::now()).map(|()| config));
+    let config = checks.add("configuration", loaded, |_| {
         context.config.display().to_string()
     })?;
+    for observation in config.observations(Time::now()) {
+        checks.pass("observing", observation);
+    }
     let fixed = config.fixed.clone();
     net::use_egress(fixed.egress.as_ref());
     let policy = checks.add("policy", Policy::load(&config), |policy| {

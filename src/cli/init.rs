@@ -33,7 +33,7 @@ pub struct Options {
     /// Start from a provider's pack: a built-in one, such as stripe or shopify, or ./FOLDER
     #[arg(long, value_parser = known_pack)]
     pack: Option<String>,
-    /// Start from the full refund policy: seven gates and four tiers
+    /// Start from a retailer's full refund policy, with lists, rates, a calendar, and a configuration for staging
     #[arg(long, conflicts_with = "pack")]
     starter: bool,
 }
@@ -50,6 +50,8 @@ fn known_pack(text: &str) -> Result<String, String> {
 /// The files of a new set-up.
 pub struct Template {
     pub config: String,
+    /// A second configuration for the same policy.
+    staging: Option<String>,
     /// The others, by their paths in the set-up.
     files: Vec<(String, String)>,
     /// What to do before `serve`.
@@ -73,12 +75,16 @@ impl Template {
     }
 
     fn starter() -> Self {
-        Self::example(
-            &include_str!("../../config/tillkeeper.yaml")
-                .replace("../policies/starter", "../policies"),
-            policies!("starter": "tools.yaml", "refunds.yaml", "tests.yaml"),
-            "# Name your own shop, fraud service and login in config/tillkeeper.yaml, then:\ntillkeeper secret set shop-key\ntillkeeper secret set risk-key",
-        )
+        let moved = |config: &str| config.replace("../policies/starter", "../policies");
+        let production = Self::example(
+            &moved(include_str!("../../config/tillkeeper.yaml")),
+            policies!("starter": "company.yaml", "tools.yaml", "refunds.yaml", "tests.yaml", "vip.csv", "blocked.csv"),
+            "# Staging has config/staging.yaml, data/staging.key and data/staging-tokens.env.\n# Name your own shop, fraud service and login in config/tillkeeper.yaml, then:\ntillkeeper secret set shop-key\ntillkeeper secret set risk-key",
+        );
+        Self {
+            staging: Some(moved(include_str!("../../config/staging.yaml"))),
+            ..production
+        }
     }
 
     fn example(config: &str, policies: &[(&str, &str)], next: &str) -> Self {
@@ -90,6 +96,7 @@ impl Template {
         };
         Self {
             config: config.into(),
+            staging: None,
             files: policies.iter().map(moved).collect(),
             next: next.into(),
         }
@@ -134,6 +141,7 @@ impl Template {
         }
         Ok(Self {
             config: config.replace("pack: PACK", &format!("pack: {pack}")),
+            staging: None,
             files: files.into_iter().collect(),
             next,
         })
@@ -179,7 +187,8 @@ impl Template {
     /// Returns each agent's and person's new token.
     pub fn write(&self, folder: &Path, config: &str) -> Done<BTreeMap<String, String>> {
         let (config, tokens) = self.with_new_tokens(config)?;
-        let contents = self.contents(config, &tokens);
+        let mut contents = self.staging_contents()?;
+        contents.extend(self.contents(config, &tokens));
 
         // A store with no key beside it is waiting for its own key, not a new one.
         let names = contents
@@ -231,17 +240,25 @@ impl Template {
         Ok((config, tokens))
     }
 
+    /// Staging has its own key and tokens, so that none of them works in production.
+    fn staging_contents(&self) -> Done<Vec<(String, String)>> {
+        let Some(config) = &self.staging else {
+            return Ok(Vec::new());
+        };
+        let (config, tokens) = self.with_new_tokens(config)?;
+        Ok(vec![
+            ("data/staging.key".into(), new_key_file()),
+            ("data/staging-tokens.env".into(), tokens_file(&tokens)),
+            ("config/staging.yaml".into(), config),
+        ])
+    }
+
     /// The name and text of each file, in the order in which they are written.
     fn contents(&self, config: String, tokens: &BTreeMap<String, String>) -> Vec<(String, String)> {
-        let key_file = format!("{}\n", *MasterKey::generate().to_base64());
-        let tokens_file = tokens
-            .iter()
-            .map(|(name, token)| format!("{}={token}\n", variable(name)))
-            .collect();
         let mut contents = vec![
-            ("data/master.key".to_owned(), key_file),
+            ("data/master.key".to_owned(), new_key_file()),
             ("data/.gitignore".into(), "*\n".into()),
-            (TOKENS.into(), tokens_file),
+            (TOKENS.into(), tokens_file(tokens)),
         ];
         for (name, schema) in super::policy::schemas() {
             contents.push((format!("config/schemas/{name}.json"), schema));
@@ -250,6 +267,17 @@ impl Template {
         contents.push((CONFIG.into(), config));
         contents
     }
+}
+
+fn new_key_file() -> String {
+    format!("{}\n", *MasterKey::generate().to_base64())
+}
+
+fn tokens_file(tokens: &BTreeMap<String, String>) -> String {
+    let lines = tokens
+        .iter()
+        .map(|(name, token)| format!("{}={token}\n", variable(name)));
+    lines.collect()
 }
 
 fn create(path: &Path, text: &str, is_private: bool) -> io::Result<()> {

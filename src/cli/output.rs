@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::{Context, Done};
 
-use crate::domain::wire::text::escape;
 pub use crate::domain::wire::text::one_line;
+use crate::{domain::wire::text::escape, policy::simulate::backtest::Tally};
 
 /// Prints to standard output, escaping whatever could mislead a terminal.
 pub fn print(text: &str) -> Done {
@@ -102,6 +102,16 @@ impl Sheet {
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Such as `120.00 USD (2 calls)`.
+pub fn money(tally: &Tally) -> String {
+    let calls = count(tally.calls, "call");
+    if tally.amount.0.is_empty() {
+        calls
+    } else {
+        format!("{} ({calls})", tally.amount)
+    }
 }
 
 /// A progress bar. It draws nothing unless standard error is a terminal.

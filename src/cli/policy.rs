@@ -1,32 +1,39 @@
 //! The tools for writing policy.
 
+mod backtest;
 mod bypass;
 mod coverage;
 mod draft;
 mod explain;
-mod history;
+mod exposure;
+mod observed;
 mod openapi;
 mod pack_tests;
+mod shadow;
 mod test;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use clap::Subcommand;
-use serde_json::json;
+use schemars::{
+    Schema,
+    transform::{RecursiveTransform, Transform},
+};
+use serde_json::{Value as Json, json};
 
 use super::{
     Context, Done,
     output::{self, count},
 };
-use crate::store::Store;
 use crate::{
-    domain::time::Time,
+    domain::{audit::Line, time::Time},
     policy::{
         Policy,
         config::{Config, file::ConfigFile, pack::file::PackFile},
         file::PolicyFile,
         yaml::Problems,
     },
+    store::{Opening, RecordFilter, Store},
 };
 
 #[derive(clap::Args)]
@@ -53,14 +60,19 @@ enum Command {
     },
     /// Trace a stored or made-up call through facts, rules, limits and requirements
     Explain(explain::Options),
-    /// Replay stored calls under a proposed policy, limits included
+    /// Replay past calls under a proposed policy, limits included
     #[command(
-        after_help = "Example:\n  cp -r policies proposed   # then edit proposed/\n  tillkeeper policy backtest --policies proposed --since 2026-01-01"
+        after_help = "Examples:\n  cp -r policies proposed   # then edit proposed/\n  tillkeeper policy backtest --policies proposed --since 2026-01-01\n  \
+            tillkeeper policy backtest --export export > review.md\n  tillkeeper policy backtest --provider stripe"
     )]
-    Backtest(Period),
+    Backtest(backtest::Options),
+    /// Say how much can leave with nobody asked: for a call, a payment, a customer and a day
+    Exposure(exposure::Options),
+    /// Report what would have been held, denied or unknown while agents were only observed
+    Observed(observed::Options),
     /// Compare policy with an OpenAPI file, or look for ways around the gateway in source code
     Coverage(coverage::Options),
-    /// Report what the shadow rules would have done
+    /// Report what shadow rules and limits would have done
     Shadow(Period),
     /// Print the JSON Schema that gives editors completion
     Schema {
@@ -80,8 +92,10 @@ struct Period {
 
 /// The JSON Schemas of policy files, the configuration and `pack.yaml`, each with its name.
 pub fn schemas() -> impl Iterator<Item = (&'static str, String)> {
+    let mut policy = schemars::schema_for!(PolicyFile);
+    RecursiveTransform(admit_variables).transform(&mut policy);
     [
-        ("policy", schemars::schema_for!(PolicyFile)),
+        ("policy", policy),
         ("config", schemars::schema_for!(ConfigFile)),
         ("pack", schemars::schema_for!(PackFile)),
     ]
@@ -89,8 +103,32 @@ pub fn schemas() -> impl Iterator<Item = (&'static str, String)> {
     .map(|(name, schema)| (name, format!("{:#}\n", schema.to_value())))
 }
 
+/// Any value of a policy file may be a `${name}`, which an editor must not mark as a mistake.
+fn admit_variables(schema: &mut Schema) {
+    let properties = schema.get_mut("properties").and_then(Json::as_object_mut);
+    for property in properties.into_iter().flat_map(|all| all.values_mut()) {
+        let Some(own) = property.as_object_mut() else {
+            continue;
+        };
+        let takes_text = match own.get("type") {
+            Some(Json::Array(types)) => types.contains(&"string".into()),
+            other => other.is_some_and(|one| one == "string"),
+        };
+        if takes_text {
+            continue;
+        }
+        let description = own.remove("description");
+        let variable = json!({ "type": "string", "pattern": r"^\$\{\w+\}$" });
+        *property = json!({ "anyOf": [property.take(), variable] });
+        if let Some(description) = description {
+            property["description"] = description;
+        }
+    }
+}
+
 fn load(context: &Context, folder: Option<PathBuf>) -> Result<(Config, Arc<Policy>), Problems> {
     let mut config = Config::load(&context.config)?;
+    config.check_dates(Time::now())?;
     if let Some(folder) = folder {
         config.policies = folder;
     }
@@ -102,6 +140,38 @@ fn load(context: &Context, folder: Option<PathBuf>) -> Result<(Config, Arc<Polic
 async fn load_for(config: &Config, store: &Store) -> Done<Arc<Policy>> {
     let policy = Policy::load_with(config, &store.memory().await?);
     Ok(Arc::new(policy.map_err(|problems| problems.render())?))
+}
+
+/// Hands `take` each record of the period whose line has this field.
+async fn records_with(
+    config: &Config,
+    period: &Period,
+    field: &str,
+    with_details: bool,
+    mut take: impl FnMut(&Line, Option<&str>),
+) -> Done {
+    const PAGE: usize = 1000;
+    let store = Store::open(config, Opening::Existing).await?;
+    let key = format!("\"{field}\":");
+    let mut filter = RecordFilter {
+        since: period.since,
+        until: period.until,
+        limit: PAGE,
+        with_details,
+        ..RecordFilter::default()
+    };
+    loop {
+        let page = store.records(&filter).await?;
+        for record in &page {
+            if let Some(line) = record.line.as_ref().filter(|line| line.contains(&key)) {
+                take(&serde_json::from_str(line)?, record.details.as_deref());
+            }
+        }
+        let Some(last) = page.last() else {
+            return Ok(());
+        };
+        filter.after = Some(last.index);
+    }
 }
 
 pub async fn run(context: &Context, Options { policies, command }: Options) -> Done {
@@ -132,14 +202,25 @@ pub async fn run(context: &Context, Options { policies, command }: Options) -> D
         Command::Explain(options) => {
             explain::run(context, &config, policy, proposed, options).await
         }
-        Command::Backtest(period) => history::backtest(context, &config, period).await,
+        Command::Backtest(options) => backtest::run(context, &config, policy, options).await,
+        Command::Exposure(options) => exposure::run(context, &config, &policy, &options),
+        Command::Observed(options) => observed::run(context, &config, &policy, options).await,
         Command::Coverage(options) => coverage::run(context, &config, &policy, options),
-        Command::Shadow(period) => history::shadow(context, &config, &policy, period).await,
+        Command::Shadow(period) => shadow::run(context, &config, &policy, period).await,
     }
 }
 
 fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
-    let warnings = policy.warnings(config);
+    let now = Time::now();
+    let mut warnings = policy.warnings(config);
+    warnings.extend(config.observations(now));
+    let exposure = policy.exposure(config, now);
+    let globals = &policy.globals;
+    let lists: BTreeMap<_, _> = globals
+        .lists
+        .iter()
+        .map(|(name, list)| (name, list.size()))
+        .collect();
     let sizes = [
         (policy.tools.len(), "tool"),
         (policy.rules.len(), "rule"),
@@ -152,13 +233,19 @@ fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
         .collect();
     let data = json!({
         "ok": true, "hash": policy.hash, "problems": [], "warnings": warnings,
+        "vars": globals.vars, "lists": lists, "exposure": exposure,
         "tools": policy.tools.len(), "rules": policy.rules.len(), "limits": policy.limits.len(), "tests": policy.tests.len(),
     });
-    context.show(
-        &data,
-        format!(
-            "{listed}The files are valid: {}.",
-            sizes.map(|(size, noun)| count(size, noun)).join(", ")
-        ),
-    )
+    let mut text = format!(
+        "{listed}The files are valid: {}.\n",
+        sizes.map(|(size, noun)| count(size, noun)).join(", ")
+    );
+    for (name, size) in &lists {
+        text += &format!("The list `{name}` has {}.\n", count(*size, "id"));
+    }
+    for (name, value) in &config.vars {
+        text += &format!("The configuration sets `{name}` to {value}.\n");
+    }
+    text += &exposure::describe(policy, &exposure);
+    context.show(&data, text)
 }

@@ -23,7 +23,7 @@ pub use event::CallEvent;
 pub use hold::{Hold, Requirement, Signature, Signers};
 pub use id::CallId;
 pub use ids::Ids;
-pub use inputs::{Change, DocumentKey, Found, Inputs, ItemReading, Reading};
+pub use inputs::{Change, DocumentKey, Found, Inputs, ItemReading, Reading, UNKNOWN_TOOL};
 pub use notice::{Notice, ProviderStatus};
 pub use refusal::{Code, Refusal};
 pub use repeat::{Fate, REPEAT, Repeated};
@@ -31,7 +31,7 @@ pub use request::Request;
 pub use state::{Effect, IllegalMove, Settlement, State};
 pub use tag::{Tag, Tagger, sha256};
 pub use tags::Tags;
-pub use verdict::{Cause, Shadow, Standing, StoredVerdict, answer, reasons};
+pub use verdict::{Cause, Observed, Shadow, Standing, StoredVerdict, answer, reasons};
 
 use crate::domain::{
     calendar::Period,

@@ -156,6 +156,8 @@ impl Sums {
 #[derive(Clone, Debug, Default)]
 pub struct Units {
     pub major: bool,
+    /// Zero is an amount, and not a mistake.
+    pub may_be_zero: bool,
     /// Where the provider's minor unit differs from ISO 4217's.
     pub decimals: BTreeMap<Currency, u32>,
 }
@@ -425,6 +427,7 @@ mod tests {
         assert_eq!(minor(&major, "1e20", "USD"), None);
         let stripe = Units {
             major: false,
+            may_be_zero: false,
             decimals: [("ISK".parse().unwrap(), 2), ("MGA".parse().unwrap(), 0)].into(),
         };
         assert_eq!(minor(&stripe, "300000", "isk"), Some(3000));

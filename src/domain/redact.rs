@@ -55,6 +55,21 @@ impl Rules {
         })
     }
 
+    /// Adds all that other rules hide, and nothing that they show.
+    pub fn add_hidden_by(&mut self, other: &Self) {
+        self.add_searches_of(other);
+        for field in &other.fields {
+            if !self.fields.contains(field) {
+                self.fields.push(field.clone());
+            }
+        }
+        for kept in &other.keep {
+            if !self.keep.contains(kept) {
+                self.keep.push(kept.clone());
+            }
+        }
+    }
+
     /// Adds the detectors and patterns of other rules.
     pub fn add_searches_of(&mut self, other: &Self) {
         for detector in &other.detect {

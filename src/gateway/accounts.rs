@@ -45,7 +45,7 @@ impl LiveConfig {
     }
 }
 
-fn account_header(upstream: &Upstream) -> Option<String> {
+pub(super) fn account_header(upstream: &Upstream) -> Option<String> {
     let settings = &upstream.config.pack.as_ref()?.settings;
     let header = match &settings.organisation_key {
         Some(key) if upstream.has_organisation_key() => &key.account_header,

@@ -28,6 +28,9 @@ impl LiveConfig {
                 redactor.clean(&self.redacted_facts(inputs, redactor)),
             ));
         }
+        if inputs.is_on_unknown_route() {
+            details.extend(self.unknown_route_details(inputs));
+        }
         if !inputs.rates.is_empty() {
             details.push(("rates", Redactor::basic(&self.secrets).clean(&inputs.rates)));
         }
@@ -36,10 +39,34 @@ impl LiveConfig {
             ("account", inputs.account.as_deref()),
             ("reference", inputs.reference.as_deref()),
             ("evidence", inputs.evidence.as_deref()),
+            ("misfit", inputs.misfit.as_deref()),
         ];
         for (name, text) in texts {
             if let Some(text) = text {
                 details.push((name, redactor.clean(text)));
+            }
+        }
+        details
+    }
+
+    /// Where an observed call on an unknown route went, and what `policy observed --draft` needs to describe it.
+    fn unknown_route_details(&self, inputs: &Inputs) -> Details {
+        // As in `POST /graphql mutation refundCreate`.
+        let mut words = inputs.route.as_deref().unwrap_or_default().splitn(3, ' ');
+        let method = words.next().unwrap_or_default();
+        let segments = path::segments(words.next().unwrap_or_default()).unwrap_or_default();
+        let mut details = self.route_details(method, &segments);
+        let texts = [
+            ("upstream", Some(inputs.upstream.as_str())),
+            ("graphql", words.next()),
+            (
+                "media_type",
+                inputs.headers.get("content-type").map(String::as_str),
+            ),
+        ];
+        for (name, text) in texts {
+            if let Some(text) = text {
+                details.push((name, Redactor::basic(&self.secrets).clean(text)));
             }
         }
         details

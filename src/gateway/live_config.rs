@@ -256,6 +256,7 @@ impl LiveConfig {
             }
         }
         problems.extend(self.policy.succession.refusal());
+        problems.extend(self.config.observations(Time::now()));
         problems.extend(self.policy.warnings(&self.config));
         problems
     }

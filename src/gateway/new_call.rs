@@ -92,7 +92,9 @@ impl NewCall {
         let agent = sender.agent.clone();
         let files = live.clone();
         let parse = move || {
+            let upstream = incoming.candidates.first().map(|tool| &tool.upstream.name);
             let caller = Caller {
+                observing: upstream.and_then(|name| files.policy.observing(&agent, name, now)),
                 agent: &agent,
                 user,
                 reference,

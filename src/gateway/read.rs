@@ -4,7 +4,7 @@ use super::{Allowance, Gateway, Report, allowance::too_many_replies, new_call::N
 use crate::{
     domain::{
         audit::{AuditEvent, Line},
-        call::{CallEvent, Refusal, State},
+        call::{CallEvent, Observed, Refusal, State},
         time::Time,
     },
     policy::{Judged, admit::SendResult},
@@ -76,6 +76,9 @@ impl Gateway {
                 .map(|cause| cause.name.clone())
                 .collect(),
             shadow: verdict.shadow,
+            observed: verdict
+                .unobserved
+                .map(|would| Observed::new(would.effect, would.code, &would.causes)),
             policy: Some(verdict.policy),
             code: report.code,
             status: report.result.as_ref().map(|reply| reply.status()),

@@ -72,6 +72,12 @@ impl LiveConfig {
         let candidates = candidates.unwrap_or_default().to_vec();
         let effort = effort_to_parse(&candidates, &request);
         let pace = self.pace(&agent.name).map_err(|_| tool_gone(None))?;
+        // A call that came under enforcement stays under it.
+        let observing = if earlier.is_observed {
+            self.policy.observing(agent, upstream, Time::now())
+        } else {
+            None
+        };
         let agent = agent.clone();
         let earlier_again = earlier.clone();
         let shape = self.config.bounds.shape;
@@ -82,6 +88,7 @@ impl LiveConfig {
                 user: earlier_again.user,
                 reference: earlier_again.reference,
                 evidence: earlier_again.evidence,
+                observing,
             };
             ParsedCall::new(&candidates, request, caller, shape, &secrets, Time::now())
         };

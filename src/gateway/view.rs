@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Report;
 use crate::{
     domain::{
-        call::{Call, Event, Request, Requirement, Shadow, Signature, Standing},
+        call::{Call, Event, Observed, Request, Requirement, Shadow, Signature, Standing},
         redact::{Clean, Redactor, Rules},
         time::Time,
     },
@@ -40,6 +40,12 @@ pub struct PersonView<'a> {
     notes: Clean,
     labels: Clean,
     shadow: &'a [Shadow],
+    /// The verdict that it would have had, if it was sent because its agent was only observed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    observed: Option<&'a Observed>,
+    /// Why no tool would then have taken it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    misfit: Option<Clean>,
     limits: &'a [Standing],
     requirements: Vec<Progress<'a>>,
     signatures: &'a [Signature],
@@ -128,6 +134,8 @@ impl<'a> PersonView<'a> {
             notes: redactor.clean(&notes),
             labels: redactor.clean(&labels(call)),
             shadow: &verdict.shadow,
+            observed: verdict.observed.as_ref(),
+            misfit: inputs.misfit.as_ref().map(|text| redactor.clean(text)),
             limits: &verdict.limits,
             requirements: progress(call, live),
             signatures: hold.map_or(&[], |hold| &hold.signatures),

@@ -34,6 +34,7 @@ pub use counter::Counter;
 pub use finish::SendResult;
 pub use freeze::Freeze;
 pub use global_state::{GlobalState, Reconciled};
+pub(super) use in_memory::walk;
 pub use outbox::Notification;
 pub use pauses::Pause;
 pub use people::Actor;

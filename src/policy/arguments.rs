@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Expr, Route, Tool, derive::Work, file::Body, schema};
+use super::{
+    Expr, Route, Tool,
+    derive::Work,
+    file::Body,
+    schema::{self, Strictness},
+};
 use crate::{
     domain::{
         call::Request,
@@ -87,6 +92,7 @@ impl Tool {
         request: &Request,
         operation: Option<&Operation>,
         shape: Shape,
+        strictness: Strictness,
     ) -> Result<RawArguments, WireError> {
         self.check_headers(request)?;
         let (path, query) = request.path_and_query();
@@ -106,7 +112,7 @@ impl Tool {
                         .into(),
                 ));
             }
-            graphql.check(&operation.root)?;
+            graphql.check(&operation.root, strictness)?;
             let typed = operation.root.args.clone();
             return Ok(RawArguments { text, typed });
         }
@@ -195,7 +201,7 @@ impl Tool {
 
     /// Refuses another spelling of a header that policy reads. CGI-style servers read `_` and `-`
     /// alike, and so would see a header that policy did not.
-    fn check_headers(&self, request: &Request) -> Result<(), WireError> {
+    pub(super) fn check_headers(&self, request: &Request) -> Result<(), WireError> {
         let is_twin = |given: &str, judged: &str| {
             given != judged && given.split(['_', '-']).eq(judged.split(['_', '-']))
         };
@@ -225,7 +231,7 @@ impl Tool {
             .collect();
     }
 
-    fn expressions(&self) -> impl Iterator<Item = &Arc<Expr>> {
+    pub(super) fn expressions(&self) -> impl Iterator<Item = &Arc<Expr>> {
         let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
         let of_limits = self
             .limits
@@ -271,7 +277,8 @@ impl Tool {
     }
 
     /// Checks arguments that came as JSON while they still are: in a form, `[]` would vanish and `null` mean "all of it".
-    pub fn check_typed(&self, args: &Map) -> Result<(), WireError> {
+    /// An agent that is only observed may give any others.
+    pub fn check_typed(&self, args: &Map, is_observed: bool) -> Result<(), WireError> {
         let amount = self.step_that_gives("amount").into_iter();
         let paths = amount.flat_map(|step| self.paths_behind(step));
         for path in paths.filter_map(|path| path.strip_prefix("args.")) {
@@ -284,6 +291,9 @@ impl Tool {
                     "`{path}` is null; give a value, or leave it out"
                 )));
             }
+        }
+        if is_observed {
+            return Ok(());
         }
         let given = args
             .iter()

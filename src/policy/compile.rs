@@ -18,6 +18,7 @@ mod repeats;
 mod rules;
 mod steps;
 mod tools;
+mod unknown;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -135,8 +136,10 @@ impl Policy {
         }
 
         let (tag_meter, tag_kin) = compiler.tag_meter(&tools);
-        succession.lineage.remember_meters(compiler.meters);
         let tools: Vec<_> = tools.into_iter().map(Arc::new).collect();
+        let unknown_routes = compiler.unknown_routes(&tools, &identities, &hash);
+        compiler.problems.finish(())?;
+        succession.lineage.remember_meters(compiler.meters);
         Ok(Self {
             hash,
             bundle,
@@ -146,6 +149,7 @@ impl Policy {
             identities,
             succession,
             remarks: compiler.remarks,
+            unknown_routes,
             router: Router::new(config.upstreams.values(), &tools),
             tools: tools
                 .into_iter()

@@ -4,6 +4,7 @@ mod directory;
 pub mod file;
 mod login;
 mod notify;
+mod observe;
 pub mod pack;
 mod paths;
 mod rate;

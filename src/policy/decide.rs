@@ -3,6 +3,7 @@
 mod exclusive;
 mod limit;
 mod meaning;
+mod observed;
 mod repeat;
 mod rule;
 mod stored;
@@ -11,6 +12,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use limit::{Limit, LimitCheck};
 pub use meaning::are_same_arguments;
+pub use observed::Unobserved;
 pub use repeat::{Fingerprint, Repeat, RepeatCheck};
 pub use rule::{Match, Rule};
 pub use stored::StoredShares;
@@ -42,6 +44,8 @@ pub struct RuleVerdict {
     pub authorized: Option<Vec<String>>,
     pub answers: Arc<BTreeMap<String, String>>,
     pub policy: String,
+    /// Set if the call is allowed only because its agent is observed.
+    pub unobserved: Option<Unobserved>,
 }
 
 impl RuleVerdict {
@@ -57,6 +61,7 @@ impl RuleVerdict {
             authorized: None,
             answers: tool.map(|tool| tool.answers.clone()).unwrap_or_default(),
             policy: policy.into(),
+            unobserved: None,
         }
     }
 
@@ -148,6 +153,7 @@ impl Tool {
             authorized: self.authorized_roles(inputs),
             answers: self.answers.clone(),
             policy: self.policy_hash.clone(),
+            unobserved: None,
         }
     }
 

@@ -7,7 +7,7 @@ mod fact;
 pub(super) mod former;
 pub(super) mod stored;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 pub(super) use amount::CurrencySource;
 pub use each::EntryPlace;
@@ -19,7 +19,7 @@ use crate::domain::{
     call::{Cause, Found, Inputs, ItemReading},
     money::Amount,
     time::Time,
-    wire::{Map, Value, quote},
+    wire::{Map, Value},
 };
 
 /// One thing to work out about a call, with what must be worked out before it.
@@ -72,10 +72,10 @@ pub struct Derivation<'t> {
     pub inputs: Inputs,
     now: Time,
     done: Vec<bool>,
+    /// The steps of an observed call that failed, in order. It goes on with all that does not need them.
+    failures: Vec<(usize, Stop)>,
     /// The facts again, with the fields that only the tool's former expressions read.
     former_facts: Map,
-    /// By step: the entries that have come so far of a fact with `each`.
-    entries: BTreeMap<usize, Vec<Value>>,
 }
 
 /// How far a derivation got.
@@ -84,6 +84,8 @@ pub(super) struct Derived {
     pub result: Result<(), Stop>,
     /// For each of the tool's steps.
     pub done: Vec<bool>,
+    /// A fact of an observed call that could not be read.
+    pub outage: Option<String>,
 }
 
 impl Tool {
@@ -120,13 +122,7 @@ impl Tool {
         inputs.account = expr
             .id(&self.scope(inputs, now))
             .map_err(|error| failed_expression("account", error))?;
-        if let Some(account) = &inputs.account
-            && !allowed.contains(account)
-        {
-            let reason = format!("This agent may not act for the account {}.", quote(account));
-            return Err(Cause::denial("account", reason, None));
-        }
-        Ok(())
+        inputs.check_account(allowed)
     }
 
     /// Works out all that the rules read about a call. If that stops early, the inputs are as far as it got.
@@ -141,10 +137,16 @@ impl Tool {
         if result.is_ok() {
             self.add_former_names(&mut derivation.inputs, derivation.former_facts, now);
         }
+        let mut stops = derivation.failures.iter().map(|(_, stop)| stop);
+        let first = stops.clone().next().cloned();
         Derived {
             inputs: derivation.inputs,
-            result,
+            result: first.map_or(result, Err),
             done: derivation.done,
+            outage: stops.find_map(|stop| match stop {
+                Stop::Unavailable { fact } => Some(fact.clone()),
+                _ => None,
+            }),
         }
     }
 }
@@ -182,8 +184,8 @@ impl<'t> Derivation<'t> {
             inputs,
             now,
             done: vec![false; tool.steps.len()],
+            failures: Vec::new(),
             former_facts: Map::new(),
-            entries: BTreeMap::new(),
         }
     }
 
@@ -201,14 +203,34 @@ impl<'t> Derivation<'t> {
     fn advance(&mut self) -> Result<Vec<FactRead>, Stop> {
         let mut reads = Vec::new();
         for (index, step) in self.tool.steps.iter().enumerate() {
-            if self.done[index] || !step.after.iter().all(|earlier| self.done[*earlier]) {
+            if self.done[index]
+                || self.has_failed(index)
+                || !step.after.iter().all(|earlier| self.done[*earlier])
+            {
                 continue;
             }
-            let needed = self.run_step(index, &step.work)?;
-            self.done[index] = needed.is_empty();
-            reads.extend(needed);
+            match self.run_step(index, &step.work) {
+                Ok(needed) => {
+                    self.done[index] = needed.is_empty();
+                    reads.extend(needed);
+                }
+                Err(stop) => self.fail(index, stop)?,
+            }
         }
         Ok(reads)
+    }
+
+    /// Stops the call, unless it is observed.
+    fn fail(&mut self, step: usize, stop: Stop) -> Result<(), Stop> {
+        if !self.inputs.is_observed {
+            return Err(stop);
+        }
+        self.failures.push((step, stop));
+        Ok(())
+    }
+
+    fn has_failed(&self, step: usize) -> bool {
+        self.failures.iter().any(|(failed, _)| *failed == step)
     }
 
     /// Does one step, or returns what must be read for it.
@@ -231,7 +253,12 @@ impl<'t> Derivation<'t> {
                 self.inputs.facts.insert(fact.name.clone(), Value::Null);
             }
             Work::Value(name, expr) => {
-                let value = expr.evaluate(&scope).map_err(fail)?;
+                let mut value = expr.evaluate(&scope).map_err(fail)?;
+                if let Some(added) = self.inputs.added_to_values.get(name)
+                    && let Some(Ok(today)) = value.as_id().map(str::parse::<i64>)
+                {
+                    value = today.saturating_add(*added).into();
+                }
                 self.inputs.values.insert(name.clone(), value.compact());
             }
             Work::Label(name, expr) => {
@@ -289,28 +316,33 @@ impl<'t> Derivation<'t> {
         };
         let source = read.locator.to_string();
         if read.entry.is_some() {
-            self.note_entry(fact, ItemReading { source, found });
-        } else {
-            self.inputs
-                .readings
-                .insert(fact.name.clone(), fact.reading(source, found));
+            // Entries are kept as they come, so that a call which one of them stops can still be replayed.
+            self.add_entry(fact, ItemReading { source, found }, value);
+            self.check_found(read, found)?;
+            let is_last = read
+                .entry
+                .is_some_and(|place| place.index + 1 == place.count);
+            self.done[read.step] = is_last && !self.has_failed(read.step);
+            return Ok(());
         }
-
-        if found == Found::No && !fact.optional {
-            return Err(Stop::Denied(fact.not_found()));
-        }
-        if found == Found::Unreadable && !fact.survives_error {
-            return Err(Stop::Unavailable {
-                fact: fact.name.clone(),
-            });
-        }
-        let whole = match read.entry {
-            Some(place) => self.add_entry(read.step, place, value),
-            None => Some(value),
-        };
-        if let Some(value) = whole {
+        let reading = fact.reading(source, found);
+        self.inputs.readings.insert(fact.name.clone(), reading);
+        self.check_found(read, found)?;
+        if !self.has_failed(read.step) {
             self.inputs.facts.insert(fact.name.clone(), value);
             self.done[read.step] = true;
+        }
+        Ok(())
+    }
+
+    fn check_found(&mut self, read: &FactRead, found: Found) -> Result<(), Stop> {
+        let fact = &read.fact;
+        if found == Found::No && !fact.optional {
+            return self.fail(read.step, Stop::Denied(fact.not_found()));
+        }
+        if found == Found::Unreadable && !fact.survives_error {
+            let fact = fact.name.clone();
+            return self.fail(read.step, Stop::Unavailable { fact });
         }
         Ok(())
     }

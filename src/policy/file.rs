@@ -192,6 +192,9 @@ pub struct AmountFile {
     /// An expression, or a bare code.
     pub currency: Text,
     pub unit: Unit,
+    /// Takes a call that moves nothing. Leave it out where the upstream could read zero as all of it.
+    #[serde(default)]
+    pub may_be_zero: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::schema::Strictness;
 use crate::domain::{
     call::DocumentKey,
     wire::{
@@ -98,7 +99,7 @@ impl GraphqlTool {
     }
 
     /// Checks all of a root field but its arguments.
-    pub(super) fn check(&self, root: &Field) -> Result<(), WireError> {
+    pub(super) fn check(&self, root: &Field, strictness: Strictness) -> Result<(), WireError> {
         for (name, args) in &root.directives {
             if self.kind == Kind::Query || Some(name) != self.directive.as_ref() {
                 return Err(undeclared_directive(name));
@@ -116,7 +117,7 @@ impl GraphqlTool {
             }
         }
         let mut certain = BTreeSet::new();
-        self.check_below(root, "", true, &mut certain)?;
+        self.check_below(root, "", true, strictness, &mut certain)?;
         match self
             .must_select
             .iter()
@@ -135,11 +136,13 @@ impl GraphqlTool {
         parent: &Field,
         parent_path: &str,
         is_certain: bool,
+        strictness: Strictness,
         certain: &mut BTreeSet<String>,
     ) -> Result<(), WireError> {
+        let is_strict = strictness != Strictness::AnyArguments;
         for field in &parent.fields {
             let path = below(parent_path, &field.name);
-            if field.fields.is_empty() && !self.may_select(parent_path, &field.name) {
+            if is_strict && field.fields.is_empty() && !self.may_select(parent_path, &field.name) {
                 return Err(WireError::Invalid(format!(
                     "this tool may not select {}",
                     quote(&path)
@@ -149,7 +152,10 @@ impl GraphqlTool {
                 return Err(undeclared_directive(name));
             }
             for name in field.args.keys() {
-                if !self.nested_args.covers(name) && !self.nested_args.covers(&below(&path, name)) {
+                if is_strict
+                    && !self.nested_args.covers(name)
+                    && !self.nested_args.covers(&below(&path, name))
+                {
                     return Err(WireError::Invalid(format!(
                         "{} may not have the argument {}",
                         quote(&path),
@@ -158,7 +164,7 @@ impl GraphqlTool {
                 }
             }
             let is_certain = is_certain && !field.is_conditional;
-            self.check_below(field, &path, is_certain, certain)?;
+            self.check_below(field, &path, is_certain, strictness, certain)?;
             if is_certain {
                 certain.insert(path);
             }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Tool, arguments::RawArguments, config::Agent, expr::is_met};
+use super::{Tool, arguments::RawArguments, config::Agent, expr::is_met, schema::Strictness};
 use crate::domain::{
-    call::{Code, Inputs, Refusal, Request},
+    call::{Code, Inputs, Refusal, Request, UNKNOWN_TOOL},
     time::Time,
     wire::{
         Shape, Value, WireError,
@@ -21,6 +21,7 @@ struct Reading<'a> {
     operation: Option<Operation>,
     shape: Shape,
     now: Time,
+    strictness: Strictness,
 }
 
 /// Reads a request as the one tool on its route that takes its arguments, and whose `match` is true.
@@ -30,8 +31,10 @@ pub(super) fn identify(
     request: &Request,
     shape: Shape,
     now: Time,
+    strictness: Strictness,
 ) -> Result<(Arc<Tool>, Inputs), Refusal> {
     let mut candidates: Vec<_> = candidates.iter().collect();
+    candidates.retain(|tool| tool.name != UNKNOWN_TOOL);
     let mut operation = None;
     if candidates.iter().any(|tool| tool.graphql.is_some()) {
         let read = graphql::read_request(&request.body, shape)?;
@@ -48,6 +51,7 @@ pub(super) fn identify(
         operation,
         shape,
         now,
+        strictness,
     };
     reading.choose(&candidates)
 }
@@ -57,9 +61,10 @@ impl Reading<'_> {
         let mut matched = Vec::new();
         let mut complaints = Vec::new();
         for &tool in candidates {
-            let read = self
-                .gather(tool)
-                .and_then(|raw| tool.schema.read(raw.text, raw.typed));
+            let read = self.gather(tool).and_then(|raw| match self.strictness {
+                Strictness::AnyArguments => tool.schema.read_any(raw.text, raw.typed),
+                _ => tool.schema.read(raw.text, raw.typed),
+            });
             let inputs = match read {
                 Ok(args) => self.inputs(tool, args),
                 // The error would describe the tool, so only an agent that has it may be told.
@@ -97,11 +102,16 @@ impl Reading<'_> {
     }
 
     fn has(&self, tool: &Tool) -> bool {
-        self.agent.may_call(&tool.name, &tool.action)
+        self.strictness != Strictness::Usual || self.agent.may_call(&tool.name, &tool.action)
     }
 
     fn gather(&self, tool: &Tool) -> Result<RawArguments, WireError> {
-        tool.gather_args(self.request, self.operation.as_ref(), self.shape)
+        tool.gather_args(
+            self.request,
+            self.operation.as_ref(),
+            self.shape,
+            self.strictness,
+        )
     }
 
     /// How far the request is from a tool that refused it. A `match` that holds counts most, then the names of the arguments.
@@ -127,24 +137,38 @@ impl Reading<'_> {
     }
 
     fn inputs(&self, tool: &Tool, args: Value) -> Inputs {
-        let mut inputs = Inputs {
-            agent: self.agent.name.clone(),
-            owner: self.agent.owner.clone(),
-            tool: tool.name.clone(),
-            action: tool.action.clone(),
-            upstream: tool.upstream.name.clone(),
-            route: tool.route_of(self.request),
-            read: tool.read,
-            created_at: self.now,
-            args,
-            headers: self.request.joined_headers(),
-            ..Inputs::default()
-        };
+        let mut inputs = tool.inputs_of(self.agent, self.request, args, self.now);
         if let Some((graphql, operation)) = tool.graphql.as_ref().zip(self.operation.as_ref()) {
             inputs.aliases = Aliases::of_reply(&operation.root);
             inputs.document_key = graphql.key_in(&operation.root);
         }
-        inputs.ids = tool.identities.ids_for(&inputs);
+        inputs
+    }
+}
+
+impl Tool {
+    /// What is known of a call to this tool before anything is worked out.
+    pub(super) fn inputs_of(
+        &self,
+        agent: &Agent,
+        request: &Request,
+        args: Value,
+        now: Time,
+    ) -> Inputs {
+        let mut inputs = Inputs {
+            agent: agent.name.clone(),
+            owner: agent.owner.clone(),
+            tool: self.name.clone(),
+            action: self.action.clone(),
+            upstream: self.upstream.name.clone(),
+            route: self.route_of(request),
+            read: self.read,
+            created_at: now,
+            args,
+            headers: request.joined_headers(),
+            ..Inputs::default()
+        };
+        inputs.ids = self.identities.ids_for(&inputs);
         inputs
     }
 }

@@ -1,13 +1,18 @@
 //! The one `judge`: what policy alone says of a call. New calls, approved calls and simulations all come here.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    FactReader, ReadPermit, RuleVerdict, Stop, Tool, config::Agent, derive::Derived,
+    FactReader, ReadPermit, RuleVerdict, Stop, Tool,
+    config::Agent,
+    derive::Derived,
     identify::identify,
+    observe::{Identified, UnknownRoutes},
+    schema::Strictness,
 };
 use crate::domain::{
     call::{Cause, Code, Effect, Inputs, Refusal, Request, Tagger},
+    money::Amount,
     redact::{Redactor, Secrets},
     time::Time,
     wire::{Shape, Value, WireError},
@@ -21,6 +26,8 @@ pub struct ParsedCall {
     inputs: Inputs,
     /// Why it is denied before any fact is read.
     barred: Option<Arc<Cause>>,
+    /// How it would have been refused, if its agent were not observed.
+    misfit: Option<Code>,
 }
 
 /// Who is asking, and what came beside the request itself.
@@ -30,6 +37,8 @@ pub struct Caller<'a> {
     pub user: Value,
     pub reference: Option<String>,
     pub evidence: Option<String>,
+    /// Set if the agent is only observed at the request's upstream.
+    pub observing: Option<Arc<UnknownRoutes>>,
 }
 
 /// A call with its facts, and the rules' verdict on it. Repeats and limits may still make that stricter.
@@ -66,13 +75,34 @@ impl ParsedCall {
         secrets: &Secrets,
         now: Time,
     ) -> Result<Self, Refusal> {
-        let (tool, mut inputs) = identify(candidates, caller.agent, &request, shape, now)?;
+        let agent = caller.agent;
+        let Identified {
+            tool,
+            mut inputs,
+            misfit,
+        } = match &caller.observing {
+            Some(unknown) => unknown.identify(candidates, agent, &request, shape, now)?,
+            None => {
+                let (tool, inputs) =
+                    identify(candidates, agent, &request, shape, now, Strictness::Usual)?;
+                Identified {
+                    tool,
+                    inputs,
+                    misfit: None,
+                }
+            }
+        };
+        inputs.is_observed = caller.observing.is_some();
+        inputs.misfit = misfit.as_ref().map(|refusal| refusal.cause().into());
         inputs.user = caller.user;
         inputs.reference = caller.reference;
         inputs.evidence = caller.evidence;
-        let barred = tool
-            .name_account(&mut inputs, &caller.agent.accounts, now)
-            .err();
+        let named = match &caller.observing {
+            Some(unknown) if inputs.is_on_unknown_route() => {
+                unknown.name_account(&mut inputs, &agent.accounts, now)
+            }
+            _ => tool.name_account(&mut inputs, &agent.accounts, now),
+        };
         // A call that is barred or frozen gets no further, and people are still told of it.
         tool.redact_names(
             &mut inputs,
@@ -85,7 +115,8 @@ impl ParsedCall {
             tool,
             request: Arc::new(request),
             inputs,
-            barred,
+            barred: named.err(),
+            misfit: misfit.map(|refusal| refusal.code),
         })
     }
 
@@ -93,6 +124,10 @@ impl ParsedCall {
     pub fn keep_arrival_of(&mut self, stored: &Inputs) {
         self.inputs.created_at = stored.created_at;
         self.inputs.owner = stored.owner.clone();
+    }
+
+    pub(super) fn add_to_values(&mut self, added: &BTreeMap<String, i64>) {
+        self.inputs.added_to_values.clone_from(added);
     }
 
     pub fn tool(&self) -> &Arc<Tool> {
@@ -105,6 +140,56 @@ impl ParsedCall {
 
     pub fn inputs(&self) -> &Inputs {
         &self.inputs
+    }
+
+    fn with_verdict(&self, inputs: Inputs, verdict: RuleVerdict, reached_rules: bool) -> Judged {
+        let is_free_read =
+            self.tool.read && verdict.effect == Effect::Allow && verdict.limits.is_empty();
+        let read_permit = if is_free_read {
+            Some(ReadPermit::allowed(self.request.clone()))
+        } else {
+            None
+        };
+        Judged {
+            inputs,
+            verdict,
+            reached_rules,
+            read_permit,
+        }
+    }
+
+    /// Allows the call, and notes what would have become of it. `derived` says whether all about it could be worked out.
+    fn judge_observed(
+        &self,
+        mut inputs: Inputs,
+        derived: Result<(), Stop>,
+        tagger: &Tagger,
+        now: Time,
+    ) -> Judged {
+        let tool = &self.tool;
+        let reached_rules = self.misfit.is_none() && derived.is_ok();
+        let refused = |code| RuleVerdict {
+            causes: Vec::new(),
+            ..tool.refuse(Arc::default(), code)
+        };
+        let would = match (self.misfit, derived) {
+            (Some(code), _) => refused(code),
+            (None, Ok(())) => tool.decide(&inputs, now, tagger),
+            (None, Err(Stop::Denied(cause))) => tool.refuse(cause, Code::Denied),
+            (None, Err(Stop::Invalid(why))) => {
+                inputs.misfit = Some(why);
+                refused(Code::InvalidRequest)
+            }
+            (None, Err(Stop::Unavailable { fact })) => {
+                let cause = Cause::denial(&format!("facts.{fact}"), "It could not be read.", None);
+                tool.refuse(cause, Code::Unavailable)
+            }
+        };
+        if tool.has_amount() {
+            inputs.amount.get_or_insert(Amount::Unknown);
+        }
+        let verdict = tool.observe(would, &inputs, now, tagger);
+        self.with_verdict(inputs, verdict, reached_rules)
     }
 
     /// Denies the call without reading any fact.
@@ -140,6 +225,7 @@ pub async fn judge(
         mut inputs,
         result,
         done,
+        outage,
     } = tool.derive(call.inputs.clone(), now, facts).await;
     inputs.rates = tool.rates_for(inputs.amount);
     tool.redact_names(
@@ -149,6 +235,16 @@ pub async fn judge(
             secrets,
         },
     );
+    if inputs.is_observed {
+        // Without its subject and amount, a write could be neither told from its repeats nor given its turn.
+        if let Some(fact) = outage
+            && !tool.read
+            && !tool.has_worked_out(&["subject", "amount"], &done)
+        {
+            return Err(Unjudged::FactUnavailable { fact });
+        }
+        return Ok(call.judge_observed(inputs, result, tagger, now));
+    }
     if result.is_err()
         && let Some(cause) = tool.exclusive_denial(&inputs, &done, now)
     {
@@ -173,18 +269,7 @@ pub async fn judge(
     if verdict.is_exclusive() {
         tool.conceal(&mut inputs);
     }
-    let is_free_read = tool.read && verdict.effect == Effect::Allow && verdict.limits.is_empty();
-    let read_permit = if is_free_read {
-        Some(ReadPermit::allowed(call.request.clone()))
-    } else {
-        None
-    };
-    Ok(Judged {
-        inputs,
-        verdict,
-        reached_rules: true,
-        read_permit,
-    })
+    Ok(call.with_verdict(inputs, verdict, true))
 }
 
 impl From<Unjudged> for Refusal {

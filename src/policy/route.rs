@@ -301,6 +301,16 @@ impl Router {
             })
     }
 
+    /// Whether a path below an upstream's mount is a tool's route, if case and a final slash are not minded.
+    pub(super) fn nearly_has(&self, upstream: &str, method: &str, segments: &[String]) -> bool {
+        let own = self
+            .mounts
+            .iter()
+            .filter(|mounted| mounted.upstream.name == upstream);
+        let mut routes = own.flat_map(|mounted| &mounted.routes);
+        routes.any(|(route, _)| route.fits_loosely(method, segments))
+    }
+
     /// The tools on the route that fits a path below a known upstream's mount.
     pub fn find_below(
         &self,

@@ -20,12 +20,24 @@ use crate::{
 const MAX_DECLARED_FIELDS: usize = 200_000;
 const SHOWN_PATH_BYTES: usize = 400;
 
+/// What a request must fit. The looser two are for an agent that is only observed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Strictness {
+    Usual,
+    /// The tool need not be one of the agent's.
+    AnyTool,
+    /// Nor need it declare the arguments, or what a GraphQL document selects.
+    AnyArguments,
+}
+
 /// The compiled schema of one tool's arguments.
 pub struct Schema {
     /// The whole schema, which the gateway enforces.
     document: Json,
     pub published: publish::Published,
     pub root: Declared,
+    /// The same, but that any other key is let through too.
+    open_root: Declared,
     validator: jsonschema::Validator,
 }
 
@@ -93,6 +105,7 @@ impl Schema {
         }
         Ok(Self {
             published: publish::Published::new(&document),
+            open_root: Declared::new(&document).opened(),
             document,
             root,
             validator,
@@ -101,13 +114,7 @@ impl Schema {
 
     /// Joins a request's arguments. Those in `text` came from a path, query or form, and are converted by type.
     pub fn read(&self, text: Map, typed: Map) -> Result<Value, WireError> {
-        let text = self.root.read(Value::Map(text), true, "")?;
-        let typed = self.root.read(Value::Map(typed), false, "")?;
-        let (Value::Map(mut args), Value::Map(typed)) = (text, typed) else {
-            return Err(WireError::Invalid("the arguments are not an object".into()));
-        };
-        join(&mut args, typed)?;
-        let mut args = Value::Map(args);
+        let mut args = self.root.read_both(text, typed)?;
         let given = args.to_string();
         self.root.add_nulls(&mut args, &mut 0)?;
         // The validator takes only serde_json's tree. Ours goes first, so that a large request never has both.
@@ -118,6 +125,13 @@ impl Schema {
             return Err(WireError::Invalid(self.explain(&error)));
         }
         Ok(args)
+    }
+
+    /// As [`Self::read`], but it refuses only what a server could read otherwise, whatever the schema declares.
+    pub fn read_any(&self, text: Map, typed: Map) -> Result<Value, WireError> {
+        let mut args = self.open_root.read_both(text, typed)?;
+        self.root.add_nulls(&mut args, &mut 0)?;
+        Ok(args.compact())
     }
 
     /// The arguments as they were given, with a null for each that is absent; and how many are undeclared or missing.
@@ -200,6 +214,36 @@ impl Declared {
             items: schema.get("items").map(|items| Box::new(Self::new(items))),
             open: false,
         }
+    }
+
+    /// The same, with any undeclared key admitted at any depth.
+    fn opened(self) -> Self {
+        let anything = Self {
+            open: true,
+            ..Self::default()
+        };
+        let properties = self.properties.into_iter();
+        Self {
+            properties: properties
+                .map(|(name, inner)| (name, inner.opened()))
+                .collect(),
+            additional: Some(Box::new(
+                self.additional.map_or(anything, |inner| inner.opened()),
+            )),
+            items: self.items.map(|inner| Box::new(inner.opened())),
+            open: true,
+            ..self
+        }
+    }
+
+    fn read_both(&self, text: Map, typed: Map) -> Result<Value, WireError> {
+        let text = self.read(Value::Map(text), true, "")?;
+        let typed = self.read(Value::Map(typed), false, "")?;
+        let (Value::Map(mut args), Value::Map(typed)) = (text, typed) else {
+            return Err(WireError::Invalid("the arguments are not an object".into()));
+        };
+        join(&mut args, typed)?;
+        Ok(Value::Map(args))
     }
 
     fn is(&self, name: &str) -> bool {

@@ -4,6 +4,9 @@ mod afterwards;
 pub mod backtest;
 mod error;
 mod expect;
+pub mod exported;
+pub mod observed;
+mod outside;
 mod past;
 pub mod shadow;
 pub mod test_case;
@@ -15,9 +18,10 @@ use futures_util::FutureExt;
 
 pub use error::{EarlierError, SimulationError};
 pub use expect::differences;
+pub use outside::History;
 
 use super::{
-    AtHand, Caller, FactRead, Judged, Lookup, ParsedCall, Policy, RuleVerdict, Tool,
+    AtHand, Caller, FactRead, Judged, Lookup, ParsedCall, Policy, RuleVerdict, Tool, Unjudged,
     admit::{Admission, Arrival, Next, RetryTags, SendTerms, WorkingSet},
     config::{Agent, Config},
     judge,
@@ -67,25 +71,25 @@ impl<'c> Simulation<'c> {
     fn run(
         &mut self,
         given: &Inputs,
-        mut look_up: impl FnMut(&FactRead) -> Result<Lookup, SimulationError>,
+        look_up: impl FnMut(&FactRead) -> Result<Lookup, SimulationError>,
     ) -> Simulated {
-        let now = given.created_at;
-        let policy = self.policy.clone();
-        let agent = self
-            .config
-            .directory
-            .agents
-            .get(policy.identities.agent_of(given))
-            .ok_or_else(|| SimulationError::AgentGone(given.agent.clone()))?;
-        let named = policy
-            .tool_of(given)
-            .ok_or_else(|| SimulationError::ToolGone(given.tool.clone()))?;
-        let secrets = Secrets::none();
-        let call = match self.parse(given, named, agent, &secrets) {
+        let call = match self.parse(given)? {
             Ok(call) => call,
             Err(refusal) => return Ok(Err(refusal)),
         };
+        match self.judge(&call, look_up)? {
+            Ok(judged) => self.admit(&call, judged, given.created_at),
+            Err(unjudged) => Ok(Err(unjudged.into())),
+        }
+    }
 
+    /// What the rules say of a call. Nothing is counted.
+    fn judge(
+        &self,
+        call: &ParsedCall,
+        mut look_up: impl FnMut(&FactRead) -> Result<Lookup, SimulationError>,
+    ) -> Result<Result<Judged, Unjudged>, SimulationError> {
+        let now = call.inputs().created_at;
         let mut unknown_fact = None;
         let mut facts = AtHand(|read: &FactRead| match look_up(read) {
             Ok(lookup) => lookup,
@@ -95,24 +99,28 @@ impl<'c> Simulation<'c> {
                 Lookup::Failed
             }
         });
-        let judged = judge(&call, &mut facts, &secrets, self.set.tagger(), now).now_or_never();
+        let judged =
+            judge(call, &mut facts, &Secrets::none(), self.set.tagger(), now).now_or_never();
         if let Some(error) = unknown_fact {
             return Err(error);
         }
-        match judged.ok_or(SimulationError::WouldWait)? {
-            Ok(judged) => self.admit(&call, judged, now),
-            Err(unjudged) => Ok(Err(unjudged.into())),
-        }
+        judged.ok_or(SimulationError::WouldWait)
     }
 
     /// Builds the request that these arguments stand for, and reads it as the gateway would.
-    fn parse(
-        &self,
-        given: &Inputs,
-        named: &Tool,
-        agent: &Agent,
-        secrets: &Secrets,
-    ) -> Result<ParsedCall, Refusal> {
+    pub fn parse(&self, given: &Inputs) -> Result<Result<ParsedCall, Refusal>, SimulationError> {
+        let agents = &self.config.directory.agents;
+        let agent = agents
+            .get(self.policy.identities.agent_of(given))
+            .ok_or_else(|| SimulationError::AgentGone(given.agent.clone()))?;
+        let named = self
+            .policy
+            .tool_of(given)
+            .ok_or_else(|| SimulationError::ToolGone(given.tool.clone()))?;
+        Ok(self.parse_as(given, named, agent))
+    }
+
+    fn parse_as(&self, given: &Inputs, named: &Tool, agent: &Agent) -> Result<ParsedCall, Refusal> {
         let mut request = named.build_request(without_nulls(given.args.as_map()))?;
         let headers = given.headers.clone().into_iter();
         request
@@ -128,23 +136,25 @@ impl<'c> Simulation<'c> {
             user: given.user.clone(),
             reference: given.reference.clone(),
             evidence: None,
+            // A simulation says what policy does once it is enforced.
+            observing: None,
         };
-        ParsedCall::new(
+        let mut call = ParsedCall::new(
             candidates.unwrap_or(&[]),
             request,
             caller,
             self.config.bounds.shape,
-            secrets,
+            &Secrets::none(),
             given.created_at,
-        )
+        )?;
+        call.add_to_values(&given.added_to_values);
+        Ok(call)
     }
 
     fn admit(&mut self, parsed: &ParsedCall, judged: Judged, now: Time) -> Simulated {
         self.set.dropped_repeat_ended = self.dropped_repeat(&judged.verdict)?;
         self.calls_made += 1;
-        let mut serial = [0; 10];
-        serial[2..].copy_from_slice(&self.calls_made.to_be_bytes());
-        let id = CallId::new(now, serial);
+        let id = CallId::new(now, serial(0, self.calls_made));
 
         self.set.now = now;
         let next = self.set.arrive(Arrival {
@@ -208,8 +218,22 @@ impl<'c> Simulation<'c> {
         Ok(last)
     }
 
+    /// Ends a call that nobody reviews: one that was allowed is paid, and one that was held is withdrawn.
+    #[cfg(test)]
+    pub(super) fn pay_or_withdraw(&mut self, call: &Call) {
+        use crate::domain::call::State;
+        match call.state() {
+            State::Executing => self.set.simulate_state(call.id, State::Succeeded),
+            State::PendingApproval => self.set.simulate_state(call.id, State::Cancelled),
+            _ => {}
+        }
+    }
+
     /// Simulates a stored call, on the facts that were read for it.
     pub fn judge_stored(&mut self, stored: &Call) -> Simulated {
+        if stored.inputs.is_on_unknown_route() {
+            return Err(SimulationError::UnknownRoute);
+        }
         if stored.erased == Erased::Details {
             return Err(SimulationError::Erased);
         }
@@ -218,6 +242,13 @@ impl<'c> Simulation<'c> {
         }
         self.run(&stored.inputs, |read| stored_fact(&stored.inputs, read))
     }
+}
+
+/// What stands for the random part of a call's id. Calls of different kinds never share one.
+fn serial(kind: u8, number: u64) -> [u8; 10] {
+    let mut serial = [kind; 10];
+    serial[2..].copy_from_slice(&number.to_be_bytes());
+    serial
 }
 
 /// A fact as it was stored, if it came from the same place and has every field that policy now keeps.

@@ -104,12 +104,22 @@ impl Tool {
 
     /// The headers by which a call names its account. Whatever is read for it on the same upstream is read with them.
     pub fn account_headers(&self, inputs: &Inputs) -> Vec<(String, String)> {
-        let paths = self.account.iter().flat_map(|expr| &expr.paths);
-        let names: BTreeSet<_> = paths
-            .filter_map(|path| path.strip_prefix("call.headers."))
-            .collect();
+        let names = self.account_header_names();
         let given = |name: &str| Some((name.to_owned(), inputs.headers.get(name)?.clone()));
         names.into_iter().filter_map(given).collect()
+    }
+
+    pub fn account_header_names(&self) -> BTreeSet<&str> {
+        let paths = self.account.iter().flat_map(|expr| &expr.paths);
+        paths
+            .filter_map(|path| path.strip_prefix("call.headers."))
+            .collect()
+    }
+
+    /// Every name that policy reads to judge a call to this tool.
+    pub fn paths_read(&self) -> BTreeSet<&str> {
+        let paths = self.expressions().flat_map(|expr| &expr.paths);
+        paths.map(String::as_str).collect()
     }
 
     /// Notes what notifications and answers show in place of a subject, customer or reference that policy redacts, and
@@ -148,6 +158,16 @@ impl Tool {
             Work::Amount(_) => name == "amount",
             _ => false,
         })
+    }
+
+    /// Whether each of these that the tool has is among the steps that are `done`.
+    pub(super) fn has_worked_out(&self, names: &[&str], done: &[bool]) -> bool {
+        let wanted: Vec<_> = names
+            .iter()
+            .filter_map(|name| self.step_that_gives(name))
+            .collect();
+        let mut missing = self.steps.iter().zip(done).filter(|(_, done)| !**done);
+        missing.all(|(step, _)| wanted.iter().all(|other| !std::ptr::eq(*other, step)))
     }
 
     /// Every name that a step reads, directly or through `values`.

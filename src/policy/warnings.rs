@@ -1,6 +1,9 @@
 //! What is valid, and is probably not what was meant.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{Expr, Limit, Policy, Tool, schema::publish::is_portable_tool_name};
 use crate::{
@@ -81,10 +84,11 @@ fn count_signers(directory: &Directory, agent: &Agent, needed: &Requirement) -> 
 fn holds_beyond_authority(tool: &Tool) -> Vec<String> {
     let rules = tool.rules.iter().filter(|rule| !rule.shadow);
     let limits = tool.limits.iter().filter(|limit| !limit.shadow);
-    // What these stop never reaches a hold.
+    // What these stop is meant to be denied.
     let mut ceilings = Vec::new();
     for rule in rules.clone() {
-        if rule.cause.effect == Effect::Deny && rule.when.is_none() {
+        if rule.cause.effect == Effect::Deny && rule.when.iter().all(|when| is_about_currency(when))
+        {
             ceilings.extend(&rule.threshold);
         }
     }
@@ -97,7 +101,7 @@ fn holds_beyond_authority(tool: &Tool) -> Vec<String> {
     let causes = rules
         .map(|rule| &rule.cause)
         .chain(limits.map(|limit| &limit.cause));
-    let mut warnings = Vec::new();
+    let mut gaps = BTreeMap::<String, Vec<String>>::new();
     for needed in causes.flat_map(|cause| &cause.requirement) {
         let rows = tool
             .authority()
@@ -129,13 +133,23 @@ fn holds_beyond_authority(tool: &Tool) -> Vec<String> {
             .flat_map(|bound| &bound.figures)
             .find(is_a_gap)
         {
-            warnings.push(format!(
-                "no role of `{}` has the authority for a `{}` above {most}, so such a call is denied and not held; add a role that has, or say so in a rule with `over` and `effect: deny`",
-                needed.rule, tool.action
-            ));
+            gaps.entry(most.to_string())
+                .or_default()
+                .push(format!("`{}`", needed.rule));
         }
     }
-    warnings
+    let warning = |(most, holds): (String, Vec<String>)| {
+        format!(
+            "no role of {} has the authority for a `{}` above {most}, so such a call is denied and not held; add a role that has, or say so in a rule with `over` and `effect: deny`",
+            holds.join(" or "),
+            tool.action
+        )
+    };
+    gaps.into_iter().map(warning).collect()
+}
+
+fn is_about_currency(condition: &Expr) -> bool {
+    condition.paths.iter().all(|path| path == "amount.currency")
 }
 
 /// A refund that is too large to pass can be asked for in parts, unless a limit adds the parts up.

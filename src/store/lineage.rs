@@ -1,12 +1,8 @@
 //! Keeps the lineage, by which each load of the files knows what their names stood for before.
 
-use super::{ItemKind, RecordFilter, Store, StoreError, load, sql::params};
+use super::{ItemKind, Store, StoreError, load, sql::params};
 use crate::{
-    domain::{
-        audit::{AuditEvent, Line},
-        time::Time,
-        wire::json,
-    },
+    domain::{time::Time, wire::json},
     policy::{Lineage, Memory, admit::Freeze},
 };
 
@@ -79,29 +75,7 @@ impl Store {
                 Err(error) => tracing::error!("{error}"),
             }
         }
-        memory.recall_format_1(
-            &calls,
-            &self.last_loaded_policy().await?.unwrap_or_default(),
-        );
+        memory.recall_format_1(&calls, &self.last_bundle().await?.unwrap_or_default());
         Ok(())
-    }
-
-    async fn last_loaded_policy(&self) -> Result<Option<String>, StoreError> {
-        let filter = RecordFilter {
-            event: Some(AuditEvent::PolicyLoaded.name()),
-            newest_first: true,
-            limit: 1,
-            ..RecordFilter::default()
-        };
-        let line = self
-            .records(&filter)
-            .await?
-            .pop()
-            .and_then(|record| record.line);
-        let line = line.and_then(|line| serde_json::from_str::<Line>(&line).ok());
-        match line.and_then(|line| line.policy) {
-            Some(hash) => self.bundle(&hash).await,
-            None => Ok(None),
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Store, StoreError,
+    RecordFilter, Store, StoreError,
     items::ItemKind,
     queue,
     sql::{OnConflict, Statement, params},
@@ -77,6 +77,41 @@ impl Store {
             lists.insert(name, list);
         }
         Ok(bundle.compile(config, lists, memory))
+    }
+
+    /// The hash of the policy that a server loaded last.
+    async fn last_loaded(&self) -> Result<Option<String>, StoreError> {
+        let filter = RecordFilter {
+            event: Some(AuditEvent::PolicyLoaded.name()),
+            newest_first: true,
+            limit: 1,
+            ..RecordFilter::default()
+        };
+        let line = self
+            .records(&filter)
+            .await?
+            .pop()
+            .and_then(|record| record.line);
+        let line = line.and_then(|line| serde_json::from_str::<Line>(&line).ok());
+        Ok(line.and_then(|line| line.policy))
+    }
+
+    pub(super) async fn last_bundle(&self) -> Result<Option<String>, StoreError> {
+        match self.last_loaded().await? {
+            Some(hash) => self.bundle(&hash).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The policy in force, as [`Self::earlier_policy`] gives it.
+    pub async fn last_policy(&self, config: &Config) -> Result<Option<Policy>, StoreError> {
+        match self.last_loaded().await? {
+            Some(hash) => {
+                self.earlier_policy(&hash, config, &self.memory().await?)
+                    .await
+            }
+            None => Ok(None),
+        }
     }
 
     pub(super) async fn bundle(&self, hash: &str) -> Result<Option<String>, StoreError> {

@@ -2,12 +2,12 @@
 
 use crate::support::*;
 
-struct Session<'a> {
+pub struct Session<'a> {
     app: &'a App,
     cookie: String,
 }
 
-fn sign_in<'a>(app: &'a App, person: &str) -> Session<'a> {
+pub fn sign_in<'a>(app: &'a App, person: &str) -> Session<'a> {
     let reply = Request::new(&app.server().control, "POST /login")
         .form(&format!("token={}&next=//example.com", token(person)))
         .send();
@@ -25,7 +25,7 @@ fn sign_in<'a>(app: &'a App, person: &str) -> Session<'a> {
 }
 
 impl Session<'_> {
-    fn request(&self, line: &str) -> Request {
+    pub fn request(&self, line: &str) -> Request {
         Request::new(&self.app.server().control, line).header("cookie", &self.cookie)
     }
 

@@ -5,16 +5,16 @@ use crate::support::*;
 /// The keys that may be empty, as `Type.key`. Left out, each makes the gateway stricter, is required by another
 /// check, or decides nothing. A new key is refused when empty unless it is added here.
 const HARMLESS: &str = "
-    PolicyFile.tools PolicyFile.answers PolicyFile.tests
+    PolicyFile.tools PolicyFile.answers PolicyFile.tests PolicyFile.vars PolicyFile.lists
     ToolFile.description ToolFile.route ToolFile.mcp ToolFile.args ToolFile.values ToolFile.labels
     ToolFile.nested_args ToolFile.document ToolFile.media_type RedactFile.not_cards HttpFact.graphql HttpFact.variables
     GraphqlFile.mutation GraphqlFile.query GraphqlFile.nested_args GraphqlFile.document
-    ExtendFile.labels
+    ExtendFile.labels ExtendFile.keep
     FactFile.http FactFile.sql FactFile.volatile FactFile.on_error FactFile.reason SqlFact.params
     RuleFile.approvers RuleFile.labels RuleFile.reason RuleFile.note RuleFile.answer
     LimitFile.approvers LimitFile.labels LimitFile.reason LimitFile.note LimitFile.answer
     RepeatFile.effect RepeatFile.approvers RepeatFile.reason RepeatFile.answer AnswersFile.*
-    TestFile.facts TestFile.user TestFile.now CallFile.* EarlierFile.* ReplyFile.*
+    TestFile.facts TestFile.user TestFile.now TestFile.vars TestFile.lists CallFile.* EarlierFile.* ReplyFile.*
     ConfigFile.listen Listen.* ConfigFile.public_url ConfigFile.upstreams ConfigFile.agents ConfigFile.people
     ConfigFile.bounds ConfigFile.login ConfigFile.notify ConfigFile.databases
     UpstreamFile.url UpstreamFile.command UpstreamFile.ca_file UpstreamFile.mount UpstreamFile.timeout

@@ -262,7 +262,12 @@ fn the_shipped_files_pass_their_tests_and_fit_the_shipped_schemas() {
             fits("policy", policy.unwrap().path());
         }
     }
-    for (config, folder) in [("tillkeeper", "starter"), ("shop", "shop")] {
+    for (config, folder) in [
+        ("tillkeeper", "starter"),
+        ("staging", "starter"),
+        ("shop", "shop"),
+        ("airline", "airline"),
+    ] {
         run(&format!(
             "policy test --strict --config config/{config}.yaml"
         ))
@@ -272,7 +277,9 @@ fn the_shipped_files_pass_their_tests_and_fit_the_shipped_schemas() {
             .join(folder)
             .read_dir()
             .unwrap()
-            .for_each(|entry| fits("policy", entry.unwrap().path()));
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.extension().unwrap() == "yaml")
+            .for_each(|path| fits("policy", path));
     }
 }
 

@@ -424,3 +424,49 @@ fn mistakes_in_a_graphql_tool_are_underlined() {
         assert_has(&app.run("policy check").fails(saying), "base.yaml:");
     }
 }
+
+#[test]
+fn an_observed_agent_may_use_any_field_and_aliases_still_hide_nothing() {
+    let mut app = app();
+    app.change(
+        "agents.bot.observe",
+        json!({ "until": "2026-01-03", "upstreams": "shop" }),
+    );
+    app.load();
+    let card = json!({ "data": { "card": { "harmless": "private" } } });
+    script(&app, vec![json_reply(200, &card), json_reply(200, &card)]);
+    let post = |query: &str| {
+        app.agent("POST /shop/v2/graphql")
+            .json(json!({ "query": query }))
+            .send()
+    };
+    for _ in 0..2 {
+        assert_eq!(
+            post("{ card { harmless: code } }").ok().json["data"]["card"]["harmless"],
+            "[REDACTED]"
+        );
+    }
+    let refund = r#"mutation { refund(order: "o-1", amount: 900) { result { id note } problems { text } } }"#;
+    post(refund).ok();
+    assert_has(&post(refund), "duplicate");
+    assert_has(
+        &post("mutation { one { id } two { id } }"),
+        "invalid_request",
+    );
+    let sent = app
+        .shop
+        .writes()
+        .into_iter()
+        .filter(|write| write.line != "POST /facts");
+    assert_eq!(sent.count(), 3);
+
+    app.write(
+        "policies/draft.yaml",
+        app.run("policy observed --draft").ok(),
+    );
+    assert_has(
+        &app.read("policies/draft.yaml"),
+        r#"graphql: {"query":"card"}"#,
+    );
+    app.run("policy check").ok();
+}

@@ -175,3 +175,124 @@ fn a_shadow_rule_is_reported_and_not_enforced() {
         "trial matched 2 calls.\n  deny instead of allow: 70.00 USD (2 calls)",
     );
 }
+
+#[test]
+fn a_shadow_rule_changes_nothing_for_calls_that_are_stopped_anyway() {
+    let policy = "
+        rules: [{ name: trial, for: refund, effect: hold, approvers: { roles: lead }, shadow: true }]
+        limits: [{ name: day, for: refund, window: 24h, total: 50 USD, effect: deny }]";
+    let app = App::new().with(policy).start();
+    app.refund("o-1", 30).send().ok();
+    for _ in 0..4 {
+        app.refund("o-1", 30).send().is(403, "duplicate");
+    }
+    app.refund("o-2", 30).send().is(403, "limit_exceeded");
+    assert_eq!(
+        app.run("policy shadow --json").json()["rules"]["trial"]["changed"],
+        json!({ "hold instead of allow": { "calls": 1, "amount": { "USD": 3000 } } })
+    );
+}
+
+#[test]
+fn a_shadow_limit_counts_and_stops_nothing_until_it_is_enforced() {
+    let policy = "
+        limits:
+          - { name: trial, for: refund, window: 24h, total: 100 USD, effect: deny, shadow: true }
+          - { name: broken, for: refund, per: 'args.note.size()', window: 24h, count: 9, effect: deny, shadow: true }";
+    let app = App::new().with(policy).start();
+    let held = app.refund("o-1", 101).send().held();
+    app.refund("o-2", 60).send().ok();
+    app.refund("o-3", 50).send().ok();
+    app.approve("lead", &held).ok();
+    app.reaches(&held, "succeeded");
+    let report = app.run("policy shadow").ok();
+    assert_has(
+        &report,
+        "trial matched 2 calls.\n  deny instead of allow: 50.00 USD (1 call)\n  deny instead of hold: 101.00 USD",
+    );
+    assert_has(&report, "broken matched 3 calls");
+
+    app.edit_policy(
+        "100 USD, effect: deny, shadow: true",
+        "220 USD, effect: deny",
+    );
+    app.load();
+    app.refund("o-4", 10).send().is(403, "limit_exceeded");
+    assert_eq!(app.shop.count(), 3);
+}
+
+#[test]
+fn a_test_gives_its_own_variables_lists_and_entries_and_may_expect_shadows() {
+    let app = App::new();
+    app.write("policies/vip.csv", "id\nc-1\n");
+    let test = |keys: &str| {
+        app.write_policy(&format!(
+            "vars: {{ cap: 20 USD }}
+lists: {{ vip: {{ file: vip.csv, column: id }} }}
+facts: {{ parts: {{ for: refund, each: '[1, 2]', http: {{ upstream: shop, path: '/parts/{{item}}' }}, keep: [id] }} }}
+limits: [{{ name: trial, for: refund, when: call.customer in lists.vip, window: 1h, total: '${{cap}}', effect: deny, shadow: true }}]
+tests:
+  - name: t
+    call: {{ agent: bot, tool: refund_order, args: {{ order_id: o-1, amount: 30 }} }}
+    facts: {{ order: {{ id: o-1, customer: c-1, currency: USD, total: 9000, refunded: 0, disputed: false }}, parts: [{{ id: 1 }}, {{ id: 2 }}] }}
+    {keys}"
+        ));
+        app.run("policy test")
+    };
+    test("expect: { effect: allow, shadow: [trial] }").ok();
+    test("expect: { shadow: [] }").fails("got [trial]");
+    test("expect: { shadow: [] }\n    vars: { cap: 30 USD }").ok();
+    test("expect: { shadow: [] }\n    lists: { vip: [c-2] }").ok();
+    test("expect: { shadow: [] }\n    lists: { vips: [] }").fails("did you mean `vip`?");
+    test("expect: { shadow: [] }\n    vars: { caps: 1 USD }").fails("did you mean `cap`?");
+    app.edit_policy(", { id: 2 }]", "]");
+    app.edit_policy("caps", "cap");
+    app.run("policy test").fails("as a list of 2");
+}
+
+#[test]
+fn check_warns_of_a_hold_that_nobody_could_approve_above_some_amount() {
+    let app = App::new();
+    let warning =
+        "no role of `review` or `three` has the authority for a `refund` above 5000.00 USD";
+    assert_has(&app.run("policy check").ok(), warning);
+    for mended in [
+        "rules: [{ name: top, for: refund, over: [5000 USD, 4500 EUR], effect: deny }]",
+        "authority: [{ role: finance, for: refund }]",
+    ] {
+        app.write_policy(mended);
+        assert_lacks(&app.run("policy check").ok(), "has the authority");
+    }
+}
+
+#[test]
+fn numbers_in_quotes_load_and_a_long_mistake_is_shown_as_an_excerpt() {
+    let app = App::new()
+        .set("version", "1")
+        .set("upstreams.shop.concurrency", "8");
+    let limit = "limits: [{ name: l, for: refund, window: 1h, count: '5', effect: hold, approvers: { roles: finance, quorum: '2' } }]";
+    app.write("policies/more.yaml", format!("version: \"1\"\n{limit}"));
+    app.run("policy check").ok();
+    app.edit_policy("'5'", "'five'");
+    app.run("policy check").fails("this is not a count");
+
+    let long = "amount.minor > 1 && ".repeat(5000) + "true";
+    for rule in [
+        format!("when: {long}"),
+        format!("over: {long}"),
+        format!("when: >-\n      {}", long.replace("&& ", "&&\n      ")),
+    ] {
+        app.write(
+            "policies/more.yaml",
+            format!(
+                "version: 1\nrules:\n  - name: r\n    for: refund\n    effect: deny\n    {rule}\n"
+            ),
+        );
+        for flags in ["", "--json"] {
+            let told = app
+                .run(&format!("policy check {flags}"))
+                .fails("amount.minor > 1");
+            assert!(told.len() < 4000, "{}", told.len());
+        }
+    }
+}

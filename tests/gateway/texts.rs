@@ -13,6 +13,10 @@ fn starter(age_days: i64) -> App {
         "policies/tools.yaml",
         include_str!("../../policies/starter/tools.yaml"),
     );
+    for name in ["company.yaml", "vip.csv", "blocked.csv"] {
+        let path = format!("{}/policies/starter/{name}", env!("CARGO_MANIFEST_DIR"));
+        app.write(&format!("policies/{name}"), std::fs::read(path).unwrap());
+    }
     identity::publish(&app, 1);
     app.shop
         .page("/scores/c-1", json_reply(200, json!({ "score": 1 })));

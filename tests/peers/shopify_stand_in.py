@@ -141,7 +141,7 @@ class Shop(ThreadingHTTPServer):
             self.paid.append(Decimal(str(amount)))
             transaction = {"id": gid("OrderTransaction", 100 + len(self.paid)), "kind": "REFUND"}
             transaction |= {"status": self.refund_status, "gateway": "bogus", "amountSet": bag(amount)}
-            transactions.append(transaction)
+            transactions.append(transaction | {"parentTransaction": order["transactions"][0]})
         refund = {
             "id": gid("Refund", len(self.refunds) + 1),
             "createdAt": now(),

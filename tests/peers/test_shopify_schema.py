@@ -13,7 +13,8 @@ FILES = {path.stem: yaml.safe_load(path.read_text()) for path in FOLDER.glob("*.
 PACK = FILES.pop("pack")
 TOOLS = {name: tool for file in FILES.values() for name, tool in file.get("tools", {}).items()}
 FACTS = [fact["http"] for file in FILES.values() for fact in file.get("facts", {}).values()]
-OWN_READS = [*FACTS, PACK["refunds"], PACK["subject_refunds"], PACK["refund"], *PACK["rights"]]
+LISTS = [PACK["refunds"], PACK["subject_refunds"], PACK["past_refunds"]["list"]]
+OWN_READS = [*FACTS, *LISTS, PACK["refund"], *PACK["rights"]]
 NEWEST = VERSIONS[-1]
 
 

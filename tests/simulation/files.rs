@@ -58,6 +58,7 @@ pub enum Reword {
     UpstreamAndSecret,
     Tools,
     Action,
+    /// Every other time, they also move to variables and a list, and gain one that is only shadowed.
     Limits,
     Agent,
     Fact,
@@ -81,6 +82,7 @@ pub struct Files {
     pub action: String,
     pub agent: String,
     limits: String,
+    uses_variables: bool,
     fact: String,
     subject: usize,
     customer: usize,
@@ -129,6 +131,7 @@ impl Files {
             action: "giving".into(),
             agent: "bot".into(),
             limits: "limit".into(),
+            uses_variables: false,
             fact: "order".into(),
             subject: 0,
             customer: 0,
@@ -160,7 +163,10 @@ impl Files {
                 self.form_tool = named("repay_by_form");
             }
             Reword::Action => self.action = named("giving"),
-            Reword::Limits => self.limits = named("limit"),
+            Reword::Limits => {
+                self.limits = named("limit");
+                self.uses_variables = !self.uses_variables;
+            }
             Reword::Agent => self.agent = named("bot"),
             Reword::Fact => self.fact = named("order"),
             Reword::Twin if self.twin.is_some() => self.twin = None,
@@ -247,7 +253,7 @@ impl Files {
         if !is_for_first_release {
             answers["duplicate"] = json!("ALREADY {amount}");
         }
-        json!({
+        let mut policy = json!({
             "version": 1,
             "tools": {
                 &self.json_tool: self.tool(&self.upstream, "POST /v1/repayments", "json"),
@@ -266,7 +272,33 @@ impl Files {
             ],
             "repeats": self.repeats(),
             "answers": [answers],
-        })
+        });
+        if self.uses_variables && !is_for_first_release {
+            self.use_variables(&mut policy);
+        }
+        policy
+    }
+
+    /// No order is on the list. It changes with each edit, so the limits that read it are counted again.
+    pub fn list(&self) -> String {
+        format!("order\nnone-{}\n", self.edits)
+    }
+
+    fn use_variables(&self, policy: &mut Json) {
+        policy["vars"] = json!({
+            "threshold": policy["rules"][0]["up_to"],
+            "customer_window": policy["limits"][0]["window"],
+            "day_limit": policy["limits"][1]["total"],
+        });
+        policy["rules"][0]["up_to"] = json!("${threshold}");
+        policy["rules"][1]["over"] = json!("${threshold}");
+        policy["limits"][0]["window"] = json!("${customer_window}");
+        policy["limits"][1]["total"] = json!("${day_limit}");
+        policy["lists"] = json!({ "exempt": { "file": "exempt.csv", "column": "order" } });
+        policy["limits"][1]["when"] = json!("!(args.order in lists.exempt)");
+        policy["calendar"] = json!({ "timezone": "America/New_York" });
+        let shadowed = json!({ "name": "shadowed", "for": self.action, "window": "day", "total": "50 USD", "effect": "deny", "shadow": true });
+        policy["limits"].as_array_mut().unwrap().push(shadowed);
     }
 
     fn tool(&self, upstream: &str, route: &str, body: &str) -> Json {

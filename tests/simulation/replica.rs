@@ -63,6 +63,7 @@ impl Replica {
         let marker = format!("marker-{}", self.loads);
         let policy = self.files.policy(is_for_first_release);
         let config = self.files.config(&self.store, &self.provider, &marker);
+        write(&self.folder.join("policies/exempt.csv"), &self.files.list());
         write(
             &self.folder.join("policies/policy.yaml"),
             &policy.to_string(),

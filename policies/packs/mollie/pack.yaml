@@ -42,7 +42,7 @@ webhooks:
       - { when: "!object.type.startsWith('refund.') && object.type != 'chargeback.received'", then: ignore }
 
 # The list has no filter by time.
-refunds:
+refunds: &refunds
   path: /v2/refunds?limit=250
   items: _embedded.refunds
   newest_first: true
@@ -57,6 +57,17 @@ refunds:
       - { when: "object.status in ['failed', 'canceled']", then: reversed }
       - { when: "object.status == 'queued'", then: awaiting_action }
       - { when: "object.status in ['pending', 'processing']", then: submitted }
+
+past_refunds:
+  tool: UPSTREAM_create_refund
+  refundable: refundable_minor
+  list:
+    <<: *refunds
+    each:
+      <<: *refund
+      args: >-
+        {'paymentId': object.paymentId, 'description': object.description,
+        'amount': {'value': object.amount.value, 'currency': object.amount.currency}}
 
 refund: { path: "/v2/payments/{subject}/refunds/{id}", each: *refund }
 

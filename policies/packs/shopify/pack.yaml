@@ -43,7 +43,7 @@ webhooks:
 
 # Shopify has no list of refunds, so this reads the orders that have changed. One that changes meanwhile moves to a later page.
 # Shopify refuses a query that could cost over 1,000 points. The two page sizes multiply, to about 850.
-refunds:
+refunds: &refunds
   path: &path /admin/api/2026-10/graphql.json
   graphql: >-
     query($changed: String!, $after: String) {
@@ -76,6 +76,25 @@ refunds:
       - when: object.transactions.pageInfo.hasNextPage != true && object.transactions.nodes.all(one, one.kind != 'REFUND' || one.status == 'SUCCESS')
         then: confirmed
       - { then: submitted }
+
+past_refunds:
+  tool: UPSTREAM_create_refund
+  refundable: refundable_minor
+  list:
+    <<: *refunds
+    graphql: >-
+      query($changed: String!, $after: String) {
+      orders(first: 15, after: $after, query: $changed, sortKey: UPDATED_AT) {
+      pageInfo { hasNextPage endCursor }
+      nodes { refunds { id createdAt order { id }
+      transactions(first: 12) { pageInfo { hasNextPage } nodes { kind status gateway parentTransaction { id }
+      amountSet { presentmentMoney { amount currencyCode } } } } } } } }
+    each:
+      <<: *refund
+      args: >-
+        {'input': {'orderId': object.order.id, 'currency': object.transactions.nodes[0].amountSet.presentmentMoney.currencyCode,
+        'transactions': object.transactions.nodes.filter(one, one.kind == 'REFUND').map(one, {'orderId': object.order.id, 'kind': 'REFUND',
+        'parentId': one.parentTransaction.id, 'gateway': one.gateway, 'amount': one.amountSet.presentmentMoney.amount})}}
 
 # The reply to a cancellation or to `returnProcess` does not name its refund.
 subject_refunds:

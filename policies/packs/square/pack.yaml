@@ -35,7 +35,7 @@ webhooks:
       - { when: "object.type == 'dispute.created'", then: disputed }
       - { when: "!object.type.startsWith('refund.')", then: ignore }
 
-refunds:
+refunds: &refunds
   path: /v2/refunds?limit=100&begin_time={time}
   items: refunds
   paging: { cursor: { field: cursor, parameter: cursor } }
@@ -49,6 +49,17 @@ refunds:
       - { when: "object.status == 'COMPLETED'", then: confirmed }
       - { when: "object.status in ['FAILED', 'REJECTED']", then: reversed }
       - { then: submitted }
+
+past_refunds:
+  tool: UPSTREAM_create_refund
+  refundable: refundable_minor
+  list:
+    <<: *refunds
+    each:
+      <<: *refund
+      args: >-
+        {'idempotency_key': 'replay', 'payment_id': object.payment_id, 'reason': object.reason,
+        'amount_money': {'amount': object.amount_money.amount, 'currency': object.amount_money.currency}}
 
 refund: { path: "/v2/refunds/{id}", at: refund, each: *refund }
 

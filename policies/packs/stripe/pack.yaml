@@ -67,7 +67,7 @@ webhooks:
       - when: object.data.object.object != null && !(object.type == 'terminal.reader.action_failed' && object.data.object.action.type == 'refund_payment')
         then: ignore
 
-refunds:
+refunds: &refunds
   path: /v1/refunds?limit=100
   items: data
   newest_first: true
@@ -82,6 +82,18 @@ refunds:
       - { when: "object.status in ['failed', 'canceled']", then: reversed }
       - { when: "object.status == 'requires_action'", then: awaiting_action }
       - { then: submitted }
+
+past_refunds:
+  tool: UPSTREAM_create_refund
+  refundable: refundable_minor
+  list:
+    <<: *refunds
+    each:
+      <<: *refund
+      # The other reasons are Stripe's own, or ones that the tool refuses.
+      args: >-
+        {'charge': object.charge.id != null ? object.charge.id : object.charge, 'amount': object.amount, 'metadata': object.metadata,
+        'reason': object.reason in ['duplicate', 'requested_by_customer'] ? object.reason : null}
 
 refund: { path: "/v1/refunds/{id}", each: *refund }
 

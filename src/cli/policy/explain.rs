@@ -82,7 +82,7 @@ pub async fn run(
         stored(config, proposed, id).await?
     } else if let Some(name) = &options.test {
         let test = find_test(&policy, name)?;
-        Simulation::new(config, policy.clone()).play(test, now)
+        Simulation::of_test(config, &policy, test, now)
     } else {
         made_up(config, policy, options, now)?
     };

@@ -129,7 +129,7 @@ impl<'a> TestResult<'a> {
     }
 
     fn play(config: &Config, policy: &Arc<Policy>, test: &'a TestFile) -> Self {
-        let simulated = Simulation::new(config, policy.clone()).play(test, Time::now());
+        let simulated = Simulation::of_test(config, policy, test, Time::now());
         let problems = match &simulated {
             Ok(result) => differences(&test.expect, result),
             Err(error) => vec![error.to_string()],

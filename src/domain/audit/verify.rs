@@ -3,6 +3,7 @@
 mod export;
 mod lines;
 mod receipt;
+mod records;
 
 use std::{
     fs::File,
@@ -14,7 +15,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use self::lines::FileError;
-pub use self::{export::export, receipt::receipt};
+pub use self::{export::export, receipt::receipt, records::Records};
 use super::note::{Checkpoint, NoteError, VerifierKey};
 
 const LINE_BYTES: u64 = 256 << 20;

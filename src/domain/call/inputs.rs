@@ -1,15 +1,21 @@
 //! All that policy may read about a call.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, Ids};
+use super::{CallId, Cause, Ids};
 use crate::domain::{
     money::Amount,
     time::Time,
-    wire::{Map, Value, graphql::Aliases},
+    wire::{Map, Value, graphql::Aliases, quote},
 };
+
+/// The tool and the action of an observed call on a route that no tool has. No file can give a tool this name.
+pub const UNKNOWN_TOOL: &str = "tillkeeper_unknown";
 
 /// What policy knows about a call: what the agent gave, and what was derived from that.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +32,12 @@ pub struct Inputs {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<String>,
     pub read: bool,
+    /// Its agent was only observed when it came.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_observed: bool,
+    /// Why no tool would have taken it, if its agent had not been observed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub misfit: Option<String>,
     pub created_at: Time,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub amount: Option<Amount>,
@@ -82,6 +94,9 @@ pub struct Inputs {
     pub former_subjects: Vec<String>,
     #[serde(skip)]
     pub former_customers: Vec<String>,
+    /// Only in a backtest of a provider's refunds: what to add to a value, by name, to take it back to the call's day.
+    #[serde(skip)]
+    pub added_to_values: BTreeMap<String, i64>,
 }
 
 /// The key of a GraphQL idempotency directive.
@@ -153,10 +168,26 @@ impl Inputs {
             ids: self.ids.clone(),
             concealed: self.concealed.clone(),
             read: self.read,
+            is_observed: self.is_observed,
             created_at: self.created_at,
             amount: self.amount,
             rates: self.rates.clone(),
             ..Self::default()
+        }
+    }
+
+    pub fn is_on_unknown_route(&self) -> bool {
+        self.tool == UNKNOWN_TOOL
+    }
+
+    /// Denies a call that names an account which is not among those of its agent.
+    pub fn check_account(&self, allowed: &[String]) -> Result<(), Arc<Cause>> {
+        match &self.account {
+            Some(account) if !allowed.contains(account) => {
+                let reason = format!("This agent may not act for the account {}.", quote(account));
+                Err(Cause::denial("account", reason, None))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -182,13 +213,8 @@ impl Inputs {
                 if Reading::place_in(&item.source) != place {
                     continue;
                 }
-                let entry = match self.facts.get(fact) {
-                    Some(Value::List(entries)) => entries.get(index).map(Value::opened),
-                    _ => None,
-                };
-                // A call that another entry stopped has none of them.
-                if entry.is_some() || item.found != Found::Yes {
-                    return Some((item.found, entry.unwrap_or_default()));
+                if let Some(Value::List(entries)) = self.facts.get(fact) {
+                    return Some((item.found, entries.get(index)?.opened()));
                 }
             }
         }

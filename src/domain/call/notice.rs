@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Settlement, State};
-use crate::domain::{money::Money, time::Time};
+use crate::domain::{money::Money, time::Time, wire::Value};
 
 /// A provider's report on one refund or payment, from a webhook or a listing. The serialised names are on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub struct Notice {
     /// The idempotency key of the request that made it.
     pub key: Option<String>,
     pub created: Option<Time>,
+    /// The arguments of the call that would have made it. Only a backtest asks for them.
+    #[serde(skip)]
+    pub args: Option<Value>,
 }
 
 /// What a notice says has become of the money.

@@ -107,6 +107,15 @@ impl Refusal {
     }
 }
 
+impl Refusal {
+    /// What was wrong, without what became of the request and the advice.
+    pub fn cause(&self) -> &str {
+        let text = self.message.trim_start_matches("The request was refused: ");
+        text.split_once(". Nothing was sent")
+            .map_or(text, |(cause, _)| cause)
+    }
+}
+
 impl From<WireError> for Refusal {
     fn from(error: WireError) -> Self {
         let code = if matches!(error, WireError::TooLarge(_)) {

@@ -34,6 +34,21 @@ pub struct Tags {
 }
 
 impl Tags {
+    /// Those of a call of which nothing else is known.
+    pub fn of_request(request: Tag) -> Self {
+        Self {
+            request,
+            repeat: None,
+            subject: None,
+            repeats_on_subject: false,
+            customer: None,
+            reference: None,
+            more_repeats: Vec::new(),
+            more_subjects: Vec::new(),
+            more_customers: Vec::new(),
+        }
+    }
+
     pub fn fingerprints(&self) -> impl Iterator<Item = Tag> {
         self.repeat.iter().chain(&self.more_repeats).copied()
     }

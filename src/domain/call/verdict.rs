@@ -8,7 +8,7 @@ use super::{CallId, Code, Effect, Repeated, Requirement, Settlement, State};
 use crate::domain::{calendar::Calendar, money::Sums, time::Time};
 
 /// The final verdict as the call keeps it: what policy said, and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StoredVerdict {
     /// The effect on arrival.
     pub effect: Effect,
@@ -20,6 +20,8 @@ pub struct StoredVerdict {
     pub shadow: Vec<Shadow>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<Standing>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Observed>,
     /// The customer's text, by state or settlement.
     pub answers: Arc<BTreeMap<String, String>>,
     /// Why a denied call was denied.
@@ -92,6 +94,36 @@ pub struct Shadow {
     pub rule: String,
     pub would: Effect,
     pub instead_of: Effect,
+}
+
+/// The verdict that a call would have had, where it was sent because its agent was only observed.
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Observed {
+    pub would: Effect,
+    /// Set for a denial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// The rules and limits that would have decided.
+    pub rules: Vec<String>,
+}
+
+impl Observed {
+    pub fn new(would: Effect, code: Code, causes: &[Arc<Cause>]) -> Self {
+        Self {
+            would,
+            code: if would == Effect::Deny {
+                Some(code)
+            } else {
+                None
+            },
+            rules: causes.iter().map(|cause| cause.name.clone()).collect(),
+        }
+    }
+
+    /// No tool would have taken its route or its arguments.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.code, Some(Code::UnknownTool | Code::InvalidRequest))
+    }
 }
 
 /// How much of a limit was used before this call.

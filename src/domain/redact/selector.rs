@@ -6,14 +6,14 @@ use std::{borrow::Cow, str::FromStr};
 const MAX_SPELLINGS: usize = 256;
 
 /// The name of a field to hide or keep: a key at any depth, or a path from the root.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Selector {
     Key(String),
     Path(Vec<Part>),
 }
 
 /// One step of a selector's path. `Any` is written `*`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Part {
     Key(String),
     Index(usize),

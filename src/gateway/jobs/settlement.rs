@@ -1,7 +1,7 @@
 //! What a provider really did, from its signed events and from its lists. Packs say where each of them writes what.
 
 mod events;
-mod listing;
+pub(in crate::gateway) mod listing;
 mod look_up;
 mod merchant;
 pub mod reconcile;

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use crate::domain::time::Time;
 use crate::policy::{
     self, ListSource, Memory, Policy,
     config::{
@@ -96,6 +97,7 @@ impl Files {
 
     pub(super) fn compile(&self, memory: &Memory) -> Result<(Config, Policy), Problems> {
         let config = Config::parse(&self.config.clone()?, &self.path, &self.packs)?;
+        config.check_dates(Time::now())?;
         let policy = Policy::compile(&config, &self.policies.clone()?, &self.lists, memory)?;
         Ok((config, policy))
     }

@@ -4,6 +4,7 @@ use super::{AgentRequest, headers};
 use crate::{
     domain::{
         call::Refusal,
+        time::Time,
         wire::{Map, Value, WireError, path, quote},
     },
     gateway::Incoming,
@@ -26,10 +27,12 @@ pub(super) fn incoming(
     is_for_upstream: fn(&str) -> bool,
 ) -> Result<Incoming, Refusal> {
     let live = request.access.live();
-    let tool = match live.policy.tools.get(name) {
-        Some(tool) if request.access.agent().may_call(name, &tool.action) => tool,
-        _ => return Err(Tool::unknown()),
-    };
+    let agent = request.access.agent();
+    let tool = live.policy.tools.get(name).ok_or_else(Tool::unknown)?;
+    let is_observed = agent.is_observed_at(&tool.upstream.name, Time::now());
+    if !is_observed && !agent.may_call(name, &tool.action) {
+        return Err(Tool::unknown());
+    }
     if !tool.can_be_called_by_name() {
         return Err(invalid(
             "this tool has no `document`, so it is called only at its route",
@@ -40,7 +43,7 @@ pub(super) fn incoming(
     let gateway_fields = object(args.remove(GATEWAY_ARGUMENT), "`_tillkeeper`")?;
 
     if !tool.read {
-        tool.check_typed(&args)?;
+        tool.check_typed(&args, is_observed)?;
     }
     let mut outgoing = tool.build_request(args)?;
     if tool.upstream.protocol == Protocol::Http {

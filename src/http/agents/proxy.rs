@@ -8,6 +8,7 @@ use super::{AgentRequest, headers};
 use crate::{
     domain::{
         call::{Refusal, Request},
+        time::Time,
         wire::path,
     },
     gateway::{Report, Stopped, live_config::Place},
@@ -29,18 +30,17 @@ pub(super) async fn handle(
     let method = request.parts.method.as_str();
     headers::check(&request.parts.headers)?;
 
-    let router = &access.live().policy.router;
-    let Some(candidates) = router.find(access.agent(), method, segments) else {
-        let refusal = match segments {
-            [rest @ .., last]
-                if last.is_empty() && router.find(access.agent(), method, rest).is_some() =>
-            {
-                final_slash()
+    let policy = &access.live().policy;
+    let candidates = match policy.router.find(access.agent(), method, segments) {
+        Some(candidates) => candidates,
+        None => {
+            if let Some(reply) = oauth_token_reply(request, segments) {
+                return Ok(reply);
             }
-            _ => Tool::unknown(),
-        };
-        let unknown = || Stopped::at_route(refusal, method, segments);
-        return oauth_token_reply(request, segments).ok_or_else(unknown);
+            policy
+                .observed_candidates(access.agent(), method, segments, Time::now())
+                .ok_or_else(|| no_route(request, segments))?
+        }
     };
     let upstream = &candidates.first().ok_or_else(Tool::unknown)?.upstream;
     let target = target_below_mount(&request.parts.uri, upstream.mount.len());
@@ -58,6 +58,22 @@ pub(super) async fn handle(
         .call(request.incoming(candidates, outgoing)?, place)
         .await?;
     Ok(plain_reply(&report, upstream.pack.as_ref()))
+}
+
+/// The refusal of a request on a route that its agent has no tool for.
+fn no_route(request: &AgentRequest, segments: &[String]) -> Stopped {
+    let access = &request.access;
+    let method = request.parts.method.as_str();
+    let router = &access.live().policy.router;
+    let refusal = match segments {
+        [rest @ .., last]
+            if last.is_empty() && router.find(access.agent(), method, rest).is_some() =>
+        {
+            final_slash()
+        }
+        _ => Tool::unknown(),
+    };
+    Stopped::at_route(refusal, method, segments)
 }
 
 pub(super) fn final_slash() -> Refusal {

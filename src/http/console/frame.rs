@@ -1,7 +1,10 @@
 //! What surrounds every page of someone who is signed in: the menu, their name, and the banners.
 
 use super::session::SignedIn;
-use crate::{domain::call::Refusal, policy::admit::Freeze};
+use crate::{
+    domain::{call::Refusal, time::Time},
+    policy::admit::Freeze,
+};
 
 /// A channel gets a banner once one of its notifications has failed this often.
 const TRIES_BEFORE_WARNING: i64 = 3;
@@ -28,11 +31,18 @@ pub(super) struct Warning {
 impl SignedIn {
     pub(super) async fn frame(&self, section: &'static str) -> Result<Frame, Refusal> {
         let person = &self.person;
-        let warnings = if person.reads_everything() {
+        let mut warnings = if person.reads_everything() {
             self.warnings().await?
         } else {
             Vec::new()
         };
+        // Approvers must know why nothing comes to them.
+        for observation in self.live.config.observations(Time::now()) {
+            warnings.push(Warning {
+                text: format!("The agent {observation}."),
+                link: "/policy#exposure",
+            });
+        }
         Ok(Frame {
             section,
             person: person.name.clone(),

@@ -7,8 +7,15 @@ use serde_json::Value as Json;
 
 use super::{Frame, PageResult, format, page, session::SignedIn};
 use crate::{
-    domain::{time::Time, wire::Value},
-    gateway::control::{Backlog, settings},
+    domain::{
+        redact::Redactor,
+        time::Time,
+        wire::{Value, text::one_line},
+    },
+    gateway::{
+        control::{Backlog, settings},
+        live_config::LiveConfig,
+    },
     policy::{
         Policy,
         file::CallFile,
@@ -25,6 +32,10 @@ struct Page<'a> {
     /// Action, role and bound.
     authority: BTreeSet<(&'a String, &'a String, String)>,
     actions: BTreeSet<&'a String>,
+    /// Each action that can pay something with nobody asked, with a figure and its entries for each span.
+    exposure: Vec<(String, [(String, String); 4])>,
+    /// Variables, lists, rates and the calendar.
+    globals: Vec<(String, String)>,
     upstreams: Vec<(String, Vec<(String, String)>)>,
     notifications: Vec<(String, Backlog)>,
     explained: Option<Result<Trace, ExplainError>>,
@@ -54,6 +65,8 @@ pub(super) async fn show(session: SignedIn) -> PageResult {
         session: &session,
         policy,
         authority: authority(policy),
+        exposure: exposure(live),
+        globals: globals(live),
         actions: policy
             .tools
             .values()
@@ -82,6 +95,65 @@ fn authority(policy: &Policy) -> BTreeSet<(&String, &String, String)> {
             };
             rows.insert((&tool.action, &row.role, bound));
         }
+    }
+    rows
+}
+
+fn exposure(live: &LiveConfig) -> Vec<(String, [(String, String); 4])> {
+    let policy = &live.policy;
+    let mut rows = Vec::new();
+    for (name, action) in policy.exposure(&live.config, Time::now()).0 {
+        if action.is_nothing() {
+            continue;
+        }
+        let cells = action.figures().map(|(_, _, figure)| {
+            let entries: Vec<_> = figure.entries.iter().map(String::as_str).collect();
+            (
+                format::grouped(policy.describe_exposure(figure)),
+                entries.join(", "),
+            )
+        });
+        rows.push((name, cells));
+    }
+    rows
+}
+
+/// A list's entries may be personal, so only their number is shown.
+fn globals(live: &LiveConfig) -> Vec<(String, String)> {
+    let globals = &live.policy.globals;
+    let mut rows = Vec::new();
+    for (name, value) in &globals.vars {
+        let mut text = value
+            .as_text()
+            .map_or_else(|| value.to_string(), String::from);
+        if live.config.vars.keys().any(|own| own.value == *name) {
+            text += " (set in the configuration)";
+        }
+        rows.push((
+            format!("vars.{name}"),
+            one_line(&Redactor::basic(&live.secrets).text(&text)),
+        ));
+    }
+    for (name, list) in &globals.lists {
+        let entries = if list.size() == 1 { "entry" } else { "entries" };
+        rows.push((
+            format!("lists.{name}"),
+            format::grouped(format!("{} {entries}", list.size())),
+        ));
+    }
+    rows.extend(
+        globals
+            .rates
+            .as_ref()
+            .map(|rates| ("rates".into(), rates.to_string())),
+    );
+    if let Some(calendar) = &globals.calendar {
+        let now = match (&calendar.hours, calendar.is_open(Time::now())) {
+            (None, _) => "",
+            (_, true) => ". Open now",
+            (_, false) => ". Closed now",
+        };
+        rows.push(("calendar".into(), format!("{calendar}{now}")));
     }
     rows
 }

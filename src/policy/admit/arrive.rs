@@ -190,6 +190,7 @@ impl WorkingSet {
                 policy: rules.policy.clone(),
                 causes: verdict.causes.clone(),
                 shadow: verdict.shadows(rules),
+                observed: verdict.observed(),
                 limits: verdict.standings.clone(),
                 answers: rules.answers.clone(),
                 code: verdict.code,

@@ -211,7 +211,8 @@ impl WorkingSet {
         let needs_tags = verdict.repeat.is_some() || (inputs.subject.is_some() && !inputs.read);
         let is_tagged = !needs_tags || self.untagged_after(policy).is_none();
         let mut limits = verdict.limits.iter().filter(|check| !check.limit.shadow);
-        let is_counted = limits.all(|check| self.can_check(check, inputs.amount));
+        let is_counted = verdict.unobserved.is_some()
+            || limits.all(|check| self.can_check(check, inputs.amount));
         verdict.effect == Effect::Deny || (is_tagged && is_counted)
     }
 

@@ -174,6 +174,7 @@ impl WorkingSet {
         };
         if call.steps == 1 {
             line.shadow = call.verdict.shadow.clone();
+            line.observed = call.verdict.observed.clone();
         }
         // What a repeat says of its original may have changed by the time that it is signed.
         let tells_reasons = match event {

@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     domain::call::{
-        Call, Cause, Code, Effect, Inputs, Requirement, Shadow, Standing, StoredVerdict,
+        Call, Cause, Code, Effect, Inputs, Observed, Requirement, Shadow, Standing, StoredVerdict,
     },
-    policy::RuleVerdict,
+    policy::{RuleVerdict, decide::LimitCheck},
 };
 
 #[derive(Default)]
@@ -24,6 +24,8 @@ pub(super) struct FinalVerdict {
     pub standings: Vec<Standing>,
     /// The strongest effect that a freeze, a repeat or a limit had. No other rule would have changed it.
     pub beyond_rules: Option<Effect>,
+    /// What it would have been, if the call's agent were not observed.
+    unobserved: Option<Box<FinalVerdict>>,
 }
 
 impl FinalVerdict {
@@ -36,8 +38,19 @@ impl FinalVerdict {
         }
     }
 
+    /// The denial of a call that the rules have stopped.
+    fn of_rules(causes: &[Arc<Cause>], code: Code) -> Self {
+        Self {
+            beyond_rules: None,
+            ..Self::denial(causes.into(), code)
+        }
+    }
+
     /// What each shadow rule and limit would have made of this verdict.
     pub fn shadows(&self, rules: &RuleVerdict) -> Vec<Shadow> {
+        if let Some(unobserved) = &self.unobserved {
+            return unobserved.shadows(rules);
+        }
         let instead_of = self.effect();
         let mut shadows = rules.shadow.clone();
         for shadow in &mut shadows {
@@ -61,6 +74,16 @@ impl FinalVerdict {
         shadows
     }
 
+    /// What the record says of a call that goes only because its agent is observed.
+    pub fn observed(&self) -> Option<Observed> {
+        let would = self.unobserved.as_ref()?;
+        if self.effect() != Effect::Allow {
+            return None;
+        }
+        let code = would.code.unwrap_or(Code::Denied);
+        Some(Observed::new(would.effect(), code, &would.causes))
+    }
+
     pub fn effect(&self) -> Effect {
         self.causes
             .first()
@@ -80,15 +103,34 @@ impl WorkingSet {
     /// On arrival, and again before an approved call is sent.
     pub(super) fn final_verdict(&self, seeker: &Seeker<'_>) -> FinalVerdict {
         let rules = seeker.verdict;
-        let inputs = seeker.inputs;
-        if rules.effect == Effect::Deny {
-            return FinalVerdict {
-                beyond_rules: None,
-                ..FinalVerdict::denial(rules.causes.clone(), rules.code)
+        let Some(would) = &rules.unobserved else {
+            return match rules.effect {
+                Effect::Deny => FinalVerdict::of_rules(&rules.causes, rules.code),
+                _ => self.hold_against_others(seeker, &rules.causes, &rules.limits),
             };
+        };
+        let unobserved = match would.effect {
+            Effect::Deny => FinalVerdict::of_rules(&would.causes, would.code),
+            _ => self.hold_against_others(seeker, &would.causes, &rules.limits),
+        };
+        FinalVerdict {
+            standings: unobserved.standings.clone(),
+            unobserved: Some(Box::new(unobserved)),
+            ..self.hold_against_others(seeker, &rules.causes, &[])
         }
+    }
+
+    /// Adds what repeats, these limits and authority say to the `causes` of rules that allow or hold the call.
+    fn hold_against_others(
+        &self,
+        seeker: &Seeker<'_>,
+        causes: &[Arc<Cause>],
+        limits: &[LimitCheck],
+    ) -> FinalVerdict {
+        let rules = seeker.verdict;
+        let inputs = seeker.inputs;
         let mut verdict = FinalVerdict {
-            causes: rules.causes.clone(),
+            causes: causes.into(),
             ..FinalVerdict::default()
         };
 
@@ -103,7 +145,7 @@ impl WorkingSet {
             verdict.causes.push(cause);
         }
         let waiting_as = seeker.earlier_self.filter(|call| call.state().is_waiting());
-        for check in &rules.limits {
+        for check in limits {
             let standing =
                 self.check_limit(check, inputs.amount, waiting_as.map(|call| call.number));
             if standing.exceeded && !standing.shadow {
@@ -112,7 +154,7 @@ impl WorkingSet {
             verdict.standings.push(standing);
         }
 
-        let added = &verdict.causes[rules.causes.len()..];
+        let added = &verdict.causes[causes.len()..];
         verdict.beyond_rules = added.iter().map(|cause| cause.effect).max();
         let strongest = verdict.causes.iter().map(|cause| cause.effect).max();
         verdict

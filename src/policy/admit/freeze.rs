@@ -117,9 +117,11 @@ impl Freeze {
         let is_its_agent = |id: &String| identities.agents.is_same(id, inputs.agent_id());
         let is_its_upstream = |id: &String| identities.reaches(inputs, id);
         let is_its_action = |id: &String| identities.actions.is_same(id, inputs.action_id());
+        // Nothing says which action an unknown route has.
+        let may_have_any_action = inputs.is_on_unknown_route();
         self.agent_id().is_none_or(is_its_agent)
             && self.upstream_id().is_none_or(is_its_upstream)
-            && (has_its_tool || self.action_id().is_none_or(is_its_action))
+            && (has_its_tool || may_have_any_action || self.action_id().is_none_or(is_its_action))
     }
 }
 

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Defect, GlobalState, SendResult, Surroundings, WorkingSet, erase::erase_details};
+use super::{
+    Defect, GlobalState, SendResult, Surroundings, WorkingSet, erase::erase_details,
+    repeats::Seeker,
+};
 use crate::{
     domain::{
-        call::{Call, CallId, IllegalMove, State, Tag, Tagger},
+        call::{Call, CallId, Effect, IllegalMove, State, Tag, Tagger},
         redact::Secrets,
         time::Time,
     },
-    policy::Policy,
+    policy::{Policy, RuleVerdict},
 };
 
 impl WorkingSet {
@@ -70,6 +73,35 @@ impl WorkingSet {
         }
     }
 
+    /// The repeats and limits that would deny a waiting call if it were to be sent now.
+    pub fn denials_at_sending(
+        &mut self,
+        id: CallId,
+        policy: &Policy,
+        verdict: &RuleVerdict,
+    ) -> Vec<String> {
+        // That was noted for the last call that arrived.
+        self.dropped_repeat_ended = None;
+        let Some(call) = self.call(id) else {
+            return Vec::new();
+        };
+        let verdict = self.final_verdict(&Seeker {
+            policy,
+            verdict,
+            inputs: &call.inputs,
+            request: call.tags.request,
+            earlier_self: Some(call),
+        });
+        if verdict.effect() != Effect::Deny {
+            return Vec::new();
+        }
+        verdict
+            .causes
+            .iter()
+            .map(|cause| cause.name.clone())
+            .collect()
+    }
+
     pub fn simulated_call(&self, id: CallId) -> Option<Arc<Call>> {
         self.call(id).cloned()
     }
@@ -93,7 +125,7 @@ impl WorkingSet {
 }
 
 /// Every state can be reached from a new call that is held or executing, in at most three moves.
-fn walk(call: &mut Call, target: State) -> Result<(), IllegalMove> {
+pub(in crate::policy) fn walk(call: &mut Call, target: State) -> Result<(), IllegalMove> {
     while call.state() != target {
         let next = match (call.state(), target) {
             (state, _) if state.may_become(target) => target,

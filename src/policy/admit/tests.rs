@@ -115,6 +115,7 @@ impl Real {
             &request,
             self.config.bounds.shape,
             now,
+            crate::policy::schema::Strictness::Usual,
         )
         .unwrap();
         let mut facts = AtHand(|_: &FactRead| Lookup::NotFound);

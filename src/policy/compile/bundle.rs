@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+use serde_json::Value as Json;
+
 use crate::{
     domain::wire::json,
     policy::{
         Globals, IdList, ListSource, Memory, Policy,
         config::Config,
-        yaml::{Source, is_yaml},
+        file::TestFile,
+        yaml::{At, Entries, Problem, Problems, Source, is_yaml, suggest},
     },
 };
 
@@ -66,13 +69,53 @@ impl Bundle {
         lists: BTreeMap<String, Arc<IdList>>,
         memory: &Memory,
     ) -> Option<Policy> {
-        let vars = self.0.get(VARS).map_or("{}", String::as_str);
+        self.compile_with(config, &Entries::new(), lists, memory)
+            .ok()
+    }
+
+    fn compile_with(
+        &self,
+        config: &Config,
+        overrides: &Entries<At<Json>>,
+        lists: BTreeMap<String, Arc<IdList>>,
+        memory: &Memory,
+    ) -> Result<Policy, Problems> {
+        let stored = self.0.get(VARS).map_or("{}", String::as_str);
+        let mut vars: Entries<At<Json>> = Source::new(VARS, stored).parse()?;
+        vars.extend(overrides.clone());
         let config = Config {
-            vars: Source::new(VARS, vars).parse().ok()?,
+            vars,
             ..config.clone()
         };
         let own = self.0.iter().filter(|(name, _)| is_yaml(Path::new(name)));
         let own: Vec<_> = own.map(|(name, text)| Source::new(name, text)).collect();
-        Policy::compile(&config, &own, &ListSource::Stored(lists), memory).ok()
+        Policy::compile(&config, &own, &ListSource::Stored(lists), memory)
+    }
+}
+
+impl Policy {
+    /// The policy with the variables and the lists that one of its tests gives.
+    pub fn for_test(
+        self: &Arc<Self>,
+        config: &Config,
+        test: &TestFile,
+    ) -> Result<Arc<Self>, Problems> {
+        if test.vars.is_empty() && test.lists.is_empty() {
+            return Ok(self.clone());
+        }
+        let mut lists = self.globals.lists.clone();
+        for (name, entries) in &test.lists {
+            let list = Arc::new(IdList::of(entries));
+            if lists.insert(name.to_string(), list).is_none() {
+                let problem = name.problem(format!("there is no list `{name}`"));
+                return Err(problem
+                    .help(suggest(name, self.globals.lists.keys()))
+                    .into());
+            }
+        }
+        let bundle = Bundle::read(&self.bundle)
+            .ok_or_else(|| Problem::new("the policy cannot be read again"))?;
+        let policy = bundle.compile_with(config, &test.vars, lists, &Memory::default())?;
+        Ok(Arc::new(policy))
     }
 }

@@ -14,6 +14,7 @@ use crate::{
         graphql::{Document, GraphqlTool, Paths},
         route::Route,
         schema::Schema,
+        schema::Strictness,
         yaml::{At, Problem},
     },
 };
@@ -189,7 +190,7 @@ fn document(text: &At<String>, tool: &GraphqlTool, args: &[&String]) -> Result<D
         return Err(refuse(format!("it is not the {}", tool.label())));
     }
     let root = &operation.root;
-    tool.check(root)
+    tool.check(root, Strictness::Usual)
         .map_err(|error| refuse(error.to_string()))?;
     for name in args {
         if !root.args.contains_key(*name) || root.args.get(*name) != variables.get(*name) {

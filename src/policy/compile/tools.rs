@@ -257,6 +257,7 @@ impl<'a> Compiler<'a> {
             value: file.value.clone(),
             currency: file.currency.clone(),
             unit: file.unit,
+            may_be_zero: false,
         };
         Some(Paid {
             figure: Figure::new(&amount, &units.decimals, &self.globals, &mut self.problems)?,
@@ -294,7 +295,11 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn outcomes(&mut self, files: &[OutcomeFile], upstream: &UpstreamConfig) -> Vec<OutcomeRule> {
+    pub(super) fn outcomes(
+        &mut self,
+        files: &[OutcomeFile],
+        upstream: &UpstreamConfig,
+    ) -> Vec<OutcomeRule> {
         let throttled = upstream.pack.iter().flat_map(|pack| pack.throttled.clone());
         let mut outcomes: Vec<_> = throttled.map(OutcomeRule::throttled).collect();
         for file in files {
@@ -361,13 +366,14 @@ impl<'a> Compiler<'a> {
 }
 
 fn units(file: &ToolFile, upstream: &UpstreamConfig) -> Units {
-    let major = match file.amount.as_deref() {
-        Some(Or::Mapping(amount)) => amount.unit == Unit::Major,
-        _ => false,
+    let amount = match file.amount.as_deref() {
+        Some(Or::Mapping(amount)) => Some(amount),
+        _ => None,
     };
     let decimals = upstream.pack.as_ref().map(|pack| pack.decimals.clone());
     Units {
-        major,
+        major: amount.is_some_and(|amount| amount.unit == Unit::Major),
+        may_be_zero: amount.is_some_and(|amount| amount.may_be_zero),
         decimals: decimals.unwrap_or_default(),
     }
 }

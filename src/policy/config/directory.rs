@@ -13,6 +13,7 @@ use wildmatch::WildMatch;
 use super::{
     Rate,
     file::{AgentFile, ConfigFile, PersonFile},
+    observe::Observation,
 };
 use crate::policy::yaml::{At, List, Problems, check_name, suggest};
 
@@ -41,6 +42,7 @@ pub struct Agent {
     pub tools: Vec<Target>,
     pub accounts: Vec<String>,
     pub rate: Option<Rate>,
+    pub observe: Option<Observation>,
 }
 
 /// Someone who approves calls, runs the gateway or reads its records.
@@ -136,7 +138,7 @@ impl Directory {
             directory.groups.insert(group.to_string(), roles.texts());
         }
         for (name, agent) in &file.agents {
-            directory.add_agent(name, agent, problems);
+            directory.add_agent(name, agent, file, problems);
         }
         directory
     }
@@ -178,7 +180,13 @@ impl Directory {
         Ok(text.to_ascii_lowercase())
     }
 
-    fn add_agent(&mut self, name: &At<String>, file: &AgentFile, problems: &mut Problems) {
+    fn add_agent(
+        &mut self,
+        name: &At<String>,
+        file: &AgentFile,
+        config: &ConfigFile,
+        problems: &mut Problems,
+    ) {
         check_name(name, problems);
         let holder = Holder::Agent(name.to_string());
         self.add_tokens(&file.token_sha256.items, &holder, problems);
@@ -195,6 +203,10 @@ impl Directory {
             tools: file.tools.items.iter().map(Target::new).collect(),
             accounts: file.accounts.iter().flat_map(List::texts).collect(),
             rate: problems.read_optional(&file.rate, Rate::parse),
+            observe: file
+                .observe
+                .as_ref()
+                .and_then(|observe| Observation::new(observe, config, problems)),
         };
         self.agents.insert(name.to_string(), Arc::new(agent));
     }

@@ -208,6 +208,17 @@ pub struct AgentFile {
     /// On each replica, such as `50/s`.
     #[serde(default, deserialize_with = "given")]
     pub rate: Option<At<String>>,
+    /// Sends its calls whatever rules and limits say, and records the verdict that each would have had.
+    #[serde(default, deserialize_with = "given")]
+    pub observe: Option<ObserveFile>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ObserveFile {
+    /// A date at most 30 days ahead. Policy is enforced from 00:00 UTC on that day.
+    pub until: At<String>,
+    pub upstreams: List,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -17,7 +17,7 @@ use regex::bytes::Regex;
 
 pub use folder::{Folder, Folders};
 pub use objects::{ObjectError, ObjectReader, Said};
-pub use reads::{Listing, OneRefund, Right};
+pub use reads::{Listing, OneRefund, PastRefunds, Right};
 pub use webhooks::{AskProvider, Hmac, Piece, Scheme, SignaturePlace, Webhooks};
 
 use self::file::PackFile;
@@ -51,6 +51,7 @@ pub struct Pack {
     pub refunds: Option<Listing>,
     pub origins: Option<Listing>,
     pub subject_refunds: Option<Listing>,
+    pub past_refunds: Option<PastRefunds>,
     pub refund: Option<OneRefund>,
     pub can_fail_for: Duration,
     pub rights: Vec<Right>,
@@ -173,6 +174,10 @@ impl Pack {
             );
             problems.add(problem.help("remove `subject_refunds`, and give the events a `key`"));
         }
+        let past_refunds = settings
+            .past_refunds
+            .as_ref()
+            .map(|file| PastRefunds::new(file, &decimals, problems));
         let refund = settings
             .refund
             .as_ref()
@@ -218,6 +223,7 @@ impl Pack {
             refunds,
             origins,
             subject_refunds,
+            past_refunds,
             refund,
             can_fail_for: can_fail_for.unwrap_or(USUAL_CAN_FAIL_FOR),
             rights,

@@ -61,6 +61,9 @@ impl Policy {
         stored: &Inputs,
         tagger: &Tagger,
     ) -> StoredShares {
+        if stored.is_on_unknown_route() {
+            return StoredShares::default();
+        }
         let tool = self.tool_of(stored);
         let covers = |action: &str| {
             let name = self.identities.tool_of(stored);

@@ -64,6 +64,7 @@ impl Figure {
             currency,
             units: Units {
                 major: file.unit == Unit::Major,
+                may_be_zero: file.may_be_zero,
                 decimals: decimals.clone(),
             },
         })
@@ -121,7 +122,8 @@ pub(in crate::policy) fn sum(
             .checked_add(units.minor(number, currency)?)
             .ok_or(AmountError::TooLarge)?;
     }
-    if minor == 0 {
+    // An empty list may mean all of it, whatever zero does.
+    if minor == 0 && (!units.may_be_zero || items(value).is_empty()) {
         return Err(AmountError::Zero);
     }
     Ok(Money { minor, currency })

@@ -70,11 +70,8 @@ impl Derivation<'_> {
         let reading = fact.reading(format!("each: {}", each.source.trim()), Found::Yes);
         self.inputs.readings.insert(fact.name.clone(), reading);
         let count = locators.len();
-        if count == 0 {
-            self.inputs
-                .facts
-                .insert(fact.name.clone(), Value::List(Vec::new()));
-        }
+        let entries = Value::List(Vec::with_capacity(count));
+        self.inputs.facts.insert(fact.name.clone(), entries);
         let reads = locators
             .into_iter()
             .enumerate()
@@ -87,24 +84,13 @@ impl Derivation<'_> {
         Ok(reads.collect())
     }
 
-    pub(super) fn note_entry(&mut self, fact: &Fact, item: ItemReading) {
+    /// Adds the next entry to its fact, and where it was read.
+    pub(super) fn add_entry(&mut self, fact: &Fact, item: ItemReading, entry: Value) {
         if let Some(reading) = self.inputs.readings.get_mut(&fact.name) {
             reading.items.push(item);
         }
-    }
-
-    /// Adds the next entry, and gives the list once it has them all.
-    pub(super) fn add_entry(
-        &mut self,
-        step: usize,
-        place: EntryPlace,
-        entry: Value,
-    ) -> Option<Value> {
-        let entries = self.entries.entry(step).or_default();
-        entries.push(entry);
-        if entries.len() < place.count {
-            return None;
+        if let Some(Value::List(entries)) = self.inputs.facts.get_mut(&fact.name) {
+            entries.push(entry);
         }
-        self.entries.remove(&step).map(Value::List)
     }
 }

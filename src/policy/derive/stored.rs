@@ -3,7 +3,7 @@
 use super::{Derivation, Fact, Locator, Work};
 use crate::{
     domain::{
-        call::{Inputs, Reading},
+        call::{Found, Inputs, Reading},
         money::Amount,
         wire::Value,
     },
@@ -101,11 +101,15 @@ impl Derivation<'_> {
         if let Some(each) = &fact.each {
             let entry = |locator: &Locator| {
                 let source = locator.to_string();
-                Some(
-                    stored
-                        .entry_read_from(Reading::place_in(&source), &fact.name)?
-                        .1,
-                )
+                let (found, entry) =
+                    stored.entry_read_from(Reading::place_in(&source), &fact.name)?;
+                // An observed call goes on past an entry that it could not read.
+                let is_known = match found {
+                    Found::Yes => true,
+                    Found::No => fact.optional,
+                    Found::Unreadable => fact.survives_error,
+                };
+                is_known.then_some(entry)
             };
             let value = match fact.locate_each(each, &scope) {
                 Ok(Some(locators)) => locators

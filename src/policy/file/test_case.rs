@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{ApproversFile, Json, Text};
 use crate::{
     domain::call::{Code, Effect, Settlement, State},
-    policy::yaml::{At, List, given, not_empty},
+    policy::yaml::{At, Entries, List, given, not_empty},
 };
 
 /// A made-up call that `policy test` runs offline.
@@ -20,6 +20,14 @@ pub struct TestFile {
     /// Each fact's document, `null` for "not found", or `unavailable` for an outage. With `each`, a list of those.
     #[serde(default)]
     pub facts: BTreeMap<String, Json>,
+    /// Values for the policy's `vars`, whatever the environment has.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Json>")]
+    pub vars: Entries<At<Json>>,
+    /// The entries of lists, in place of their files'.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Vec<String>>")]
+    pub lists: Entries<Vec<String>>,
     /// The signed-in user's claims.
     pub user: Option<Json>,
     pub now: Option<Text>,

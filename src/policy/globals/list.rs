@@ -87,6 +87,15 @@ impl IdList {
         }
     }
 
+    pub fn of(entries: &[String]) -> Self {
+        Self::new(
+            entries
+                .iter()
+                .map(|id| comparable(id).into_owned())
+                .collect(),
+        )
+    }
+
     pub fn from_csv(text: &str, column: &str) -> Result<Self, ListError> {
         let text = format!("{text}\n{END}");
         // With one column, the header does not show which separator the file has. Every reading must then agree.

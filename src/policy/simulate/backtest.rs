@@ -1,67 +1,25 @@
-//! Replays stored calls under a proposed policy, and adds up what would have been different.
+//! Replays past calls under a proposed policy, and adds up what would have been different.
+//!
+//! A replay cannot know all that the gateway did, such as the facts that a call had before it came back for approval. So
+//! the policy in force is replayed beside the proposed one, and where both differ from history in the same way, the
+//! proposal is not the cause.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+mod findings;
+mod replay;
 
-use serde::Serialize;
+use std::{collections::BTreeMap, time::Duration};
 
-use super::{SimulatedCall, Simulation, past::Past};
+pub use findings::{Example, Findings, Tally};
+
+use self::replay::{Replay, Waiting};
+use super::{Simulated, Simulation, SimulationError};
 use crate::{
     domain::{
-        call::{Call, CallId, Code, Effect, Refusal, State},
-        money::{Amount, Sums},
+        call::{Call, Code, Effect, Hold, State},
         time::Time,
     },
-    policy::admit::{Defect, required_today},
+    policy::admit::Defect,
 };
-
-/// How many changed calls, and how many waiting ones, are named.
-const EXAMPLES: usize = 20;
-const WAITING_NAMED: usize = 1000;
-/// The working set is swept when it has doubled, and not before it has this many calls.
-const SWEEP_FROM: usize = 1024;
-
-#[derive(Default, Serialize, schemars::JsonSchema)]
-pub struct Tally {
-    pub calls: u64,
-    /// In minor units.
-    pub amount: Sums,
-}
-
-impl Tally {
-    pub fn add(&mut self, amount: Option<Amount>) {
-        self.calls += 1;
-        self.amount.add_amount(amount);
-    }
-}
-
-/// What would have been different under the proposed policy.
-#[derive(Default, Serialize)]
-pub struct Findings {
-    pub calls: u64,
-    pub unchanged: u64,
-    pub holds_before: u64,
-    pub holds_after: u64,
-    /// Allowed now, where it was held or denied.
-    pub paid_unreviewed: Tally,
-    pub of_which_rejected: Tally,
-    pub of_which_denied: Tally,
-    pub newly_held: Tally,
-    pub newly_denied: Tally,
-    pub of_which_paid: Tally,
-    /// By reason.
-    pub cannot_tell: BTreeMap<String, u64>,
-    pub examples: Vec<Example>,
-    pub waiting_affected: u64,
-    pub waiting: Vec<Example>,
-}
-
-/// One call that would fare differently, and how.
-#[derive(Serialize)]
-pub struct Example {
-    pub call: CallId,
-    pub amount: Option<Amount>,
-    pub change: String,
-}
 
 /// Why a backtest cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -72,224 +30,216 @@ pub enum BacktestError {
     Defect(#[from] Defect),
 }
 
-/// A replay of stored calls, in their order of arrival, through one simulation.
 pub struct Backtest<'c> {
-    simulation: Simulation<'c>,
+    proposed: Replay<'c>,
+    /// `None` if it is the proposed policy itself, or is not known.
+    in_force: Option<Replay<'c>>,
     /// Earlier calls only count toward the limits.
     from: Time,
-    /// Holds that wait in the replay, by when they really ended.
-    endings: BTreeMap<(Time, CallId), State>,
-    sweep_at: usize,
-    pub findings: Findings,
+    /// The calls that wait in a replay, by when they really stopped waiting and then by their order.
+    endings: BTreeMap<(Time, i64), Ending>,
+    findings: Findings,
+}
+
+/// A held call whose wait is over later in the history.
+struct Ending {
+    stored: Call,
+    proposed: Option<Waiting>,
+    in_force: Option<Waiting>,
+    /// It has been counted as one that gets the same verdict.
+    is_unchanged: bool,
 }
 
 impl<'c> Backtest<'c> {
-    pub fn new(simulation: Simulation<'c>, from: Time) -> Self {
+    pub fn new(proposed: Simulation<'c>, in_force: Option<Simulation<'c>>, from: Time) -> Self {
+        let in_force = in_force.filter(|other| other.policy.hash != proposed.policy.hash);
         Self {
-            simulation,
+            proposed: Replay::new(proposed),
+            in_force: in_force.map(Replay::new),
             from,
             endings: BTreeMap::new(),
-            sweep_at: SWEEP_FROM,
             findings: Findings::default(),
         }
     }
 
     /// Calls from this time on can still weigh on the first one that is reported.
     pub fn starts_at(&self) -> Time {
-        let policy = &self.simulation.policy;
-        let windows = policy.limits.iter().map(|limit| limit.window);
-        self.from - windows.fold(policy.longest_repeat_window(), Duration::max)
+        let mut longest = Duration::ZERO;
+        for replay in self.in_force.iter().chain([&self.proposed]) {
+            let policy = replay.policy();
+            let windows = policy.limits.iter().map(|limit| limit.window);
+            longest = windows.fold(longest.max(policy.longest_repeat_window()), Duration::max);
+        }
+        self.from - longest
     }
 
     /// Replays the next call. Calls must come in their order of arrival.
     pub fn replay(&mut self, stored: &Call) -> Result<(), BacktestError> {
-        self.pass_time(stored.inputs.created_at);
-        // Nothing is stored, and a long replay must not keep them.
-        self.simulation.set.take_changes()?;
-        self.sweep()?;
+        self.replay_unless(stored, None)
+    }
+
+    /// The same for a call that may be known to lack something that the proposed policy reads.
+    pub fn replay_unless(
+        &mut self,
+        stored: &Call,
+        lack: Option<SimulationError>,
+    ) -> Result<(), BacktestError> {
+        self.pass_time(stored.inputs.created_at)?;
         // No policy decides what a freeze refuses.
         if stored.verdict.code == Some(Code::Frozen) {
             return Ok(());
         }
-        let reported = stored.inputs.created_at >= self.from;
-        self.findings.calls += u64::from(reported);
-        match self.simulation.judge_stored(stored) {
-            Ok(result) => {
-                if reported {
-                    self.findings.compare(stored, &result);
-                }
-                if let Ok(judged) = &result {
-                    self.follow(stored, &judged.call);
-                }
-            }
-            Err(why) => {
-                self.count_as_it_went(stored);
-                if reported {
-                    self.findings.note_unknown(stored, why.to_string());
-                }
-            }
+        let (proposed, in_force) = match lack {
+            Some(why) => (Err(why), None),
+            None => (
+                self.proposed.judge(stored),
+                self.in_force.as_mut().map(|replay| replay.judge(stored)),
+            ),
+        };
+        let is_as_it_was = self.is_same_under_both(
+            stored,
+            effect_of(&proposed),
+            in_force.as_ref().and_then(effect_of),
+        );
+        let mut is_unchanged = false;
+        if stored.inputs.created_at >= self.from {
+            let hold = self.hold_of(stored, &proposed, in_force.as_ref());
+            is_unchanged = self.findings.add(stored, hold, &proposed, is_as_it_was);
+        }
+
+        let was_judged_in_force = self
+            .in_force
+            .as_ref()
+            .is_some_and(|replay| replay.has_judged(stored));
+        let waits = self.proposed.follow(stored, proposed.ok(), is_as_it_was);
+        let waits_in_force = self.in_force.as_mut().and_then(|replay| {
+            replay.follow(stored, in_force.and_then(Result::ok), was_judged_in_force)
+        });
+        if let Some(time) = end_of_wait(stored)
+            && (waits.is_some() || waits_in_force.is_some())
+        {
+            let ending = Ending {
+                stored: stored.clone(),
+                proposed: waits,
+                in_force: waits_in_force,
+                is_unchanged,
+            };
+            self.endings.insert((time, stored.number), ending);
         }
         Ok(())
     }
 
-    /// Moves a replayed call on. People are taken to decide as they did, and to approve what they never saw.
-    fn follow(&mut self, stored: &Call, replayed: &Call) {
-        if replayed.state() == State::Denied {
-            return;
+    /// Whom a call waits for. An export does not say, so there it is what the policy that judged the call asks for.
+    fn hold_of<'a>(
+        &self,
+        stored: &'a Call,
+        proposed: &'a Simulated,
+        in_force: Option<&'a Simulated>,
+    ) -> Option<&'a Hold> {
+        let hold = stored.hold.as_ref()?;
+        if !hold.requirements.is_empty() {
+            return Some(hold);
         }
-        if replayed.state() == State::PendingApproval && stored.hold.is_some() {
-            if let Some(ended) = stored.ended_at {
-                self.endings.insert((ended, replayed.id), stored.state());
-                return;
-            }
-            if stored.state().is_waiting() {
-                return;
-            }
-        }
-        let outcome = match stored.state() {
-            State::Failed => State::Failed,
-            _ => State::Succeeded,
+        let replayed = match &self.in_force {
+            Some(replay) if replay.has_judged(stored) => in_force?,
+            None if self.proposed.has_judged(stored) => proposed,
+            _ => return None,
         };
-        self.simulation.set.simulate_state(replayed.id, outcome);
+        replayed.as_ref().ok()?.as_ref().ok()?.call.hold.as_ref()
     }
 
-    /// Counts a call that cannot be judged toward the proposed limits, in the state that it really has.
-    fn count_as_it_went(&mut self, stored: &Call) {
-        let Simulation { set, policy, .. } = &mut self.simulation;
-        let mut uncounted = stored.clone();
-        uncounted.uses.clear();
-        set.put(Arc::new(uncounted));
-        for limit in &policy.limits {
-            let shares = policy.shares_of_stored(limit, &stored.inputs, set.tagger());
-            set.count_stored(limit, vec![(stored.id, shares)], None);
+    /// Whether the policy that really judged the call gives, in the replay, just what the proposed one gives.
+    fn is_same_under_both<T: PartialEq>(
+        &self,
+        stored: &Call,
+        proposed: Option<T>,
+        in_force: Option<T>,
+    ) -> bool {
+        match &self.in_force {
+            Some(replay) => replay.has_judged(stored) && proposed.is_some() && proposed == in_force,
+            None => self.proposed.has_judged(stored) && proposed.is_some(),
         }
     }
 
-    /// Moves the clock to `now`, ending on the way each hold that really ended by then.
-    fn pass_time(&mut self, now: Time) {
-        let set = &mut self.simulation.set;
-        while let Some(ending) = self.endings.first_entry() {
-            let (ended, id) = *ending.key();
-            if ended > now {
+    /// Moves the clock to `now`, ending on the way each wait that really ended by then.
+    fn pass_time(&mut self, now: Time) -> Result<(), BacktestError> {
+        while let Some(entry) = self.endings.first_entry() {
+            let (time, _) = *entry.key();
+            if time > now {
                 break;
             }
-            set.now = ended;
-            set.simulate_state(id, ending.remove());
+            let ending = entry.remove();
+            self.end_wait(ending, time);
         }
-        set.now = now;
+        self.proposed.set_clock(now)?;
+        match &mut self.in_force {
+            Some(replay) => replay.set_clock(now),
+            None => Ok(()),
+        }
     }
 
-    /// Drops calls from memory, and keeps on disk what is needed to find their repeats.
-    fn sweep(&mut self) -> rusqlite::Result<()> {
-        let Simulation { set, past, .. } = &mut self.simulation;
-        if set.loaded_calls().len() < self.sweep_at {
-            return Ok(());
-        }
-        let dropped = set.keep_only(self.endings.keys().map(|(_, id)| *id));
-        self.sweep_at = SWEEP_FROM.max(2 * set.loaded_calls().len());
-        let past = match past {
-            Some(past) => past,
-            None => past.insert(Past::new()?),
-        };
-        past.add(dropped)
-    }
-}
-
-impl Findings {
-    fn compare(&mut self, stored: &Call, result: &Result<SimulatedCall, Refusal>) {
-        let was = stored.verdict.effect;
-        let (now, by) = match result {
-            Ok(judged) => (judged.call.verdict.effect, judged.call.rules().join(", ")),
-            Err(refusal) => (Effect::Deny, refusal.code.to_string()),
-        };
-        self.holds_before += u64::from(was == Effect::Hold);
-        self.holds_after += u64::from(now == Effect::Hold);
-        if stored.state().is_waiting()
-            && let Some(change) = prospect(stored, result, &by)
-        {
-            self.note_waiting(stored, change);
-        }
-        if now == was {
-            self.unchanged += 1;
+    /// A call that people approved is held against repeats and limits once more, as it is before it is sent.
+    fn end_wait(&mut self, ending: Ending, time: Time) {
+        let stored = &ending.stored;
+        let proposed = ending
+            .proposed
+            .as_ref()
+            .map(|call| self.proposed.stops_at_sending(call, stored, time));
+        let in_force = self.in_force.as_mut().zip(ending.in_force.as_ref());
+        let in_force = in_force.map(|(replay, call)| {
+            let stops = replay.stops_at_sending(call, stored, time);
+            replay.end_wait(call, stored, &stops, replay.has_judged(stored));
+            stops
+        });
+        let (Some(call), Some(stops)) = (&ending.proposed, proposed) else {
             return;
-        }
-
-        let amount = match result {
-            Ok(judged) => judged.call.inputs.amount.or(stored.inputs.amount),
-            Err(_) => stored.inputs.amount,
         };
-        self.tally_change(stored, now, amount);
-        if self.examples.len() < EXAMPLES {
-            self.examples.push(Example {
-                call: stored.id,
-                amount,
-                change: format!("{was} ({}) becomes {now}, by {by}", stored.state()),
-            });
+        let is_as_it_was = self.is_same_under_both(
+            stored,
+            Some(stops.is_empty()),
+            in_force.map(|other| other.is_empty()),
+        );
+        self.proposed.end_wait(call, stored, &stops, is_as_it_was);
+        if ending.is_unchanged && !is_as_it_was && reached_sending(stored) {
+            self.findings.add_sending(stored, &stops);
         }
     }
 
-    fn tally_change(&mut self, stored: &Call, now: Effect, amount: Option<Amount>) {
-        match now {
-            Effect::Allow => {
-                self.paid_unreviewed.add(amount);
-                if stored.state() == State::Rejected {
-                    self.of_which_rejected.add(amount);
-                } else if stored.verdict.effect == Effect::Deny {
-                    self.of_which_denied.add(amount);
-                }
-            }
-            Effect::Hold => self.newly_held.add(amount),
-            Effect::Deny => {
-                self.newly_denied.add(amount);
-                if stored.state() == State::Succeeded {
-                    self.of_which_paid.add(amount);
-                }
-            }
-        }
-    }
-
-    fn note_unknown(&mut self, stored: &Call, why: String) {
-        if stored.state().is_waiting() {
-            self.note_waiting(stored, format!("cannot tell: {why}"));
-        }
-        *self.cannot_tell.entry(why).or_default() += 1;
-    }
-
-    fn note_waiting(&mut self, stored: &Call, change: String) {
-        self.waiting_affected += 1;
-        if self.waiting.len() < WAITING_NAMED {
-            self.waiting.push(Example {
-                call: stored.id,
-                amount: stored.inputs.amount,
-                change,
-            });
-        }
+    pub fn finish(mut self) -> Result<Findings, BacktestError> {
+        self.pass_time(Time::NEVER)?;
+        Ok(self.findings)
     }
 }
 
-/// What the check before sending would do to a call that waits now.
-fn prospect(stored: &Call, result: &Result<SimulatedCall, Refusal>, by: &str) -> Option<String> {
-    let hold = stored.hold.as_ref()?;
-    let judged = match result {
-        Ok(judged) if judged.call.verdict.code.is_none() => judged,
-        _ => return Some(format!("would be denied, by {by}")),
-    };
-    let added: Vec<_> = required_today(hold, &judged.verdict, &judged.call.verdict.causes)
-        .into_iter()
-        .filter(|needed| !hold.requirements.contains(needed))
-        .collect();
-    if added.iter().any(|needed| needed.roles.is_empty()) {
-        Some("would be denied, since nobody would have the authority".into())
-    } else if let Some(needed) = added.first() {
-        Some(format!("would need {needed} ({})", needed.rule))
-    } else if let Some(change) = stored.inputs.changes(&judged.call.inputs).first() {
-        Some(format!(
-            "would come back for approval, since its {} changes",
-            change.what
-        ))
-    } else if judged.call.verdict.effect == Effect::Allow {
-        Some("would be allowed if it were new, but still needs its approval".into())
-    } else {
-        None
+/// `None` where the replay cannot tell, and where it is the configuration that takes the tool away.
+fn effect_of(simulated: &Simulated) -> Option<Effect> {
+    match simulated.as_ref().ok()? {
+        Ok(judged) => Some(judged.call.verdict.effect),
+        Err(refusal) if refusal.code == Code::UnknownTool => None,
+        Err(_) => Some(Effect::Deny),
+    }
+}
+
+/// When a held call was sent, or ended without that. `None` while it waits.
+fn end_of_wait(stored: &Call) -> Option<Time> {
+    if stored.state().is_waiting() {
+        return None;
+    }
+    let sending = &stored.sending;
+    sending
+        .first_at
+        .or(sending.started_at)
+        .or(stored.ended_at)
+        .or(Some(stored.inputs.created_at))
+}
+
+/// Whether a call was sent, or was approved and then stopped by a repeat or a limit.
+fn reached_sending(stored: &Call) -> bool {
+    match stored.state() {
+        State::Denied => matches!(
+            stored.verdict.code,
+            Some(Code::LimitExceeded | Code::Duplicate)
+        ),
+        state => state.is_in_flight() || matches!(state, State::Succeeded | State::Failed),
     }
 }

@@ -1,8 +1,11 @@
 //! Why a simulation cannot say what the gateway would do.
 
 use crate::{
-    domain::time::{ParseDurationError, ParseTimeError},
-    policy::{admit::Defect, config::pack::ObjectError},
+    domain::{
+        call::Code,
+        time::{ParseDurationError, ParseTimeError},
+    },
+    policy::{admit::Defect, config::pack::ObjectError, yaml::Problems},
 };
 
 /// Why a call could not be simulated. A call that is refused or denied is a result, and none of these.
@@ -12,8 +15,18 @@ pub enum SimulationError {
     AgentGone(String),
     #[error("the policy has no tool `{0}`")]
     ToolGone(String),
+    #[error("it was observed on a route that no tool had")]
+    UnknownRoute,
     #[error("its details were erased")]
     Erased,
+    #[error("policy reads `{0}`, which an export lacks or has redacted")]
+    NotExported(String),
+    #[error("policy reads `{0}`, which the provider does not keep")]
+    NotAtProvider(String),
+    #[error("the request that would have made it gets `{0}`")]
+    NoRequest(Code),
+    #[error("the fact `{0}` could not be read")]
+    FactNotRead(String),
     #[error("it was denied, and too large to be kept whole")]
     Abridged,
     #[error("the fact `{0}` was not stored")]
@@ -36,6 +49,9 @@ pub enum SimulationError {
         "give the fact `{fact}` under `facts` as a list of {count}, with an entry for each item"
     )]
     EntriesNotGiven { fact: String, count: usize },
+    /// A test's `vars` or `lists` do not fit the policy.
+    #[error("{0}")]
+    Overrides(Problems),
     #[error(transparent)]
     Time(#[from] ParseTimeError),
     #[error(transparent)]

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,7 +16,8 @@ use crate::{
         wire::Value,
     },
     policy::{
-        FactRead, Lookup, Match,
+        FactRead, Lookup, Match, Policy,
+        config::Config,
         file::{CallFile, EarlierFile, TestFile},
         yaml::suggest,
     },
@@ -74,8 +76,16 @@ impl Simulation<'_> {
         Ok(())
     }
 
+    /// Plays a test in a simulation of its own.
+    pub fn of_test(config: &Config, policy: &Arc<Policy>, test: &TestFile, now: Time) -> Simulated {
+        let policy = policy
+            .for_test(config, test)
+            .map_err(SimulationError::Overrides)?;
+        Simulation::new(config, policy).play(test, now)
+    }
+
     /// Plays a test's earlier calls, oldest first, and then its own.
-    pub fn play(&mut self, test: &TestFile, now: Time) -> Simulated {
+    fn play(&mut self, test: &TestFile, now: Time) -> Simulated {
         let now = match &test.now {
             Some(text) => text.parse()?,
             None => now,

@@ -216,7 +216,7 @@ impl<'a> Scan<'a> {
 }
 
 /// The current line of the details file, or `None` at its end.
-fn current_details(details: &Lines) -> Result<Option<DetailsLine<'_>>, FileError> {
+pub(super) fn current_details(details: &Lines) -> Result<Option<DetailsLine<'_>>, FileError> {
     if details.line.is_empty() {
         return Ok(None);
     }

@@ -69,7 +69,7 @@ struct Page {
 }
 
 /// Reads one account's list back to `since`. The notices are keyed by the provider's id.
-pub(super) async fn read(
+pub(in crate::gateway) async fn read(
     upstream: &Upstream,
     listing: &Listing,
     account: Account<'_>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::{Agent, Directory, Holder, Person, Target};
-use crate::policy::yaml::At;
+use crate::policy::{config::observe::parse_date, yaml::At};
 
 impl Directory {
     /// A copy with only what `file` still grants. The file is read loosely, so that a mistake
@@ -27,6 +27,7 @@ impl Directory {
             let agent = Arc::make_mut(agent);
             let entry = &file["agents"][name];
             agent.keep_tools(&entry["tools"], tools);
+            agent.keep_observation(&entry["observe"]);
             agent
                 .accounts
                 .retain(|account| lists(&entry["accounts"], account));
@@ -60,6 +61,22 @@ impl Directory {
 }
 
 impl Agent {
+    /// Keeps only as much of its observation as `listed` still has.
+    fn keep_observation(&mut self, listed: &Json) {
+        let until = listed["until"]
+            .as_str()
+            .and_then(|text| parse_date(text).ok());
+        match (&mut self.observe, until) {
+            (Some(observation), Some(until)) => {
+                observation.until = observation.until.min(until);
+                observation
+                    .upstreams
+                    .retain(|name| lists(&listed["upstreams"], name));
+            }
+            _ => self.observe = None,
+        }
+    }
+
     /// Keeps those of `tools` that the agent has now and that `listed` covers, however either is written.
     fn keep_tools(&mut self, listed: &Json, tools: &[(&str, &str)]) {
         let Some(place) = self.tools.first().map(|target| target.text.place.clone()) else {

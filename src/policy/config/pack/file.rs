@@ -69,6 +69,9 @@ pub struct PackFile {
     /// The refunds of one `{subject}`. An event about it then reaches a call whose reply gave no id.
     #[serde(default, deserialize_with = "given")]
     pub subject_refunds: Option<At<ListingFile>>,
+    /// How `policy backtest --provider` makes calls of the provider's own refunds.
+    #[serde(default, deserialize_with = "given")]
+    pub past_refunds: Option<PastRefundsFile>,
     /// How to read one refund.
     #[serde(default, deserialize_with = "given")]
     pub refund: Option<OneRefundFile>,
@@ -78,6 +81,18 @@ pub struct PackFile {
     /// The reads by which `doctor` finds a key that lacks a right.
     #[serde(default)]
     pub rights: Vec<RightFile>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PastRefundsFile {
+    /// The tool that would have made each refund.
+    pub tool: String,
+    /// As `refunds`, with `created` and `args` under its `each`.
+    pub list: At<ListingFile>,
+    /// The tool's value that says what is left to refund, in minor units. Later refunds are added back to it.
+    #[serde(default, deserialize_with = "given")]
+    pub refundable: Option<String>,
 }
 
 /// A kind of key that has no account of its own.
@@ -233,6 +248,8 @@ pub struct ObjectFile {
     pub key: Option<Text>,
     /// Seconds since 1970, or a date and time.
     pub created: Option<Text>,
+    /// For `past_refunds`: a map of the arguments that would have made it.
+    pub args: Option<Text>,
     /// The first that holds applies.
     pub says: At<Vec<StatusRuleFile>>,
 }

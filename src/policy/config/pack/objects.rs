@@ -31,6 +31,7 @@ pub struct ObjectReader {
     failed: Option<Figure>,
     key: Option<Arc<Expr>>,
     created: Option<Arc<Expr>>,
+    args: Option<Arc<Expr>>,
     says: Vec<(Option<Arc<Expr>>, At<Then>)>,
 }
 
@@ -85,6 +86,7 @@ impl ObjectReader {
             subject: optional(&file.subject),
             key: optional(&file.key),
             created: optional(&file.created),
+            args: optional(&file.args),
             id: optional(&file.id),
             amount,
             failed,
@@ -140,6 +142,11 @@ impl ObjectReader {
             failed: self.failed.as_ref().and_then(|figure| figure.read(&scope)),
             key,
             created: text(self.created.as_deref(), &scope).and_then(|text| time(&text)),
+            args: self
+                .args
+                .as_ref()
+                .and_then(|args| args.evaluate(&scope).ok())
+                .map(Value::packed),
         }))
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    file::{ListingFile, OneRefundFile, Paging, RightFile},
+    file::{ListingFile, OneRefundFile, Paging, PastRefundsFile, RightFile},
     objects::{self, ObjectReader},
 };
 use crate::{
@@ -35,6 +35,13 @@ pub struct Listing {
     pub newest_first: bool,
     pub paging: Option<Paging>,
     pub each: ObjectReader,
+}
+
+/// How a backtest makes calls of the provider's own refunds.
+pub struct PastRefunds {
+    pub tool: String,
+    pub list: Listing,
+    pub refundable: Option<String>,
 }
 
 /// How to read one refund.
@@ -208,6 +215,27 @@ fn check_paths(file: &At<ListingFile>, problems: &mut Problems) {
                 "`{key}` takes a path in the answer, not an expression"
             ));
             problems.add(problem.help("name the field with no `object.` before it, as in `data`"));
+        }
+    }
+}
+
+impl PastRefunds {
+    pub(super) fn new(
+        file: &PastRefundsFile,
+        decimals: &BTreeMap<Currency, u32>,
+        problems: &mut Problems,
+    ) -> Self {
+        let each = &file.list.each;
+        if each.args.is_none() || each.created.is_none() || each.subject.is_none() {
+            let problem = file
+                .list
+                .problem("a past refund needs its `args`, `created` and `subject`");
+            problems.add(problem.help("add them to `each`"));
+        }
+        Self {
+            tool: file.tool.clone(),
+            list: Listing::new(&file.list, &["time"], decimals, problems),
+            refundable: file.refundable.clone(),
         }
     }
 }

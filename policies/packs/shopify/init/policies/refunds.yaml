@@ -32,7 +32,13 @@ rules:
     expires: 4h
     reason: A refund of this size needs a person's approval.
 
-# Above every row, a refund is denied and nobody is asked.
+  - name: too-large
+    for: refund
+    when: amount.currency in ['USD', 'EUR'] # the day's budget stops any other, and says why
+    over: [5000 USD, 4500 EUR]
+    effect: deny
+    reason: Nobody has the authority to approve a refund of this size.
+
 authority:
   - { role: support-lead, for: refund, up_to: [500 USD, 450 EUR] }
   - { role: finance, for: refund, up_to: [5000 USD, 4500 EUR] }
@@ -115,6 +121,13 @@ tests:
       args: { input: { orderId: *id, transactions: [*back], refundMethods: [{ storeCreditRefund: { amount: { amount: "220.00", currencyCode: USD } } }] } }
     facts: *facts
     expect: { effect: hold, amount: 240 USD, rules: [review-refunds] }
+
+  - name: a refund beyond everyone's authority is denied at once
+    call: { <<: *small, args: { input: { orderId: *id, transactions: [{ <<: *back, amount: "6000" }] } } }
+    facts:
+      shop:
+        order: { <<: *order, totalReceivedSet: &large { presentmentMoney: { amount: "6000.0" } }, netPaymentSet: *large }
+    expect: { effect: deny, rules: [too-large] }
 
   - name: a refund of more than is left is denied
     call: *small
