@@ -1,6 +1,7 @@
 """The docs' examples, as they stand there."""
 
 import asyncio
+import datetime
 import json
 import os
 import re
@@ -63,7 +64,52 @@ def test_the_guide_and_the_audit_page(tmp_path, provider, localstripe):
     assert sorted(refund.amount for refund in provider.refunds.list({"charge": charge})) == [1999, 15000]
 
 
-@pytest.mark.parametrize("page", ["agents", "configuration", "console", "policy", "providers"])
+def test_the_recipes(tmp_path, provider, localstripe):
+    agents, control, charge = free_port(), free_port(), new_charge(provider)
+    provider.refunds.create({"charge": charge, "amount": 12000})
+    week = datetime.date.today() + datetime.timedelta(days=7)
+    observe = blocks("docs/recipes.md", "text")[0].split("\n")[1].replace("2026-01-31", str(week))
+    edits = f"s#https://api.stripe.com#{localstripe}#; s/:8080/:{agents}/; s/:8081/:{control}/"
+    post = f'curl -fsS -u "$SUPPORT_BOT_TOKEN:" http://127.0.0.1:{agents}'
+    first, watch, *review, environments = blocks("docs/recipes.md", "sh")
+    script = f"""
+        tillkeeper init gateway --pack stripe
+        cd gateway
+        sed -i '{edits}' config/tillkeeper.yaml
+        printenv STRIPE_KEY | tillkeeper secret set stripe-key
+        {first}
+        sed -i 's/^  support-bot:$/&\\n{observe}/' config/tillkeeper.yaml
+        tillkeeper serve &
+        curl -s --retry 60 --retry-delay 1 --retry-connrefused http://127.0.0.1:{control}/readyz
+        . data/tokens.env
+        {post}/v1/refunds -d charge={charge} -d amount=15000
+        {post}/v1/products -d name=Hat -d type=good
+        {watch}
+        cat proposed/drafted.yaml
+        sed -i '/observe:/d' config/tillkeeper.yaml
+        {review[0]}
+        kill %1; wait; rm -r data
+        sed -i 's/100 USD/200 USD/' policies/refunds.yaml
+        {review[1]}
+        cat review.md
+        {environments}
+    """
+    (folder := tmp_path / "reader").mkdir()
+    text = shell(folder, script, STRIPE_KEY="sk_test_12345")
+    for part in (
+        "Nothing was sent, and limits start empty",
+        "If policy had been enforced",
+        'route: "POST /v1/products"',
+        "| **More paid unreviewed** | 1 | 150.00 USD |",
+        "15000.00 USD (or its worth in 11 other currencies)",
+    ):
+        assert part in text
+    assert sorted(refund.amount for refund in provider.refunds.list({"charge": charge})) == [12000, 15000]
+
+
+@pytest.mark.parametrize(
+    "page", ["agents", "configuration", "console", "policy", "policy-tools", "providers"]
+)
 def test_yaml_examples_load(gateway, page):
     page = f"docs/{page}.md"
     settings, policies = blocks(page, "yaml", "# In the configuration"), blocks(page, "yaml", "# In a policy")
@@ -84,6 +130,7 @@ def test_yaml_examples_load(gateway, page):
   refund: { upstream: shop, route: POST /it }"""
     for number, block in enumerate(policies if page == "docs/policy.md" else [*policies, tools]):
         gateway.write(f"policies/{number}.yaml", "version: 1\n" + block)
+    gateway.write("policies/blocked.csv", *blocks("docs/policy.md", "csv"))
     assert ("1 passed" in gateway.run("policy", "test")) == (page == "docs/policy.md")
 
 

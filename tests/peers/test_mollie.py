@@ -192,6 +192,15 @@ def test_reconcile_finds_a_bypass_and_a_late_failure_on_two_pages(gateway, stand
     assert len(stand_in.writes) == 3
 
 
+def test_past_refunds_are_backtested_by_reads_alone(gateway, stand_in, client):
+    for value in "7.00", "8.00", "150.00":
+        stand_in.pay(euros(value))
+    found = json.loads(gateway.run("policy", "backtest", "--provider", "psp", "--json"))
+    assert (found["calls"], found["unchanged"], found["cannot_tell"]) == (3, 2, {})
+    assert found["newly_held"] == {"calls": 1, "amount": {"EUR": 15000}}
+    assert stand_in.writes == []
+
+
 def test_doctor_names_a_missing_right(gateway, stand_in, client):
     gateway.run("doctor")
     stand_in.forbidden = "/v2/customers"

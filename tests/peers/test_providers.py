@@ -4,6 +4,7 @@ import hmac
 import json
 import time
 from base64 import b64encode
+from datetime import UTC, datetime
 
 import Adyen
 import pytest
@@ -167,6 +168,19 @@ def test_a_signed_event_settles_a_refund(gateway, stand_in, send):
         (200, "reversed"),
         (200, "reversed"),
     ]
+
+
+def test_squares_past_refunds_are_backtested(gateway, stand_in):
+    now = datetime.now(UTC).isoformat()
+    listed = {"status": "COMPLETED", "payment_id": "P1", "created_at": now}
+    refunds = [
+        listed | {"id": f"R{cents}", "amount_money": {"amount": cents, "currency": "USD"}}
+        for cents in (500, 15000)
+    ]
+    stand_in.pages = {"": {"refunds": refunds}}
+    found = json.loads(gateway.run("policy", "backtest", "--provider", "square", "--json"))
+    assert (found["calls"], found["unchanged"], found["cannot_tell"]) == (2, 1, {})
+    assert found["newly_held"] == {"calls": 1, "amount": {"USD": 15000}}
 
 
 def test_reconcile_pages_through_square_and_says_what_it_cannot_check(gateway, stand_in):

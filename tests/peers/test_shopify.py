@@ -344,6 +344,15 @@ def test_reconcile_finds_a_bypass_and_a_late_failure_on_any_page(gateway, store)
     until(lambda: gateway.call(call)["settlement"] == "reversed")
 
 
+def test_past_refunds_are_backtested_by_reads_alone(gateway, store):
+    store.refund(gid("Order", 2), ["9.00", "1.00"])
+    store.refund(gid("Order", 24), ["150.00"])
+    found = json.loads(gateway.run("policy", "backtest", "--provider", "shopify", "--json"))
+    assert (found["calls"], found["unchanged"], found["cannot_tell"]) == (2, 1, {})
+    assert found["newly_held"] == {"calls": 1, "amount": {"USD": 15000}}
+    assert store.sent("refundCreate") == []
+
+
 def test_reconcile_does_not_take_a_throttled_page_for_the_last(gateway, store):
     bypass = store.refund(gid("Order", 25), ["75.00"])
     store.faults["orders"] = [None, "throttle"]
