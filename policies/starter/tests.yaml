@@ -50,9 +50,10 @@ tests:
     expect: { effect: allow, rules: [vip-refunds] }
 
   - <<: *vip
-    name: but not a minute earlier
+    name: but not a minute earlier, and people then have two working days
     now: 2026-03-10T12:59:00Z
-    expect: { effect: hold, rules: [review] }
+    vars: { review_time: 16 business hours }
+    expect: { effect: hold, rules: [review], expires: "2026-03-11T17:00:00-04:00" }
 
   - <<: *base
     name: an invented order is denied

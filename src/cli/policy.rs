@@ -214,6 +214,7 @@ fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
     let now = Time::now();
     let mut warnings = policy.warnings(config);
     warnings.extend(config.observations(now));
+    warnings.extend(config.ended_observations(now));
     let exposure = policy.exposure(config, now);
     let globals = &policy.globals;
     let lists: BTreeMap<_, _> = globals
@@ -243,9 +244,12 @@ fn check(context: &Context, config: &Config, policy: &Policy) -> Done {
     for (name, size) in &lists {
         text += &format!("The list `{name}` has {}.\n", count(*size, "id"));
     }
+    if let Some(rates) = &globals.rates {
+        text += &format!("The rates say that {rates}.\n");
+    }
     for (name, value) in &config.vars {
         text += &format!("The configuration sets `{name}` to {value}.\n");
     }
-    text += &exposure::describe(policy, &exposure);
+    text += &exposure::describe(config, policy, &exposure);
     context.show(&data, text)
 }

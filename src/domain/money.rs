@@ -82,7 +82,7 @@ pub enum MoneyError {
     MisspeltCurrency { text: String, near: &'static str },
     #[error(
         "`{0}` needs a number and a currency code, as in `100 USD`; \
-             inside [ ], put quotes around a figure that has a comma"
+             write a code for a symbol, and `${{name}}` for a variable; inside [ ], put quotes around a figure that has a comma"
     )]
     Incomplete(String),
     #[error("`{text}` is ambiguous or not an amount; write it like `{example}`")]
@@ -227,7 +227,7 @@ impl FromStr for Money {
         let text = text.trim();
         let number = text.trim_matches(|c: char| c.is_alphabetic() || c.is_whitespace());
         let code = text.replacen(number, "", 1);
-        if code.trim().is_empty() || number.is_empty() {
+        if code.trim().is_empty() || number.is_empty() || number.ends_with(['_', '$']) {
             return Err(MoneyError::Incomplete(text.into()));
         }
         let currency: Currency = code.trim().parse()?;

@@ -57,15 +57,20 @@ impl Rules {
 
     /// Adds all that other rules hide, and nothing that they show.
     pub fn add_hidden_by(&mut self, other: &Self) {
+        self.add_named_by(other);
+        for kept in &other.keep {
+            if !self.keep.contains(kept) {
+                self.keep.push(kept.clone());
+            }
+        }
+    }
+
+    /// The same without their `keep`, which fits only their own replies.
+    pub fn add_named_by(&mut self, other: &Self) {
         self.add_searches_of(other);
         for field in &other.fields {
             if !self.fields.contains(field) {
                 self.fields.push(field.clone());
-            }
-        }
-        for kept in &other.keep {
-            if !self.keep.contains(kept) {
-                self.keep.push(kept.clone());
             }
         }
     }

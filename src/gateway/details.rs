@@ -1,5 +1,7 @@
 //! What a record keeps of a judged call.
 
+use std::borrow::Cow;
+
 use std::sync::Arc;
 
 use super::live_config::LiveConfig;
@@ -16,7 +18,11 @@ use crate::{
 impl LiveConfig {
     pub(super) fn details(&self, inputs: &Inputs) -> Details {
         let redactor = self.redactor_for(inputs);
-        let rules = redactor.rules.and_showing(&inputs.not_cards);
+        let rules = match self.policy.tool_of(inputs) {
+            Some(tool) => self.policy.redaction_of(tool, inputs),
+            None => Cow::Borrowed(redactor.rules),
+        };
+        let rules = rules.and_showing(&inputs.not_cards);
         let redactor = Redactor {
             rules: &rules,
             ..redactor

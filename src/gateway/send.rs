@@ -13,7 +13,7 @@ use crate::{
         time::Time,
     },
     policy::{
-        Tool,
+        Policy, Tool,
         admit::{ReadSet, SendResult},
     },
     store::{Clearance, Outage, Store, StoreError, Uncleared},
@@ -166,22 +166,24 @@ pub(super) async fn redact(
     let effort = reply.effort();
     let result = match live.upstream_of(inputs) {
         Some(upstream) if effort > Effort::Light => {
+            let policy = live.policy.clone();
             let tool = tool.clone();
             let inputs = inputs.clone();
             upstream
                 .compartment
                 .cpu
-                .run(effort, move || read_reply(&tool, &inputs, reply))
+                .run(effort, move || read_reply(&policy, &tool, &inputs, reply))
                 .await
         }
-        _ => read_reply(tool, inputs, reply),
+        _ => read_reply(&live.policy, tool, inputs, reply),
     };
     (result, lease)
 }
 
-fn read_reply(tool: &Tool, inputs: &Inputs, reply: Reply) -> SendResult {
+fn read_reply(policy: &Policy, tool: &Tool, inputs: &Inputs, reply: Reply) -> SendResult {
     let outcome = tool.outcome(inputs, reply.status, || reply.private(), Time::now());
-    SendResult::Answered(reply.redact(&tool.redaction, &inputs.aliases), outcome)
+    let rules = policy.redaction_of(tool, inputs);
+    SendResult::Answered(reply.redact(&rules, &inputs.aliases), outcome)
 }
 
 async fn record(

@@ -22,6 +22,8 @@ use crate::domain::{
     time::{Time, format_duration},
 };
 
+/// The entry behind the figures of an upstream at which an agent is only observed.
+pub const OBSERVE: &str = "observe";
 const DAY: Duration = Duration::from_secs(86_400);
 /// For people, the figures of more currencies than this are summed up by the base currency's.
 const MAX_LISTED_CURRENCIES: usize = 3;
@@ -47,6 +49,8 @@ pub struct Figure {
     pub entries: BTreeSet<String>,
     /// For a subject or a customer: the time that the figure is for. It is the longest window of their own limits.
     pub within: Option<Duration>,
+    /// The currencies share no budget, so an agent may get the figure in each.
+    pub adds_up: bool,
 }
 
 /// What the calls that are added up have in common.
@@ -101,13 +105,15 @@ impl Figure {
         let mut sums = Sums::default();
         let mut behind_sums = BTreeSet::new();
         let mut unbounded = None;
+        let mut sets_of_entries = BTreeSet::new();
         for currency in currencies {
             let bound = bound_in(*currency);
             match (currency, bound.most) {
                 (_, Some(0)) => {}
                 (Some(currency), Some(most)) => {
                     sums.add(*currency, most);
-                    behind_sums.extend(bound.entries);
+                    behind_sums.extend(bound.entries.clone());
+                    sets_of_entries.insert(bound.entries);
                 }
                 _ => unbounded
                     .get_or_insert(BTreeSet::new())
@@ -122,6 +128,7 @@ impl Figure {
             most,
             entries,
             within: None,
+            adds_up: sets_of_entries.len() > 1,
         }
     }
 }
@@ -161,13 +168,28 @@ impl Policy {
         budgets.worth_of_a_day(currency, self.globals.rates.as_deref())
     }
 
-    /// The writes of each action that has an amount.
+    /// The actions that are in no figure, although some agent may get a write of theirs with nobody asked.
+    pub fn allowed_without_amount<'a>(&'a self, config: &'a Config) -> BTreeSet<&'a str> {
+        let paying: BTreeSet<_> = self
+            .paying_tools()
+            .iter()
+            .map(|tool| &tool.action)
+            .collect();
+        let others = self.tools.values().map(AsRef::as_ref);
+        let others = others.filter(|tool: &&Tool| !tool.read && !paying.contains(&tool.action));
+        let had = Budgets::new(config, others.collect()).tools.into_iter();
+        had.filter(|tool| most_for_one_call(tool, None).most != Some(0))
+            .map(|tool| tool.action.as_str())
+            .collect()
+    }
+
+    /// The writes of each action that has an amount. A GET with an amount is taken to pay it.
     fn paying_tools(&self) -> Vec<&Tool> {
         let writes = self
             .tools
             .values()
             .map(AsRef::as_ref)
-            .filter(|tool: &&Tool| !tool.read);
+            .filter(|tool: &&Tool| !tool.read || tool.has_amount());
         let with_amount = writes.clone().filter(|tool| tool.has_amount());
         let actions: BTreeSet<_> = with_amount.map(|tool| &tool.action).collect();
         writes
@@ -187,19 +209,24 @@ impl Policy {
                 } else {
                     None
                 },
+                adds_up: figure.adds_up || budgets.divides_by_currency(&figure.entries),
                 ..figure
             }
         };
+        let call = Figure::of(currencies, |currency| {
+            let bounds = budgets
+                .tools
+                .iter()
+                .map(|tool| most_for_one_call(tool, currency));
+            bounds
+                .max_by_key(Bound::size)
+                .unwrap_or_else(Bound::nothing)
+        });
         ActionExposure {
-            call: Figure::of(currencies, |currency| {
-                let bounds = budgets
-                    .tools
-                    .iter()
-                    .map(|tool| most_for_one_call(tool, currency));
-                bounds
-                    .max_by_key(Bound::size)
-                    .unwrap_or_else(Bound::nothing)
-            }),
+            call: Figure {
+                adds_up: false,
+                ..call
+            },
             subject: over(Span::Subject),
             customer: over(Span::Customer),
             day: over(Span::Day),
@@ -222,7 +249,7 @@ impl ActionExposure {
     }
 
     fn observed() -> Self {
-        Self::all(Figure::unbounded("observe"))
+        Self::all(Figure::unbounded(OBSERVE))
     }
 
     fn all(figure: Figure) -> Self {
@@ -283,13 +310,16 @@ impl Policy {
             |(currency, minor): (&Currency, &i128)| Sums([(*currency, *minor)].into()).to_string();
         let amounts = match self.base_that_covers(sums) {
             _ if sums.0.is_empty() => "nothing".into(),
-            Some(figure) if sums.0.len() > MAX_LISTED_CURRENCIES => {
-                format!(
-                    "{} (or its worth in {} other currencies)",
-                    one(figure),
-                    sums.0.len() - 1
-                )
+            Some(base) if sums.0.len() > MAX_LISTED_CURRENCIES => {
+                let others = sums.0.len() - 1;
+                let how = if figure.adds_up {
+                    "and as much again in each of"
+                } else {
+                    "or its worth in"
+                };
+                format!("{} ({how} {others} other currencies)", one(base))
             }
+            _ if figure.adds_up => Vec::from_iter(sums.0.iter().map(one)).join(" and "),
             _ => Vec::from_iter(sums.0.iter().map(one)).join(" or "),
         };
         match figure.within {

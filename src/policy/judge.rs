@@ -97,12 +97,11 @@ impl ParsedCall {
         inputs.user = caller.user;
         inputs.reference = caller.reference;
         inputs.evidence = caller.evidence;
-        let named = match &caller.observing {
-            Some(unknown) if inputs.is_on_unknown_route() => {
-                unknown.name_account(&mut inputs, &agent.accounts, now)
-            }
-            _ => tool.name_account(&mut inputs, &agent.accounts, now),
-        };
+        let mut named = tool.name_account(&mut inputs, &agent.accounts, now);
+        if let (Ok(()), Some(unknown), Some(_)) = (&named, &caller.observing, &misfit) {
+            let places = &unknown.accounts;
+            named = places.check(&tool, &request, &mut inputs, &agent.accounts, now);
+        }
         // A call that is barred or frozen gets no further, and people are still told of it.
         tool.redact_names(
             &mut inputs,

@@ -1,17 +1,21 @@
-//! Reads the requests of an agent that is only observed. What no tool takes is read as far as it can be, so that keys,
-//! duplicates and turns still apply to it. What a server could read in two ways is refused, as it always is.
+//! Reads the requests of an agent that is only observed. What no tool takes is read as far as it can be, so that
+//! duplicates and turns still apply on a tool's route. What a server could read in two ways is refused, as it always is.
 
-use std::sync::Arc;
+mod accounts;
+
+use std::{borrow::Cow, sync::Arc};
+
+pub(super) use accounts::AccountPlaces;
 
 use super::{
-    Expr, Policy, Tool,
+    Policy, Tool,
     config::{Agent, file::Protocol},
     identify::identify,
-    schema,
-    schema::Strictness,
+    schema::{self, Strictness},
 };
 use crate::domain::{
-    call::{Cause, Code, Inputs, Refusal, Request, sha256},
+    call::{Code, Inputs, Refusal, Request, sha256},
+    redact,
     time::Time,
     wire::{
         Map, Shape, Value, WireError,
@@ -21,11 +25,14 @@ use crate::domain::{
     },
 };
 
+/// The one argument that stands for a body which is neither a JSON object nor a form.
+const BODY_HASH: &str = "body_sha256";
+
 /// What stands in for a tool on one upstream's other routes. It has every redaction of that upstream.
 pub struct UnknownRoutes {
     pub(super) read: Arc<Tool>,
     pub(super) write: Arc<Tool>,
-    pub(super) accounts: Vec<Arc<Expr>>,
+    pub(super) accounts: AccountPlaces,
 }
 
 /// An observed agent's request, read as some tool's.
@@ -48,6 +55,17 @@ impl Policy {
             return None;
         }
         self.unknown_routes.get(upstream).cloned()
+    }
+
+    /// What to hide in a call and its reply. An argument that its tool does not declare may bring in other tools' data.
+    pub fn redaction_of<'t>(&self, tool: &'t Tool, inputs: &Inputs) -> Cow<'t, redact::Rules> {
+        let mut rules = Cow::Borrowed(&tool.redaction);
+        if inputs.misfit.is_some()
+            && let Some(unknown) = self.unknown_routes.get(&tool.upstream.name)
+        {
+            rules.to_mut().add_named_by(&unknown.read.redaction);
+        }
+        rules
     }
 
     /// For a request that none of its agent's tools takes: those that may take it, if the agent is observed there.
@@ -157,32 +175,6 @@ impl UnknownRoutes {
         };
         Ok((tool.clone(), inputs))
     }
-
-    /// Holds every account that one of the upstream's tools would find in the call against those of the agent.
-    pub(super) fn name_account(
-        &self,
-        inputs: &mut Inputs,
-        allowed: &[String],
-        now: Time,
-    ) -> Result<(), Arc<Cause>> {
-        let mut trial = inputs.clone();
-        let paths = self.accounts.iter().flat_map(|expr| &expr.paths);
-        if let Value::Map(args) = &mut trial.args {
-            for path in paths.filter_map(|path| path.strip_prefix("args.")) {
-                let name = path.split('.').next().unwrap_or(path);
-                args.entry(name.into()).or_default();
-            }
-        }
-        for expr in &self.accounts {
-            // It fails where the request is of another shape than that tool's, and so names no account in that way.
-            let Ok(Some(account)) = expr.id(&self.read.scope(&trial, now)) else {
-                continue;
-            };
-            inputs.account = Some(account);
-            inputs.check_account(allowed)?;
-        }
-        Ok(())
-    }
 }
 
 impl Tool {
@@ -215,7 +207,7 @@ impl Tool {
                 schema::join(&mut text, read_form(&request.body)?)?;
             } else {
                 let hash = hex::encode(sha256([request.body.as_str()]));
-                typed.insert("body_sha256".into(), Value::Text(hash));
+                typed.insert(BODY_HASH.into(), Value::Text(hash));
             }
         }
         self.schema.read_any(text, typed)

@@ -1,6 +1,6 @@
 //! Finds the tool that a request names.
 
-use std::{str::FromStr, sync::Arc};
+use std::{collections::BTreeSet, str::FromStr, sync::Arc};
 
 use super::Tool;
 use crate::{
@@ -158,6 +158,32 @@ impl Route {
         for (part, segment) in self.parts.iter().zip(segments) {
             if let Part::Parameter { name, suffix } = part {
                 args.insert(name.clone(), segment.strip_suffix(suffix)?.into());
+            }
+        }
+        Some(args)
+    }
+
+    /// The route as far as the last of these parameters, if it has one.
+    pub(super) fn up_to_last_of(&self, names: &BTreeSet<&str>) -> Option<Self> {
+        let is_named = |part: &Part| matches!(part, Part::Parameter { name, .. } if names.contains(name.as_str()));
+        let last = self.parts.iter().rposition(is_named)?;
+        Some(Self {
+            method: self.method.clone(),
+            parts: self.parts[..=last].to_vec(),
+        })
+    }
+
+    /// The path's arguments, if it starts as this route does, in any case and with any method.
+    pub(super) fn bind_start(&self, segments: &[String]) -> Option<Map> {
+        let mut args = Map::new();
+        for (part, segment) in self.parts.iter().zip(segments.get(..self.parts.len())?) {
+            match part {
+                Part::Literal(text) if text.eq_ignore_ascii_case(segment) => {}
+                Part::Literal(_) => return None,
+                Part::Parameter { name, suffix } => {
+                    let value = segment.strip_suffix(suffix).unwrap_or(segment);
+                    args.insert(name.clone(), value.into());
+                }
             }
         }
         Some(args)

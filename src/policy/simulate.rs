@@ -231,16 +231,48 @@ impl<'c> Simulation<'c> {
 
     /// Simulates a stored call, on the facts that were read for it.
     pub fn judge_stored(&mut self, stored: &Call) -> Simulated {
-        if stored.inputs.is_on_unknown_route() {
-            return Err(SimulationError::UnknownRoute);
-        }
         if stored.erased == Erased::Details {
             return Err(SimulationError::Erased);
         }
         if stored.inputs.is_abridged {
             return Err(SimulationError::Abridged);
         }
+        if stored.inputs.is_on_unknown_route() {
+            let given = self.as_a_tools(&stored.inputs);
+            let given = given.ok_or(SimulationError::UnknownRoute)?;
+            return self.run(&given, |read| stored_fact(&given, read));
+        }
         self.run(&stored.inputs, |read| stored_fact(&stored.inputs, read))
+    }
+
+    /// A call that was observed on an unknown route, as one to the tool that this policy has there.
+    fn as_a_tools(&self, observed: &Inputs) -> Option<Inputs> {
+        // As in `POST /graphql mutation refund`.
+        let mut words = observed.route.as_ref()?.splitn(3, ' ');
+        let (method, path, label) = (words.next()?, words.next()?, words.next());
+        let segments = path::segments(path).ok()?;
+        let identities = &self.policy.identities;
+        let upstream = identities.upstream_of(observed);
+        let tools = self.policy.router.find_below(upstream, method, &segments)?;
+        let has_label =
+            |tool: &&Arc<Tool>| tool.graphql.as_ref().map(|own| own.label()).as_deref() == label;
+        let tool = tools.iter().find(has_label)?;
+
+        let mut args = observed.args.opened().as_map()?.clone();
+        if label.is_none() {
+            let mut routes = tool.routes.iter();
+            args.extend(routes.find_map(|route| route.bind(method, &segments))?);
+        }
+        Some(Inputs {
+            agent: identities.agent_of(observed).into(),
+            tool: tool.name.clone(),
+            args: Value::Map(args),
+            headers: observed.headers.clone(),
+            user: observed.user.clone(),
+            reference: observed.reference.clone(),
+            created_at: observed.created_at,
+            ..Inputs::default()
+        })
     }
 }
 

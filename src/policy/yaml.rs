@@ -4,7 +4,7 @@ mod folder;
 mod problem;
 mod types;
 
-use std::{cell::RefCell, fs, io::Read, path::Path, sync::Arc};
+use std::{cell::RefCell, fs, io::Read, ops::Range, path::Path, sync::Arc};
 
 use serde::de::DeserializeOwned;
 
@@ -23,6 +23,8 @@ pub struct Source {
     pub upstream: Option<String>,
     /// Which edition of its pack it belongs to. The user's own files have 0.
     pub edition: u32,
+    /// Where a variable's value was written in, and the words that tell a reader so.
+    pub filled: Vec<(Range<usize>, String)>,
 }
 
 thread_local! {
@@ -44,6 +46,7 @@ impl Source {
             text,
             upstream: None,
             edition: 0,
+            filled: Vec::new(),
         })
     }
 
@@ -71,8 +74,8 @@ impl Source {
             let message = format!("{name} is larger than {} MiB", max_bytes >> 20);
             return Err(Problem::new(message).help("split it into several files"));
         }
-        let wrong_encoding =
-            |what: String| Problem::new(format!("{name} {what}")).help("save it as UTF-8");
+        let help = "save it as UTF-8, which for a list is a spreadsheet's `CSV UTF-8`";
+        let wrong_encoding = |what: String| Problem::new(format!("{name} {what}")).help(help);
         if bytes.starts_with(&[0xff, 0xfe])
             || bytes.starts_with(&[0xfe, 0xff])
             || bytes.contains(&0)

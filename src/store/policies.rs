@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    RecordFilter, Store, StoreError,
+    CallFilter, RecordFilter, Store, StoreError,
     items::ItemKind,
     queue,
     sql::{OnConflict, Statement, params},
@@ -103,15 +103,27 @@ impl Store {
         }
     }
 
-    /// The policy in force, as [`Self::earlier_policy`] gives it.
-    pub async fn last_policy(&self, config: &Config) -> Result<Option<Policy>, StoreError> {
-        match self.last_loaded().await? {
-            Some(hash) => {
-                self.earlier_policy(&hash, config, &self.memory().await?)
-                    .await
-            }
-            None => Ok(None),
+    /// What a backtest holds a proposal against, as [`Self::earlier_policy`] gives it: the policy in force or, if that is
+    /// the proposal, the one that judged the newest call. So an edit that was just loaded still shows what it changes.
+    pub async fn policy_before(
+        &self,
+        proposed: &Policy,
+        config: &Config,
+    ) -> Result<Option<Policy>, StoreError> {
+        let Some(mut hash) = self.last_loaded().await? else {
+            return Ok(None);
+        };
+        let newest = CallFilter {
+            limit: 1,
+            ..CallFilter::default()
+        };
+        if hash == proposed.hash
+            && let Some(call) = self.every_call(&newest).await?.0.first()
+        {
+            hash.clone_from(&call.verdict.policy);
         }
+        self.earlier_policy(&hash, config, &self.memory().await?)
+            .await
     }
 
     pub(super) async fn bundle(&self, hash: &str) -> Result<Option<String>, StoreError> {

@@ -122,6 +122,71 @@ fn the_policy_in_force_changes_nothing_whatever_the_history() {
 }
 
 #[test]
+fn an_earlier_edit_is_not_laid_at_the_proposals_door() {
+    let app = App::new().start();
+    app.refund("o-1", 80).send().ok();
+    app.edit_policy("[100 USD,", "[50 USD,");
+    app.load();
+    // Until it has judged a call, the edit is what is being tried.
+    assert_eq!(backtest(&app)["unchanged"], 0);
+    app.refund("o-2", 5).send().ok();
+    let found = backtest(&app);
+    assert_no_change(&found);
+    assert_eq!(found["changed_earlier"], 1);
+
+    // Going back pays it unreviewed once more, although that is what really happened to it.
+    app.edit_policy("[50 USD,", "[100 USD,");
+    assert_eq!(backtest(&app)["paid_unreviewed"]["calls"], 1);
+}
+
+#[test]
+fn a_review_shows_a_changed_rate_a_missing_figure_and_an_observed_agent() {
+    let rates = "rates: { base: USD, EUR: '1.1', GBP: '1.25', JPY: '0.005', CHF: '1.1' }";
+    let mut app = App::new().with(rates).start();
+    app.shop.order("o-1", "currency", "CHF");
+    app.refund("o-1", 5).send().ok();
+    app.run("audit export out").ok();
+    let review = |app: &App| app.run("policy backtest --export out").ok();
+
+    app.write_policy(&rates.replace("0.005", "0.0005"));
+    assert_has(&review(&app), "with 200000 JPY**");
+    assert_has(&app.run("policy check").ok(), "1 JPY is 0.0005 USD");
+    app.write_policy("rates: { base: USD }");
+    assert_has(&review(&app), "no figure or rate for CHF");
+    let observe = json!({ "until": "2026-01-03", "upstreams": "shop" });
+    app.change("agents.bot.observe", observe);
+    assert_has(&review(&app), "**bot is only observed until");
+    app.change("agents.bot.observe.until", "2025-01-03");
+    assert_has(&app.run("policy check").ok(), "ended on 2025-01-03");
+}
+
+#[test]
+fn calls_on_an_unknown_route_are_judged_by_the_tool_that_a_proposal_gives_it() {
+    let observe = json!({ "until": "2026-01-03", "upstreams": "shop" });
+    let app = App::new().set("agents.bot.observe", observe).start();
+    for cents in [500, 90_000, -500] {
+        let request = app.agent("POST /shop/customers/c-1/credits");
+        request.form(&format!("cents={cents}")).send().ok();
+    }
+    app.write_policy(
+        "
+        tools:
+          credit:
+            upstream: shop
+            route: POST /customers/{id}/credits
+            body: form
+            args: { properties: { cents: { type: integer } } }
+            amount: { value: args.cents, currency: USD, unit: minor }
+        rules: [{ name: small-credits, for: credit, when: args.id == 'c-1', up_to: 10 USD, effect: allow }]",
+    );
+    let found = app.run("policy backtest --json").json();
+    assert_eq!(
+        (&found["paid_unreviewed"], &found["unchanged"]),
+        (&json!({ "calls": 1, "amount": { "USD": 500 } }), &json!(2))
+    );
+}
+
+#[test]
 fn an_observed_week_is_replayed_as_if_it_had_been_enforced() {
     let observe = json!({ "until": "2026-01-03", "upstreams": "shop" });
     let app = App::new().set("agents.bot.observe", observe).start();

@@ -55,6 +55,38 @@ fn at_most_adds_up_all_actions_and_currencies() {
 }
 
 #[test]
+fn no_currency_and_no_write_is_passed_over_in_silence() {
+    let app = App::new();
+    let limit = |more: &str| {
+        app.write_policy(&format!(
+            "limits: [{{ name: day, for: refund, window: 24h, effect: deny, {more} }}]"
+        ));
+    };
+    limit("total: [100 USD, 1000000 EUR]");
+    let told = at_most(&app, "100 USD").fails("1000000.00 USD can leave");
+    assert_has(&told, "no rate for EUR");
+
+    limit("total: [100 USD, 90 EUR]");
+    assert_has(
+        &at_most(&app, "100 USD").ok(),
+        "90.00 EUR or 100.00 USD  by day",
+    );
+    limit("total: [100 USD, 90 EUR], per: amount.currency");
+    assert_has(&app.run("policy check").ok(), "90.00 EUR and 100.00 USD");
+
+    app.write_policy(
+        "
+        tools:
+          pay_all: { upstream: shop, route: POST /pay }
+          pay_by_get: { upstream: shop, route: GET /pay, amount: { value: '5', currency: USD, unit: major } }
+        rules: [{ name: any, for: 'pay_*', effect: allow }]",
+    );
+    assert_has(&app.run("policy check").ok(), "in no figure: pay_all.");
+    let exposure = app.run("policy exposure --json").json();
+    assert_eq!(exposure["pay_by_get"]["entries"]["call"], json!(["any"]));
+}
+
+#[test]
 fn a_greedy_agent_reaches_the_figures_at_the_upstream_and_no_more() {
     let app = App::new().with(LIMITS).start();
     let paid = || {

@@ -49,6 +49,14 @@ fn a_list_as_spreadsheets_save_it_is_the_same_as_a_clean_one() {
             "stray spaces",
             " Customer_ID , name\n c-1\u{a0}, Ann\n \"c-2\" ,Bo\n",
         ),
+        (
+            "a space before a quote",
+            "customer_id, note\nc-1, \"fraud, twice\"\nc-2, \"two\r\nlines\" \n",
+        ),
+        (
+            "the column's name as a value",
+            "customer_id,matched_on\nc-1,customer_id\nc-2,email\n",
+        ),
         ("another order, and one twice", "customer_id\nc-2\nc-1\nc-2"),
         (
             "a row with no id",
@@ -97,6 +105,26 @@ fn an_ambiguous_list_is_refused_with_its_cause_and_no_entry_is_quoted() {
             b"customer_id,name\nc-1,\"Ann\nc-secret,Bo\n",
             "opens on line 2 is never closed",
         ),
+        (
+            b"customer_id,name\nc-1,\"Ann\nc-secret,Bo\nc-3,\"Cy\"\n",
+            "opens on line 2 is never closed",
+        ),
+        (
+            b"customer_id,note\nc-secret;fraud, twice\n",
+            "another separator",
+        ),
+        (
+            b"Column:,customer_id\ncustomer_id,name\nc-secret,Ann\n",
+            "line 2 repeats the header",
+        ),
+        (b"customer_id,why\n,c-secret\n", "the column is empty"),
+        (
+            b"customer_id\nc-1\n#N/A\n",
+            "line 3 is a spreadsheet's error",
+        ),
+        (b"customer_id\n#REF!\n", "a spreadsheet's error"),
+        (b"customer_id\n'c-secret\n", "starts with its `'`"),
+        (b"customer_id\n1.23457e+15\n", "a spreadsheet has dropped"),
         (b"customer_id\n=\"0042\"\n", "has a quote"),
         (b"customer_id\n1.23457E+15\n", "a spreadsheet has dropped"),
         (b"customer_id\nc-\xe9\n", "not UTF-8 at line 2"),

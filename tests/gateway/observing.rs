@@ -190,6 +190,8 @@ fn keys_duplicates_turns_and_unknown_outcomes_still_apply() {
     // Without the order, a repeat could not be told.
     app.shop.page("/orders/o-1", json_reply(500, "{}"));
     app.refund("o-1", 900).send().is(503, "unavailable");
+    app.shop.page("/orders/o-1", json_reply(404, "{}"));
+    app.refund("o-1", 900).send().is(403, "duplicate");
     assert_eq!(app.shop.count(), 4);
 }
 
@@ -275,7 +277,63 @@ fn accounts_still_apply_on_any_route() {
         send("acct_2").is(403, "denied");
         send("acct_1").ok();
     }
+    app.agent("POST /v1/accounts/acct_2/external_accounts")
+        .form("external_account=btok_1")
+        .send()
+        .is(403, "denied");
     assert_eq!(app.shop.count(), 2);
+}
+
+#[test]
+fn an_account_is_found_wherever_some_tool_of_the_upstream_reads_one() {
+    let tools = "
+        tools:
+          payout: { upstream: shop, route: 'POST /accounts/{id}/payouts', account: args.id }
+          capture: { upstream: shop, route: POST /captures, args: { properties: { merchant: { type: string } } }, account: args.merchant }";
+    let app = observed(App::new().with(tools))
+        .set("agents.bot.accounts", json!(["mine"]))
+        .start();
+    let json = "application/json";
+    let with_refund = r#"{"order_id":"o-1","amount":5,"merchant":"other"}"#;
+    for (line, media_type, body) in [
+        ("POST /shop/accounts/other/transfers", json, "{}"),
+        ("DELETE /shop/Accounts/other", json, ""),
+        ("POST /shop/x", json, r#"{"merchant":"other"}"#),
+        ("POST /shop/x", json, r#"{"Merchant":"other"}"#),
+        ("POST /shop/x", json, r#"{"merchant":["other"]}"#),
+        ("POST /shop/x", json, r#"[{"merchant":"other"}]"#),
+        ("POST /shop/x", "text/plain", r#"{"merchant":"other"}"#),
+        (
+            "POST /shop/x",
+            "application/x-www-form-urlencoded",
+            r#"{"merchant":"other"}"#,
+        ),
+        ("POST /shop/refunds", json, with_refund),
+    ] {
+        let reply = app.agent(line).bytes(media_type, body.as_bytes()).send();
+        assert_eq!(reply.code(), "denied", "{line} {body}");
+    }
+    assert_eq!(app.shop.count(), 0);
+    for (line, body) in [
+        ("POST /shop/accounts/mine/transfers", "{}"),
+        ("POST /shop/x", r#"{"merchant":"mine","id":"other"}"#),
+    ] {
+        app.agent(line).json(body).send().ok();
+    }
+}
+
+#[test]
+fn an_undeclared_argument_cannot_bring_in_what_another_tool_hides() {
+    let tool = "tools: { get_order: { upstream: shop, route: 'GET /whole/{id}' } }";
+    let app = observed(App::new().with(tool)).start();
+    let order = json!({ "id": "o-1", "customer": { "email": "private@example.com" } });
+    app.shop
+        .page("/whole/o-1?expand=customer", json_reply(200, order));
+    let reply = app.agent("GET /shop/whole/o-1?expand=customer").send().ok();
+    assert_eq!(
+        reply.json,
+        json!({ "id": "o-1", "customer": { "email": "[REDACTED]" } })
+    );
 }
 
 #[test]

@@ -53,6 +53,25 @@ fn a_variable_stands_for_any_whole_value_and_the_configuration_overrides_it() {
 }
 
 #[test]
+fn one_text_overrides_a_list_as_a_list_of_one() {
+    let policy = "
+        vars: { barred: [o-1, o-2] }
+        rules: [{ name: barred, for: refund, when: args.order_id in vars.barred, effect: deny }]";
+    let app = App::new().with(policy).set("vars.barred", "o-2").start();
+    app.refund("o-1", 5).send().ok();
+    app.refund("o-2", 5).send().is(403, "denied");
+}
+
+#[test]
+fn a_bad_value_names_its_variable_and_where_that_was_set() {
+    let app = App::new().with(POLICY).set("vars.cap", "10 GPB");
+    let told = app.run("policy check").fails("did you mean `GBP`?");
+    assert_has(&told, "this is `${cap}`, set at config/tillkeeper.yaml:");
+    app.edit_policy("[100 USD,", "[$auto_cap,");
+    app.run("policy check").fails("`${name}` for a variable");
+}
+
+#[test]
 fn a_slip_in_a_variable_fails_check_and_names_the_fix() {
     let rule = |keys: &str| {
         format!(

@@ -60,6 +60,9 @@ struct Exposures {
     /// Action, span, before and after, for people.
     #[serde(skip)]
     rows: Vec<[String; 4]>,
+    /// A sentence for each agent that is only observed. Both sides have today's configuration, so neither shows that.
+    #[serde(skip)]
+    observations: Vec<String>,
 }
 
 impl Exposures {
@@ -73,6 +76,7 @@ impl Exposures {
             before,
             after,
             rows,
+            observations: config.observations(now),
         }
     }
 }
@@ -98,7 +102,7 @@ pub async fn run(
 async fn replay_store(config: &Config, period: &Period) -> Done<Report> {
     let store = Store::open(config, Opening::Existing).await?;
     let proposed = super::load_for(config, &store).await?;
-    let in_force = store.last_policy(config).await?.map(Arc::new);
+    let in_force = store.policy_before(&proposed, config).await?.map(Arc::new);
     let exposure = Exposures::new(config, in_force.as_deref(), &proposed);
     let mut backtest = Backtest::new(
         Simulation::new(config, proposed),

@@ -263,6 +263,9 @@ fn describe_verdict(sheet: &mut Sheet, trace: &Trace) {
     for needed in &trace.requirements {
         sheet.add("Needs", format!("{needed} ({})", needed.rule));
     }
+    if let Some(time) = trace.expires_at {
+        sheet.add("Expires", time.to_string());
+    }
     for reason in &trace.reasons {
         sheet.add("Reason", reason);
     }

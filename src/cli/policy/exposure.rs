@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    cli::{Context, Done, output::table},
+    cli::{
+        Context, Done,
+        output::{self, table},
+    },
     domain::{
-        money::{Money, Sums},
+        money::{Currency, Money, Sums},
         time::Time,
     },
     policy::{
         Policy,
         config::Config,
-        exposure::{ActionExposure, Exposure},
+        exposure::{ActionExposure, Exposure, OBSERVE},
     },
 };
 
@@ -27,25 +30,20 @@ pub struct Options {
 pub fn run(context: &Context, config: &Config, policy: &Policy, options: &Options) -> Done {
     let now = Time::now();
     let exposure = policy.exposure(config, now);
-    let mut text = describe(policy, &exposure);
-    let writes = policy.tools.values().filter(|tool| !tool.read);
-    let without_amount: BTreeSet<_> = writes.map(|tool| tool.action.as_str()).collect();
-    let without_amount: Vec<_> = without_amount
-        .into_iter()
-        .filter(|action| !exposure.0.contains_key(*action))
-        .collect();
-    if !without_amount.is_empty() {
-        text += &format!(
-            "These have no `amount`, so they are in no figure: {}.\n",
-            without_amount.join(", ")
-        );
-    }
-    context.show(&exposure, text)?;
+    context.show(&exposure, describe(config, policy, &exposure))?;
 
     let Some(most) = options.at_most else {
         return Ok(());
     };
-    match policy.worth_of_a_day(config, most.currency, now) {
+    let worth = policy.worth_of_a_day(config, most.currency, now);
+    let unrated = without_rate(policy, &exposure, most.currency);
+    if worth.is_some() && !unrated.is_empty() {
+        output::remark(&format!(
+            "warning: there is no rate for {}, so each such figure is taken to be worth the one beside it, or its face value if that is more; add `rates`",
+            unrated.join(", ")
+        ));
+    }
+    match worth {
         Some(worth) if worth <= most.minor.into() => Ok(()),
         Some(worth) => {
             let worth = Sums([(most.currency, worth)].into());
@@ -63,17 +61,47 @@ pub fn run(context: &Context, config: &Config, policy: &Policy, options: &Option
     }
 }
 
-/// Each action that can pay something, with its figures and the entries behind them.
-pub fn describe(policy: &Policy, exposure: &Exposure) -> String {
+/// The currencies of a day's figures that cannot be converted into this one.
+fn without_rate(policy: &Policy, exposure: &Exposure, base: Currency) -> Vec<&'static str> {
+    let rates = policy.globals.rates.iter();
+    let rated: BTreeSet<_> = rates.flat_map(|rates| rates.currencies()).collect();
+    let has_rate = |currency| rated.contains(currency) && rated.contains(&base);
+    let days = exposure.0.values().flat_map(|action| &action.day.most);
+    let currencies: BTreeSet<_> = days.flat_map(|sums| sums.0.keys()).collect();
+    currencies
+        .into_iter()
+        .filter(|currency| **currency != base && !has_rate(currency))
+        .map(|currency| currency.code())
+        .collect()
+}
+
+/// Each action that can pay something, with its figures and the entries behind them, and what is in no figure.
+pub fn describe(config: &Config, policy: &Policy, exposure: &Exposure) -> String {
+    let mut text = describe_figures(policy, exposure);
+    let unmeasured = Vec::from_iter(policy.allowed_without_amount(config));
+    if !unmeasured.is_empty() {
+        text += &format!(
+            "These writes can be allowed and have no `amount`, so they are in no figure: {}.\n",
+            unmeasured.join(", ")
+        );
+    }
+    text
+}
+
+fn describe_figures(policy: &Policy, exposure: &Exposure) -> String {
     let (nothing, paying): (Vec<_>, Vec<_>) = exposure
         .0
         .iter()
         .partition(|(_, action)| action.is_nothing());
     if paying.is_empty() {
-        return "No money can leave with nobody asked.\n".into();
+        return "No action with an `amount` can pay with nobody asked.\n".into();
     }
+    let is_observed = |action: &ActionExposure| action.call.entries.contains(OBSERVE);
+    let (observed, paying): (Vec<_>, Vec<_>) = paying
+        .into_iter()
+        .partition(|(_, action)| is_observed(action));
     let mut rows = Vec::new();
-    for (name, action) in paying {
+    for (name, action) in &paying {
         for (index, (_, span, figure)) in action.figures().into_iter().enumerate() {
             let word = if figure.most.is_some() {
                 "by"
@@ -94,6 +122,19 @@ pub fn describe(policy: &Policy, exposure: &Exposure) -> String {
         }
     }
     let mut text = format!("{HEADING}:\n{}", table(rows));
+    if !observed.is_empty() {
+        let names: Vec<_> = observed.iter().map(|(name, _)| name.as_str()).collect();
+        text += &format!("  no bound, through observe: {}\n", names.join(", "));
+    }
+    let is_behind_a_day = |name| {
+        paying
+            .iter()
+            .any(|(_, action)| action.day.entries.contains(name))
+    };
+    let mut by_calendar = policy.limits.iter().filter(|limit| limit.period.is_some());
+    if by_calendar.any(|limit| is_behind_a_day(&limit.cause.name)) {
+        text += "Any 24 hours can touch two of the calendar's windows, or three days with daylight saving. A `24h` limit counts once.\n";
+    }
     if !nothing.is_empty() {
         let names: Vec<_> = nothing.iter().map(|(name, _)| name.as_str()).collect();
         text += &format!("Nothing leaves unasked by: {}.\n", names.join(", "));
@@ -116,20 +157,40 @@ pub fn before_and_after(
     for name in actions {
         let figures = |(policy, exposure): (&Policy, &Exposure)| {
             let action = exposure.0.get(name).unwrap_or(&nothing);
-            action
-                .figures()
-                .map(|(_, span, figure)| (span, policy.describe_exposure(figure)))
+            action.figures().map(|(_, span, figure)| {
+                (span, policy.describe_exposure(figure), figure.most.clone())
+            })
         };
         let were = before.map(figures);
-        for (index, (span, now)) in figures(after).into_iter().enumerate() {
-            let was = were.as_ref().map_or("not known", |were| &were[index].1);
-            rows.push([name.clone(), span.into(), was.into(), now]);
+        for (index, (span, mut now, most)) in figures(after).into_iter().enumerate() {
+            let mut was = String::from("not known");
+            if let Some(were) = &were {
+                let (_, text, most_before) = &were[index];
+                was.clone_from(text);
+                // A changed rate moves only figures that the short text leaves out.
+                if let (true, Some(old), Some(new)) = (was == now, most_before, &most) {
+                    was += &differing(old, new);
+                    now += &differing(new, old);
+                }
+            }
+            rows.push([name.clone(), span.into(), was, now]);
         }
     }
     rows
 }
 
-/// The same for a terminal.
+/// Those of `sums` that `others` does not have, to follow a figure.
+fn differing(sums: &Sums, others: &Sums) -> String {
+    let mut own = sums.clone();
+    own.0
+        .retain(|currency, minor| others.0.get(currency) != Some(minor));
+    if own.0.is_empty() {
+        return String::new();
+    }
+    format!(", with {own}")
+}
+
+/// The rows for a terminal.
 pub fn describe_change(rows: &[[String; 4]], has_before: bool) -> String {
     if rows.is_empty() {
         return String::new();

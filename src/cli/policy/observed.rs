@@ -184,6 +184,8 @@ fn tool_keys(seen: &UnknownRoute, route: &str) -> String {
     text += &format!("    args: {}\n", seen.args);
     if is_write {
         text += "    # If it moves money, give it an `action` and a `subject`, and say where its amount is. If not, remove this.\n    amount: unknown\n";
+    } else {
+        text += "    # With `action: read`, your rules for that action would cover it.\n";
     }
     text
 }

@@ -44,6 +44,11 @@ fn describe(report: &ShadowReport) -> String {
         for (change, tally) in &rule.changed {
             text += &format!("  {change}: {}\n", money(tally));
         }
+        let changed: u64 = rule.changed.values().map(|tally| tally.calls).sum();
+        if changed > 0 && changed < rule.matched {
+            let rest = count(rule.matched - changed, "call");
+            text += &format!("  the same verdict anyway: {rest}\n");
+        }
         for id in &rule.examples {
             text += &format!("  for example {id}\n");
         }

@@ -23,6 +23,23 @@ pub enum Rounding {
     Down,
 }
 
+/// As in `1 EUR is 1.08 USD, 1 JPY is 0.0067 USD`, so that a rate which is upside down shows.
+impl fmt::Display for Rates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut each = Vec::new();
+        for (currency, rate) in &self.worth {
+            if *currency != self.base || self.worth.len() == 1 {
+                each.push(format!(
+                    "1 {} is {rate} {}",
+                    currency.code(),
+                    self.base.code()
+                ));
+            }
+        }
+        f.write_str(&each.join(", "))
+    }
+}
+
 impl Rates {
     pub fn new(base: Currency, mut worth: BTreeMap<Currency, Decimal>) -> Self {
         worth.retain(|_, rate| *rate > Decimal::ZERO);
@@ -69,15 +86,5 @@ impl Rates {
             }
         }
         excerpt
-    }
-}
-
-impl fmt::Display for Rates {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let others = self.worth.iter().filter(|(other, _)| **other != self.base);
-        let rates: Vec<_> = others
-            .map(|(currency, rate)| format!("{} {rate}", currency.code()))
-            .collect();
-        write!(f, "In {}: {}", self.base.code(), rates.join(", "))
     }
 }

@@ -36,11 +36,16 @@ impl Tags {
         fingerprints: &[Fingerprint],
     ) -> Self {
         let first = fingerprints.first();
+        let mut more_repeats: Vec<_> = fingerprints.iter().skip(1).map(|more| more.tag).collect();
+        // The same request goes on even if its facts are not found next time, and then has no subject to be known by.
+        if inputs.is_observed && first.is_some() {
+            more_repeats.push(Fingerprint::of_request(request, tagger).tag);
+        }
         Self {
             request,
             repeat: first.map(|first| first.tag),
             repeats_on_subject: first.is_some_and(|first| first.subject.is_some()),
-            more_repeats: fingerprints.iter().skip(1).map(|more| more.tag).collect(),
+            more_repeats,
             more_subjects: Vec::new(),
             more_customers: Vec::new(),
             subject: inputs

@@ -60,6 +60,11 @@ impl Compiler<'_> {
 
     /// Reads `expires`. For `16 business hours` it also gives the calendar whose hours count.
     fn expiry(&mut self, text: &Option<At<String>>) -> (Option<Duration>, Option<Arc<Calendar>>) {
+        if let Some(text) = text.as_ref().filter(|text| text.contains("working")) {
+            let problem = text.problem("this is not a duration");
+            self.problems.add(problem.help("write `8 business hours`"));
+            return (None, None);
+        }
         let Some((text, (count, unit))) = text
             .as_ref()
             .and_then(|text| Some((text, text.split_once("business")?)))

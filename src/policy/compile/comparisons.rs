@@ -75,6 +75,10 @@ impl Check<'_> {
             }
             [] => Ok(()),
             ref types if types.contains(&wanted) => Ok(()),
+            // YAML reads `00123` as that number.
+            [TEXT] if text.ends_with(".0") => {
+                never("it is of type string; write it in quotes, with any leading zeros".into())
+            }
             [TEXT] => never(format!("it is of type string; write `'{text}'`, in quotes")),
             [TIME] => never(format!("it is a time; write `timestamp('{text}')`")),
             [NUMBER] if wanted == TEXT => {

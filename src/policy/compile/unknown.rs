@@ -6,12 +6,12 @@ use super::Compiler;
 use crate::{
     domain::{call::UNKNOWN_TOOL, money::Units, redact, wire::form::ListStyle},
     policy::{
-        Expr, Identities, Schema, Tool,
+        Identities, Schema, Tool,
         config::UpstreamConfig,
         derive::former::Former,
         expr::Functions,
         file::Body,
-        observe::UnknownRoutes,
+        observe::{AccountPlaces, UnknownRoutes},
         yaml::{Place, Source},
     },
 };
@@ -36,28 +36,18 @@ impl Compiler<'_> {
             let routes = UnknownRoutes {
                 read: Arc::new(read),
                 write: Arc::new(write),
-                accounts: self.account_expressions(upstream, &known),
+                accounts: self.account_places(upstream, &known),
             };
             all.insert(name.clone(), Arc::new(routes));
         }
         all
     }
 
-    /// Each way in which the upstream's pack or one of its tools names an account.
-    fn account_expressions(
-        &mut self,
-        upstream: &UpstreamConfig,
-        known: &[&Tool],
-    ) -> Vec<Arc<Expr>> {
-        let of_pack = upstream.pack.as_ref();
-        let of_pack = of_pack.and_then(|pack| self.optional_expr(&pack.settings.account));
-        let mut accounts = Vec::from_iter(of_pack);
-        for expr in known.iter().flat_map(|tool| &tool.account) {
-            if accounts.iter().all(|other| other.source != expr.source) {
-                accounts.push(expr.clone());
-            }
-        }
-        accounts
+    fn account_places(&mut self, upstream: &UpstreamConfig, known: &[&Tool]) -> AccountPlaces {
+        let settings = upstream.pack.as_ref().map(|pack| &pack.settings);
+        let of_pack = settings.and_then(|settings| self.optional_expr(&settings.account));
+        let prefix = settings.map(|settings| settings.account_prefix.clone());
+        AccountPlaces::new(of_pack, prefix.unwrap_or_default(), known)
     }
 
     fn stand_in(

@@ -87,6 +87,21 @@ impl Config {
         problems.finish(())
     }
 
+    /// A sentence for each `observe` whose date has passed. Its year may be a slip.
+    pub fn ended_observations(&self, now: Time) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for agent in self.directory.agents.values() {
+            if let Some(observation) = agent.observe.as_ref().filter(|own| own.until <= now) {
+                sentences.push(format!(
+                    "the `observe` of {} ended on {}, so policy is enforced; remove it, or give a later date",
+                    agent.name,
+                    observation.until.date()
+                ));
+            }
+        }
+        sentences
+    }
+
     /// A sentence for each agent that is only observed now.
     pub fn observations(&self, now: Time) -> Vec<String> {
         let mut sentences = Vec::new();

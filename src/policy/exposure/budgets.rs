@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use rust_decimal::Decimal;
+
 use super::{
     AnyCurrency, Bound, DAY, Span,
     one_call::{certain_limits, currencies_named, most_for_one_call, within},
@@ -112,6 +114,14 @@ impl<'p> Budgets<'p> {
                 entries: calls.flat_map(|bound| bound.entries).collect(),
             }
         })
+    }
+
+    /// Whether these entries give each currency a budget of its own.
+    pub fn divides_by_currency(&self, entries: &BTreeSet<String>) -> bool {
+        let limits = self.tools.iter().flat_map(|tool| certain_limits(tool));
+        limits
+            .filter(|limit| entries.contains(&limit.cause.name))
+            .any(|limit| limit.per.iter().any(|per| per.reads("amount.currency")))
     }
 
     /// The most that a day's calls can be worth in one currency, whichever currencies they are in.
@@ -264,14 +274,15 @@ fn tightest(
     common.into_iter().chain([sum]).min_by_key(Bound::size)
 }
 
-/// The largest of one entry's figures, in the base currency. A figure with no rate is taken to be worth what stands
-/// beside it. `None` if one has no bound, or none can be converted.
+/// The largest of one entry's figures, in the base currency. One with no rate is taken to be worth what stands
+/// beside it, or its face value if that is more. `None` if one has no bound, or none can be converted.
 fn largest_worth(
     figures: impl Iterator<Item = (AnyCurrency, Option<i128>)>,
     base: Currency,
     rates: Option<&Rates>,
 ) -> Option<i128> {
     let mut largest = None;
+    let mut at_face_value = 0;
     for (currency, most) in figures.filter(|(_, most)| *most != Some(0)) {
         let (currency, most) = currency.zip(most)?;
         let worth = match rates {
@@ -279,9 +290,13 @@ fn largest_worth(
             Some(rates) => rates.convert(most, currency, base, Rounding::Up),
             None => None,
         };
+        if worth.is_none() {
+            let par = Rates::new(base, [(currency, Decimal::ONE)].into());
+            at_face_value = at_face_value.max(par.convert(most, currency, base, Rounding::Up)?);
+        }
         largest = largest.max(worth);
     }
-    largest
+    Some(largest?.max(at_face_value))
 }
 
 /// Whether this expression of `per` has one value for all the tool's calls on one subject, or for one customer.

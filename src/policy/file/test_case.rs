@@ -99,6 +99,9 @@ pub struct ExpectFile {
     /// One of the hold's requirements, after authority has narrowed its roles.
     #[serde(default, deserialize_with = "given")]
     pub approvers: Option<ApproversFile>,
+    /// When the hold expires, such as `2026-01-05T15:00:00-05:00`.
+    #[serde(default, deserialize_with = "given")]
+    pub expires: Option<Text>,
     #[serde(default, deserialize_with = "given")]
     pub code: Option<Code>,
     /// Where the call stands after the test's `reply` and `event`.

@@ -5,8 +5,10 @@
 use std::{
     borrow::Cow,
     collections::{BTreeSet, HashSet},
+    sync::LazyLock,
 };
 
+use regex::Regex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::domain::call::sha256;
@@ -17,6 +19,11 @@ const MAX_ROWS_ABOVE: usize = 50;
 const MAX_ENTRIES: usize = 1_000_000;
 /// A last row that is added to the text. If it does not come out as a row, a quote was left open.
 const END: &str = "\0";
+
+/// After a stray space, the CSV reader would take a quote for part of the cell.
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static SPACE_BEFORE_QUOTE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(^|[,;\t\r\n])\p{Zs}+""#).expect("a valid pattern"));
 
 #[derive(Default)]
 pub struct IdList {
@@ -51,6 +58,10 @@ pub enum ListError {
         "the entry on line {0} is a number like `1.23E+15`, whose last digits a spreadsheet has dropped"
     )]
     Rounded(u64),
+    #[error("the entry on line {0} is a spreadsheet's error, or starts with its `'`")]
+    NotAValue(u64),
+    #[error("it has rows, and the column is empty in all of them")]
+    EmptyColumn,
     #[error("it has more than {MAX_ENTRIES} entries")]
     TooLong,
     #[error("it is not CSV: {0}")]
@@ -73,6 +84,8 @@ impl ListError {
                 "save it as CSV, with one entry in each row"
             }
             Self::Rounded(_) => "format the column as text, and fill it in again",
+            Self::NotAValue(_) => "mend that cell, so that it has only the id",
+            Self::EmptyColumn => "put the ids under the header; for an empty list, keep only the header",
             Self::TooLong => "read it through a SQL fact",
         }
         .into()
@@ -97,6 +110,7 @@ impl IdList {
     }
 
     pub fn from_csv(text: &str, column: &str) -> Result<Self, ListError> {
+        let text = SPACE_BEFORE_QUOTE.replace_all(text, "$1\"");
         let text = format!("{text}\n{END}");
         // With one column, the header does not show which separator the file has. Every reading must then agree.
         let mut agreed = None;
@@ -133,18 +147,10 @@ fn comparable(id: &str) -> Cow<'_, str> {
     }
 }
 
-/// A cell without the spaces, seen or unseen, and the quotes around it.
+/// A cell without the spaces around it, seen or unseen.
 fn clean(cell: &str) -> &str {
     let is_space = |c: char| c.is_whitespace() || "\u{feff}\u{200b}\u{200e}\u{200f}".contains(c);
-    let cell = cell.trim_matches(is_space);
-    // After a stray space, the CSV reader takes the quotes for part of the cell.
-    match cell
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'))
-    {
-        Some(inside) => inside.trim_matches(is_space),
-        None => cell,
-    }
+    cell.trim_matches(is_space)
 }
 
 /// The rows that are not blank, each with the number of its line.
@@ -192,15 +198,21 @@ fn read_column(
     };
 
     let mut entries = BTreeSet::new();
+    let mut has_rows = false;
     for row in rows {
         let (line, row) = row?;
         if row.len() == 1 && &row[0] == END {
             break;
         }
-        if row.iter().any(|cell| cell.ends_with(END)) {
+        has_rows = true;
+        if swallows_rows(&row, text) {
             return Err(ListError::OpenQuote(line));
         }
-        if row.iter().any(is_column) {
+        // A row such as `a@example.com,email` only happens to have the column's name.
+        let has_id = row.get(index).is_some_and(|cell| {
+            !is_column(cell) && cell.contains(|c: char| c.is_ascii_digit() || c == '@')
+        });
+        if row.iter().any(is_column) && !has_id {
             return Err(ListError::HeaderTwice(line));
         }
         if row
@@ -211,7 +223,8 @@ fn read_column(
             return Err(ListError::TooManyCells(line));
         }
         let entry = clean(row.get(index).ok_or(ListError::TooFewCells(line))?);
-        if row.len() < header.len() && entry.contains(SEPARATORS) {
+        let is_short = row.len() < header.len();
+        if (is_short && entry.contains(',')) || (header.len() > 1 && entry.contains([';', '\t'])) {
             return Err(ListError::TooFewCells(line));
         }
         check_entry(entry, line)?;
@@ -222,15 +235,34 @@ fn read_column(
             return Err(ListError::TooLong);
         }
     }
+    if has_rows && entries.is_empty() {
+        return Err(ListError::EmptyColumn);
+    }
     Ok(Some(entries))
+}
+
+/// Whether a cell runs over several lines without being properly quoted. The CSV reader lets any later quote close it.
+fn swallows_rows(row: &csv::StringRecord, text: &str) -> bool {
+    let start = row.position().map_or(0, |at| at.byte() as usize);
+    let rest = text.get(start..).unwrap_or(text);
+    let mut long = row.iter().filter(|cell| cell.contains(['\n', '\r']));
+    long.any(|cell| {
+        let quoted = cell.trim_end_matches(' ').replace('"', "\"\"");
+        !rest.contains(&format!("\"{quoted}")) || cell.ends_with(END)
+    })
 }
 
 fn check_entry(entry: &str, line: u64) -> Result<(), ListError> {
     if entry.contains(['"', '\n', '\r']) {
         return Err(ListError::NotAnId(line));
     }
+    // Such as `#N/A`, `#REF!` and `#NAME?`. An order's `#1001` is an id.
+    let is_error = entry == "#N/A" || (entry.starts_with('#') && entry.ends_with(['!', '?', '#']));
+    if is_error || entry.starts_with('\'') {
+        return Err(ListError::NotAValue(line));
+    }
     let is_figure = |text: &str| text.chars().all(|c| c.is_ascii_digit() || ".,".contains(c));
-    match entry.split_once("E+") {
+    match entry.to_ascii_uppercase().split_once("E+") {
         Some((digits, power)) if is_figure(digits) && is_figure(power) => {
             Err(ListError::Rounded(line))
         }
@@ -243,7 +275,8 @@ fn nearest_column(text: &str, column: &str) -> Option<String> {
     let distance =
         |cell: &&str| strsim::damerau_levenshtein(&cell.to_lowercase(), &column.to_lowercase());
     let lines = text.lines().take(MAX_ROWS_ABOVE + 1);
-    let cells = lines.flat_map(|line| line.split(SEPARATORS)).map(clean);
+    let cells = lines.flat_map(|line| line.split(SEPARATORS));
+    let cells = cells.map(|cell| clean(cell).trim_matches('"'));
     let nearest = cells
         .filter(|cell| cell.len() <= 2 * column.len())
         .min_by_key(distance)?;

@@ -38,6 +38,9 @@ pub struct Filled {
     pub left_as_text: Vec<Problem>,
 }
 
+/// Each variable's value in force, with where it was set.
+type Values = BTreeMap<String, At<Json>>;
+
 /// A `${name}` in one of a file's values.
 struct Mention {
     name: String,
@@ -80,7 +83,7 @@ pub fn fill(config: &Config, own: &[Arc<Source>]) -> Result<Filled, Problems> {
                 Err(problem) => problems.add(problem),
             }
         }
-        let written = write_in(source, mentions, |name| values.get(name).map(json::write));
+        let written = write_in(source, mentions, &values);
         filled.sources.extend(problems.keep(written));
     }
     problems.finish(filled)
@@ -93,7 +96,7 @@ fn define(
     defined: &mut Entries<At<Json>>,
     problems: &mut Problems,
 ) {
-    let quoted = write_in(source, mentions, |_| None);
+    let quoted = write_in(source, mentions, &Values::new());
     let Some(file) = problems.keep(quoted.and_then(|source| source.parse::<OnlyVars>())) else {
         return;
     };
@@ -113,7 +116,7 @@ fn with_overrides(
     mut defined: Entries<At<Json>>,
     config: &Config,
     problems: &mut Problems,
-) -> BTreeMap<String, Json> {
+) -> Values {
     for (name, value) in &config.vars {
         let Some(default) = defined.get_mut(name) else {
             // A misspelt override would leave another environment's value in force.
@@ -129,9 +132,15 @@ fn with_overrides(
                 default.place,
                 kind_of(default)
             );
-            problems.add(value.problem(message).help("write both in the same way"));
+            let help = format!("write both in the same way, such as {}", default.value);
+            problems.add(value.problem(message).help(help));
         }
+        let was_list = default.is_array();
         *default = value.clone();
+        // An expression takes no text in place of a list.
+        if was_list && value.is_string() {
+            default.value = Json::Array(vec![value.value.clone()]);
+        }
     }
 
     let mut values = BTreeMap::new();
@@ -148,7 +157,7 @@ fn with_overrides(
             let problem = value.problem("a variable cannot use another");
             problems.add(problem.help("write the value out"));
         }
-        values.insert(name.to_string(), value.value.clone());
+        values.insert(name.to_string(), value.clone());
     }
     values
 }
@@ -163,11 +172,7 @@ fn kind_of(value: &Json) -> &'static str {
     }
 }
 
-fn check_mention(
-    source: &Arc<Source>,
-    mention: &Mention,
-    values: &BTreeMap<String, Json>,
-) -> Result<(), Problem> {
+fn check_mention(source: &Arc<Source>, mention: &Mention, values: &Values) -> Result<(), Problem> {
     let name = &mention.name;
     let place = Place::new(source.clone(), mention.range.clone());
     match (mention.is_whole, values.contains_key(name)) {
@@ -188,16 +193,24 @@ fn check_mention(
 fn write_in(
     source: &Arc<Source>,
     mentions: &[Mention],
-    value_of: impl Fn(&str) -> Option<String>,
+    values: &Values,
 ) -> Result<Arc<Source>, Problem> {
     if mentions.is_empty() {
         return Ok(source.clone());
     }
     let mut text = String::new();
     let mut copied = 0;
+    let mut filled = Vec::new();
     for Mention { name, range, .. } in mentions.iter().filter(|mention| mention.is_whole) {
         text += &source.text[copied..range.start];
-        text += &value_of(name).unwrap_or_else(|| format!("\"${{{name}}}\""));
+        if let Some(value) = values.get(name) {
+            let start = text.len();
+            text += &json::write(&value.value);
+            let origin = format!(" (this is `${{{name}}}`, set at {})", value.place);
+            filled.push((start..text.len(), origin));
+        } else {
+            text += &format!("\"${{{name}}}\"");
+        }
         copied = range.end;
         if text.len() > MAX_FILLED_BYTES {
             let message = format!("with its variables, {} is larger than 16 MiB", source.name);
@@ -205,7 +218,11 @@ fn write_in(
         }
     }
     text += &source.text[copied..];
-    Ok(Source::new(&source.name, &text))
+    Ok(Arc::new(Source {
+        text,
+        filled,
+        ..Source::clone(source)
+    }))
 }
 
 /// The mentions in a file's values, in order. Those in comments are left out.

@@ -1,8 +1,8 @@
 //! Replays past calls under a proposed policy, and adds up what would have been different.
 //!
-//! A replay cannot know all that the gateway did, such as the facts that a call had before it came back for approval. So
-//! the policy in force is replayed beside the proposed one, and where both differ from history in the same way, the
-//! proposal is not the cause.
+//! A replay cannot know all that the gateway did, such as the facts that a call had before it came back for approval, and
+//! older calls met older policies. So the policy in force is replayed beside the proposed one, and where both differ from
+//! history in the same way, the proposal is not the cause.
 
 mod findings;
 mod replay;
@@ -11,7 +11,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 pub use findings::{Example, Findings, Tally};
 
-use self::replay::{Replay, Waiting};
+use self::{
+    findings::Before,
+    replay::{Replay, Waiting},
+};
 use super::{Simulated, Simulation, SimulationError};
 use crate::{
     domain::{
@@ -34,6 +37,7 @@ pub struct Backtest<'c> {
     proposed: Replay<'c>,
     /// `None` if it is the proposed policy itself, or is not known.
     in_force: Option<Replay<'c>>,
+    proposal_is_in_force: bool,
     /// Earlier calls only count toward the limits.
     from: Time,
     /// The calls that wait in a replay, by when they really stopped waiting and then by their order.
@@ -52,10 +56,13 @@ struct Ending {
 
 impl<'c> Backtest<'c> {
     pub fn new(proposed: Simulation<'c>, in_force: Option<Simulation<'c>>, from: Time) -> Self {
-        let in_force = in_force.filter(|other| other.policy.hash != proposed.policy.hash);
+        let proposal_is_in_force = in_force
+            .as_ref()
+            .is_some_and(|other| other.policy.hash == proposed.policy.hash);
         Self {
             proposed: Replay::new(proposed),
-            in_force: in_force.map(Replay::new),
+            in_force: in_force.filter(|_| !proposal_is_in_force).map(Replay::new),
+            proposal_is_in_force,
             from,
             endings: BTreeMap::new(),
             findings: Findings::default(),
@@ -103,18 +110,25 @@ impl<'c> Backtest<'c> {
         );
         let mut is_unchanged = false;
         if stored.inputs.created_at >= self.from {
-            let hold = self.hold_of(stored, &proposed, in_force.as_ref());
-            is_unchanged = self.findings.add(stored, hold, &proposed, is_as_it_was);
+            let baseline = self.in_force.as_ref().unwrap_or(&self.proposed);
+            let is_older = !baseline.has_judged(stored);
+            let before = Before {
+                effect: match in_force.as_ref().and_then(effect_of) {
+                    Some(effect) if is_older && !is_as_it_was => effect,
+                    _ => findings::first_effect(stored),
+                },
+                hold: self.hold_of(stored, &proposed, in_force.as_ref()),
+                is_older,
+                is_same: is_as_it_was,
+            };
+            is_unchanged = self.findings.add(stored, &before, &proposed);
         }
 
-        let was_judged_in_force = self
-            .in_force
-            .as_ref()
-            .is_some_and(|replay| replay.has_judged(stored));
         let waits = self.proposed.follow(stored, proposed.ok(), is_as_it_was);
-        let waits_in_force = self.in_force.as_mut().and_then(|replay| {
-            replay.follow(stored, in_force.and_then(Result::ok), was_judged_in_force)
-        });
+        let waits_in_force = self
+            .in_force
+            .as_mut()
+            .and_then(|replay| replay.follow(stored, in_force.and_then(Result::ok), true));
         if let Some(time) = end_of_wait(stored)
             && (waits.is_some() || waits_in_force.is_some())
         {
@@ -148,17 +162,18 @@ impl<'c> Backtest<'c> {
         replayed.as_ref().ok()?.as_ref().ok()?.call.hold.as_ref()
     }
 
-    /// Whether the policy that really judged the call gives, in the replay, just what the proposed one gives.
+    /// Whether the policy in force gives, in the replay, just what the proposed one gives.
     fn is_same_under_both<T: PartialEq>(
         &self,
         stored: &Call,
         proposed: Option<T>,
         in_force: Option<T>,
     ) -> bool {
-        match &self.in_force {
-            Some(replay) => replay.has_judged(stored) && proposed.is_some() && proposed == in_force,
-            None => self.proposed.has_judged(stored) && proposed.is_some(),
-        }
+        let is_same = match &self.in_force {
+            Some(_) => proposed == in_force,
+            None => self.proposal_is_in_force || self.proposed.has_judged(stored),
+        };
+        is_same && proposed.is_some()
     }
 
     /// Moves the clock to `now`, ending on the way each wait that really ended by then.
@@ -188,7 +203,7 @@ impl<'c> Backtest<'c> {
         let in_force = self.in_force.as_mut().zip(ending.in_force.as_ref());
         let in_force = in_force.map(|(replay, call)| {
             let stops = replay.stops_at_sending(call, stored, time);
-            replay.end_wait(call, stored, &stops, replay.has_judged(stored));
+            replay.end_wait(call, stored, &stops, true);
             stops
         });
         let (Some(call), Some(stops)) = (&ending.proposed, proposed) else {

@@ -5,6 +5,7 @@ use crate::{
     domain::{
         call::{Call, Effect, Refusal},
         money::{Amount, Money},
+        time::Time,
     },
     policy::file::ExpectFile,
 };
@@ -82,6 +83,14 @@ fn comparisons(expect: &ExpectFile, result: &Result<SimulatedCall, Refusal>) -> 
         let wanted = requirement(quorum, approvers.roles.texts());
         let got = needed_approvers(call, &wanted);
         compare("approvers", wanted, got);
+    }
+    if let Some(wanted) = &expect.expires {
+        let wanted = match wanted.parse::<Time>() {
+            Ok(time) => time.to_string(),
+            Err(error) => error.to_string(),
+        };
+        let got = call.and_then(|call| Some(call.hold.as_ref()?.expires_at));
+        compare("expires", wanted, or_none(got));
     }
     let ended = judged.and_then(|judged| judged.ended.as_deref());
     if let Some(wanted) = expect.state {

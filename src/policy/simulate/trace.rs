@@ -9,6 +9,7 @@ use crate::{
     domain::{
         call::{Call, Code, Effect, Found, Reading, Requirement, Standing},
         money::{Amount, Sums, Threshold},
+        time::Time,
         wire::{Map, Value},
     },
     policy::{Expr, Limit, Match, Rule, Scope, decide::Authority},
@@ -33,6 +34,7 @@ pub struct Trace {
     /// Each role's bound, and whether it covers the amount.
     pub authority: Vec<String>,
     pub requirements: Vec<Requirement>,
+    pub expires_at: Option<Time>,
     pub effect: Effect,
     pub code: Option<Code>,
     pub decided_by: Vec<String>,
@@ -248,6 +250,7 @@ impl Trace {
             limits,
             authority,
             requirements,
+            expires_at: call.hold.as_ref().map(|hold| hold.expires_at),
             effect: call.verdict.effect,
             code: judged.code(),
             decided_by: call.rules(),

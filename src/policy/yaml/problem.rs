@@ -97,10 +97,7 @@ impl Place {
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem {
-            place: Some(self.clone()),
-            ..Problem::new(message)
-        }
+        Problem::new(message).at(self)
     }
 }
 
@@ -142,7 +139,11 @@ impl Problem {
         }
     }
 
-    pub fn at(self, place: &Place) -> Self {
+    pub fn at(mut self, place: &Place) -> Self {
+        let mut filled = place.source.filled.iter();
+        if let Some((_, origin)) = filled.find(|(range, _)| range.contains(&place.range.start)) {
+            self.message += origin;
+        }
         Self {
             place: Some(place.clone()),
             ..self

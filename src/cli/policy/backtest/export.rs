@@ -33,8 +33,8 @@ pub(super) fn replay(
             format!("{error}; `--export` takes a folder that `tillkeeper audit export` wrote")
         })
     };
-    let (histories, last_loaded) = read_histories(open()?)?;
-    let in_force = last_loaded.and_then(|hash| policy_in(folder, &hash, config, &proposed));
+    let (histories, before) = read_histories(open()?, &proposed.hash)?;
+    let in_force = before.and_then(|hash| policy_in(folder, &hash, config, &proposed));
     let exposure = Exposures::new(config, in_force.as_deref(), &proposed);
     let simulation = |policy: &Arc<Policy>| Simulation::new(config, policy.clone());
     let mut backtest = Backtest::new(
@@ -81,19 +81,26 @@ pub(super) fn replay(
     })
 }
 
-/// What became of each call, and the hash of the policy that was loaded last.
-fn read_histories(mut records: Records) -> Done<(Histories, Option<String>)> {
+/// What became of each call, and the hash of the policy to hold the proposal against, chosen as for the store.
+fn read_histories(mut records: Records, proposed: &str) -> Done<(Histories, Option<String>)> {
     let mut histories = Histories::default();
     let mut last_loaded = None;
+    let mut last_to_judge = None;
     let loaded = AuditEvent::PolicyLoaded.name();
     while let Some(record) = records.next_record()? {
+        let calls_before = histories.calls();
         histories.add(&record.line);
         if histories.calls() > MAX_CALLS {
             return Err(format!("the export has more than {MAX_CALLS} calls; prune the log, or run the backtest on the store").into());
         }
         if record.line.event == loaded {
             last_loaded = record.line.policy;
+        } else if histories.calls() > calls_before {
+            last_to_judge = record.line.policy;
         }
+    }
+    if last_loaded.as_deref() == Some(proposed) {
+        return Ok((histories, last_to_judge.or(last_loaded)));
     }
     Ok((histories, last_loaded))
 }

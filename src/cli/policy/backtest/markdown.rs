@@ -18,7 +18,8 @@ pub(super) fn describe(report: &Report) -> String {
         found.holds_before,
         found.holds_after
     );
-    for sentence in report.provider.iter().flat_map(|notes| notes.sentences()) {
+    let of_provider = report.provider.iter().flat_map(|notes| notes.sentences());
+    for sentence in found.remarks().into_iter().chain(of_provider) {
         text += &format!("\n{sentence}\n");
     }
 
@@ -68,6 +69,13 @@ pub(super) fn describe(report: &Report) -> String {
         ],
         exposure,
     );
+
+    if report.exposure.before.is_some() && !report.exposure.rows.is_empty() {
+        text += "\nBoth columns have today's agents and upstreams: only the policy differs.\n";
+    }
+    for sentence in &report.exposure.observations {
+        text += &format!("\n**{sentence}.**\n");
+    }
 
     if !found.examples.is_empty() {
         text += &format!("\nThe first that change: {}.\n", ids(&found.examples));

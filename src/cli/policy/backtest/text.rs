@@ -23,6 +23,7 @@ pub(super) fn describe(report: &Report) -> String {
         count(found.calls, "call"),
         found.unchanged
     ));
+    lines.extend(found.remarks());
     if !found.cannot_tell.is_empty() {
         let judged = found.calls - found.cannot_tell.values().sum::<u64>();
         lines.push(format!(
@@ -64,6 +65,8 @@ pub(super) fn describe(report: &Report) -> String {
         "\n{}",
         describe_change(&exposure.rows, exposure.before.is_some())
     ));
+    let observations = exposure.observations.iter();
+    lines.extend(observations.map(|sentence| format!("{sentence}.")));
     lines.join("\n")
 }
 

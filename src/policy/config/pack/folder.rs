@@ -156,6 +156,7 @@ impl Folder {
             text: source.text.replace(PLACEHOLDER, upstream),
             upstream: Some(upstream.into()),
             edition: edition_of(path)?,
+            filled: Vec::new(),
         }))
     }
 

@@ -1,6 +1,6 @@
 //! What a backtest has found, in calls and money.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -38,6 +38,8 @@ impl Tally {
 pub struct Findings {
     pub calls: u64,
     pub unchanged: u64,
+    /// Of those, the ones to which an older policy gave another verdict than the one in force would.
+    pub changed_earlier: u64,
     pub holds_before: u64,
     pub holds_after: u64,
     /// Allowed now, where it was held or denied.
@@ -51,6 +53,8 @@ pub struct Findings {
     pub paid_after_review: Tally,
     /// The calls that would be held or denied anew, by each rule or limit that would do that.
     pub by_rule: BTreeMap<String, Tally>,
+    /// The currencies of calls that would be held or denied anew whatever their size.
+    pub without_figure: BTreeSet<&'static str>,
     /// By reason.
     pub cannot_tell: BTreeMap<String, u64>,
     pub examples: Vec<Example>,
@@ -67,6 +71,17 @@ pub struct Example {
     pub provider_id: Option<String>,
     pub amount: Option<Amount>,
     pub change: String,
+}
+
+/// How a call stands without the proposal.
+pub(super) struct Before<'a> {
+    pub effect: Effect,
+    /// `None` if it is not known whom it waits for.
+    pub hold: Option<&'a Hold>,
+    /// Another policy than the one in force judged it.
+    pub is_older: bool,
+    /// The proposal is not the cause of any difference from history.
+    pub is_same: bool,
 }
 
 /// What policy said of a call when it came, whether or not that was enforced.
@@ -101,14 +116,30 @@ impl Example {
 }
 
 impl Findings {
-    /// Adds a call's arrival, and returns whether it gets the same verdict. `as_it_was` says that the proposal is not the
-    /// cause of any difference.
+    /// What a reader should know beside the figures.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        if self.changed_earlier > 0 {
+            remarks.push(format!(
+                "Earlier edits would have changed {} of them. That is left out, since the policy in force does the same.",
+                self.changed_earlier
+            ));
+        }
+        if !self.without_figure.is_empty() {
+            remarks.push(format!(
+                "Policy has no figure or rate for {}, so any such amount counts as too large. Add figures, or `rates`.",
+                Vec::from_iter(self.without_figure.iter().copied()).join(", ")
+            ));
+        }
+        remarks
+    }
+
+    /// Adds a call's arrival, and returns whether it gets the same verdict.
     pub(super) fn add(
         &mut self,
         stored: &Call,
-        hold: Option<&Hold>,
+        before: &Before<'_>,
         simulated: &Simulated,
-        as_it_was: bool,
     ) -> bool {
         self.calls += 1;
         let result = match simulated {
@@ -118,17 +149,18 @@ impl Findings {
                 return false;
             }
         };
-        let was = first_effect(stored);
+        let was = before.effect;
         let (replayed, by) = match result {
             Ok(judged) => (judged.call.verdict.effect, judged.call.rules()),
             Err(refusal) => (Effect::Deny, vec![refusal.code.to_string()]),
         };
-        let now = if as_it_was { was } else { replayed };
+        let now = if before.is_same { was } else { replayed };
+        self.changed_earlier += u64::from(before.is_older && now != replayed);
         self.holds_before += u64::from(was == Effect::Hold);
         self.holds_after += u64::from(now == Effect::Hold);
         if stored.state().is_waiting()
             && now == replayed
-            && let Some(change) = prospect(stored, hold, result, &by.join(", "))
+            && let Some(change) = prospect(stored, before.hold, result, &by.join(", "))
         {
             self.add_waiting(stored, change);
         }
@@ -141,7 +173,11 @@ impl Findings {
             Ok(judged) => judged.call.inputs.amount.or(stored.inputs.amount),
             Err(_) => stored.inputs.amount,
         };
-        self.add_change(stored, now, amount, &by);
+        self.add_change(stored, was, now, amount, &by);
+        if let Ok(judged) = result {
+            self.without_figure
+                .extend(currency_without_figure(judged, &by));
+        }
         let change = format!(
             "{was} ({}) becomes {now}, by {}",
             stored.state(),
@@ -160,7 +196,7 @@ impl Findings {
                 "approved and then denied becomes sent".into()
             }
             (false, false) => {
-                self.add_change(stored, Effect::Deny, amount, stops);
+                self.add_change(stored, Effect::Hold, Effect::Deny, amount, stops);
                 format!(
                     "approved ({}) becomes deny, by {}",
                     stored.state(),
@@ -173,13 +209,20 @@ impl Findings {
         self.add_example(stored, amount, change);
     }
 
-    fn add_change(&mut self, stored: &Call, now: Effect, amount: Option<Amount>, by: &[String]) {
+    fn add_change(
+        &mut self,
+        stored: &Call,
+        was: Effect,
+        now: Effect,
+        amount: Option<Amount>,
+        by: &[String],
+    ) {
         match now {
             Effect::Allow => {
                 self.paid_unreviewed.add(amount);
                 if stored.state() == State::Rejected {
                     self.of_which_rejected.add(amount);
-                } else if first_effect(stored) == Effect::Deny {
+                } else if was == Effect::Deny {
                     self.of_which_denied.add(amount);
                 }
                 return;
@@ -217,6 +260,28 @@ impl Findings {
                 .push(Example::new(stored, stored.inputs.amount, change));
         }
     }
+}
+
+/// The call's currency, if one of the entries that decided it cannot measure that.
+fn currency_without_figure(judged: &SimulatedCall, by: &[String]) -> Option<&'static str> {
+    let currency = judged.call.inputs.amount?.exact()?.currency;
+    let rules = judged
+        .tool
+        .rules
+        .iter()
+        .map(|rule| (&rule.cause, &rule.threshold));
+    let limits = judged
+        .tool
+        .limits
+        .iter()
+        .map(|limit| (&limit.cause, &limit.total));
+    let deciding = rules
+        .chain(limits)
+        .filter(|(cause, _)| by.contains(&cause.name));
+    deciding
+        .flat_map(|(_, threshold)| threshold)
+        .find(|threshold| threshold.measure_of(currency).is_none())
+        .map(|_| currency.code())
 }
 
 /// What the check before sending would do to a call that waits now. `hold` is `None` if it is not known for whom.
