@@ -175,8 +175,7 @@ impl Findings {
         };
         self.add_change(stored, was, now, amount, &by);
         if let Ok(judged) = result {
-            self.without_figure
-                .extend(currency_without_figure(judged, &by));
+            self.without_figure.extend(currency_without_figure(judged));
         }
         let change = format!(
             "{was} ({}) becomes {now}, by {}",
@@ -262,26 +261,18 @@ impl Findings {
     }
 }
 
-/// The call's currency, if one of the entries that decided it cannot measure that.
-fn currency_without_figure(judged: &SimulatedCall, by: &[String]) -> Option<&'static str> {
+/// The currency of a call that is stopped, if one of its tool's thresholds cannot measure that.
+fn currency_without_figure(judged: &SimulatedCall) -> Option<&'static str> {
     let currency = judged.call.inputs.amount?.exact()?.currency;
-    let rules = judged
-        .tool
-        .rules
-        .iter()
-        .map(|rule| (&rule.cause, &rule.threshold));
-    let limits = judged
-        .tool
-        .limits
-        .iter()
-        .map(|limit| (&limit.cause, &limit.total));
-    let deciding = rules
-        .chain(limits)
-        .filter(|(cause, _)| by.contains(&cause.name));
-    deciding
-        .flat_map(|(_, threshold)| threshold)
-        .find(|threshold| threshold.measure_of(currency).is_none())
-        .map(|_| currency.code())
+    let of_rules = judged.tool.rules.iter().flat_map(|rule| &rule.threshold);
+    let of_limits = judged.tool.limits.iter().flat_map(|limit| &limit.total);
+    let mut thresholds = of_rules.chain(of_limits);
+    if judged.call.verdict.effect != Effect::Allow
+        && thresholds.any(|threshold| threshold.measure_of(currency).is_none())
+    {
+        return Some(currency.code());
+    }
+    None
 }
 
 /// What the check before sending would do to a call that waits now. `hold` is `None` if it is not known for whom.
