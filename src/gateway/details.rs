@@ -1,8 +1,6 @@
 //! What a record keeps of a judged call.
 
-use std::borrow::Cow;
-
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use super::live_config::LiveConfig;
 use crate::{
@@ -17,7 +15,7 @@ use crate::{
 
 impl LiveConfig {
     pub(super) fn details(&self, inputs: &Inputs) -> Details {
-        let redactor = self.redactor_for(inputs);
+        let redactor = Redactor::basic(&self.secrets);
         let rules = match self.policy.tool_of(inputs) {
             Some(tool) => self.policy.redaction_of(tool, inputs),
             None => Cow::Borrowed(redactor.rules),

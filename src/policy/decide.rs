@@ -168,11 +168,9 @@ impl Tool {
         let (Some(rates), Some(money)) = (&self.functions.globals.rates, money) else {
             return BTreeMap::new();
         };
-        let of_rules = self.rules.iter().flat_map(|rule| &rule.threshold);
-        let of_limits = self.limits.iter().flat_map(|limit| &limit.total);
         let of_roles = self.authority().iter().flat_map(|row| &row.up_to);
         let mut used = Vec::new();
-        for threshold in of_rules.chain(of_limits).chain(of_roles) {
+        for threshold in self.thresholds().chain(of_roles) {
             if let Some(measure) = threshold.measure_of(money.currency)
                 && measure.currency != money.currency
             {

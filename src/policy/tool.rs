@@ -19,7 +19,7 @@ use super::{
 use crate::{
     domain::{
         call::{Code, Inputs, Refusal},
-        money::Units,
+        money::{Threshold, Units},
         redact::{self, Redactor},
         time::Time,
         wire::form::ListStyle,
@@ -114,6 +114,12 @@ impl Tool {
         paths
             .filter_map(|path| path.strip_prefix("call.headers."))
             .collect()
+    }
+
+    /// The thresholds of its rules, and the totals of its limits.
+    pub(super) fn thresholds(&self) -> impl Iterator<Item = &Threshold> {
+        let of_rules = self.rules.iter().flat_map(|rule| &rule.threshold);
+        of_rules.chain(self.limits.iter().flat_map(|limit| &limit.total))
     }
 
     /// Every name that policy reads to judge a call to this tool.

@@ -63,14 +63,14 @@ pub fn run(context: &Context, config: &Config, policy: &Policy, options: &Option
 
 /// The currencies of a day's figures that cannot be converted into this one.
 fn without_rate(policy: &Policy, exposure: &Exposure, base: Currency) -> Vec<&'static str> {
-    let rates = policy.globals.rates.iter();
-    let rated: BTreeSet<_> = rates.flat_map(|rates| rates.currencies()).collect();
-    let has_rate = |currency| rated.contains(currency) && rated.contains(&base);
+    let rates = policy.globals.rates.as_ref();
+    let has_rate = |currency| rates.is_some_and(|rates| rates.of(currency).is_some());
     let days = exposure.0.values().flat_map(|action| &action.day.most);
     let currencies: BTreeSet<_> = days.flat_map(|sums| sums.0.keys()).collect();
     currencies
         .into_iter()
-        .filter(|currency| **currency != base && !has_rate(currency))
+        .filter(|currency| **currency != base)
+        .filter(|currency| !has_rate(**currency) || !has_rate(base))
         .map(|currency| currency.code())
         .collect()
 }

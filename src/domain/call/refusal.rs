@@ -105,9 +105,7 @@ impl Refusal {
             ..self
         }
     }
-}
 
-impl Refusal {
     /// What was wrong, without what became of the request and the advice.
     pub fn cause(&self) -> &str {
         let text = self.message.trim_start_matches("The request was refused: ");

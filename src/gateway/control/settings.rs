@@ -99,15 +99,15 @@ fn describe_limit(limit: &Limit) -> Json {
         .map(|expr| expr.source.to_string())
         .collect();
     json!({
-           "name": limit.cause.name,
-           "effect": limit.cause.effect,
-           "when": limit.when.as_ref().map(|when| when.source.to_string()),
-           "per": per,
-           "window": limit.window_text(),
-    "shadow": limit.shadow,
-           "total": limit.total,
-           "count": limit.count,
-       })
+        "name": limit.cause.name,
+        "effect": limit.cause.effect,
+        "when": limit.when.as_ref().map(|when| when.source.to_string()),
+        "per": per,
+        "window": limit.window_text(),
+        "shadow": limit.shadow,
+        "total": limit.total,
+        "count": limit.count,
+    })
 }
 
 /// Each upstream's settings with its secrets hidden, and its last `reconcile`.

@@ -27,12 +27,7 @@ pub(super) fn certain_limits(tool: &Tool) -> impl Iterator<Item = &Limit> {
 
 /// Every currency that could make a difference to the tool's verdicts.
 pub(super) fn currencies_named(tool: &Tool) -> Vec<Currency> {
-    let of_rules = tool.rules.iter().flat_map(|rule| &rule.threshold);
-    let of_limits = tool.limits.iter().flat_map(|limit| &limit.total);
-    let mut currencies: Vec<_> = of_rules
-        .chain(of_limits)
-        .flat_map(Threshold::currencies)
-        .collect();
+    let mut currencies: Vec<_> = tool.thresholds().flat_map(Threshold::currencies).collect();
     if let Some(Work::Amount(Some((_, CurrencySource::Fixed(currency))))) = amount_of(tool) {
         currencies.push(*currency);
     }

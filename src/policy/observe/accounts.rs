@@ -13,7 +13,6 @@ use crate::{
 };
 
 /// Every way in which one upstream's pack and tools name an account.
-#[derive(Default)]
 pub struct AccountPlaces {
     /// Expressions over headers, the query and the body.
     in_request: Vec<Arc<Expr>>,

@@ -103,17 +103,14 @@ impl<'c> Backtest<'c> {
                 self.in_force.as_mut().map(|replay| replay.judge(stored)),
             ),
         };
-        let is_as_it_was = self.is_same_under_both(
-            stored,
-            effect_of(&proposed),
-            in_force.as_ref().and_then(effect_of),
-        );
+        let effect_in_force = in_force.as_ref().and_then(effect_of);
+        let is_as_it_was = self.is_same_under_both(stored, effect_of(&proposed), effect_in_force);
         let mut is_unchanged = false;
         if stored.inputs.created_at >= self.from {
             let baseline = self.in_force.as_ref().unwrap_or(&self.proposed);
             let is_older = !baseline.has_judged(stored);
             let before = Before {
-                effect: match in_force.as_ref().and_then(effect_of) {
+                effect: match effect_in_force {
                     Some(effect) if is_older && !is_as_it_was => effect,
                     _ => findings::first_effect(stored),
                 },

@@ -264,9 +264,7 @@ impl Findings {
 /// The currency of a call that is stopped, if one of its tool's thresholds cannot measure that.
 fn currency_without_figure(judged: &SimulatedCall) -> Option<&'static str> {
     let currency = judged.call.inputs.amount?.exact()?.currency;
-    let of_rules = judged.tool.rules.iter().flat_map(|rule| &rule.threshold);
-    let of_limits = judged.tool.limits.iter().flat_map(|limit| &limit.total);
-    let mut thresholds = of_rules.chain(of_limits);
+    let mut thresholds = judged.tool.thresholds();
     if judged.call.verdict.effect != Effect::Allow
         && thresholds.any(|threshold| threshold.measure_of(currency).is_none())
     {
