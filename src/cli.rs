@@ -5,6 +5,7 @@ mod audit;
 mod bridge;
 mod calls;
 mod client;
+mod customer;
 mod delegations;
 mod demo;
 mod describe;
@@ -16,16 +17,19 @@ mod output;
 mod passkeys;
 mod policy;
 mod reconcile;
+mod report;
 mod serve;
 
-use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{
+    domain::time::Time,
+    gateway::live_config::LiveConfig,
     http::server::Role,
-    policy::config::Config,
+    policy::{Policy, config::Config},
     store::{Opening, Store},
 };
 
@@ -126,7 +130,12 @@ enum Command {
     Freeze(calls::Freeze),
     /// Lift a freeze
     Unfreeze(calls::Unfreeze),
-    /// Export, verify and prune the audit log
+    /// Say how much was paid, reversed or refused in a period
+    Report(report::Options),
+    /// Export or erase one customer's details
+    #[command(subcommand)]
+    Customer(customer::Command),
+    /// Export, verify, follow and prune the audit log
     #[command(subcommand)]
     Audit(audit::Command),
     /// Compare a provider's refunds with ours
@@ -147,6 +156,30 @@ impl Context {
     async fn store(&self, opening: Opening) -> Done<Store> {
         Ok(Store::open(&self.load()?, opening).await?)
     }
+
+    /// The store, and the policy under the names that the store knows.
+    async fn store_and_policy(&self, config: &Config) -> Done<(Store, Policy)> {
+        let store = Store::open(config, Opening::Existing).await?;
+        let policy = Policy::load_with(config, &store.memory().await?)
+            .map_err(|problems| problems.render())?;
+        Ok((store, policy))
+    }
+}
+
+/// The files and secrets as a server would have them, for a command that works beside one.
+async fn live_config(store: &Store, config: Config, policy: Policy) -> Done<LiveConfig> {
+    let secrets = store.secrets().await?;
+    let tagger = &store.vault().tagger;
+    let live = LiveConfig::new(
+        config,
+        Arc::new(policy),
+        &secrets,
+        tagger,
+        None,
+        Time::now(),
+    )?;
+    store.set_surroundings(live.surroundings());
+    Ok(live)
 }
 
 /// Runs the command on the command line, and returns its exit status.
@@ -208,6 +241,8 @@ async fn run(context: &Context, command: Command) -> Done {
         Command::Freeze(options) => calls::freeze(context, options).await,
         Command::Unfreeze(options) => calls::unfreeze(context, options).await,
         Command::Audit(command) => audit::run(context, command).await,
+        Command::Report(options) => report::run(context, options).await,
+        Command::Customer(command) => customer::run(context, command).await,
         Command::Backup { file } => serve::backup(context, &file).await,
         Command::Reconcile(options) => reconcile::run(context, options).await,
         Command::Restored => serve::restored(context).await,

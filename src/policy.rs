@@ -22,13 +22,14 @@ mod outcome;
 mod permit;
 mod route;
 mod schema;
+pub mod signature_check;
 pub mod simulate;
 mod tool;
 mod warnings;
 pub mod yaml;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -91,6 +92,11 @@ impl Policy {
         let own = read_folder(&config.policies, &config.pack_folders())?;
         let lists = ListSource::read(&ListSource::paths(config, &own));
         Self::compile(config, &own, &lists, memory)
+    }
+
+    pub fn write_actions(&self) -> BTreeSet<&String> {
+        let writes = self.tools.values().filter(|tool| !tool.read);
+        writes.map(|tool| &tool.action).collect()
     }
 
     /// The tool of a stored call, under whatever name it has today.

@@ -3,10 +3,12 @@
 //! A decision is a function over a [`WorkingSet`], written in `policy::admit`. The store runs it under its lock, and
 //! returns once the changes are on disk.
 
+mod call_filter;
 mod calls;
 mod clearance;
 mod database;
 mod error;
+mod findings;
 mod flush;
 mod head;
 mod intake;
@@ -23,11 +25,14 @@ mod outbox;
 mod peers;
 mod policies;
 mod postgres;
+mod postings;
 mod present;
 mod queue;
 mod retention;
+mod search;
 mod sql;
 mod sqlite;
+mod sums;
 mod tables;
 mod transaction;
 mod upkeep;
@@ -45,9 +50,10 @@ use std::{
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot};
 
-pub use calls::{CallFilter, Visibility};
+pub use call_filter::{BookFilter, CallFilter, Visibility};
 pub use clearance::{Clearance, Uncleared};
 pub use error::{OpenError, Outage, StoreError};
+pub use findings::FindingFilter;
 pub use items::ItemKind;
 pub use keys::SealedSecrets;
 pub use log::{RecordFilter, StoredRecord};
@@ -55,6 +61,7 @@ pub use migrations::FORMAT;
 pub use open::Opening;
 pub use outbox::{Backlog, Claimed};
 pub use queue::{Due, Lane};
+pub use sums::{Label, Split, Sum, SumMoney};
 pub use upkeep::Health;
 
 use self::{
@@ -96,7 +103,7 @@ struct Shared {
     peers: Peers,
     surroundings: ArcSwap<Surroundings>,
     /// False for a store of format 1, which commands use without upgrading it.
-    has_call_tags: bool,
+    is_upgraded: bool,
     /// A transaction has failed, and no change has been committed since.
     write_failed: AtomicBool,
     /// When a transaction last failed because the disk was full.
@@ -152,6 +159,11 @@ impl Store {
     /// Gives every later decision these channels and secrets.
     pub fn set_surroundings(&self, surroundings: Surroundings) {
         self.shared.surroundings.store(Arc::new(surroundings));
+    }
+
+    /// False for a store of format 1, which has no books, search or findings.
+    pub fn is_upgraded(&self) -> bool {
+        self.shared.is_upgraded
     }
 
     /// Whether other processes may be serving from this store.

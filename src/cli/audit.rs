@@ -1,5 +1,7 @@
 //! The audit log's commands.
 
+mod follow;
+mod signatures;
 mod story;
 
 use std::path::{Path, PathBuf};
@@ -7,7 +9,7 @@ use std::path::{Path, PathBuf};
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Context, Done, export, output::count};
+use super::{Context, Done, export, output::count, report::Period};
 use crate::{
     domain::{
         audit::{
@@ -16,10 +18,12 @@ use crate::{
             note::{Checkpoint, VerifierKey},
             verify::{self, Report},
         },
+        calendar::Zone,
         time::Time,
     },
     gateway::maintenance::{self, Exported},
-    store::Opening,
+    policy::Policy,
+    store::{CallFilter, Opening, Store},
 };
 
 #[derive(Subcommand)]
@@ -35,7 +39,9 @@ pub enum Command {
         /// Write one CSV file of calls instead, for spreadsheets. It carries no proof
         #[arg(long)]
         csv: bool,
-        /// With --csv: a date or a time, such as 2026-01-31
+        #[command(flatten)]
+        period: Period,
+        /// With --csv: calls that arrived from this date or time on, in UTC
         #[arg(long, requires = "csv", value_name = "TIME")]
         since: Option<Time>,
         #[arg(long, requires = "csv", value_name = "TIME")]
@@ -53,7 +59,12 @@ pub enum Command {
         /// An earlier checkpoint, or export: also prove that nothing it covered has changed
         #[arg(long, value_name = "CHECKPOINT")]
         since: Option<PathBuf>,
+        /// Also check that each held call in an export had the signatures that it needed, from people who had the roles
+        #[arg(long)]
+        signatures: bool,
     },
+    /// Print records as JSON lines as they are written, for a log shipper
+    Follow(follow::Options),
     /// Drop from the store the records that an export holds, and keep their hashes
     Prune {
         /// The export, which is verified first
@@ -72,16 +83,25 @@ pub async fn run(context: &Context, command: Command) -> Done {
         Command::Export {
             path,
             csv,
+            period,
             since,
             until,
         } => {
             if csv {
-                export_calls(context, &path, since, until).await
-            } else {
-                export_log(context, &path).await
+                return export_calls(context, &path, &period, since, until).await;
             }
+            if period.as_query().iter().any(|(_, value)| value.is_some()) {
+                return Err("the log is always exported whole; `--from`, `--to` and `--timezone` go with `--csv`".into());
+            }
+            export_log(context, &path).await
         }
-        Command::Verify { path, key, since } => check(context, &path, &key, since),
+        Command::Verify {
+            path,
+            key,
+            since,
+            signatures,
+        } => check(context, &path, &key, since, signatures),
+        Command::Follow(options) => follow::run(context, options).await,
         Command::Prune { export, before } => prune(context, &export, before).await,
     }
 }
@@ -101,11 +121,28 @@ async fn show_checkpoint(context: &Context) -> Done {
 async fn export_calls(
     context: &Context,
     path: &Path,
+    period: &Period,
     since: Option<Time>,
     until: Option<Time>,
 ) -> Done {
-    let store = context.store(Opening::Existing).await?;
-    let calls = export::csv(&store, path, since, until).await?;
+    let config = context.load()?;
+    let store = Store::open(&config, Opening::Existing).await?;
+    let mut filter = CallFilter {
+        since,
+        until,
+        ..CallFilter::default()
+    };
+    let mut zone = period.timezone.unwrap_or(Zone::UTC);
+    // Only days need the policy, for its zone. Calls can still be exported while it does not load.
+    if period.from.is_some() || period.to.is_some() {
+        store.require_books()?;
+        let policy = Policy::load_with(&config, &store.memory().await?)
+            .map_err(|problems| problems.render())?;
+        let days = period.days(policy.own_zone())?;
+        zone = days.zone;
+        filter.books.days = Some(days);
+    }
+    let calls = export::csv(&store, path, filter, zone, &config.directory).await?;
     let text = format!("Wrote {} to {}.", count(calls, "call"), path.display());
     context.show(&json!({ "calls": calls }), text)
 }
@@ -134,6 +171,7 @@ async fn prune(context: &Context, export: &Path, before: Option<Time>) -> Done {
     let report =
         verify::export(export, &keys, None).map_err(|why| format!("{why}; nothing was pruned"))?;
     let exported = Exported {
+        folder: export,
         size: report.size,
         root: Hash::from_base64(&report.root).ok_or("the export has no root")?,
         last_without_details: report.last_absent,
@@ -174,7 +212,13 @@ fn read_keys(given: &[String]) -> Done<Vec<VerifierKey>> {
 }
 
 /// Verifies an export, which is a folder, or a receipt, which is a file.
-fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>) -> Done {
+fn check(
+    context: &Context,
+    path: &Path,
+    keys: &[String],
+    since: Option<PathBuf>,
+    with_signatures: bool,
+) -> Done {
     let keys = read_keys(keys)?;
     let since = match since {
         Some(path) => Some(earlier_checkpoint(&path, &keys)?),
@@ -183,7 +227,17 @@ fn check(context: &Context, path: &Path, keys: &[String], since: Option<PathBuf>
     let since = since.as_ref();
     if path.is_dir() {
         let report = verify::export(path, &keys, since)?;
-        return context.show(&report, summary(&report, &keys, since));
+        let text = summary(&report, &keys, since);
+        if with_signatures {
+            return signatures::check(context, path, &report, text);
+        }
+        return context.show(&report, text);
+    }
+    if with_signatures {
+        return Err(
+            "`--signatures` needs a whole export, since a receipt does not say who had which role"
+                .into(),
+        );
     }
     let (report, records) = verify::receipt(&verify::read_text(path)?, &keys, since)
         .map_err(|why| format!("{}: {why}", path.display()))?;

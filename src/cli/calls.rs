@@ -9,8 +9,10 @@ use super::{
     client::Client,
     describe::{self, text},
     output,
+    report::Period,
 };
 use crate::domain::{
+    books::Figure,
     call::{CallId, State},
     time::Time,
     wire::{Value, path},
@@ -61,6 +63,16 @@ pub struct Target {
 
 #[derive(Args)]
 pub struct Filter {
+    /// Any id in the call: an order's, a customer's, a ticket's or the provider's
+    #[arg(long, value_name = "TEXT")]
+    find: Option<String>,
+    /// One of a report's, such as `paid_automatically` or `reversed`
+    #[arg(long)]
+    figure: Option<Figure>,
+    #[arg(long)]
+    action: Option<String>,
+    #[command(flatten)]
+    period: Period,
     #[arg(long)]
     agent: Option<String>,
     #[arg(long)]
@@ -71,7 +83,7 @@ pub struct Filter {
     customer: Option<String>,
     #[arg(long)]
     reference: Option<String>,
-    /// A date or a time, such as 2026-01-31
+    /// Calls that arrived from this date or time on, such as 2026-01-31
     #[arg(long, value_name = "TIME")]
     since: Option<Time>,
     #[arg(long, value_name = "TIME")]
@@ -86,7 +98,10 @@ pub struct Filter {
 impl Filter {
     /// Lists the calls at `path` that pass this filter.
     pub async fn fetch(self, client: &Client, path: &str, state: Option<State>) -> Done<Value> {
-        let filters = [
+        let mut filters = vec![
+            ("find", self.find),
+            ("figure", self.figure.map(|figure| figure.to_string())),
+            ("action", self.action),
             ("state", state.map(|state| state.to_string())),
             ("agent", self.agent),
             ("tool", self.tool),
@@ -96,6 +111,7 @@ impl Filter {
             ("since", self.since.map(|time| time.to_string())),
             ("until", self.until.map(|time| time.to_string())),
         ];
+        filters.extend(self.period.as_query());
         client
             .list(path, &filters, self.limit.get().into(), self.after)
             .await
@@ -106,7 +122,11 @@ pub async fn run(context: &Context, command: Command) -> Done {
     let client = Client::new(context)?;
     match command {
         Command::List { state, filter } => {
+            let searched = filter.find.clone();
             let page = filter.fetch(&client, "/v1/calls", state).await?;
+            if let Some(text) = searched {
+                tell_of_refusals(&client, &text).await?;
+            }
             let columns = [
                 ("ID", "id"),
                 ("STATE", "state"),
@@ -153,6 +173,21 @@ pub async fn run(context: &Context, command: Command) -> Done {
             resolve_all(context, &client, &body).await
         }
     }
+}
+
+/// A request that was refused is no call, so a list would not show it.
+async fn tell_of_refusals(client: &Client, id: &str) -> Done {
+    let request = client
+        .request(Method::GET, "/v1/refusals")
+        .query(&[("find", id)]);
+    for record in describe::items(&client.send(request).await?, "data") {
+        output::remark(&output::one_line(&format!(
+            "Refused at {}, before it became a call: {}",
+            text(record, "time"),
+            text(record, "details.message")
+        )));
+    }
+    Ok(())
 }
 
 /// Posts a change to a call, and prints the state that results.

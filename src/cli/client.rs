@@ -58,6 +58,10 @@ fn configured_url(context: &Context, for_agents: bool) -> Done<String> {
 }
 
 impl Client {
+    pub fn has_token() -> bool {
+        variable("TILLKEEPER_TOKEN").is_some()
+    }
+
     /// A client of the control listener.
     pub fn new(context: &Context) -> Done<Self> {
         Self::of_listener(context, false)

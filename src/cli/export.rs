@@ -8,8 +8,9 @@ use std::{
 
 use super::{Done, output};
 use crate::{
-    domain::{audit::export, time::Time},
-    gateway::control::calls_csv,
+    domain::{audit::export, calendar::Zone},
+    gateway::control::calls_csv::CallsCsv,
+    policy::config::Directory,
     store::{CallFilter, RecordFilter, Store},
     system::files,
 };
@@ -82,7 +83,7 @@ async fn write_records(store: &Store, folder: &Path, size: u64) -> Done {
     Ok(())
 }
 
-/// Writes every policy that was ever in force, each under its hash.
+/// Writes every policy that was ever in force, and every configuration's summary, each under its hash.
 async fn write_policies(store: &Store, folder: &Path) -> Done {
     let mut hash = String::new();
     while let Some((next, bundle)) = store.policy_after(&hash).await? {
@@ -95,33 +96,32 @@ async fn write_policies(store: &Store, folder: &Path) -> Done {
     Ok(())
 }
 
-/// Writes the calls of a period to one CSV file, and returns how many there were.
+/// Writes the calls that fit to one CSV file, and returns how many there were.
 pub async fn csv(
     store: &Store,
     path: &Path,
-    since: Option<Time>,
-    until: Option<Time>,
+    mut filter: CallFilter,
+    zone: Zone,
+    directory: &Directory,
 ) -> Done<u64> {
-    let mut writer = calls_csv::start(create(path)?)?;
-    let mut filter = CallFilter {
-        since,
-        until,
-        oldest_first: true,
-        limit: PAGE,
-        ..CallFilter::default()
-    };
+    filter.oldest_first = true;
+    filter.limit = PAGE;
+    let mut file = CallsCsv::start(create(path)?, zone, directory)?;
     let mut written = 0;
     loop {
         let (calls, next) = store.every_call(&filter).await?;
         for call in &calls {
-            writer.write_record(calls_csv::row(call))?;
-            written += 1;
+            written += u64::from(file.add(call)?);
         }
         if next.is_none() {
             break;
         }
         filter.after = next;
     }
-    close(writer.into_inner().map_err(|error| error.into_error())?)?;
+    close(
+        file.writer
+            .into_inner()
+            .map_err(|error| error.into_error())?,
+    )?;
     Ok(written)
 }

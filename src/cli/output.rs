@@ -52,22 +52,33 @@ impl Context {
 
 /// Lays out rows in aligned columns. Each cell stays on its line.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows
-        .into_iter()
-        .map(|row| row.map(|cell| one_line(&cell)))
+    let rows: Vec<_> = rows.into_iter().map(Vec::from).collect();
+    table_of_figures(&rows, N)
+}
+
+/// The same, with every column after the first few aligned on the right.
+pub fn table_of_figures(rows: &[Vec<String>], text_columns: usize) -> String {
+    let rows: Vec<Vec<_>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| one_line(cell)).collect())
         .collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
+    let mut widths = Vec::new();
+    for row in &rows {
+        widths.resize(widths.len().max(row.len()), 0);
+        for (cell, width) in row.iter().zip(&mut widths) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
     let mut text = String::new();
     for row in &rows {
         let mut line = String::new();
-        for (cell, width) in row.iter().zip(widths) {
-            line += cell;
-            line += &" ".repeat(2 + width - cell.chars().count());
+        for (column, (cell, width)) in row.iter().zip(&widths).enumerate() {
+            let padding = " ".repeat(width - cell.chars().count());
+            if column < text_columns {
+                line.extend([cell, &padding, "  "]);
+            } else {
+                line.extend([&padding, cell, "  "]);
+            }
         }
         text += line.trim_end();
         text.push('\n');

@@ -1,5 +1,6 @@
 //! The audit log: records, the Merkle tree over them, signed checkpoints, and the offline verifier.
 
+pub mod config_summary;
 mod event;
 pub mod merkle;
 pub mod note;
@@ -10,7 +11,7 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use crate::domain::{
-    call::{CallId, Code, Inputs, Observed, Shadow, Via},
+    call::{CallId, Code, Inputs, Observed, Requirement, Shadow, Via},
     money::Amount,
     redact::Clean,
     time::Time,
@@ -63,6 +64,21 @@ pub struct Line {
     /// Those that a signature counted by, that an escalation added, or that were delegated.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub roles: Vec<String>,
+    /// The signer's groups at the company's login that gave a role.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+    /// The signature was made with a passkey.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passkey: bool,
+    /// What a held call's signatures had to meet when it was sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requirements: Vec<Requirement>,
+    /// The hash of the people, agents and upstreams in force. An export has them under it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
+    /// How those differ from the ones before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
     /// The stage that a signature was for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<usize>,

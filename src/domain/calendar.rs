@@ -24,6 +24,12 @@ const MAX_BUSINESS_DAYS: usize = 3660;
 pub struct Zone(Tz);
 
 impl Zone {
+    pub const UTC: Self = Self(Tz::UTC);
+
+    pub fn start_of(self, date: NaiveDate) -> Time {
+        self.first_instant(date, 0)
+    }
+
     pub fn names() -> impl Iterator<Item = &'static str> {
         chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name())
     }

@@ -106,6 +106,9 @@ pub struct Call {
     /// When the agent made the request, if that may have been before the first event: in a renewal, or after a jump of the clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_asked_at: Option<Time>,
+    /// Who owned its agent when the calls that it renews were made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_owners: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renewed_as: Option<CallId>,
     /// The latest held calls that repeat this one. They are kept only for Slack's messages.
@@ -245,6 +248,7 @@ impl Call {
             ended_at: None,
             renews: None,
             first_asked_at: None,
+            former_owners: Vec::new(),
             renewed_as: None,
             held_repeats: Vec::new(),
             erased: Erased::Nothing,
@@ -305,6 +309,11 @@ impl Call {
             || self.sending.status == Some(429)
             || self.sending.was_throttled;
         self.hold.is_some() || self.state.is_open() || (!never_ran && !self.inputs.read)
+    }
+
+    /// Whether no reply has said what became of it, although a person may have.
+    pub fn is_in_doubt(&self) -> bool {
+        self.state == State::OutcomeUnknown || self.sending.resolved
     }
 
     /// A read that is stored only because a limit counts it.

@@ -71,6 +71,19 @@ impl Currency {
     pub fn decimals(self) -> u32 {
         self.0.exponent().map_or(0, u32::from)
     }
+
+    /// Minor units as a plain decimal, such as `1234.50`, which a spreadsheet can sum.
+    pub fn number(self, minor: i128) -> String {
+        let decimals = self.decimals();
+        let sign = if minor < 0 { "-" } else { "" };
+        let size = minor.unsigned_abs();
+        let scale = 10u128.pow(decimals);
+        if decimals == 0 {
+            return format!("{sign}{size}");
+        }
+        let width = decimals as usize;
+        format!("{sign}{}.{:0width$}", size / scale, size % scale)
+    }
 }
 
 /// Why text or a number cannot be read as an exact amount of money.
@@ -273,15 +286,7 @@ fn parse_figure(number: &str, currency: Currency) -> Option<Decimal> {
 }
 
 fn write_minor(f: &mut fmt::Formatter<'_>, minor: i128, currency: Currency) -> fmt::Result {
-    let decimals = currency.decimals();
-    let sign = if minor < 0 { "-" } else { "" };
-    let size = minor.unsigned_abs();
-    let scale = 10u128.pow(decimals);
-    write!(f, "{sign}{}", size / scale)?;
-    if decimals > 0 {
-        write!(f, ".{:01$}", size % scale, decimals as usize)?;
-    }
-    write!(f, " {}", currency.code())
+    write!(f, "{} {}", currency.number(minor), currency.code())
 }
 
 impl fmt::Display for Money {

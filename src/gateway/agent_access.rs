@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Allowance, Failure, Gateway, Incoming, Report,
+    Allowance, Failure, Gateway, Incoming, RefusedIds, Report,
     live_config::{LiveConfig, Place},
     new_call::Sender,
 };
@@ -44,7 +44,8 @@ pub struct Stopped {
     refusal: Refusal,
     needs_record: bool,
     /// The method and the path of a request that no tool took.
-    route: Option<(String, Vec<String>)>,
+    route: Option<(String, Box<[String]>)>,
+    ids: Option<Box<RefusedIds>>,
 }
 
 impl Stopped {
@@ -54,6 +55,7 @@ impl Stopped {
             refusal,
             needs_record: false,
             route: None,
+            ids: None,
         }
     }
 
@@ -61,6 +63,14 @@ impl Stopped {
     pub fn at_route(refusal: Refusal, method: &str, segments: &[String]) -> Self {
         Self {
             route: Some((method.into(), segments.into())),
+            ..refusal.into()
+        }
+    }
+
+    /// For a call by name whose arguments make no request. Its record has the ids in them.
+    pub fn with_ids(refusal: Refusal, ids: RefusedIds) -> Self {
+        Self {
+            ids: Some(Box::new(ids)),
             ..refusal.into()
         }
     }
@@ -77,6 +87,7 @@ impl<E: Into<Refusal>> From<E> for Stopped {
             refusal: refusal.into(),
             needs_record: true,
             route: None,
+            ids: None,
         }
     }
 }
@@ -182,6 +193,7 @@ impl AgentAccess {
             refusal,
             needs_record: false,
             route: None,
+            ids: None,
         })
     }
 
@@ -191,13 +203,14 @@ impl AgentAccess {
             refusal,
             needs_record,
             route,
+            ids,
         } = stopped;
         if needs_record {
             let details = route.map_or(Vec::new(), |(method, segments)| {
                 self.live.route_details(&method, &segments)
             });
             self.gateway
-                .record_refusal(&self.agent.name, None, &refusal, details)
+                .record_refusal(&self.agent.name, ids.map(|ids| *ids), &refusal, details)
                 .await;
         }
         // The message may quote the request.
@@ -214,8 +227,8 @@ impl AgentAccess {
         let filter = CallFilter {
             agent: None,
             visibility: Some(Visibility {
-                roles: Vec::new(),
                 agents: names.into_iter().map(String::from).collect(),
+                ..Visibility::default()
             }),
             ..filter
         };

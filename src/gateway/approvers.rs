@@ -19,6 +19,10 @@ impl Signers for LiveConfig {
         self.config.directory.owns(person, agent)
     }
 
+    fn config_hash(&self) -> &str {
+        &self.config_hash
+    }
+
     fn permits(&self, delegation: &Delegation, now: Time) -> bool {
         let Delegation { role, to, .. } = delegation;
         let longest = self

@@ -1,6 +1,7 @@
 //! What a known person may see and do. The API and the console both work through it.
 
 pub mod batch;
+mod books;
 mod calls;
 pub mod calls_csv;
 mod decide;
@@ -23,7 +24,9 @@ pub use self::{
     decide::{MAX_RESOLVED_AT_ONCE, PersonDecision},
     history::History,
 };
-pub use crate::store::{Backlog, CallFilter, RecordFilter};
+pub use crate::store::{
+    Backlog, BookFilter, CallFilter, FindingFilter, Label, RecordFilter, Split,
+};
 use crate::{
     domain::{
         call::{Approvers, Code, Delegation, Refusal, Via},

@@ -73,6 +73,8 @@ pub enum DatabaseError {
 #[derive(Clone)]
 pub struct LiveConfig {
     pub config: Config,
+    /// The hash of a summary of `config` that the store has. While changed files are refused, `config` may grant less.
+    pub(super) config_hash: String,
     pub policy: Arc<Policy>,
     pub upstreams: BTreeMap<String, Arc<Upstream>>,
     /// Each database for facts, or why it cannot be used.
@@ -148,6 +150,7 @@ impl LiveConfig {
         let own = own_secret_names(&config);
         values.retain(|name, _| own.contains(name));
         Ok(Self {
+            config_hash: config.summary().hash(),
             config,
             policy,
             upstreams,

@@ -1,9 +1,15 @@
 //! What an operator does with the master key, beside a server or without one: pruning the log, and making a restored
 //! store safe.
 
+use std::path::Path;
+
 use crate::{
     domain::{
-        audit::{OPERATOR, merkle::Hash},
+        audit::{
+            OPERATOR,
+            merkle::Hash,
+            verify::{FileError, Records},
+        },
         call::State,
         time::Time,
     },
@@ -21,6 +27,8 @@ pub enum MaintenanceError {
         "that export lacks the details of record {0}, which would be lost; nothing was pruned. Make a new export"
     )]
     DetailsMissing(u64),
+    #[error("{0}; nothing was pruned")]
+    Unreadable(String),
     #[error("{0}")]
     NotFrozen(String),
     #[error(transparent)]
@@ -28,7 +36,8 @@ pub enum MaintenanceError {
 }
 
 /// An export that has been verified.
-pub struct Exported {
+pub struct Exported<'a> {
+    pub folder: &'a Path,
     pub size: u64,
     pub root: Hash,
     /// The last record whose details it lacks.
@@ -36,15 +45,17 @@ pub struct Exported {
 }
 
 /// Drops the records that the export holds, up to `before`, and keeps their hashes. Returns how many are now pruned.
-pub async fn prune(store: &Store, export: Exported, before: Time) -> Result<u64, MaintenanceError> {
+pub async fn prune(
+    store: &Store,
+    export: Exported<'_>,
+    before: Time,
+) -> Result<u64, MaintenanceError> {
     let marks = store.log_marks().await?;
     if !store.extends(export.size, export.root).await? {
         return Err(MaintenanceError::OtherLog);
     }
-    if let Some(index) = export.last_without_details
-        && index >= marks.erased.max(marks.pruned)
-    {
-        return Err(MaintenanceError::DetailsMissing(index));
+    if export.last_without_details >= Some(marks.erased.max(marks.pruned)) {
+        check_has_details(store, export.folder, marks.erased.max(marks.pruned)).await?;
     }
     // An open call keeps its records, so that it can still get a whole receipt.
     let limit = store
@@ -61,6 +72,23 @@ pub async fn prune(store: &Store, export: Exported, before: Time) -> Result<u64,
         store.prune_records(start..end).await?;
         start = end;
     }
+}
+
+/// An export may lack only those details that the store has erased too, as for a customer.
+async fn check_has_details(
+    store: &Store,
+    folder: &Path,
+    from: u64,
+) -> Result<(), MaintenanceError> {
+    let unreadable = |error: FileError| MaintenanceError::Unreadable(error.to_string());
+    let mut records = Records::open(folder).map_err(unreadable)?;
+    while let Some(record) = records.next_record().map_err(unreadable)? {
+        let is_lacking = record.line.details.is_some() && record.details.is_none();
+        if is_lacking && record.index >= from && store.has_details(record.index).await? {
+            return Err(MaintenanceError::DetailsMissing(record.index));
+        }
+    }
+    Ok(())
 }
 
 pub struct Restored {

@@ -31,7 +31,7 @@ pub struct Incoming {
     pub candidates: Vec<Arc<Tool>>,
     /// Set by a door at which the agent named the tool.
     pub named: Option<String>,
-    pub request: Request,
+    pub request: Arc<Request>,
     /// Set if the gateway has put a key of its own into the request: the body as it is without that.
     pub keyless_body: Option<String>,
     /// The agent's idempotency key.
@@ -330,7 +330,10 @@ impl Incoming {
             .as_ref()
             .and_then(|graphql| graphql.with_key(&self.request.body, &key))
         {
-            self.keyless_body = Some(std::mem::replace(&mut self.request.body, body));
+            self.keyless_body = Some(std::mem::replace(
+                &mut Arc::make_mut(&mut self.request).body,
+                body,
+            ));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::atomic::Ordering};
 
-use super::Gateway;
+use super::{Gateway, RefusedIds};
 use crate::{
     domain::{
         audit::{AuditEvent, Details, GATEWAY, Line},
@@ -10,7 +10,6 @@ use crate::{
         redact::Redactor,
         time::Time,
     },
-    policy::Tool,
     store::StoreError,
     system::metrics,
 };
@@ -103,7 +102,7 @@ impl Gateway {
     pub(super) async fn record_refusal(
         &self,
         agent: &str,
-        tool: Option<&Tool>,
+        ids: Option<RefusedIds>,
         refusal: &Refusal,
         mut details: Details,
     ) {
@@ -115,6 +114,7 @@ impl Gateway {
             return;
         }
         let live = self.live_config();
+        let tool = ids.as_ref().map(|ids| &ids.tool);
         let redactor = match tool {
             Some(tool) => live.redactor(tool),
             None => Redactor::basic(&live.secrets),
@@ -127,6 +127,9 @@ impl Gateway {
             ..Line::new(AuditEvent::CallRefused, Time::now(), agent)
         };
         details.insert(0, ("message", redactor.clean(&refusal.message)));
+        if let Some(ids) = &ids {
+            details.extend(ids.details(&live));
+        }
         for (_, detail) in &mut details {
             detail.abridge();
         }

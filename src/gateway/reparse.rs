@@ -90,7 +90,14 @@ impl LiveConfig {
                 evidence: earlier_again.evidence,
                 observing,
             };
-            ParsedCall::new(&candidates, request, caller, shape, &secrets, Time::now())
+            ParsedCall::new(
+                &candidates,
+                Arc::new(request),
+                caller,
+                shape,
+                &secrets,
+                Time::now(),
+            )
         };
         let parsed = pace.compartment.cpu.run(effort, parse).await;
         let parsed = parsed.map_err(|refusal| tool_gone(Some(refusal.message)))?;

@@ -8,7 +8,7 @@ use std::{
 use tracing::{Instrument, Span, field};
 
 use super::{
-    Allowance, Gateway, Incoming, Report,
+    Allowance, Gateway, Incoming, RefusedIds, Report,
     live_config::{LiveConfig, Place},
     new_call::{NewCall, Sender},
     path::Pass,
@@ -87,13 +87,23 @@ impl Gateway {
     ) -> Result<Handled, Refusal> {
         let began = Instant::now();
         let agent = sender.agent.clone();
+        let tool = incoming
+            .candidates
+            .iter()
+            .find(|tool| agent.may_call(&tool.name, &tool.action))
+            .cloned();
+        let request = incoming.request.clone();
+        let reference = incoming.reference.clone();
         let mut call = match NewCall::parse(live, sender, incoming).await {
             Ok(call) => call,
             Err(refusal) => {
-                Box::pin(self.record_refusal(&agent.name, None, &refusal, Vec::new())).await;
+                let ids =
+                    tool.map(|tool| RefusedIds::of_request(&tool, &request, reference.as_deref()));
+                Box::pin(self.record_refusal(&agent.name, ids, &refusal, Vec::new())).await;
                 return Err(refusal);
             }
         };
+        drop(request);
         Span::current()
             .record("call", field::display(call.id))
             .record("tool", &call.parsed.tool().name);
@@ -101,7 +111,9 @@ impl Gateway {
         let handled = self.run(&mut call).await;
         let tool = call.parsed.tool();
         if let Err(refusal) = &handled {
-            Box::pin(self.record_refusal(&agent.name, Some(tool), refusal, Vec::new())).await;
+            let inputs = call.parsed.inputs();
+            let ids = RefusedIds::new(tool, inputs.args.as_map(), inputs.reference.as_deref());
+            Box::pin(self.record_refusal(&agent.name, Some(ids), refusal, Vec::new())).await;
         }
         let timer = if tool.read {
             &metrics::READS

@@ -166,7 +166,7 @@ impl AgentRequest {
             span: telemetry::call_span(&self.access.agent().name, traceparent),
             named: None,
             keyless_body: None,
-            request,
+            request: Arc::new(request),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod agent_operations;
 mod audit;
+mod books;
 mod calls;
 mod delegations;
 mod openapi;

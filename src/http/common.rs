@@ -25,6 +25,11 @@ use crate::{
     system::body::{self, BodyError},
 };
 
+/// The refusal for a CSV file that could not be made.
+pub fn unwritable(_: csv::Error) -> Refusal {
+    Code::Unavailable.because("The file could not be written.")
+}
+
 /// The refusal of a malformed request. `why` completes "The request was refused: ".
 pub fn invalid(why: impl Into<String>) -> Refusal {
     WireError::Invalid(why.into()).into()

@@ -3,9 +3,14 @@
 
 mod account;
 mod actions;
+mod audit;
 mod batch;
 mod call;
+mod confirm;
 mod dashboard;
+mod figures;
+mod filters;
+mod findings;
 mod format;
 mod frame;
 mod lists;
@@ -57,9 +62,12 @@ pub fn routes() -> Router<Arc<Gateway>> {
         )
         .route("/batches/{id}", get(batch::show))
         .route("/account", get(account::show).post(account::submit))
-        .route("/audit", get(lists::audit))
-        .route("/audit.jsonl", get(lists::audit_lines))
-        .route("/dashboard", get(dashboard::show))
+        .route("/audit", get(audit::show))
+        .route("/audit.jsonl", get(audit::lines))
+        .route("/dashboard", get(dashboard::money::show))
+        .route("/dashboard/rules", get(dashboard::rules::show))
+        .route("/report.csv", get(dashboard::money::statement))
+        .route("/findings", get(findings::show).post(findings::acknowledge))
         .route("/policy", get(policy::show).post(policy::show))
         .route("/freezes", form(post(actions::freeze), "/policy"))
         .route("/login", get(login::page).post(login::submit))
@@ -193,6 +201,17 @@ fn page(template: &impl Template) -> Response {
         Ok(html) => Html(html).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
+}
+
+/// A download is made in memory. `audit export` has no such bound.
+fn check_size(bytes: &[u8]) -> Result<(), Refusal> {
+    const DOWNLOAD_BYTES: usize = 16 << 20;
+    if bytes.len() > DOWNLOAD_BYTES {
+        return Err(Code::TooLarge.because(
+            "That is too much for one download. Narrow the dates, or use `tillkeeper audit export`.",
+        ));
+    }
+    Ok(())
 }
 
 /// A reply that the browser saves as a file.

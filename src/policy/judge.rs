@@ -69,7 +69,7 @@ impl ParsedCall {
     /// `candidates` are the tools on the request's route.
     pub fn new(
         candidates: &[Arc<Tool>],
-        request: Request,
+        request: Arc<Request>,
         caller: Caller<'_>,
         shape: Shape,
         secrets: &Secrets,
@@ -112,7 +112,7 @@ impl ParsedCall {
         );
         Ok(Self {
             tool,
-            request: Arc::new(request),
+            request,
             inputs,
             barred: named.err(),
             misfit: misfit.map(|refusal| refusal.code),

@@ -33,7 +33,7 @@ pub(super) enum Strictness {
 /// The compiled schema of one tool's arguments.
 pub struct Schema {
     /// The whole schema, which the gateway enforces.
-    document: Json,
+    pub(super) document: Json,
     pub published: publish::Published,
     pub root: Declared,
     /// The same, but that any other key is let through too.

@@ -3,6 +3,7 @@
 mod afterwards;
 pub mod backtest;
 mod error;
+pub mod example;
 mod expect;
 pub mod exported;
 pub mod observed;
@@ -141,7 +142,7 @@ impl<'c> Simulation<'c> {
         };
         let mut call = ParsedCall::new(
             candidates.unwrap_or(&[]),
-            request,
+            Arc::new(request),
             caller,
             self.config.bounds.shape,
             &Secrets::none(),

@@ -9,7 +9,7 @@ use std::{cell::RefCell, fs, io::Read, ops::Range, path::Path, sync::Arc};
 use serde::de::DeserializeOwned;
 
 pub use folder::{is_yaml, yaml_paths};
-pub use problem::{Place, Problem, Problems, suggest, suggest_zone};
+pub use problem::{Place, Problem, Problems, read_zone, suggest, suggest_zone};
 pub use types::{At, Entries, List, given, given_number, not_empty, number};
 
 const FILE_BYTES: u64 = 8 << 20;

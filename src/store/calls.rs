@@ -3,15 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::{
-    Store, StoreError, load,
-    sql::{Param, Row, marks, one_of, params, where_all},
+    CallFilter, Store, StoreError, load, search,
+    sql::{Conditions, Param, Row, one_of, params},
 };
 use crate::{
     domain::{
-        call::{Call, CallId, Request, State, Tag, Tagger, Tags},
+        call::{Call, CallId, Request, Tag, Tags},
         redact::Redacted,
         seal::{Purpose, Sealed},
-        time::Time,
+        search::term,
     },
     policy::admit::GlobalState,
     system::metrics::StoreGauges,
@@ -19,88 +19,6 @@ use crate::{
 
 /// How many calls a list finds by a subject or a customer that is not their first.
 const MAX_TAGGED_LATER: i64 = 1000;
-
-/// Which calls a list has, and in what order.
-#[derive(Clone, Default)]
-pub struct CallFilter {
-    pub state: Option<State>,
-    pub agent: Option<String>,
-    pub tool: Option<String>,
-    pub subject: Option<String>,
-    pub customer: Option<String>,
-    pub reference: Option<String>,
-    pub since: Option<Time>,
-    pub until: Option<Time>,
-    /// `None` sees everything.
-    pub visibility: Option<Visibility>,
-    pub oldest_first: bool,
-    /// The number of the last call on the page before.
-    pub after: Option<i64>,
-    pub limit: usize,
-}
-
-/// The calls that one of these roles may decide, or that one of these agents made.
-#[derive(Clone)]
-pub struct Visibility {
-    pub roles: Vec<String>,
-    pub agents: Vec<String>,
-}
-
-impl CallFilter {
-    /// A query for one row more than the limit, which shows whether there is another page. A call fits its subject or its
-    /// customer too if its number is among `by_subject` or `by_customer`.
-    fn to_sql(
-        &self,
-        tagger: &Tagger,
-        by_subject: &[i64],
-        by_customer: &[i64],
-        columns: &str,
-    ) -> (String, Vec<Param>) {
-        let (order, beyond) = if self.oldest_first {
-            ("ASC", "number > ?")
-        } else {
-            ("DESC", "number < ?")
-        };
-        let tag = |text: &Option<String>, of: fn(&Tagger, &str) -> Tag| {
-            Some(Param::from(of(tagger, text.as_ref()?).index()))
-        };
-        let or_numbers = |column: &str, numbers: &[i64]| {
-            let numbers: Vec<_> = numbers.iter().map(i64::to_string).collect();
-            if numbers.is_empty() {
-                format!("{column} = ?")
-            } else {
-                format!("({column} = ? OR number IN ({}))", numbers.join(","))
-            }
-        };
-        let has_subject = or_numbers("subject_tag", by_subject);
-        let has_customer = or_numbers("customer_tag", by_customer);
-        let conditions = [
-            ("state = ?", self.state.map(|state| state.name().into())),
-            ("agent = ?", self.agent.as_deref().map(Param::from)),
-            ("tool = ?", self.tool.as_deref().map(Param::from)),
-            (&has_subject, tag(&self.subject, Tags::subject)),
-            (&has_customer, tag(&self.customer, Tags::customer)),
-            ("reference_tag = ?", tag(&self.reference, Tags::reference)),
-            ("created_at >= ?", self.since.map(Param::from)),
-            ("created_at < ?", self.until.map(Param::from)),
-            (beyond, self.after.map(Param::from)),
-        ];
-        let (mut sql, mut params) = where_all(&format!("SELECT {columns} FROM calls"), conditions);
-        if let Some(Visibility { roles, agents }) = &self.visibility {
-            sql += &format!(
-                " AND (agent IN ({}){})",
-                marks(agents.len() + 1),
-                " OR roles LIKE ?".repeat(roles.len())
-            );
-            // `IN ()` is not SQL, and no agent has an empty name.
-            params.push("".into());
-            params.extend(agents.iter().map(|agent| Param::from(agent.as_str())));
-            params.extend(roles.iter().map(|role| Param::from(format!("%,{role},%"))));
-        }
-        params.push((self.limit as i64 + 1).into());
-        (format!("{sql} ORDER BY number {order} LIMIT ?"), params)
-    }
-}
 
 impl Store {
     pub async fn call(&self, id: CallId) -> Result<Option<Arc<Call>>, StoreError> {
@@ -185,13 +103,51 @@ impl Store {
         filter: &CallFilter,
         columns: &str,
     ) -> Result<(String, Vec<Param>), StoreError> {
-        let by_subject = self.tagged_later(&filter.subject, Tags::subject).await?;
-        let by_customer = self.tagged_later(&filter.customer, Tags::customer).await?;
-        Ok(filter.to_sql(&self.vault().tagger, &by_subject, &by_customer, columns))
+        let of_calls = self
+            .conditions_on_calls(filter, filter.number_column())
+            .await?;
+        let mut numbers = None;
+        if filter.uses_books() && !filter.needs_calls() {
+            numbers = Some(self.numbers_in_totals(filter).await?);
+        }
+        Ok(filter.list_sql(columns, of_calls, numbers))
+    }
+
+    /// What a filter asks that only `calls`, called `c`, and the search index can tell. `number` names the column
+    /// that has the call's number.
+    pub(super) async fn conditions_on_calls(
+        &self,
+        filter: &CallFilter,
+        number: &str,
+    ) -> Result<Conditions, StoreError> {
+        if filter.uses_books() || filter.find.is_some() {
+            self.require_books()?;
+        }
+        let tagger = &self.vault().tagger;
+        let mut all = Conditions::default();
+        all.add_if("c.agent = ?", filter.agent.as_deref());
+        if let Some(subject) = &filter.subject {
+            let tag = Tags::subject(tagger, subject);
+            all.add_all(self.has_tag("c.subject_tag", tag).await?);
+        }
+        if let Some(customer) = &filter.customer {
+            let tag = Tags::customer(tagger, customer);
+            all.add_all(self.has_tag("c.customer_tag", tag).await?);
+        }
+        if let Some(reference) = &filter.reference {
+            let tag = Tags::reference(tagger, reference);
+            all.add("c.reference_tag = ?", params![tag.index()]);
+        }
+        if let Some(text) = &filter.find {
+            all.add_all(search::has_call_term(number, term(tagger, text)));
+        }
+        all.add_if("c.created_at >= ?", filter.since);
+        all.add_if("c.created_at < ?", filter.until);
+        Ok(all)
     }
 
     async fn page(&self, filter: &CallFilter) -> Result<(Vec<Row>, Option<i64>), StoreError> {
-        let (sql, params) = self.query(filter, "id, sealed, number").await?;
+        let (sql, params) = self.query(filter, "c.id, c.sealed, c.number").await?;
         let (mut rows, was_cut) = self.shared.database.page(&sql, params).await?;
         let has_more = was_cut || rows.len() > filter.limit;
         rows.truncate(filter.limit);
@@ -202,19 +158,24 @@ impl Store {
         Ok((rows, next))
     }
 
-    /// The numbers of the latest calls that have this subject or customer beside another.
-    async fn tagged_later(
-        &self,
-        text: &Option<String>,
-        of: fn(&Tagger, &str) -> Tag,
-    ) -> Result<Vec<i64>, StoreError> {
-        let (Some(text), true) = (text, self.shared.has_call_tags) else {
-            return Ok(Vec::new());
-        };
-        let sql = "SELECT number FROM call_tags WHERE tag = ? ORDER BY number DESC LIMIT ?";
-        let tag = of(&self.vault().tagger, text).index();
-        let rows = self.read(sql, params![tag, MAX_TAGGED_LATER]).await?;
-        rows.iter().map(|row| row.get(0)).collect()
+    /// Holds for the calls with this tag in their column, and for the latest that have it beside another.
+    async fn has_tag(&self, column: &str, tag: Tag) -> Result<Conditions, StoreError> {
+        let mut any = Conditions::default();
+        any.add(format!("{column} = ?"), params![tag.index()]);
+        if self.shared.is_upgraded {
+            let sql = "SELECT number FROM call_tags WHERE tag = ? ORDER BY number DESC LIMIT ?";
+            let mut numbers = Vec::new();
+            for row in self
+                .read(sql, params![tag.index(), MAX_TAGGED_LATER])
+                .await?
+            {
+                numbers.push(row.get::<i64>(0)?.to_string());
+            }
+            if !numbers.is_empty() {
+                any.add(format!("c.number IN ({})", numbers.join(",")), Vec::new());
+            }
+        }
+        Ok(any.any())
     }
 
     /// The call that an upstream knows by this id, or, if its outcome is in doubt, by this idempotency key.
@@ -310,6 +271,28 @@ impl Store {
             Some(reply) => Ok(Some(reply)),
             None => Err(StoreError::Damaged(format!("the result of {}", call.id))),
         }
+    }
+
+    /// A page of stored replies from this call's number on, each with its call's id and number.
+    pub async fn results_after(
+        &self,
+        number: i64,
+    ) -> Result<Vec<(CallId, i64, Redacted)>, StoreError> {
+        let sql = "SELECT c.id, r.sealed, r.number FROM results r CROSS JOIN calls c \
+                   WHERE c.number = r.number AND r.number > ? ORDER BY r.number LIMIT 500";
+        let (rows, _) = self.shared.database.page(sql, params![number]).await?;
+        let vault = self.vault();
+        let mut results = Vec::new();
+        for row in rows {
+            let id: String = row.get(0)?;
+            let stored = vault.open(Purpose::Result, &id, &row.sealed(1)?);
+            let (Some(reply), Ok(call)) = (stored.and_then(Redacted::from_stored), id.parse())
+            else {
+                return Err(StoreError::Damaged(format!("the result of {id}")));
+            };
+            results.push((call, row.get(2)?, reply));
+        }
+        Ok(results)
     }
 
     async fn sealed_part(&self, table: &str, call: &Call) -> Result<Option<Sealed>, StoreError> {

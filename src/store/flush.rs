@@ -4,7 +4,7 @@ use super::{
     StoreError,
     database::Connection,
     head::{Head, Log},
-    queue,
+    postings, queue, search,
     sql::{Insert, OnConflict, Statement, one_of, params},
     tables::{
         CallRow, CallTagRow, CounterRow, KeyRow, NodeRow, OutboxRow, RecordRow, RequestRow,
@@ -71,10 +71,17 @@ pub(super) async fn write(
     }
 
     let mut inserts = changed_rows(set, &changes, vault)?;
-    if transaction.format >= queue::SINCE_FORMAT {
+    if transaction.format > 1 {
         let (rows, moves) = queue::changes(set, &changes);
         inserts.push(rows);
         statements.extend(moves);
+        let (rows, removals) = postings::changes(set, &changes);
+        inserts.extend(rows);
+        statements.extend(removals);
+        inserts.push(search::added(set, &changes, &vault.tagger));
+        for statement in search::erased(set, &changes) {
+            connection.change(statement).await?;
+        }
     }
     inserts.extend(append(log, queued.iter().chain(&*entries)));
     let mut head = Head {
@@ -245,10 +252,14 @@ fn erasures(set: &WorkingSet, changes: &Changes) -> Vec<Statement> {
 }
 
 /// Gives each entry its place in the tree.
-fn append<'e>(log: &mut Log, entries: impl Iterator<Item = &'e Entry>) -> [Insert; 2] {
+fn append<'e>(log: &mut Log, entries: impl Iterator<Item = &'e Entry>) -> [Insert; 3] {
     let mut records = Vec::new();
+    let mut terms = Vec::new();
     let mut nodes = Vec::new();
     for entry in entries {
+        for term in &entry.terms {
+            terms.push(search::refusal_row(*term, log.tree.size()));
+        }
         records.push(RecordRow {
             position: log.tree.size(),
             hash: entry.hash.0.into(),
@@ -271,5 +282,6 @@ fn append<'e>(log: &mut Log, entries: impl Iterator<Item = &'e Entry>) -> [Inser
     [
         Insert::new(records, OnConflict::Fail),
         Insert::new(nodes, OnConflict::Fail),
+        Insert::new(terms, OnConflict::KeepOld),
     ]
 }

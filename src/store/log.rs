@@ -6,7 +6,8 @@ use super::{
     Store, StoreError,
     flush::TILE_HEIGHT,
     head::Head,
-    sql::{PAGE_BYTES, Param, Row, params, where_all},
+    search,
+    sql::{Conditions, PAGE_BYTES, Row, params},
     vault::Vault,
 };
 use crate::domain::{
@@ -16,6 +17,7 @@ use crate::domain::{
     },
     call::CallId,
     seal::{Purpose, Sealed},
+    search::term,
     time::Time,
 };
 
@@ -26,6 +28,8 @@ const RECEIPT_PAGES: usize = 4;
 pub struct RecordFilter {
     pub call: Option<CallId>,
     pub event: Option<String>,
+    /// An id in a request that was refused, as a person typed it.
+    pub find: Option<String>,
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub newest_first: bool,
@@ -113,24 +117,25 @@ impl Store {
                 "NULL"
             }
         );
-        let (sql, mut params) = where_all(
-            &select,
-            [
-                ("call_id = ?", filter.call.map(Param::from)),
-                ("event = ?", filter.event.as_deref().map(Param::from)),
-                ("time >= ?", filter.since.map(Param::from)),
-                ("time < ?", filter.until.map(Param::from)),
-                (beyond, filter.after.map(Param::from)),
-            ],
+        let mut all = Conditions::default();
+        all.add_if("call_id = ?", filter.call);
+        all.add_if("event = ?", filter.event.as_deref());
+        all.add_if("time >= ?", filter.since);
+        all.add_if("time < ?", filter.until);
+        all.add_if(beyond, filter.after);
+        if let Some(text) = &filter.find {
+            self.require_books()?;
+            all.add_all(search::has_refusal_term(term(&self.vault().tagger, text)));
+        }
+        if !filter.with_pruned {
+            all.add("line IS NOT NULL", Vec::new());
+        }
+        let sql = format!(
+            "{select} WHERE {} ORDER BY position {order} LIMIT ?",
+            all.to_sql()
         );
-        params.push((filter.limit as i64).into());
-        let kept = if filter.with_pruned {
-            ""
-        } else {
-            "AND line IS NOT NULL"
-        };
-        let sql = format!("{sql} {kept} ORDER BY position {order} LIMIT ?");
-        let (rows, was_cut) = self.shared.database.page(&sql, params).await?;
+        all.params.push((filter.limit as i64).into());
+        let (rows, was_cut) = self.shared.database.page(&sql, all.params).await?;
         let vault = self.vault();
         let records = rows.iter().map(|row| stored_record(row, &vault));
         Ok((records.collect::<Result<_, _>>()?, was_cut))

@@ -35,6 +35,9 @@ const MIGRATIONS: &[Migration] = &[Migration {
         Step::Define(include_str!("migrations/2-tags.sql")),
         Step::Define(include_str!("migrations/2-queue.sql")),
         Step::FillQueue,
+        Step::Define(include_str!("migrations/2-books.sql")),
+        Step::ReindexCalls,
+        Step::Define(include_str!("migrations/2-totals.sql")),
     ],
 }];
 
@@ -50,7 +53,7 @@ struct Migration {
 enum Step {
     /// Statements that make or alter tables. A new store runs these too.
     Define(&'static str),
-    /// Writes every call's plain columns again from its sealed form. This is how a new column gets its values.
+    /// Writes every call's plain columns, postings and search terms again from its sealed form. This is how a new column gets its values.
     ReindexCalls,
     /// Puts the calls that wait to be sent in the queue.
     FillQueue,

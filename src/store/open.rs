@@ -117,7 +117,7 @@ impl Store {
             watchers: Watchers::default(),
             peers: Peers::default(),
             surroundings: ArcSwap::from_pointee(surroundings),
-            has_call_tags: status == Status::Current || opening.upgrades(),
+            is_upgraded: status == Status::Current || opening.upgrades(),
             write_failed: false.into(),
             found_full_at: None.into(),
             server_lock,

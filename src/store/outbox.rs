@@ -1,5 +1,7 @@
 //! The outbox: notifications that wait to be delivered.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::{
@@ -7,7 +9,7 @@ use super::{
     sql::{marks, params},
 };
 use crate::{
-    domain::{seal::Purpose, time::Time},
+    domain::{call::CallId, seal::Purpose, time::Time},
     policy::admit::Notification,
 };
 
@@ -96,6 +98,39 @@ impl Store {
             None => transaction.run("DELETE FROM outbox WHERE id = ?", params![id]),
         })
         .await
+    }
+
+    /// Takes the customer's details out of the queued notifications of these calls. They are still delivered.
+    pub async fn erase_notifications_of(&self, calls: &BTreeSet<CallId>) -> Result<(), StoreError> {
+        let sql = "SELECT id, sealed, channel FROM outbox WHERE id > ? ORDER BY id LIMIT 500";
+        let mut last = String::new();
+        loop {
+            let (rows, _) = self
+                .shared
+                .database
+                .page(sql, params![last.clone()])
+                .await?;
+            if rows.is_empty() {
+                return Ok(());
+            }
+            let vault = self.vault();
+            for row in rows {
+                last = row.get(0)?;
+                let place = format!("{} {last}", row.get::<i64>(2)?);
+                let queued: Notification =
+                    vault.open_json(Purpose::Notification, &place, &row.sealed(1)?)?;
+                if calls.contains(&queued.id) {
+                    let bare = queued.without_details();
+                    let values = params![
+                        vault.seal_json(Purpose::Notification, &place, &bare),
+                        last.clone()
+                    ];
+                    let update = "UPDATE outbox SET sealed = ? WHERE id = ?";
+                    self.write(move |transaction| transaction.run(update, values))
+                        .await?;
+                }
+            }
+        }
     }
 
     pub async fn backlog(&self, channel: i64) -> Result<Backlog, StoreError> {

@@ -1,4 +1,4 @@
-//! Every policy that has been in force, and its lists.
+//! Every policy that has been in force, with its lists, and a summary of every configuration.
 
 use std::collections::BTreeMap;
 
@@ -8,17 +8,22 @@ use super::{
     queue,
     sql::{OnConflict, Statement, params},
     tables::PolicyRow,
+    transaction::Transaction,
 };
 use crate::{
     domain::{
-        audit::{self, AuditEvent, Line},
+        audit::{self, AuditEvent, Line, config_summary::ConfigSummary},
         time::Time,
+        wire::json,
     },
     policy::{
         Bundle, Memory, Policy,
         config::{Config, Retention},
     },
 };
+
+/// How often a change is worked out again because another replica has recorded one meanwhile.
+const MAX_CONFIG_TRIES: usize = 16;
 
 impl Store {
     /// Keeps a policy's text, so that an export can hold every policy that a record names.
@@ -57,6 +62,55 @@ impl Store {
             transaction.set.record(line.with(Vec::new()));
         })
         .await
+    }
+
+    /// Keeps a configuration's summary beside the policies, and records how it differs from the last one.
+    pub async fn save_config(&self, summary: &ConfigSummary) -> Result<(), StoreError> {
+        let hash = summary.hash();
+        for _ in 0..MAX_CONFIG_TRIES {
+            let last = self.global().await?.config;
+            if last.as_ref() == Some(&hash) {
+                return Ok(());
+            }
+            let mut before = ConfigSummary::default();
+            if let Some(last) = &last
+                && let Some(text) = self.bundle(last).await?
+            {
+                // If its plain text was damaged, everything is told as new.
+                before = serde_json::from_str(&text).unwrap_or_default();
+            }
+            let (changes, count) = summary.changes_since(&before);
+            let row = PolicyRow {
+                hash: hash.clone(),
+                bundle: json::write(summary),
+            };
+            let save = move |transaction: &mut Transaction| {
+                if !transaction.set.advance_config(last.as_deref(), &row.hash) {
+                    return false;
+                }
+                let line = Line {
+                    config: Some(row.hash.clone()),
+                    changes,
+                    count: Some(count),
+                    ..Line::new(
+                        AuditEvent::ConfigChanged,
+                        transaction.set.now,
+                        audit::GATEWAY,
+                    )
+                };
+                transaction.set.record(line.with(Vec::new()));
+                transaction
+                    .statements
+                    .push(Statement::insert(row, OnConflict::KeepOld));
+                true
+            };
+            if self.write(save).await? {
+                return Ok(());
+            }
+        }
+        Err(StoreError::TooMuch(
+            "other replicas kept recording other configurations".into(),
+        ))
     }
 
     /// A policy that was in force once. `None` if today's configuration does not fit it, or one of its lists has gone.

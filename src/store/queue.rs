@@ -13,8 +13,6 @@ use crate::{
     policy::admit::{Changes, Obstacle, WorkingSet},
 };
 
-/// The first format that has the queue.
-pub(super) const SINCE_FORMAT: i64 = 2;
 const MAX_LANES: usize = 10_000;
 
 /// One agent's calls to one upstream. Each lane has its own share of the worker.

@@ -7,6 +7,7 @@ use super::{
     Due, Store, StoreError,
     database::Database,
     load::LAST_ARRIVAL,
+    search,
     sql::{PAGE_BYTES, Statement, TableRow, params},
     tables::RecordRow,
 };
@@ -17,6 +18,8 @@ use crate::domain::{
 };
 
 const RECORDS_AT_ONCE: u64 = 2000;
+/// Of records that are scattered, which take two statements each.
+const ERASED_AT_ONCE: usize = 32;
 
 /// How far the log has been cut back, as positions.
 pub struct LogMarks {
@@ -126,10 +129,36 @@ impl Store {
                 "DROP TABLE cleared".into(),
             ]
         };
-        texts
+        let mut statements: Vec<_> = texts
             .into_iter()
             .map(|sql| Statement::new(sql, Vec::new()))
-            .collect()
+            .collect();
+        if self.shared.is_upgraded {
+            statements.push(search::forget_records(&positions));
+        }
+        statements
+    }
+
+    /// Erases the details of these records, whatever their age.
+    pub async fn erase_details_of(&self, positions: &[u64]) -> Result<(), StoreError> {
+        self.require_books()?;
+        for some in positions.chunks(ERASED_AT_ONCE) {
+            let mut statements = Vec::new();
+            for position in some.iter().copied() {
+                let sql = "UPDATE records SET sealed = NULL WHERE position = ?";
+                statements.push(Statement::new(sql, params![position]));
+                statements.push(search::forget_records(&(position..position + 1)));
+            }
+            self.write(|transaction| transaction.statements.extend(statements))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the store still has this record's details.
+    pub async fn has_details(&self, position: u64) -> Result<bool, StoreError> {
+        let sql = "SELECT 1 FROM records WHERE position = ? AND sealed IS NOT NULL";
+        Ok(self.read_one(sql, params![position]).await?.is_some())
     }
 
     /// The end of the run of records from `start` that are no newer than `cutoff`, at most one step on.

@@ -69,6 +69,8 @@ pub enum OnConflict {
     KeepOld,
     /// Sets every column but the key and these.
     UpdateExcept(&'static [&'static str]),
+    /// Makes these assignments, as SQL.
+    Set(&'static str),
 }
 
 impl OnConflict {
@@ -124,6 +126,7 @@ impl Table {
         let action = match on_conflict {
             OnConflict::Fail => return sql,
             OnConflict::KeepOld => "NOTHING".to_owned(),
+            OnConflict::Set(assignments) => format!("UPDATE SET {assignments}"),
             OnConflict::UpdateExcept(kept) => {
                 let names = self.columns.iter().map(|column| column.name);
                 let updated = names.filter(|name| !self.key.contains(name) && !kept.contains(name));
@@ -187,20 +190,58 @@ pub async fn within<T>(
     }
 }
 
-/// Adds to a `SELECT` each condition that has a value.
-pub fn where_all<'c>(
-    select: &str,
-    conditions: impl IntoIterator<Item = (&'c str, Option<Param>)>,
-) -> (String, Vec<Param>) {
-    let mut sql = format!("{select} WHERE 1 = 1");
-    let mut params = Vec::new();
-    for (condition, value) in conditions {
+/// Conditions that must all hold, with their values in order.
+#[derive(Clone, Default)]
+pub struct Conditions {
+    sql: Vec<String>,
+    pub params: Vec<Param>,
+}
+
+impl Conditions {
+    pub fn add(&mut self, sql: impl Into<String>, params: Vec<Param>) {
+        self.sql.push(sql.into());
+        self.params.extend(params);
+    }
+
+    /// Adds a condition with one `?`, if there is a value for it.
+    pub fn add_if(&mut self, sql: &str, value: Option<impl Into<Param>>) {
         if let Some(value) = value {
-            sql.extend([" AND ", condition]);
-            params.push(value);
+            self.add(sql, vec![value.into()]);
         }
     }
-    (sql, params)
+
+    pub fn add_all(&mut self, others: Self) {
+        self.sql.extend(others.sql);
+        self.params.extend(others.params);
+    }
+
+    /// The column has one of these values. With none, it never holds.
+    pub fn add_one_of(&mut self, column: &str, values: &[impl AsRef<str>]) {
+        if values.is_empty() {
+            return self.add("1 = 0", Vec::new());
+        }
+        let params = values.iter().map(|value| value.as_ref().into()).collect();
+        self.add(format!("{column} IN ({})", marks(values.len())), params);
+    }
+
+    /// One condition that holds if any of these does.
+    pub fn any(self) -> Self {
+        Self {
+            sql: vec![format!("({})", self.sql.join(" OR "))],
+            params: self.params,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sql.is_empty()
+    }
+
+    pub fn to_sql(&self) -> String {
+        if self.is_empty() {
+            return "1 = 1".into();
+        }
+        self.sql.join(" AND ")
+    }
 }
 
 /// As many `?` as `count`, between commas.

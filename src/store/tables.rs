@@ -7,7 +7,7 @@
 
 use super::sql::{Cell, Column, Param, Table, TableRow};
 use crate::domain::{
-    call::{Call, CallId, State, Tag, Tagger, Tags},
+    call::{Call, CallId, Tag, Tagger, Tags},
     seal::Sealed,
     time::Time,
 };
@@ -74,7 +74,7 @@ tables! {
         sealed: Sealed,
     }
 
-    /// The text of every policy that has been in force.
+    /// The text of every policy that has been in force, and of every configuration's summary.
     PolicyRow in "policies" by (hash) {
         hash: String,
         bundle: String,
@@ -125,6 +125,81 @@ tables! {
         /// 0 for nothing, -1 for a freeze, or else the number of a call.
         waits_for: i64,
         large_bytes: u64,
+    }
+
+    /// What each call adds to the books: one row, and one more for a part that came back or for a dispute.
+    PostingRow in "postings" by (number, part) {
+        number: i64,
+        part: i64,
+        /// Its quarter hour.
+        slot: i64,
+        /// A hash of the columns from `figure` to `currency`, which together are too long for a key.
+        kind: i64,
+        figure: &'static str,
+        state: &'static str,
+        tool: String,
+        /// These two are ids.
+        action: String,
+        agent: String,
+        rules: String,
+        deciders: String,
+        roles: String,
+        /// Empty for a call with no amount, and `?` for one whose amount is unknown.
+        currency: &'static str,
+        minor: i64,
+    }
+
+    /// The sum of the postings of one kind in one quarter hour. It changes in the same transaction as they do.
+    TotalRow in "totals" by (slot, kind) {
+        slot: i64,
+        kind: i64,
+        figure: &'static str,
+        state: &'static str,
+        tool: String,
+        action: String,
+        agent: String,
+        rules: String,
+        deciders: String,
+        roles: String,
+        currency: &'static str,
+        calls: i64,
+        /// The sum in two halves, so that no amount that an agent names can make it overflow.
+        high: i64,
+        low: i64,
+        /// Its calls' numbers lie between these, so a list reads no others.
+        first_number: i64,
+        last_number: i64,
+    }
+
+    /// The search index. A segment is a run of calls, so a batch adds to a few pages and not to any of the whole index.
+    CallTermRow in "call_terms" by (segment, term, number) {
+        segment: i64,
+        term: i64,
+        number: i64,
+    }
+
+    /// The same for the records of requests that were refused.
+    RefusalTermRow in "refusal_terms" by (segment, term, position) {
+        segment: i64,
+        term: i64,
+        position: u64,
+    }
+
+    /// What `reconcile` has found, and not seen cleared up since.
+    FindingRow in "findings" by (id) {
+        id: String,
+        /// The id of the oldest upstream that reaches the account.
+        merchant: String,
+        /// The quarter hour in which the refund was made, or else found.
+        slot: i64,
+        /// Of the provider's id.
+        term: Option<i64>,
+        call_id: Option<CallId>,
+        /// These two are set for money that left outside the gateway.
+        currency: Option<&'static str>,
+        minor: Option<i64>,
+        sealed: Sealed,
+        acknowledgement: Option<Sealed>,
     }
 
     /// The bytes that a call sends.
@@ -205,7 +280,7 @@ impl CallRow {
             tool: call.inputs.tool.clone(),
             created_at: call.inputs.created_at,
             state: state.name(),
-            roles: deciding_roles(call),
+            roles: call.deciding_roles(),
             due_at: call.deadline(),
             ended_at: call.ended_at,
             erased: call.erased as i64,
@@ -239,25 +314,10 @@ impl CallRow {
     }
 }
 
-fn deciding_roles(call: &Call) -> Option<String> {
-    let hold = call.hold.as_ref()?;
-    let asked = hold
-        .requirements
-        .iter()
-        .flat_map(|requirement| &requirement.roles);
-    let mut roles = ",".to_owned();
-    for role in asked.chain(&hold.escalated_to) {
-        roles.push_str(role);
-        roles.push(',');
-    }
-    Some(roles)
-}
-
 fn name_at_provider(call: &Call) -> Option<&str> {
-    let is_in_doubt = call.state() == State::OutcomeUnknown || call.sending.resolved;
     match &call.provider_id {
         Some(id) => Some(id),
-        None if is_in_doubt => call.upstream_key.as_deref(),
+        None if call.is_in_doubt() => call.upstream_key.as_deref(),
         None => None,
     }
 }

@@ -15,6 +15,7 @@ use crate::{
         },
         call::CallId,
         seal::{Purpose, Sealed},
+        search,
         time::Time,
         wire::json,
     },
@@ -50,10 +51,13 @@ pub(super) struct Entry {
     pub line: String,
     pub hash: Hash,
     pub details: Option<Sealed>,
+    /// What a search finds a refusal by.
+    pub terms: Vec<i64>,
 }
 
 impl Entry {
     pub fn new(record: Record, vault: &Vault) -> Self {
+        let terms = search::terms_of_refusal(&record, &vault.tagger);
         let (line, details) = record.finish(rand::random());
         let details = match (details, &line.details) {
             (Some(text), Some(hash)) => Some(vault.seal(Purpose::Details, hash, text.as_bytes())),
@@ -67,6 +71,7 @@ impl Entry {
             hash: merkle::leaf(text.as_bytes()),
             line: text,
             details,
+            terms,
         }
     }
 

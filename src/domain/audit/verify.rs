@@ -14,8 +14,7 @@ use std::{
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use self::lines::FileError;
-pub use self::{export::export, receipt::receipt, records::Records};
+pub use self::{export::export, lines::FileError, receipt::receipt, records::Records};
 use super::note::{Checkpoint, NoteError, VerifierKey};
 
 const LINE_BYTES: u64 = 256 << 20;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Settlement, State, Via};
+use super::{Requirement, Settlement, State, Via};
 use crate::domain::time::Time;
 
 /// One entry of a call's history.
@@ -30,6 +30,12 @@ pub struct Capacity {
     /// Those that a signature counted by, or that an escalation added.
     pub roles: Vec<String>,
     pub stage: Option<usize>,
+    pub groups: Vec<String>,
+    pub passkey: bool,
+    /// For a signature, and for the start of a held call: the configuration that said who has which role.
+    pub config: Option<String>,
+    /// For that start: what the signatures had to meet.
+    pub requirements: Vec<Requirement>,
 }
 
 impl Event {

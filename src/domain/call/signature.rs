@@ -52,6 +52,8 @@ pub trait Signers {
     fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool;
     fn owns_agent_of(&self, person: &str, call: &Inputs) -> bool;
     fn permits(&self, delegation: &Delegation, now: Time) -> bool;
+    /// What records call these files.
+    fn config_hash(&self) -> &str;
 }
 
 /// All that decides whose signature counts at one moment.

@@ -46,9 +46,11 @@ impl<'a> Progress<'a> {
 }
 
 impl Call {
-    /// Whether this person owned the agent when the call was made, or owns it now.
+    /// Whether this person owned the agent when the request was made or renewed, or owns it now.
     pub fn is_owned_by(&self, person: &str, signers: &dyn Signers) -> bool {
-        self.inputs.owner.as_deref() == Some(person) || signers.owns_agent_of(person, &self.inputs)
+        self.inputs.owner.as_deref() == Some(person)
+            || self.former_owners.iter().any(|owner| owner == person)
+            || signers.owns_agent_of(person, &self.inputs)
     }
 
     /// Whether the agent's owner gave this signature, or it was given for them. It then never counts.

@@ -1,4 +1,4 @@
-//! The exchange rates that policy fixes. They are for judging only, and no request is ever changed by them.
+//! The exchange rates that policy fixes. They are for judging and for reports, and no request is ever changed by them.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -21,6 +21,8 @@ pub enum Rounding {
     Up,
     /// For a bound.
     Down,
+    /// For a report.
+    Nearest,
 }
 
 /// As in `1 EUR is 1.08 USD, 1 JPY is 0.0067 USD`, so that a rate which is upside down shows.
@@ -73,8 +75,18 @@ impl Rates {
         let converted = match rounding {
             Rounding::Up => (above + &below - 1) / below,
             Rounding::Down => above / below,
+            Rounding::Nearest => (above * 2 + &below) / (below * 2),
         };
         Some(i128::try_from(converted).unwrap_or(i128::MAX))
+    }
+
+    /// The rates that [`Self::excerpt`] wrote.
+    pub fn from_excerpt(excerpt: &BTreeMap<String, String>) -> Option<Self> {
+        let mut worth = BTreeMap::new();
+        for (code, rate) in excerpt.iter().filter(|(code, _)| *code != "base") {
+            worth.insert(code.parse().ok()?, rate.parse().ok()?);
+        }
+        Some(Self::new(excerpt.get("base")?.parse().ok()?, worth))
     }
 
     /// The base and the rates of these currencies, as the policy file writes them.

@@ -1,6 +1,6 @@
 //! The calls that a person may see.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::Control;
 use crate::{
@@ -47,19 +47,72 @@ impl Control {
         Ok((self.gateway.all_as_now(calls).await?, next))
     }
 
+    /// The same for a file, which fails rather than leave a damaged call out.
+    pub async fn every_call(
+        &self,
+        mut filter: CallFilter,
+    ) -> Result<(Vec<Arc<Call>>, Option<i64>), Refusal> {
+        filter.visibility = self.visibility();
+        self.become_reader().await?;
+        let (mut calls, next) = self.gateway.store.every_call(&filter).await?;
+        calls.retain(|call| self.sees(call));
+        Ok((calls, next))
+    }
+
+    /// What a view that leaves calls out says of itself.
+    pub fn partial_words(&self) -> String {
+        let seen = Vec::from_iter(self.seen_actions()).join(", ");
+        let own = "the calls that you may decide and those of agents that you own";
+        if seen.is_empty() {
+            return format!(
+                "This view is partial. It has only {own}, and so no other call that was paid automatically. An admin can let your role see more."
+            );
+        }
+        format!(
+            "This view is partial. It has every call of {seen}. Of other actions it has only {own}."
+        )
+    }
+
     /// What lets the store narrow a list for this person. `sees` has the last word on each call.
-    fn visibility(&self) -> Option<Visibility> {
+    pub(super) fn visibility(&self) -> Option<Visibility> {
         let person = &self.person;
         if person.reads_everything() {
             return None;
         }
-        let agents = self.live.config.directory.agents.values();
-        let owned = agents.filter(|agent| agent.owner.as_ref() == Some(&person.name));
-        let names = owned.flat_map(|agent| self.live.policy.identities.agents.labels(&agent.name));
-        Some(Visibility {
+        let identities = &self.live.policy.identities;
+        let mut visibility = Visibility {
             roles: [person.roles.clone(), self.borrowed_roles()].concat(),
-            agents: names.map(String::from).collect(),
-        })
+            ..Visibility::default()
+        };
+        for agent in self.live.config.directory.agents.values() {
+            if agent.owner.as_ref() == Some(&person.name) {
+                let names = identities.agents.labels(&agent.name).into_iter();
+                visibility.agents.extend(names.map(String::from));
+                let ids = identities.agents.ids(&agent.name).into_iter();
+                visibility.agent_ids.extend(ids.map(String::from));
+            }
+        }
+        for action in self.seen_actions() {
+            let ids = identities.actions.ids(action).into_iter();
+            visibility.action_ids.extend(ids.map(String::from));
+        }
+        Some(visibility)
+    }
+
+    /// The actions of which this person's roles see every call.
+    fn seen_actions(&self) -> BTreeSet<&str> {
+        let actions = self
+            .live
+            .policy
+            .tools
+            .values()
+            .map(|tool| tool.action.as_str());
+        actions.filter(|action| self.sees_action(action)).collect()
+    }
+
+    pub fn sees_action(&self, action: &str) -> bool {
+        self.person.reads_everything()
+            || self.live.config.directory.sees_action(&self.person, action)
     }
 
     /// The key by which the provider's dashboard finds the call, if it took one.
@@ -88,11 +141,11 @@ impl Control {
         call.offer(&self.signature_on(call, passkey), self.approvers())
     }
 
-    /// Whether this person reads everything, may decide the call, owns its agent, or decided it as a delegate.
+    /// Whether this person sees all of its action, may decide the call, owns its agent, or decided it as a delegate.
     pub fn sees(&self, call: &Call) -> bool {
         let name = &self.person.name;
         let as_delegate = |event: &Event| event.actor == *name && event.on_behalf_of.is_some();
-        self.person.reads_everything()
+        self.sees_action(self.live.policy.identities.action_of(&call.inputs))
             || self.may_decide(call)
             || call.is_owned_by(name, &*self.live)
             || call.history.iter().any(as_delegate)

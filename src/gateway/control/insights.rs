@@ -1,4 +1,4 @@
-//! Figures over recent calls, for the dashboard. They are worked out on request, so that calls pay nothing for them.
+//! How the rules are working, over recent calls. Money is in `books.rs`. These figures are worked out on request, so that calls pay nothing for them.
 
 mod count;
 mod suggest;
@@ -12,12 +12,14 @@ use self::count::Counter;
 use super::Control;
 use crate::{
     domain::{
+        books::{Date, Days},
+        calendar::Zone,
         call::{Call, Refusal, State},
         money::Amount,
         time::Time,
     },
     policy::simulate::backtest::Tally,
-    store::CallFilter,
+    store::{BookFilter, CallFilter},
 };
 
 /// How many calls one scan reads before it gives up.
@@ -55,21 +57,27 @@ pub struct Insights {
     /// The start of the period. It is later than was asked if `truncated`.
     pub since: Time,
     pub truncated: bool,
+    /// It leaves out calls that this person may not see.
+    pub partial: bool,
     pub calls: u64,
     pub waiting: Tally,
     /// Waiting calls by age: under 15 minutes, an hour, four hours, and older.
     pub queue_age: [u64; 4],
     pub oldest_waiting: Option<Time>,
     pub outcome_unknown: Tally,
+    /// Less what came back.
     pub succeeded: Tally,
     /// From sending to the recorded answer.
     pub latency_ms: Spread,
-    /// By UTC date.
+    /// By date. The API's are in UTC.
     pub days: BTreeMap<String, Day>,
-    /// Allowed, of those allowed or held; by the label `category`, or else the action.
+    /// Allowed, of those allowed or held; by the label `category`, or else the action. It has only actions of
+    /// which this person sees every call.
     pub automatic_by_category: BTreeMap<String, Rate>,
     /// Approved, of the holds that people decided.
     pub overridden_by_rule: BTreeMap<String, Rate>,
+    /// Carried out and not undone, of the holds that have ended in any way.
+    pub paid_by_rule: BTreeMap<String, Rate>,
     /// By the label `tier`, or else the rule.
     pub decision_ms_by_tier: BTreeMap<String, Spread>,
     pub duplicates_blocked: Tally,
@@ -155,12 +163,12 @@ struct Scanned {
 }
 
 impl Control {
-    /// The figures for the last `period`, over the calls that this person may see. A read that was
-    /// not held is no call. Calls that wait, or whose outcome is unknown, count however old they are.
-    pub async fn insights(&self, period: Duration) -> Result<Insights, Refusal> {
+    /// The figures for the last `period`, over the calls that this person may see. Reads are left
+    /// out. Calls that wait, or whose outcome is unknown, count however old they are.
+    pub async fn insights(&self, period: Duration, zone: Zone) -> Result<Insights, Refusal> {
         let now = Time::now();
         let since = now - period;
-        let mut counter = Counter::new(&self.live, since, now);
+        let mut counter = Counter::new(self, since, now, zone);
 
         let in_period = CallFilter {
             since: Some(since),
@@ -181,6 +189,19 @@ impl Control {
             .await?;
 
         let mut insights = counter.finish();
+        let in_days = CallFilter {
+            visibility: self.visibility(),
+            books: BookFilter {
+                days: Some(Days {
+                    from: Date::at(since, zone),
+                    to: Date::at(now, zone),
+                    zone,
+                }),
+                ..BookFilter::default()
+            },
+            ..CallFilter::default()
+        };
+        insights.partial = self.gateway.store.hides_calls(&in_days).await?;
         insights.truncated = recent.truncated || waiting.truncated || unknown.truncated;
         if recent.truncated
             && let Some(reached) = recent.reached
@@ -200,7 +221,7 @@ impl Control {
         let mut reached = None;
         for _ in 0..MAX_CALLS / PAGE_SIZE {
             let (calls, next) = self.calls(filter.clone()).await?;
-            for call in &calls {
+            for call in calls.iter().filter(|call| !call.inputs.read) {
                 count(call);
             }
             reached = calls.last().map(|call| call.inputs.created_at);

@@ -1,5 +1,7 @@
 //! The audit log, as a person may read it: pages of [`RecordView`], and a call's receipt.
 
+use std::ops::Range;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -9,9 +11,12 @@ use crate::{
     domain::{
         audit::{Line, Receipt},
         call::{CallId, Code, Refusal},
+        time::Time,
     },
     store::{RecordFilter, StoreError, StoredRecord},
 };
+
+const REFUSALS_SHOWN: usize = 50;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Record")]
@@ -27,7 +32,7 @@ pub struct RecordView {
 }
 
 impl RecordView {
-    fn new(record: StoredRecord) -> Result<Self, StoreError> {
+    pub fn new(record: StoredRecord) -> Result<Self, StoreError> {
         let line = record
             .line
             .and_then(|line| serde_json::from_str::<Line>(&line).ok());
@@ -87,6 +92,48 @@ impl Control {
             _ => None,
         };
         Ok((page, next))
+    }
+
+    /// The newest requests that had this id in them, and were refused before they became calls. It has only those
+    /// whose action this person sees, or whose agent they own, and says whether there may be older ones.
+    pub async fn refusals(
+        &self,
+        text: &str,
+        during: Option<Range<Time>>,
+    ) -> Result<(Vec<RecordView>, bool), Refusal> {
+        // A refusal's record is queued. If writing it fails, what is already there can still be shown.
+        self.gateway.store.drain().await.ok();
+        let filter = RecordFilter {
+            find: Some(text.into()),
+            since: during.as_ref().map(|times| times.start),
+            until: during.as_ref().map(|times| times.end),
+            newest_first: true,
+            with_details: true,
+            limit: REFUSALS_SHOWN,
+            ..RecordFilter::default()
+        };
+        let records = self.gateway.store.records(&filter).await?;
+        let has_more = records.len() == REFUSALS_SHOWN;
+        let mut views = Vec::new();
+        for record in records {
+            let view = RecordView::new(record)?;
+            if self.sees_refusal(&view.line) {
+                views.push(view);
+            }
+        }
+        Ok((views, has_more))
+    }
+
+    fn sees_refusal(&self, line: &Line) -> bool {
+        let live = &self.live;
+        let tool = line
+            .tool
+            .as_ref()
+            .and_then(|name| live.policy.tools.get(name));
+        let is_owned = |agent: &String| live.config.directory.owns(&self.person.name, agent);
+        self.person.reads_everything()
+            || tool.is_some_and(|tool| self.sees_action(&tool.action))
+            || line.agent.as_ref().is_some_and(is_owned)
     }
 
     /// A call's records with their proofs. `since` is the size of an earlier checkpoint, which the

@@ -91,7 +91,8 @@ async fn prepare(
             .save_lineage(&memory, &policy.succession.lineage)
             .await?
         {
-            // Its text is stored first, since records will name it.
+            // Their texts are stored first, since records will name them.
+            store.save_config(&live.config.summary()).await?;
             store.save_policy(policy, live.config.retention).await?;
             for note in &policy.succession.notes {
                 tracing::info!("{note}");
@@ -165,7 +166,12 @@ impl Reloader {
                     "error",
                     Redactor::basic(&kept.secrets).clean(&error.to_string()),
                 )];
+                let summary = kept.config.summary();
                 self.refuse(kept, &error);
+                // What the files take away is gone although they are refused.
+                if let Err(error) = self.store.save_config(&summary).await {
+                    tracing::warn!("what the refused files removed was not recorded: {error}");
+                }
                 let line = Line::new(AuditEvent::PolicyRefused, Time::now(), GATEWAY);
                 if let Err(error) = self.store.record_soon(line.with(details)).await {
                     tracing::warn!("the refused reload was not recorded: {error}");
@@ -278,6 +284,7 @@ impl Reloader {
             Ok(live) => {
                 self.install(LiveConfig {
                     error: old.error.clone(),
+                    config_hash: old.config_hash.clone(),
                     ..live
                 });
                 self.secrets = secrets;

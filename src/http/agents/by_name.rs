@@ -7,8 +7,8 @@ use crate::{
         time::Time,
         wire::{Map, Value, WireError, path, quote},
     },
-    gateway::Incoming,
-    http::common::invalid,
+    gateway::{Incoming, RefusedIds, Stopped},
+    http::common::{self, invalid},
     policy::{
         Tool,
         config::{Bounds, file::Protocol},
@@ -25,27 +25,37 @@ pub(super) fn incoming(
     name: &str,
     args: Option<Value>,
     is_for_upstream: fn(&str) -> bool,
-) -> Result<Incoming, Refusal> {
+) -> Result<Incoming, Stopped> {
     let live = request.access.live();
     let agent = request.access.agent();
     let tool = live.policy.tools.get(name).ok_or_else(Tool::unknown)?;
     let is_observed = agent.is_observed_at(&tool.upstream.name, Time::now());
     if !is_observed && !agent.may_call(name, &tool.action) {
-        return Err(Tool::unknown());
+        return Err(Tool::unknown().into());
     }
     if !tool.can_be_called_by_name() {
-        return Err(invalid(
-            "this tool has no `document`, so it is called only at its route",
-        ));
+        return Err(
+            invalid("this tool has no `document`, so it is called only at its route").into(),
+        );
     }
     // Packed first, so that the checks below never have two trees of a large request.
     let mut args = object(args.map(Value::compact), "the arguments")?;
     let gateway_fields = object(args.remove(GATEWAY_ARGUMENT), "`_tillkeeper`")?;
 
-    if !tool.read {
-        tool.check_typed(&args, is_observed)?;
-    }
-    let mut outgoing = tool.build_request(args)?;
+    let mut outgoing = if tool.read {
+        tool.build_request(args)?
+    } else {
+        let reference = match gateway_fields.get("reference") {
+            Some(given) => given.as_id(),
+            None => common::single(&request.parts.headers, "tillkeeper-reference")?,
+        };
+        let ids = RefusedIds::new(tool, Some(&args), reference);
+        let build = || -> Result<_, Refusal> {
+            tool.check_typed(&args, is_observed)?;
+            Ok(tool.build_request(args)?)
+        };
+        build().map_err(|refusal| Stopped::with_ids(refusal, ids))?
+    };
     if tool.upstream.protocol == Protocol::Http {
         let forwarded = headers::forwarded(
             &request.parts.headers,

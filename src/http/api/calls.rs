@@ -26,6 +26,14 @@ pub(super) const CALL_FILTERS: &[Parameter] = &[
     Parameter::text("subject"),
     Parameter::text("customer"),
     Parameter::text("reference"),
+    Parameter::text("find"),
+    Parameter::text("action"),
+    Parameter::text("rule"),
+    Parameter::text("approver"),
+    parameter::FIGURE,
+    parameter::FROM,
+    parameter::TO,
+    parameter::TIMEZONE,
     parameter::SINCE,
     parameter::UNTIL,
     parameter::LIMIT,
@@ -38,14 +46,20 @@ pub(super) async fn approvals(request: ApiRequest) -> ApiResult {
     let filter = CallFilter {
         state: Some(State::PendingApproval),
         oldest_first: true,
-        ..request.query(APPROVAL_FILTERS)?.calls()?
+        ..read_filter(&request, APPROVAL_FILTERS)?
     };
     page_reply(&request, filter).await
 }
 
 pub(super) async fn list(request: ApiRequest) -> ApiResult {
-    let filter = request.query(CALL_FILTERS)?.calls()?;
+    let filter = read_filter(&request, CALL_FILTERS)?;
     page_reply(&request, filter).await
+}
+
+fn read_filter(request: &ApiRequest, known: &[Parameter]) -> Result<CallFilter, Refusal> {
+    let policy = &request.control.live.policy;
+    let query = request.query(known)?;
+    query.calls_for_people(policy, query.zone(policy.own_zone())?)
 }
 
 async fn page_reply(request: &ApiRequest, filter: CallFilter) -> ApiResult {

@@ -121,6 +121,11 @@ fn responses(reply: ReplyKind, types: &mut Types) -> Json {
         ReplyKind::Json(schema_of) | ReplyKind::JsonOrWaiting(schema_of) => {
             json_content(schema_of(&mut types.replies))
         }
+        ReplyKind::JsonOrCsv(schema_of) => {
+            let mut content = json_content(schema_of(&mut types.replies));
+            content["text/csv"] = json!({ "schema": { "type": "string" } });
+            content
+        }
         ReplyKind::JsonRpc => json_content(types.replies.subschema_for::<Json>()),
         ReplyKind::OpenMetrics => {
             json!({ "application/openmetrics-text": { "schema": { "type": "string" } } })
@@ -143,7 +148,10 @@ fn responses(reply: ReplyKind, types: &mut Types) -> Json {
         ReplyKind::JsonRpc => {
             responses["202"] = json!({ "description": "A notification was accepted." });
         }
-        ReplyKind::Json(_) | ReplyKind::OpenMetrics | ReplyKind::Acknowledgement => {}
+        ReplyKind::Json(_)
+        | ReplyKind::JsonOrCsv(_)
+        | ReplyKind::OpenMetrics
+        | ReplyKind::Acknowledgement => {}
     }
     responses
 }

@@ -45,6 +45,8 @@ pub(super) enum ReplyKind {
     Json(SchemaOf),
     /// The same JSON with 200 for a call that has run, and with 202 for one that waits.
     JsonOrWaiting(SchemaOf),
+    /// JSON, unless the query asks for CSV.
+    JsonOrCsv(SchemaOf),
     /// A JSON-RPC response, or an empty 202 for a notification. Its errors are JSON-RPC's too.
     JsonRpc,
     OpenMetrics,

@@ -4,7 +4,10 @@
 use schemars::SchemaGenerator;
 use serde_json::{Value as Json, json};
 
-use crate::domain::call::{CallId, State};
+use crate::domain::{
+    books::Figure,
+    call::{CallId, State},
+};
 
 /// One named value in a route's path or query string.
 #[derive(Clone, Copy)]
@@ -19,7 +22,10 @@ enum Kind {
     CallId,
     State,
     Time,
-    Order,
+    Date,
+    Zone,
+    Figure,
+    Word(&'static [&'static str]),
     Count { max: u32 },
     Cursor,
     CheckpointSize,
@@ -31,8 +37,12 @@ pub(super) const STATE: Parameter = Parameter::new("state", Kind::State);
 pub(super) const SINCE: Parameter = Parameter::new("since", Kind::Time);
 pub(super) const UNTIL: Parameter = Parameter::new("until", Kind::Time);
 pub(super) const SINCE_CHECKPOINT: Parameter = Parameter::new("since", Kind::CheckpointSize);
+pub(super) const FROM: Parameter = Parameter::new("from", Kind::Date);
+pub(super) const TO: Parameter = Parameter::new("to", Kind::Date);
+pub(super) const TIMEZONE: Parameter = Parameter::new("timezone", Kind::Zone);
+pub(super) const FIGURE: Parameter = Parameter::new("figure", Kind::Figure);
 pub(super) const DAYS: Parameter = Parameter::new("days", Kind::Count { max: 366 });
-pub(super) const ORDER: Parameter = Parameter::new("order", Kind::Order);
+pub(super) const ORDER: Parameter = Parameter::word("order", &["asc", "desc"]);
 pub(super) const LIMIT: Parameter = Parameter::new("limit", Kind::Count { max: 500 });
 pub(super) const AFTER: Parameter = Parameter::new("after", Kind::Cursor);
 
@@ -46,6 +56,11 @@ impl Parameter {
         Self::new(name, Kind::Text)
     }
 
+    /// A parameter that takes one of these words.
+    pub const fn word(name: &'static str, words: &'static [&'static str]) -> Self {
+        Self::new(name, Kind::Word(words))
+    }
+
     /// The JSON Schema of its values. A named type is added to `types`, and referred to.
     pub fn schema(&self, types: &mut SchemaGenerator) -> Json {
         match self.kind {
@@ -53,7 +68,10 @@ impl Parameter {
             Kind::CallId => json!(types.subschema_for::<CallId>()),
             Kind::State => json!(types.subschema_for::<State>()),
             Kind::Time => json!({ "type": "string", "format": "date-time" }),
-            Kind::Order => json!({ "enum": ["asc", "desc"] }),
+            Kind::Date => json!({ "type": "string", "format": "date" }),
+            Kind::Zone => json!({ "type": "string", "description": "Such as America/New_York." }),
+            Kind::Figure => json!(types.subschema_for::<Figure>()),
+            Kind::Word(words) => json!({ "enum": words }),
             Kind::Count { max } => json!({ "type": "integer", "minimum": 1, "maximum": max }),
             Kind::Cursor => json!({
                 "type": "string",

@@ -7,10 +7,11 @@ use axum::{
     handler::Handler,
     routing::{self, MethodRouter},
 };
+use schemars::SchemaGenerator;
 use serde_json::Value as Json;
 
 use super::{
-    agent_operations, audit,
+    agent_operations, audit, books,
     calls::{self, Approval, Comment, Rejection, Resolution, Resolutions, Resolved},
     delegations::{self, DelegationView, NewDelegation},
     openapi,
@@ -23,9 +24,10 @@ use super::{
     system,
 };
 use crate::{
-    domain::audit::Receipt,
+    domain::{audit::Receipt, books::StoredFinding},
     gateway::{
         Gateway, PersonView,
+        books::MoneyReport,
         control::{insights::Insights, records::RecordView},
     },
     http::common::{self, Page, Reply},
@@ -65,6 +67,7 @@ fn all_routes() -> Vec<Route> {
         approval_routes(),
         delegation_routes(),
         call_routes(),
+        book_routes(),
         audit_routes(),
         system_routes(),
     ];
@@ -177,6 +180,34 @@ fn call_routes() -> Vec<Route> {
     ]
 }
 
+fn book_routes() -> Vec<Route> {
+    let report = ReplyKind::JsonOrCsv(SchemaGenerator::subschema_for::<MoneyReport>);
+    vec![
+        Operation::new(Person, Get, "/v1/report", report)
+            .summary("The money of a period, by day, action, agent, rule or approver")
+            .query(books::REPORT_QUERY)
+            .served_by(books::report),
+        Operation::new(Person, Get, "/v1/refusals", json::<Page<RecordView>>())
+            .summary("The newest requests with this id that were refused before they became calls")
+            .query(books::REFUSAL_QUERY)
+            .served_by(books::refusals),
+        Operation::new(Person, Get, "/v1/findings", json::<Page<StoredFinding>>())
+            .summary("What `reconcile` has found, newest first")
+            .query(books::FINDING_FILTERS)
+            .served_by(books::findings),
+        Operation::new(
+            Person,
+            Post,
+            "/v1/findings/{id}/acknowledge",
+            json::<Page<StoredFinding>>(),
+        )
+        .summary("Record what explains a finding")
+        .in_path(Parameter::text("id"))
+        .body::<books::Explanation>()
+        .served_by(books::acknowledge),
+    ]
+}
+
 fn audit_routes() -> Vec<Route> {
     vec![
         Operation::new(Person, Get, "/v1/calls/{id}/receipt", json::<Receipt>())
@@ -209,7 +240,7 @@ fn system_routes() -> Vec<Route> {
             .body::<Comment>()
             .served_by(system::unfreeze),
         Operation::new(Person, Get, "/v1/insights", json::<Insights>())
-            .summary("The dashboard's figures")
+            .summary("How the rules are working, over the newest 20,000 calls")
             .query(system::INSIGHTS_QUERY)
             .served_by(system::insights),
         Operation::new(Person, Get, "/v1/policy", json::<Json>())

@@ -12,6 +12,7 @@ use super::{
     parameter::{self, Parameter},
 };
 use crate::{
+    domain::calendar::Zone,
     gateway::{
         Gateway,
         control::{Backlog, settings},
@@ -99,7 +100,7 @@ pub(super) async fn unfreeze(request: ApiRequest) -> ApiResult {
 
 pub(super) async fn insights(request: ApiRequest) -> ApiResult {
     let period = request.query(INSIGHTS_QUERY)?.period()?;
-    let insights = request.control.insights(period).await?;
+    let insights = request.control.insights(period, Zone::UTC).await?;
     Ok(common::json_reply(200, &insights))
 }
 

@@ -5,11 +5,20 @@ use std::{collections::BTreeMap, str::FromStr, time::Duration};
 use super::invalid;
 use crate::{
     domain::{
+        books::Days,
+        calendar::Zone,
         call::Refusal,
+        time::Time,
         wire::{form, quote},
     },
-    gateway::control::{CallFilter, RecordFilter},
-    policy::yaml::suggest,
+    gateway::{
+        books::{NOBODY, ReportQuery},
+        control::{BookFilter, CallFilter, FindingFilter, RecordFilter},
+    },
+    policy::{
+        Policy,
+        yaml::{read_zone, suggest},
+    },
 };
 
 const DEFAULT_PAGE: usize = 50;
@@ -77,6 +86,78 @@ impl Query {
             after: self.get("after")?,
             limit: self.limit()?,
             ..CallFilter::default()
+        })
+    }
+
+    /// The zone that it names, or else `usual`.
+    pub fn zone(&self, usual: Zone) -> Result<Zone, Refusal> {
+        match self.0.get("timezone") {
+            Some(name) => read_zone(name).map_err(invalid),
+            None => Ok(usual),
+        }
+    }
+
+    /// The days from `from` to `to`, both included.
+    pub fn days(&self, zone: Zone) -> Result<Days, Refusal> {
+        Days::new(self.get("from")?, self.get("to")?, zone, Time::now())
+            .map_err(|error| invalid(error.to_string()))
+    }
+
+    /// The same for a list, which has no period unless it names a day.
+    pub fn days_if_named(&self, zone: Zone) -> Result<Option<Days>, Refusal> {
+        if self.0.contains_key("from") || self.0.contains_key("to") {
+            return self.days(zone).map(Some);
+        }
+        Ok(None)
+    }
+
+    /// The filter for a list of calls, with all that people can ask for.
+    pub fn calls_for_people(&self, policy: &Policy, zone: Zone) -> Result<CallFilter, Refusal> {
+        // A report has this word for calls that no rule, or nobody, decided.
+        let label = |name| -> Result<Option<String>, Refusal> {
+            Ok(self
+                .get::<String>(name)?
+                .map(|text| text.replace(NOBODY, "")))
+        };
+        let books = BookFilter {
+            days: self.days_if_named(zone)?,
+            figure: self.get("figure")?,
+            rules: label("rule")?,
+            deciders: label("approver")?,
+            ..policy.book_filter(self.get::<String>("action")?.as_deref(), None)
+        };
+        Ok(CallFilter {
+            find: self.get("find")?,
+            books,
+            ..self.calls()?
+        })
+    }
+
+    pub fn report(&self, days: Days) -> Result<ReportQuery, Refusal> {
+        Ok(ReportQuery {
+            days,
+            by: self.get("by")?.unwrap_or_default(),
+            action: self.get("action")?,
+            agent: self.get("agent")?,
+        })
+    }
+
+    /// The filter for a list of findings.
+    pub fn findings(&self, zone: Zone) -> Result<FindingFilter, Refusal> {
+        let (is_open, is_paid_outside) = match self.get::<String>("only")?.as_deref() {
+            None => (false, false),
+            Some("open") => (true, false),
+            Some("outside") => (false, true),
+            Some(_) => return Err(invalid("`only` is `open` or `outside`")),
+        };
+        Ok(FindingFilter {
+            merchant_ids: None,
+            find: self.get("find")?,
+            days: self.days_if_named(zone)?,
+            is_open,
+            is_paid_outside,
+            after: self.get("after")?,
+            limit: self.limit()?,
         })
     }
 

@@ -6,6 +6,8 @@ use axum::response::{IntoResponse, Redirect};
 
 use super::{
     PageResult,
+    confirm::{self, Question},
+    row::Row,
     session::{ConsoleRequest, SignedIn},
 };
 use crate::{
@@ -42,6 +44,22 @@ fn approval_purpose(session: &SignedIn) -> Result<Purpose, Refusal> {
 /// Takes the decision on a call's page, and leads to the call that results.
 pub(super) async fn decide(session: SignedIn) -> PageResult {
     let id = session.call_id()?;
+    if session.request.field("decision") == "cancel" && !confirm::is_confirmed(&session) {
+        let row = Row::new(&*session.call(id).await?, &session);
+        let question = Question {
+            title: "Cancel this call?".into(),
+            consequence: format!(
+                "{} {}, for {}, will never be sent, whoever has signed it. That cannot be undone.",
+                row.action, row.subject, row.amount
+            ),
+            button: "Cancel the call",
+            action: format!("/calls/{id}"),
+            fields: &["decision"],
+            needs_comment: false,
+            back: format!("/calls/{id}"),
+        };
+        return confirm::ask(&session, "Calls", question).await;
+    }
     let call = apply_decision(&session, id)
         .await
         .map_err(|refusal| session.request.problem(format!("/calls/{id}"), refusal))?;
@@ -71,6 +89,11 @@ async fn apply_decision(session: &SignedIn, id: CallId) -> Result<Arc<Call>, Ref
         },
         "cancel" => PersonDecision::Cancel,
         "renew" => PersonDecision::Renew,
+        "succeeded" | "failed" if form.optional("comment").is_none() => {
+            return Err(
+                Code::InvalidRequest.because("Say what the provider showed. Nothing was resolved.")
+            );
+        }
         "succeeded" => PersonDecision::Resolve { succeeded: true },
         "failed" => PersonDecision::Resolve { succeeded: false },
         _ => return Err(common::invalid("it names no decision")),
@@ -137,7 +160,21 @@ pub(super) async fn freeze(session: SignedIn) -> PageResult {
             action: form.optional("action"),
             ..Freeze::default()
         };
+        let is_everything =
+            wanted.agent.is_none() && wanted.upstream.is_none() && wanted.action.is_none();
+        if comment.is_none() || (is_everything && !confirm::is_confirmed(&session)) {
+            let question = Question {
+                title: format!("Freeze {}?", wanted.scope_in_words()),
+                consequence: "They will be refused on every replica, and approved calls will wait, until an admin lifts the freeze. Nothing is frozen yet.".into(),
+                button: "Freeze",
+                action: "/freezes".into(),
+                fields: &["agent", "upstream", "action"],
+                needs_comment: true,
+                back: "/policy#freezes".into(),
+            };
+            return confirm::ask(&session, "Policy", question).await;
+        }
         session.freeze(wanted, comment.as_deref()).await?;
     }
-    Ok(Redirect::to("/policy").into_response())
+    Ok(Redirect::to("/policy#freezes").into_response())
 }

@@ -2,6 +2,7 @@
 
 use crate::{
     domain::{
+        books::Days,
         money::{Amount, Sums},
         wire::{Value, text::one_line},
     },
@@ -58,6 +59,22 @@ pub(super) fn rows(value: &Value) -> Vec<(String, String)> {
         .iter()
         .map(|(path, value)| (one_line(path), one_line(value)))
         .collect()
+}
+
+pub(super) fn days(days: &Days) -> String {
+    if days.from == days.to {
+        return days.from.to_string();
+    }
+    format!("{} to {}", days.from, days.to)
+}
+
+pub(super) fn is_among(
+    options: impl IntoIterator<Item = impl ToString>,
+    wanted: impl AsRef<str>,
+) -> bool {
+    options
+        .into_iter()
+        .any(|option| option.to_string() == wanted.as_ref())
 }
 
 /// Such as "1 call" or "2 calls".

@@ -18,6 +18,7 @@ pub(super) struct Frame {
     pub csrf: String,
     pub is_admin: bool,
     pub reads_everything: bool,
+    pub sees_findings: bool,
     pub freezes: Vec<Freeze>,
     pub warnings: Vec<Warning>,
 }
@@ -36,6 +37,18 @@ impl SignedIn {
         } else {
             Vec::new()
         };
+        let open = self.open_findings().await?;
+        if open > 0 && section != "Findings" {
+            let findings_wait = if open == 1 {
+                "finding waits"
+            } else {
+                "findings wait"
+            };
+            warnings.push(Warning {
+                text: format!("A provider's books differ from the gateway's: {open} {findings_wait} for an explanation."),
+                link: "/findings?only=open",
+            });
+        }
         // Approvers must know why nothing comes to them.
         for observation in self.live.config.observations(Time::now()) {
             warnings.push(Warning {
@@ -50,6 +63,7 @@ impl SignedIn {
             csrf: self.csrf.clone(),
             is_admin: person.is_admin(),
             reads_everything: person.reads_everything(),
+            sees_findings: self.sees_findings(),
             freezes: self.freezes().await?,
             warnings,
         })

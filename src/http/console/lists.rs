@@ -1,101 +1,37 @@
-//! The inbox, the calls and the audit log.
+//! The inbox, and the list of all calls with its total and its export.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 
-use super::{Frame, PageResult, download, format, page, pages::Page, row::Row, session::SignedIn};
+use super::{
+    Frame, PageResult, check_size, download,
+    figures::{self, Cell},
+    filters::Filters,
+    format, page,
+    pages::Page,
+    row::Row,
+    session::SignedIn,
+};
 use crate::{
     domain::{
-        call::{Call, CallId, Code, Refusal, State},
-        wire::json,
+        books::{Days, Figure},
+        call::{CallId, Refusal, State},
+        search,
+        time::Time,
+        wire::Value,
     },
-    gateway::control::{CallFilter, RecordFilter, calls_csv, records},
-    http::common::Query,
+    gateway::control::{CallFilter, FindingFilter, calls_csv::CallsCsv, records::RecordView},
+    http::common,
 };
 
-const CALL_FIELDS: [&str; 8] = [
-    "find", "state", "agent", "tool", "since", "until", "after", "before",
+const INBOX_FIELDS: [&str; 5] = ["find", "agent", "tool", "after", "before"];
+const CALL_FIELDS: [&str; 15] = [
+    "find", "state", "figure", "action", "agent", "tool", "rule", "approver", "from", "to",
+    "timezone", "since", "until", "after", "before",
 ];
-const RECORD_FIELDS: [&str; 5] = ["call", "event", "since", "until", "after"];
-/// A download is made in memory. `audit export` has no such bound.
-const DOWNLOAD_BYTES: usize = 16 << 20;
-const DOWNLOAD_PAGE: usize = 100;
-
-/// A list's form as it was filled in, and where its pages lead.
-struct Filters {
-    query: Query,
-    /// The query string without the cursor and empty fields, for links that keep the filters.
-    link: String,
-    /// The `after` of the next page, and the `before` of the one before.
-    next: Option<String>,
-    previous: Option<String>,
-}
-
-impl Filters {
-    fn new(session: &SignedIn, known: &[&str]) -> Result<Self, Refusal> {
-        let mut kept = session.request.query_pairs(known);
-        kept.retain(|pair| {
-            !pair.starts_with("after=") && !pair.starts_with("before=") && !pair.ends_with('=')
-        });
-        Ok(Self {
-            query: session.request.query(known)?,
-            link: kept.join("&"),
-            next: None,
-            previous: None,
-        })
-    }
-
-    /// What a field was filled in with, which may be nothing.
-    fn value(&self, name: &str) -> String {
-        self.query.get(name).ok().flatten().unwrap_or_default()
-    }
-
-    /// Narrows `filter` by the search box. Its text is a subject, a customer or a reference:
-    /// the first of those that has calls.
-    async fn search(&self, session: &SignedIn, filter: CallFilter) -> Result<CallFilter, Refusal> {
-        let Some(text) = self.query.get::<String>("find")? else {
-            return Ok(filter);
-        };
-        let by_subject = CallFilter {
-            subject: Some(text.clone()),
-            ..filter.clone()
-        };
-        if has_calls(session, &by_subject).await? {
-            return Ok(by_subject);
-        }
-        let by_customer = CallFilter {
-            customer: Some(text.clone()),
-            ..filter.clone()
-        };
-        if has_calls(session, &by_customer).await? {
-            return Ok(by_customer);
-        }
-        Ok(CallFilter {
-            reference: Some(text),
-            ..filter
-        })
-    }
-}
-
-async fn has_calls(session: &SignedIn, filter: &CallFilter) -> Result<bool, Refusal> {
-    let first_only = CallFilter {
-        limit: 1,
-        after: None,
-        ..filter.clone()
-    };
-    let (calls, _) = session.calls(first_only).await?;
-    Ok(!calls.is_empty())
-}
-
-/// The two pages that list calls.
-#[derive(PartialEq)]
-enum List {
-    /// The calls that wait for approval, oldest first.
-    Inbox,
-    AllCalls,
-}
+const DOWNLOAD_PAGE: usize = 500;
 
 #[derive(Template)]
 #[template(path = "calls.html")]
@@ -111,29 +47,134 @@ struct Calls<'a> {
     is_first_page: bool,
     agents: Vec<&'a String>,
     tools: Vec<&'a String>,
+    actions: BTreeSet<&'a String>,
+    beside: Beside,
 }
 
+/// What the list of all calls shows beside its rows.
+#[derive(Default)]
+struct Beside {
+    days: Option<Days>,
+    /// Of all its pages.
+    totals: Vec<Cell>,
+    /// Says what this person does not see, if there is any.
+    partial: Option<String>,
+    /// The rest is for a search.
+    refusals: Vec<Refused>,
+    has_older_refusals: bool,
+    has_findings: bool,
+}
+
+/// A request that never became a call.
+struct Refused {
+    time: Time,
+    agent: String,
+    tool: String,
+    message: String,
+}
+
+impl Refused {
+    fn new(record: RecordView) -> Self {
+        let details = record
+            .details
+            .and_then(|raw| Value::from_raw(&raw))
+            .unwrap_or_default();
+        Self {
+            time: record.line.time,
+            agent: record.line.agent.unwrap_or_default(),
+            tool: record.line.tool.unwrap_or_default(),
+            message: details
+                .get("message")
+                .and_then(Value::as_text)
+                .unwrap_or_default()
+                .into(),
+        }
+    }
+}
+
+/// The calls that wait for approval, oldest first.
 pub(super) async fn inbox(session: SignedIn) -> PageResult {
-    list(&session, List::Inbox).await
+    let filters = Filters::new(&session, &INBOX_FIELDS)?;
+    let filter = CallFilter {
+        state: Some(State::PendingApproval),
+        oldest_first: true,
+        ..filters
+            .query
+            .calls_for_people(&session.live.policy, filters.zone)?
+    };
+    list(&session, filters, filter, None).await
 }
 
 pub(super) async fn calls(session: SignedIn) -> PageResult {
-    list(&session, List::AllCalls).await
+    let filters = Filters::new(&session, &CALL_FIELDS)?;
+    let filter = call_filter(&session, &filters)?;
+    let beside = Beside::read(&session, &filters, &filter).await?;
+    list(&session, filters, filter, Some(beside)).await
 }
 
-async fn list(session: &SignedIn, which: List) -> PageResult {
-    let mut filters = Filters::new(session, &CALL_FIELDS)?;
-    if let Ok(id) = filters.value("find").parse::<CallId>() {
+fn call_filter(session: &SignedIn, filters: &Filters) -> Result<CallFilter, Refusal> {
+    let policy = &session.live.policy;
+    let mut filter = filters.query.calls_for_people(policy, filters.zone)?;
+    // As in a report, an agent has the calls that it made under earlier names.
+    let agent = filter.agent.take();
+    filter.books.agent_ids = policy.book_filter(None, agent.as_deref()).agent_ids;
+    Ok(filter)
+}
+
+impl Beside {
+    async fn read(
+        session: &SignedIn,
+        filters: &Filters,
+        filter: &CallFilter,
+    ) -> Result<Self, Refusal> {
+        let books = session.books_of_list(filter.clone()).await?;
+        let total = books.total();
+        let query = filters.link_without(&["figure"]);
+        let mut shown = figures::with_calls(&Figure::ALL, &total);
+        if filter.books.figure.is_some_and(Figure::is_paid) {
+            shown.retain(|figure| *figure != Figure::Paid);
+        }
+        let mut beside = Self {
+            days: filter.books.days,
+            totals: shown
+                .into_iter()
+                .map(|figure| Cell::new(figure, &total, &query, &session.live))
+                .collect(),
+            ..Self::default()
+        };
+        if books.partial {
+            beside.partial = Some(session.partial_words());
+        }
+        if let (Some(text), None) = (&filter.find, filter.after) {
+            let (records, has_more) = session.refusals(text, beside.days.map(Days::times)).await?;
+            beside.refusals = records.into_iter().map(Refused::new).collect();
+            beside.has_older_refusals = has_more;
+            if session.sees_findings() {
+                let named = FindingFilter {
+                    find: Some(text.clone()),
+                    limit: 1,
+                    ..FindingFilter::default()
+                };
+                beside.has_findings = !session.findings(&named).await?.0.is_empty();
+            }
+        }
+        Ok(beside)
+    }
+}
+
+/// With nothing `beside` it, it is the inbox.
+async fn list(
+    session: &SignedIn,
+    mut filters: Filters,
+    filter: CallFilter,
+    beside: Option<Beside>,
+) -> PageResult {
+    if let Ok(id) = search::normalise(&filters.value("find")).parse::<CallId>() {
         return Ok(Redirect::to(&format!("/calls/{id}")).into_response());
     }
-    let is_inbox = which == List::Inbox;
-    let mut filter = filters.query.calls()?;
-    if is_inbox {
-        filter.state = Some(State::PendingApproval);
-        filter.oldest_first = true;
-    }
-    let is_resolving = filter.state == Some(State::OutcomeUnknown) && session.person.is_admin();
-    let filter = filters.search(session, filter).await?;
+    let is_inbox = beside.is_none();
+    let is_of_unknowns =
+        filter.state == Some(State::OutcomeUnknown) || filter.books.figure == Some(Figure::Unknown);
     let before = filters.query.get("before")?;
     let found = Page::read(session, &filter, before).await?;
     filters.next = found.next.map(|after| after.to_string());
@@ -146,7 +187,7 @@ async fn list(session: &SignedIn, which: List) -> PageResult {
     Ok(page(&Calls {
         frame: session.frame(section).await?,
         is_inbox,
-        is_resolving,
+        is_resolving: is_of_unknowns && session.person.is_admin(),
         filters,
         count,
         is_first_page: filter.after.is_none() && before.is_none(),
@@ -157,87 +198,41 @@ async fn list(session: &SignedIn, which: List) -> PageResult {
             .collect(),
         agents: session.live.config.directory.agents.keys().collect(),
         tools: session.live.policy.tools.keys().collect(),
+        actions: session.live.policy.write_actions(),
+        beside: beside.unwrap_or_default(),
     }))
-}
-
-/// A file does not show its filters, so one that is misspelt is refused.
-fn check_fields(session: &SignedIn, known: &[&str]) -> Result<(), Refusal> {
-    Query::parse(session.request.parts.uri.query(), known).map(drop)
-}
-
-fn check_size(bytes: &[u8]) -> Result<(), Refusal> {
-    if bytes.len() > DOWNLOAD_BYTES {
-        return Err(Code::TooLarge.because(
-            "That is too much for one download. Narrow the dates, or use `tillkeeper audit export`.",
-        ));
-    }
-    Ok(())
 }
 
 /// Every call that fits the filters, as a file.
 pub(super) async fn calls_csv(session: SignedIn) -> PageResult {
-    let broken = |_| Code::Unavailable.because("The file could not be written.");
-    check_fields(&session, &CALL_FIELDS)?;
-    let filters = Filters::new(&session, &CALL_FIELDS)?;
-    let mut filter = filters.search(&session, filters.query.calls()?).await?;
+    let filters = Filters::for_download(&session, &CALL_FIELDS)?;
+    let mut filter = call_filter(&session, &filters)?;
     filter.limit = DOWNLOAD_PAGE;
-    let mut writer = calls_csv::start(Vec::new()).map_err(broken)?;
+    let is_partial = session.books_of_list(filter.clone()).await?.partial;
+    let directory = &session.live.config.directory;
+    let mut file =
+        CallsCsv::start(Vec::new(), filters.zone, directory).map_err(common::unwritable)?;
     loop {
-        let (calls, next) = session.calls(filter.clone()).await?;
-        write_rows(&mut writer, &calls).map_err(broken)?;
-        check_size(writer.get_ref())?;
+        let (calls, next) = session.every_call(filter.clone()).await?;
+        for call in &calls {
+            file.add(call).map_err(common::unwritable)?;
+        }
+        file.writer
+            .flush()
+            .map_err(|error| common::unwritable(error.into()))?;
+        check_size(file.writer.get_ref())?;
         if next.is_none() {
-            let bytes = writer.get_ref().clone();
-            return Ok(download("text/csv; charset=utf-8", "calls.csv", bytes));
+            let name = if is_partial {
+                "calls-partial.csv"
+            } else {
+                "calls.csv"
+            };
+            return Ok(download(
+                "text/csv; charset=utf-8",
+                name,
+                file.writer.get_ref().clone(),
+            ));
         }
         filter.after = next;
-    }
-}
-
-fn write_rows(writer: &mut csv::Writer<Vec<u8>>, calls: &[Arc<Call>]) -> csv::Result<()> {
-    for call in calls {
-        writer.write_record(calls_csv::row(call))?;
-    }
-    writer.flush()?;
-    Ok(())
-}
-
-#[derive(Template)]
-#[template(path = "audit.html")]
-struct Audit {
-    frame: Frame,
-    filters: Filters,
-    records: Vec<records::RecordView>,
-}
-
-pub(super) async fn audit(session: SignedIn) -> PageResult {
-    let mut filters = Filters::new(&session, &RECORD_FIELDS)?;
-    let filter = RecordFilter {
-        newest_first: true,
-        ..filters.query.records()?
-    };
-    let (records, next) = session.records(filter).await?;
-    filters.next = next.map(|after| after.to_string());
-    Ok(page(&Audit {
-        frame: session.frame("Audit").await?,
-        filters,
-        records,
-    }))
-}
-
-/// Every record that fits the filters, as a file with one on each line.
-pub(super) async fn audit_lines(session: SignedIn) -> PageResult {
-    check_fields(&session, &RECORD_FIELDS)?;
-    let mut filter = session.request.query(&RECORD_FIELDS)?.records()?;
-    filter.limit = DOWNLOAD_PAGE;
-    let mut text = String::new();
-    loop {
-        let (records, next) = session.records(filter.clone()).await?;
-        text.extend(records.iter().map(|record| json::write(record) + "\n"));
-        check_size(text.as_bytes())?;
-        filter.after = next;
-        if next.is_none() {
-            return Ok(download("application/jsonl", "audit.jsonl", text.into()));
-        }
     }
 }

@@ -1,26 +1,26 @@
 //! The policy in force, freezes, and the form that explains a made-up call.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod explain;
+
+use std::{collections::BTreeSet, sync::Arc};
 
 use askama::Template;
 use serde_json::Value as Json;
 
+use self::explain::{ExplainError, MadeUp};
 use super::{Frame, PageResult, format, page, session::SignedIn};
 use crate::{
     domain::{
+        call::{Cause, DEFAULT_EXPIRY},
         redact::Redactor,
-        time::Time,
+        time::{Time, format_duration},
         wire::{Value, text::one_line},
     },
     gateway::{
         control::{Backlog, settings},
         live_config::LiveConfig,
     },
-    policy::{
-        Policy,
-        file::CallFile,
-        simulate::{Simulation, SimulationError, trace::Trace},
-    },
+    policy::{Limit, Policy, Rule, Tool, simulate::trace::Trace},
 };
 
 #[derive(Template)]
@@ -32,34 +32,35 @@ struct Page<'a> {
     /// Action, role and bound.
     authority: BTreeSet<(&'a String, &'a String, String)>,
     actions: BTreeSet<&'a String>,
+    agents: Vec<&'a String>,
+    upstream_names: Vec<&'a String>,
     /// Each action that can pay something with nobody asked, with a figure and its entries for each span.
     exposure: Vec<(String, [(String, String); 4])>,
     /// Variables, lists, rates and the calendar.
     globals: Vec<(String, String)>,
     upstreams: Vec<(String, Vec<(String, String)>)>,
     notifications: Vec<(String, Backlog)>,
+    repeats: Vec<RepeatRow<'a>>,
+    /// One for each tool, and the one that the form has.
+    examples: Vec<MadeUp>,
+    made_up: MadeUp,
     explained: Option<Result<Trace, ExplainError>>,
 }
 
-/// Why the form's call has no trace. The page shows the text.
-#[derive(Debug, thiserror::Error)]
-enum ExplainError {
-    #[error("The {field} are not a JSON object: {error}.")]
-    NotAnObject {
-        field: &'static str,
-        error: serde_json::Error,
-    },
-    #[error("Cannot tell: {0}.")]
-    Simulation(#[from] SimulationError),
-    /// The refusal's message.
-    #[error("{0}")]
-    Refused(String),
+/// What becomes of a repeat, for the tools that treat it alike.
+struct RepeatRow<'a> {
+    cause: &'a Cause,
+    covered: String,
+    words: String,
 }
 
 /// The policy page, with the trace of a made-up call if its form was sent.
 pub(super) async fn show(session: SignedIn) -> PageResult {
     let live = &session.live;
     let policy = &*live.policy;
+    let examples = MadeUp::examples(live);
+    let typed = MadeUp::typed(&session.request);
+    let explained = typed.as_ref().map(|call| call.explain(live));
     Ok(page(&Page {
         frame: session.frame("Policy").await?,
         session: &session,
@@ -67,22 +68,92 @@ pub(super) async fn show(session: SignedIn) -> PageResult {
         authority: authority(policy),
         exposure: exposure(live),
         globals: globals(live),
-        actions: policy
-            .tools
-            .values()
-            .filter(|tool| !tool.read)
-            .map(|tool| &tool.action)
-            .collect(),
+        actions: policy.write_actions(),
+        agents: live.config.directory.agents.keys().collect(),
+        upstream_names: live.upstreams.keys().collect(),
         upstreams: settings::upstreams(live, &session.reconciled().await?)
             .into_iter()
             .map(describe_upstream)
             .collect(),
         notifications: session.notifications().await?,
-        explained: session
-            .request
-            .optional("tool")
-            .map(|tool| explain(&session, tool)),
+        repeats: repeats(policy),
+        made_up: typed
+            .or_else(|| examples.first().cloned())
+            .unwrap_or_default(),
+        examples,
+        explained,
     }))
+}
+
+impl Page<'_> {
+    fn covered_by_rule(&self, rule: &Arc<Rule>) -> String {
+        covered(self.policy, |tool| {
+            tool.rules.iter().any(|own| Arc::ptr_eq(own, rule))
+        })
+    }
+
+    fn covered_by_limit(&self, limit: &Arc<Limit>) -> String {
+        covered(self.policy, |tool| {
+            tool.limits.iter().any(|own| Arc::ptr_eq(own, limit))
+        })
+    }
+}
+
+/// The tools that something applies to. An action stands for all of its own.
+fn covered(policy: &Policy, applies: impl Fn(&Tool) -> bool) -> String {
+    let (with, without): (Vec<_>, Vec<_>) = policy.tools.values().partition(|tool| applies(tool));
+    if without.is_empty() {
+        return "Every tool".into();
+    }
+    let name = |tool: &&Arc<Tool>| {
+        let is_whole = without.iter().all(|other| other.action != tool.action);
+        if is_whole {
+            tool.action.clone()
+        } else {
+            tool.name.clone()
+        }
+    };
+    let names: BTreeSet<_> = with.iter().map(name).collect();
+    Vec::from_iter(names).join(", ")
+}
+
+fn repeats(policy: &Policy) -> Vec<RepeatRow<'_>> {
+    let mut rows: Vec<RepeatRow<'_>> = Vec::new();
+    for (cause, words) in policy
+        .tools
+        .values()
+        .filter_map(|tool| tool.repeat_in_words())
+    {
+        let is_alike = |other: &Cause, other_words: &str| {
+            other.effect == cause.effect
+                && other.requirements == cause.requirements
+                && other.expires == cause.expires
+                && other_words == words
+        };
+        if !rows.iter().any(|row| is_alike(row.cause, &row.words)) {
+            let covered = covered(policy, |tool| {
+                tool.repeat_in_words()
+                    .is_some_and(|(own, text)| is_alike(own, &text))
+            });
+            rows.push(RepeatRow {
+                cause,
+                covered,
+                words,
+            });
+        }
+    }
+    rows
+}
+
+fn expiry(cause: &Cause) -> String {
+    let time = format_duration(cause.expires.unwrap_or(DEFAULT_EXPIRY));
+    match cause.business_hours {
+        Some(_) => format!(
+            "Expires after {} business hours",
+            cause.expires.unwrap_or_default().as_secs() / 3600
+        ),
+        None => format!("Expires after {time}"),
+    }
 }
 
 fn authority(policy: &Policy) -> BTreeSet<(&String, &String, String)> {
@@ -165,34 +236,4 @@ fn describe_upstream(mut upstream: Json) -> (String, Vec<(String, String)>) {
         other => other.to_string(),
     };
     (name, format::rows(&Value::from_serde(&upstream)))
-}
-
-/// A field of the form that takes a JSON object. Left empty, it is `{}`.
-fn object(session: &SignedIn, field: &'static str) -> Result<BTreeMap<String, Json>, ExplainError> {
-    let Some(text) = session.request.optional(field) else {
-        return Ok(BTreeMap::new());
-    };
-    serde_json::from_str(&text).map_err(|error| ExplainError::NotAnObject { field, error })
-}
-
-fn explain(session: &SignedIn, tool: String) -> Result<Trace, ExplainError> {
-    let call = CallFile {
-        agent: session.request.field("agent").into(),
-        tool,
-        args: object(session, "arguments")?,
-        headers: BTreeMap::new(),
-        reference: None,
-    };
-    let claims = object(session, "claims")?;
-    let user = if claims.is_empty() {
-        None
-    } else {
-        Some(serde_json::json!(claims))
-    };
-    let facts = object(session, "facts")?;
-    let mut simulation = Simulation::new(&session.live.config, session.live.policy.clone());
-    match simulation.judge_made_up(&call, &facts, user.as_ref(), Time::now())? {
-        Ok(judged) => Ok(Trace::new(&judged)),
-        Err(refusal) => Err(ExplainError::Refused(refusal.message)),
-    }
 }

@@ -31,6 +31,8 @@ pub(super) struct Row {
     pub reference: String,
     pub rules: String,
     pub created_at: Time,
+    /// The time by which the books have it.
+    pub booked_at: Time,
     pub age: String,
     pub approval: Approval,
 }
@@ -93,6 +95,7 @@ impl Row {
             reference: redacted(&inputs.reference),
             rules: call.rules().join(", "),
             created_at: inputs.created_at,
+            booked_at: call.booked_at(),
             age: span((now.0 - inputs.created_at.0).max(1000)),
             approval,
         }

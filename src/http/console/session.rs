@@ -12,6 +12,7 @@ use http::{HeaderValue, Method, header, request::Parts};
 use super::{PageResult, Problem};
 use crate::{
     domain::{
+        calendar::Zone,
         call::{CallId, Code, Refusal},
         wire::{form, path::encode_query_value},
     },
@@ -23,6 +24,7 @@ use crate::{
 };
 
 const COOKIE: &str = "tillkeeper_session";
+const ZONE_COOKIE: &str = "tillkeeper_timezone";
 
 const FORM_BYTES: usize = 64 << 10;
 
@@ -142,13 +144,21 @@ impl ConsoleRequest {
     }
 
     pub fn cookie(&self, name: &str) -> Option<&str> {
-        let name = self.cookie_name(name);
+        self.cookie_named(&self.cookie_name(name))
+    }
+
+    /// The zone that the page's script has said the browser is in.
+    pub fn browser_zone(&self) -> Option<Zone> {
+        self.cookie_named(ZONE_COOKIE)?.parse().ok()
+    }
+
+    fn cookie_named(&self, name: &str) -> Option<&str> {
         let headers = self.parts.headers.get_all(header::COOKIE);
         let mut pairs = headers
             .into_iter()
             .filter_map(|value| value.to_str().ok())
             .flat_map(|value| value.split(';'));
-        pairs.find_map(|pair| pair.trim().strip_prefix(&name)?.strip_prefix('='))
+        pairs.find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
     }
 
     /// With no cookie it is empty, which is no session's secret.

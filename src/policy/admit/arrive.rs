@@ -202,6 +202,12 @@ impl WorkingSet {
         if let Some(renewal) = &arrival.renewal {
             call.renews = Some(renewal.of.id);
             call.first_asked_at = Some(renewal.of.asked_at());
+            call.former_owners = renewal.of.former_owners.clone();
+            if let Some(owner) = &renewal.of.inputs.owner
+                && !call.former_owners.contains(owner)
+            {
+                call.former_owners.push(owner.clone());
+            }
         } else if !self.clock_doubt.is_zero() {
             call.first_asked_at = Some(self.earliest_now());
         }

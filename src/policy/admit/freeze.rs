@@ -56,6 +56,23 @@ impl Freeze {
         ]
     }
 
+    /// As in "all writes", or "writes by bot, to stripe".
+    pub fn scope_in_words(&self) -> String {
+        let parts = [
+            ("by", &self.agent),
+            ("to", &self.upstream),
+            ("of the action", &self.action),
+        ];
+        let named = parts
+            .iter()
+            .filter_map(|(word, name)| Some(format!("{word} {}", name.as_ref()?)));
+        let named: Vec<_> = named.collect();
+        if named.is_empty() {
+            return "all writes".into();
+        }
+        format!("writes {}", named.join(", "))
+    }
+
     /// Ties its names to what they stand for under this policy.
     pub fn tied(self, policy: &Policy) -> Self {
         let identities = &policy.identities;

@@ -40,6 +40,9 @@ pub struct GlobalState {
     /// Rises whenever the lineage is saved.
     #[serde(default)]
     pub lineage_version: i64,
+    /// The hash of the configuration that the log last told of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
     /// The upstreams that some process has paused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) pauses: Vec<Pause>,

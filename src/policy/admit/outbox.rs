@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::WorkingSet;
 use crate::domain::{
-    call::{Call, CallEvent, CallId, Requirement, Settlement, State},
+    call::{Call, CallEvent, CallId, Erased, Requirement, Settlement, State},
     money::Amount,
     time::Time,
 };
@@ -78,11 +78,28 @@ impl Notification {
         }
     }
 
+    /// A copy with nothing in it that is about the customer.
+    pub fn without_details(&self) -> Self {
+        Self {
+            subject: None,
+            customer: None,
+            reference: None,
+            // These may have a rejection's own words, and the answer any of the three above.
+            reasons: Vec::new(),
+            answer: None,
+            ..self.clone()
+        }
+    }
+
     /// The notification with the words that the call has now, if it is still where it was. Either way it loses what
     /// policy has come to redact.
     pub fn renewed(&self, call: &Call) -> Self {
         let current = Self::new(call, self.event, self.time);
-        let mut renewed = self.clone();
+        let mut renewed = if call.erased == Erased::Details {
+            self.without_details()
+        } else {
+            self.clone()
+        };
         if self.event == CallEvent::Expiring
             && let Some(hold) = &call.hold
         {

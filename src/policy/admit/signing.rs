@@ -119,6 +119,9 @@ impl WorkingSet {
         note.capacity.on_behalf_of = offer.signature.on_behalf_of;
         note.capacity.roles = offer.roles;
         note.capacity.stage = offer.stage;
+        note.capacity.groups = offer.signature.groups;
+        note.capacity.passkey = offer.signature.passkey;
+        note.capacity.config = Some(signers.config_hash().into());
         if let Some(id) = &offer.signature.delegation {
             note.details.push(("delegation", self.redactor().clean(id)));
         }

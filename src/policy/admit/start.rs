@@ -123,7 +123,9 @@ impl WorkingSet {
 
         let tags = self.tags_today(&check);
         let shares = self.shares(&check.verdict.limits);
-        let note = EventNote::gateway(check.details);
+        let mut note = EventNote::gateway(check.details);
+        note.capacity.config = Some(signers.config_hash().into());
+        note.capacity.requirements = required;
         let started = self.begin_approved(call.id, &check.terms, note, |call| {
             adopt(call, &check.policy, &check.verdict, shares);
             call.tags.add(&tags);

@@ -55,6 +55,10 @@ impl Signers for OneLead {
         false
     }
 
+    fn config_hash(&self) -> &str {
+        ""
+    }
+
     fn permits(&self, _delegation: &Delegation, _now: Time) -> bool {
         false
     }

@@ -10,7 +10,8 @@ use super::{Counter, GlobalState, Notification, Obstacle, ReadSet};
 use crate::{
     domain::{
         audit::Record,
-        call::{Call, CallId, IllegalMove, Request, Tag, Tagger},
+        books::Booking,
+        call::{Call, CallId, IllegalMove, Inputs, Request, Tag, Tagger},
         redact::{Redacted, Redactor, Secrets},
         time::Time,
     },
@@ -59,6 +60,8 @@ pub struct Changes {
     /// The global state must be written, even if nothing else is.
     pub global: bool,
     pub calls: BTreeSet<CallId>,
+    /// How those of `calls` that were stored already stood before their first change.
+    pub before: BTreeMap<CallId, Before>,
     /// Those of `calls` that the store must now find by other tags.
     pub retagged: BTreeSet<CallId>,
     /// Tags that have no column, and that a call has lost, each with that call.
@@ -76,6 +79,32 @@ pub struct Changes {
     pub records: Vec<Record>,
     /// Each with its channel's id.
     pub notifications: Vec<(i64, Notification)>,
+}
+
+/// What the store's totals and its search index were made from.
+pub struct Before {
+    pub booking: Option<Booking>,
+    inputs: Arc<Inputs>,
+    had_provider_id: bool,
+    was_in_doubt: bool,
+}
+
+impl Before {
+    fn of(call: &Call) -> Self {
+        Self {
+            booking: call.booking(),
+            inputs: call.inputs.clone(),
+            had_provider_id: call.provider_id.is_some(),
+            was_in_doubt: call.is_in_doubt(),
+        }
+    }
+
+    /// Whether the call, as it is now, may have ids that it did not have then.
+    pub fn lacks_ids_of(&self, call: &Call) -> bool {
+        !Arc::ptr_eq(&self.inputs, &call.inputs)
+            || self.had_provider_id != call.provider_id.is_some()
+            || self.was_in_doubt != call.is_in_doubt()
+    }
 }
 
 /// A bug in a decision. The working set keeps it, so no caller can ignore it, and then gives up no changes.
@@ -177,6 +206,15 @@ impl WorkingSet {
         is_next
     }
 
+    /// Says that the log tells of this configuration with this batch, unless it has told of another since `follows`.
+    pub fn advance_config(&mut self, follows: Option<&str>, hash: &str) -> bool {
+        let is_next = self.global.config.as_deref() == follows;
+        if is_next {
+            self.global.config = Some(hash.into());
+        }
+        is_next
+    }
+
     /// Makes the batch commit, even if it changes nothing else.
     pub fn force_commit(&mut self) {
         self.changes.global = true;
@@ -261,7 +299,12 @@ impl WorkingSet {
     /// Takes a call out, so that it can be changed without a copy. The caller puts it back.
     pub(super) fn take_out(&mut self, id: CallId) -> Option<Arc<Call>> {
         self.call(id)?;
-        self.calls.remove(&id)
+        let call = self.calls.remove(&id)?;
+        // A simulation has no store to tell.
+        if self.looked_up.is_some() && !self.changes.calls.contains(&id) {
+            self.changes.before.insert(id, Before::of(&call));
+        }
+        Some(call)
     }
 
     /// Puts back a call that was taken out, and notes that it has changed.

@@ -3,10 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::{Compiler, named};
-use crate::policy::{Tool, config::Agent, route::Route, yaml::check_name};
+use crate::policy::{
+    Tool,
+    config::Agent,
+    route::Route,
+    yaml::{check_name, suggest},
+};
 
 impl<'a> Compiler<'a> {
-    /// Checks that what agents and notifications name is a tool or an action.
+    /// Checks that what agents, notifications and roles name is a tool or an action.
     pub(super) fn check_configured_targets(&mut self, tools: &[Tool]) {
         let names = named(tools);
         let of_agents = self
@@ -22,6 +27,18 @@ impl<'a> Compiler<'a> {
             .flat_map(|channel| &channel.targets);
         for target in of_agents.chain(of_channels) {
             self.matching(target, &names);
+        }
+        let actions = || tools.iter().map(|tool| tool.action.as_str());
+        for target in self.config.directory.sees.values().flatten() {
+            if !actions().any(|action| target.is_action(action)) {
+                let text = &target.text;
+                let problem = text.problem(format!("`{text}` matches no action"));
+                let help = match tools.iter().find(|tool| tool.name == text.value) {
+                    Some(tool) => format!("that is a tool; write its action, `{}`", tool.action),
+                    None => suggest(text, actions()),
+                };
+                self.problems.add(problem.help(help));
+            }
         }
     }
 

@@ -322,7 +322,7 @@ fn sentence(text: String) -> String {
 }
 
 impl Tool {
-    pub(in crate::policy) fn has_amount(&self) -> bool {
+    pub fn has_amount(&self) -> bool {
         self.steps
             .iter()
             .any(|step| matches!(step.work, Work::Amount(_)))

@@ -1,6 +1,7 @@
 //! Agents and people, and the tokens that identify them.
 
 mod restrict;
+mod summary;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -28,6 +29,8 @@ pub struct Directory {
     pub people: BTreeMap<String, Arc<Person>>,
     /// The roles that each group at the company's login gives.
     groups: BTreeMap<String, Vec<String>>,
+    /// The actions whose every call each role may read.
+    pub sees: BTreeMap<String, Vec<Target>>,
     /// Set if people are known by `login.subject_claim`, so that an address proves nothing. It has the claim's name,
     /// so nobody can sign once under each of two claims.
     unlisted_ending: Option<String>,
@@ -35,7 +38,7 @@ pub struct Directory {
 }
 
 /// The agent or person that a token belongs to.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Holder {
     Agent(String),
     Person(String),
@@ -83,6 +86,10 @@ impl Target {
                 None
             },
         }
+    }
+
+    pub fn is_action(&self, action: &str) -> bool {
+        self.closeness(action, action).is_some()
     }
 
     /// How exactly this names the tool, if at all: by glob 0, by action 1, by name 2.
@@ -156,7 +163,18 @@ impl Directory {
         for (name, agent) in &file.agents {
             directory.add_agent(name, agent, file, problems);
         }
+        for (role, entry) in &file.roles {
+            check_name(role, problems);
+            let targets = entry.sees.items.iter().map(Target::new).collect();
+            directory.sees.insert(role.to_string(), targets);
+        }
         directory
+    }
+
+    /// Whether one of this person's own roles reads every call of an action.
+    pub fn sees_action(&self, person: &Person, action: &str) -> bool {
+        let of_roles = person.roles.iter().filter_map(|role| self.sees.get(role));
+        of_roles.flatten().any(|target| target.is_action(action))
     }
 
     fn add_person(&mut self, name: &At<String>, file: &PersonFile, problems: &mut Problems) {

@@ -39,6 +39,10 @@ pub struct ConfigFile {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, PersonFile>")]
     pub people: Entries<PersonFile>,
+    /// What a role may do beyond deciding the calls that are held for it.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, RoleFile>")]
+    pub roles: Entries<RoleFile>,
     #[serde(default)]
     pub bounds: BoundsFile,
     /// Serves both listeners over TLS.
@@ -236,6 +240,13 @@ pub struct PersonFile {
     /// Ends this person's sessions and voids their signatures, whatever the company's login says.
     #[serde(default, deserialize_with = "not_empty")]
     pub blocked: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RoleFile {
+    /// Actions, or globs over them. The role reads every call of those, whether or not it may decide them.
+    pub sees: List,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]

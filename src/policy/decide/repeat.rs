@@ -6,7 +6,7 @@ use super::meaning::{meaning, meanings, tag_values};
 use crate::{
     domain::{
         call::{Cause, Effect, Inputs, Tag, Tagger, Tags},
-        time::Time,
+        time::{Time, format_duration},
         wire::{Value, json},
     },
     policy::{Expr, ExprError, Policy, Tool, config::KeyPlace, expr::evaluate_all},
@@ -60,6 +60,23 @@ impl Tool {
             return None;
         }
         self.repeat.as_ref().map(|repeat| repeat.window)
+    }
+
+    /// What becomes of a repeat, and what counts as one.
+    pub fn repeat_in_words(&self) -> Option<(&Cause, String)> {
+        let repeat = self.repeat.as_ref()?;
+        let mut words = format!(
+            "The same call again within {}",
+            format_duration(repeat.window)
+        );
+        for expressions in &repeat.by {
+            let sources: Vec<_> = expressions
+                .iter()
+                .map(|expr| expr.source.to_string())
+                .collect();
+            words += &format!(", or one with the same {}", sources.join(" and "));
+        }
+        Some((&repeat.cause, words))
     }
 
     pub fn allows_repeats(&self) -> bool {

@@ -340,6 +340,17 @@ pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -
     }
 }
 
+/// Reads a zone that a person typed. The error is for them.
+pub fn read_zone(text: &str) -> Result<Zone, String> {
+    text.parse().map_err(|_| {
+        format!(
+            "{} is not a time zone; {}",
+            crate::domain::wire::quote(text),
+            suggest_zone(text)
+        )
+    })
+}
+
 /// Help for an unknown time zone. People often give only the city.
 pub fn suggest_zone(wrong: &str) -> String {
     let plain = |name: &str| name.to_lowercase().replace(['_', ' ', '-'], "");

@@ -3,9 +3,9 @@
 use crate::store::{
     StoreError,
     database::Connection,
-    keys, load,
+    keys, load, postings, search,
     sql::{Insert, OnConflict, params},
-    tables::{CallRow, QueueRow},
+    tables::{CallRow, CallTermRow, PostingRow, QueueRow},
     vault::MasterKey,
 };
 
@@ -17,6 +17,8 @@ const KEEP_SEALED: OnConflict = OnConflict::UpdateExcept(&["sealed"]);
 struct Page {
     calls: Vec<CallRow>,
     queued: Vec<QueueRow>,
+    postings: Vec<PostingRow>,
+    terms: Vec<CallTermRow>,
     last_number: Option<i64>,
 }
 
@@ -28,9 +30,13 @@ pub(super) async fn page(
 ) -> Result<Option<i64>, StoreError> {
     let sql = "SELECT id, sealed, number FROM calls WHERE number > ? ORDER BY number LIMIT ?";
     let page = read(connection, master, sql, after).await?;
-    connection
-        .insert(vec![Insert::new(page.calls, KEEP_SEALED)])
-        .await?;
+    let inserts = vec![
+        Insert::new(page.calls, KEEP_SEALED),
+        Insert::new(page.queued, OnConflict::KeepOld),
+        Insert::new(page.postings, OnConflict::UPDATE),
+        Insert::new(page.terms, OnConflict::KeepOld),
+    ];
+    connection.insert(inserts).await?;
     Ok(page.last_number)
 }
 
@@ -70,6 +76,9 @@ async fn read(
                 page.calls
                     .push(CallRow::new(&call, row.sealed(1)?, &vault.tagger));
                 page.queued.extend(QueueRow::new(&call, None));
+                page.postings
+                    .extend(postings::rows(number, call.booking().as_ref()));
+                page.terms.extend(search::call_rows(&call, &vault.tagger));
             }
             // It was of no use before either, and must not keep every other call from being served.
             _ => tracing::error!(

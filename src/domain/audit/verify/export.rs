@@ -33,7 +33,7 @@ pub fn export(
         .map_err(|error| CheckpointError::Note { path, error })?;
     let mut scan = Scan::new(report, since);
     scan.check(folder, &checkpoint)?;
-    for hash in &scan.policies {
+    for hash in scan.policies.iter().chain(&scan.configs) {
         let path = folder.join(POLICIES).join(format!("{hash}.json"));
         if !is_hash_of(Some(hash), &read_text(&path)?) {
             return Err(ExportError::WrongPolicy(path));
@@ -63,7 +63,7 @@ pub enum ExportError {
     },
     #[error("{PRUNED} stands in for {found} records, but the log says that {vouched} were pruned")]
     TooManyPruned { found: u64, vouched: u64 },
-    #[error("{}: this is not the policy that the records name", .0.display())]
+    #[error("{}: this is not the policy or configuration that the records name", .0.display())]
     WrongPolicy(PathBuf),
     #[error(transparent)]
     History(#[from] HistoryError),
@@ -76,6 +76,7 @@ struct Links<'a> {
     event: Cow<'a, str>,
     details: Option<&'a str>,
     policy: Option<&'a str>,
+    config: Option<&'a str>,
     count: Option<u64>,
 }
 
@@ -86,8 +87,9 @@ struct Scan<'a> {
     since: Option<&'a Checkpoint>,
     /// Whether the tree has passed through the size and root of `since`.
     extends_since: bool,
-    /// The hashes of the policies that records name.
+    /// The hashes of the policies and the configurations that records name.
     policies: BTreeSet<String>,
+    configs: BTreeSet<String>,
     /// How many records the log itself says were pruned.
     vouched_pruned: u64,
     /// The first details that differ from their record. This waits until the root is checked,
@@ -103,6 +105,7 @@ impl<'a> Scan<'a> {
             since,
             extends_since: since.is_some_and(|since| since.size == 0),
             policies: BTreeSet::new(),
+            configs: BTreeSet::new(),
             vouched_pruned: 0,
             wrong_details: None,
         }
@@ -174,6 +177,7 @@ impl<'a> Scan<'a> {
         {
             self.policies.insert(policy.to_owned());
         }
+        self.configs.extend(links.config.map(String::from));
         if links.event == "audit.pruned" {
             self.vouched_pruned = self.vouched_pruned.max(links.count.unwrap_or(0));
         }

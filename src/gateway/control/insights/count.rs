@@ -8,11 +8,13 @@ use super::{
 };
 use crate::{
     domain::{
-        call::{Call, Code, Effect, Hold, Settlement, State},
+        books::{Date, Figure},
+        calendar::Zone,
+        call::{Call, Code, Effect, Fate, Hold, Settlement, State},
         money::Amount,
         time::Time,
     },
-    gateway::live_config::LiveConfig,
+    gateway::control::Control,
 };
 
 const MAX_CATEGORIES: usize = 20;
@@ -20,16 +22,18 @@ const CATEGORY_CHARS: usize = 60;
 
 /// [`Insights`] while they are being counted. Percentiles and suggestions come with `finish`.
 pub(super) struct Counter<'a> {
-    live: &'a LiveConfig,
+    control: &'a Control,
+    zone: Zone,
     now: Time,
     insights: Insights,
     decided: DecidedHolds,
 }
 
 impl<'a> Counter<'a> {
-    pub fn new(live: &'a LiveConfig, since: Time, now: Time) -> Self {
+    pub fn new(control: &'a Control, since: Time, now: Time, zone: Zone) -> Self {
         Self {
-            live,
+            control,
+            zone,
             now,
             insights: Insights {
                 since,
@@ -69,6 +73,7 @@ impl<'a> Counter<'a> {
         self.add_limits(call);
         if let Some(hold) = &call.hold {
             self.add_decision(call, hold);
+            self.add_end_of_hold(call, hold);
         }
     }
 
@@ -76,7 +81,7 @@ impl<'a> Counter<'a> {
         let insights = &mut self.insights;
         let day = insights
             .days
-            .entry(call.inputs.created_at.date())
+            .entry(Date::at(call.inputs.created_at, self.zone).to_string())
             .or_default();
         match call.verdict.effect {
             Effect::Allow => day.allowed += 1,
@@ -87,7 +92,11 @@ impl<'a> Counter<'a> {
             return;
         }
         day.succeeded += 1;
-        insights.succeeded.add(call.amount());
+        for posting in call.postings() {
+            if posting.figure.is_paid() || posting.figure == Figure::Done {
+                insights.succeeded.add(posting.amount);
+            }
+        }
         if let Some(latency_ms) = latency_ms(call) {
             day.latency_ms.samples.push(latency_ms);
             insights.latency_ms.samples.push(latency_ms);
@@ -106,13 +115,15 @@ impl<'a> Counter<'a> {
     }
 
     fn add_category(&mut self, call: &Call) {
-        if call.verdict.effect == Effect::Deny {
+        let inputs = &call.inputs;
+        // Someone who sees only holds would be told that nothing is automatic.
+        let action = self.control.live.policy.identities.action_of(inputs);
+        if call.verdict.effect == Effect::Deny || !self.control.sees_action(action) {
             return;
         }
-        let inputs = &call.inputs;
         let label = inputs.labels.get("category").unwrap_or(&inputs.action);
         // A label may carry an agent's words, so it is redacted and bounded.
-        let redacted = self.live.redactor_for(inputs).text(label);
+        let redacted = self.control.live.redactor_for(inputs).text(label);
         let mut category: String = redacted.chars().take(CATEGORY_CHARS).collect();
         let rates = &mut self.insights.automatic_by_category;
         if rates.len() >= MAX_CATEGORIES && !rates.contains_key(&category) {
@@ -142,7 +153,7 @@ impl<'a> Counter<'a> {
                 .limits
                 .entry(standing.name.clone())
                 .or_default();
-            if let Some(percent) = self.live.policy.percent_used(standing) {
+            if let Some(percent) = self.control.live.policy.percent_used(standing) {
                 peak.peak_percent = peak.peak_percent.max(percent);
             }
             if standing.exceeded {
@@ -174,23 +185,31 @@ impl<'a> Counter<'a> {
             }
         }
 
-        let outcome = if !is_approved {
-            Outcome::Rejected
-        } else if is_reversed || call.disputed {
-            Outcome::WentWrong
-        } else {
-            Outcome::WentWell
-        };
-        // A rule's later stages are the same decision.
-        for requirement in hold
-            .requirements
-            .iter()
-            .filter(|needed| needed.stage <= Some(1))
-        {
-            let rule = &requirement.rule;
+        for rule in rules_of(hold) {
             let rate = insights.overridden_by_rule.entry(rule.clone()).or_default();
             rate.add(is_approved);
-            if let Some(Amount::Exact(money)) = amount {
+        }
+    }
+
+    /// Counts a hold that has ended. One that expired, or that a later check stopped, speaks against loosening its rule.
+    fn add_end_of_hold(&mut self, call: &Call, hold: &Hold) {
+        if call.state().is_open() || call.renewed_as.is_some() {
+            return;
+        }
+        let outcome = if hold.approved_at.is_none() {
+            Outcome::NotApproved
+        } else if call.fate() == Fate::Paid && !call.disputed {
+            Outcome::WentWell
+        } else {
+            Outcome::WentWrong
+        };
+        let action = self.control.live.policy.identities.action_of(&call.inputs);
+        // A threshold cannot be judged by those holds alone that one role may decide.
+        let sees_all = self.control.sees_action(action);
+        for rule in rules_of(hold) {
+            let rate = self.insights.paid_by_rule.entry(rule.clone()).or_default();
+            rate.add(outcome == Outcome::WentWell);
+            if let (Some(Amount::Exact(money)), true) = (call.amount(), sees_all) {
                 self.decided.add(rule, money, outcome);
             }
         }
@@ -208,6 +227,15 @@ impl<'a> Counter<'a> {
         insights.suggestions = self.decided.suggestions();
         insights
     }
+}
+
+/// A rule's later stages are the same decision.
+fn rules_of(hold: &Hold) -> impl Iterator<Item = &String> {
+    let first_stages = hold
+        .requirements
+        .iter()
+        .filter(|needed| needed.stage <= Some(1));
+    first_stages.map(|needed| &needed.rule)
 }
 
 /// From sending to the recorded reply. A call that ended with no reply has none.

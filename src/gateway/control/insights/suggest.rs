@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::{Rate, Suggestion};
 use crate::domain::money::{Amount, Currency, Money};
 
-/// A rule is pointed out when people have decided this many of its holds, and approved this share.
+/// A rule is pointed out when this many of its holds went well, and people approved this share of all that ended.
 const ENOUGH_DECISIONS: usize = 20;
 const NEARLY_ALWAYS_PERCENT: u64 = 95;
 
-/// The holds that people decided, by rule and currency.
+/// The holds that have ended, by rule and currency.
 #[derive(Default)]
 pub(super) struct DecidedHolds(BTreeMap<(String, Currency), Vec<DecidedHold>>);
 
@@ -21,8 +21,9 @@ struct DecidedHold {
 /// What people did with a hold, and what came of that.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Outcome {
-    Rejected,
-    /// It was approved, and later reversed or disputed.
+    /// It was rejected or cancelled, or it expired.
+    NotApproved,
+    /// It was approved, and then stopped, failed, came back or was disputed.
     WentWrong,
     WentWell,
 }
@@ -48,7 +49,7 @@ fn suggest(rule: String, currency: Currency, holds: &[DecidedHold]) -> Option<Su
     let mut approved = Rate::default();
     let mut smallest_bad = i64::MAX;
     for hold in holds {
-        approved.add(hold.outcome != Outcome::Rejected);
+        approved.add(hold.outcome != Outcome::NotApproved);
         if hold.outcome != Outcome::WentWell {
             smallest_bad = smallest_bad.min(hold.amount_minor);
         }

@@ -6,7 +6,7 @@ mod paid_twice;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub use comparison::{Comparison, Finding};
+pub use comparison::Comparison;
 
 use self::comparison::Listed;
 use super::{
@@ -16,11 +16,12 @@ use super::{
 use crate::{
     domain::{
         audit::{AuditEvent, Line},
+        books::Finding,
         call::Call,
         redact::{Redactor, Rules},
         time::Time,
     },
-    gateway::{accounts::Account, live_config::LiveConfig, upstream::Upstream},
+    gateway::{accounts::Account, findings, live_config::LiveConfig, upstream::Upstream},
     policy::{
         admit::ReadSet,
         config::{Pack, pack::Listing},
@@ -82,7 +83,22 @@ pub async fn run(
         }
         None => return Err(ReconcileError::NoList),
     }
-    record(store, live, &upstream.config.name, &comparison.findings).await?;
+    let name = &upstream.config.name;
+    // A store of format 1 has no place for findings, and a command does not upgrade it.
+    if store.is_upgraded() {
+        let found = comparison.findings.clone();
+        let mut stored = findings::save(store, live, name, found, &comparison.compared).await?;
+        stored.retain(|one| one.acknowledged.is_some());
+        let explained: BTreeSet<_> = stored
+            .iter()
+            .map(|one| findings::identity(&one.finding))
+            .collect();
+        comparison
+            .findings
+            .retain(|one| !explained.contains(&findings::identity(one)));
+        comparison.acknowledged = stored;
+    }
+    record(store, live, name, &comparison.findings).await?;
     Ok(comparison)
 }
 

@@ -1,7 +1,7 @@
 // What the pages cannot do alone: stay current, add up a choice, take keys, and use a passkey.
 
 import { stayCurrent } from "./live.js";
-import { all, showChoice, showLocalTimes } from "./page.js";
+import { all, showChoice, showLocalTimes, tellZone } from "./page.js";
 import { askForPasskeys } from "./passkey.js";
 
 /**
@@ -33,9 +33,18 @@ for (const every of all("[data-all]", HTMLInputElement)) {
 for (const fold of all(".fold", HTMLDetailsElement)) {
   fold.addEventListener("toggle", () => fold.open && fold.scrollIntoView({ block: "nearest" }));
 }
+// Each tool comes with an example for the rest of its form.
+for (const tools of all("[data-examples]", HTMLSelectElement)) {
+  tools.addEventListener("change", () => {
+    for (const [name, value] of Object.entries(tools.selectedOptions[0].dataset)) {
+      Object.assign(tools.form?.elements.namedItem(name) ?? {}, { value });
+    }
+  });
+}
 
 document.addEventListener("keydown", takeKey);
 document.addEventListener("change", showChoice);
+tellZone();
 showLocalTimes();
 showChoice();
 askForPasskeys();

@@ -18,13 +18,25 @@ export function all(selector, kind, within = document) {
  * @returns {void}
  */
 export function showLocalTimes(within = document) {
+  // A page whose days are in another zone shows its times there too.
+  const timeZone = all("[data-zone]", HTMLElement)[0]?.dataset.zone;
   for (const time of all("time", HTMLTimeElement, within)) {
     time.textContent = new Date(time.dateTime).toLocaleString(undefined, {
       dateStyle: "medium",
       timeStyle: "short",
+      timeZone,
     });
     time.title = time.dateTime;
   }
+}
+
+/**
+ * The server then counts days as this browser does.
+ * @returns {void}
+ */
+export function tellZone() {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  document.cookie = `tillkeeper_timezone=${zone}; Path=/; Max-Age=31536000; SameSite=Lax`;
 }
 
 /**

@@ -25,13 +25,13 @@ pub(super) fn charts(insights: &Insights) -> Vec<BarChart> {
     vec![
         BarChart {
             title: "Automatic approval",
-            note: "Allowed with nobody asked, by category",
+            note: "Allowed with nobody asked, by category, for actions that you see whole",
             bars: rates(&insights.automatic_by_category),
         },
         BarChart {
             title: "Overrides",
-            note: "Holds that people approved, by rule",
-            bars: rates(&insights.overridden_by_rule),
+            note: "Approved and paid, of all the holds that ended, by rule",
+            bars: rates(&insights.paid_by_rule),
         },
         BarChart {
             title: "Time to decision",

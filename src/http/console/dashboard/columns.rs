@@ -1,15 +1,16 @@
-//! The dashboard's charts over time: a column for each day, made of stacked parts.
+//! A chart over time: a column for each day, made of stacked parts, with a scale beside it and dates below.
 
-use crate::{
-    gateway::control::insights::{Day, Insights},
-    http::console::format::{grouped, span},
-};
+use crate::domain::books::Date;
+
+/// The scale has this many steps above nothing.
+const STEPS: u128 = 4;
+const DATES_SHOWN: usize = 5;
 
 pub(super) struct ColumnChart {
-    pub title: &'static str,
-    /// The figure at the top of the scale.
-    pub top: String,
+    pub title: String,
     pub legend: &'static [Series],
+    /// From the top down.
+    pub scale: Vec<String>,
     pub columns: Vec<Column>,
 }
 
@@ -18,117 +19,100 @@ pub(super) struct Series {
     /// The CSS class that colours it.
     pub class: &'static str,
     pub label: &'static str,
-    /// How much it adds to a day's column.
-    height: fn(&Day) -> u64,
-    /// Its figure is the height of the whole stack so far, rather than of its own part.
-    is_cumulative: bool,
+    /// Its value is the height of the whole stack so far, rather than of its own part.
+    pub is_cumulative: bool,
 }
 
 pub(super) struct Column {
+    /// Empty for most, so that the dates have room.
+    pub label: String,
     pub tooltip: String,
     pub parts: Vec<Part>,
 }
 
-/// One rectangle, in hundredths of the chart's height. As in SVG, `y` runs down from the top.
+/// One rectangle, in thousandths of the chart's height. As in SVG, `y` runs down from the top.
 pub(super) struct Part {
     pub class: &'static str,
-    pub y: u64,
-    pub height: u64,
+    pub y: u128,
+    pub height: u128,
 }
 
-const VERDICTS: &[Series] = &[
-    Series {
-        class: "good",
-        label: "Allowed",
-        height: |day| day.allowed,
-        is_cumulative: false,
-    },
-    Series {
-        class: "wait",
-        label: "Held",
-        height: |day| day.held,
-        is_cumulative: false,
-    },
-    Series {
-        class: "bad",
-        label: "Denied",
-        height: |day| day.denied,
-        is_cumulative: false,
-    },
-];
+impl ColumnChart {
+    /// Each day has a value for each series. `write` gives a value with its unit.
+    pub fn new(
+        title: impl Into<String>,
+        legend: &'static [Series],
+        days: &[(Date, Vec<u128>)],
+        write: impl Fn(u128) -> String,
+    ) -> Self {
+        let all_edges: Vec<_> = days
+            .iter()
+            .map(|(_, values)| edges(legend, values))
+            .collect();
+        let tallest = all_edges.iter().flatten().copied().max().unwrap_or(0);
+        let step = round_step(tallest.div_ceil(STEPS));
+        let label_every = days.len().div_ceil(DATES_SHOWN).max(1);
 
-const LATENCY: &[Series] = &[
-    Series {
-        class: "main",
-        label: "Median",
-        height: |day| day.latency_ms.median.unsigned_abs(),
-        is_cumulative: false,
-    },
-    Series {
-        class: "tail",
-        label: "95th percentile",
-        height: |day| day.latency_ms.p95.abs_diff(day.latency_ms.median),
-        is_cumulative: true,
-    },
-];
-
-/// Writes a value with its unit.
-type Figure = fn(u64) -> String;
-
-pub(super) fn charts(insights: &Insights, dates: &[String]) -> Vec<ColumnChart> {
-    let quiet_day = Day::default();
-    let days: Vec<_> = dates
-        .iter()
-        .map(|date| (date.as_str(), insights.days.get(date).unwrap_or(&quiet_day)))
-        .collect();
-    let duration: Figure = |ms| span(ms as i64);
-    vec![
-        chart("Calls a day", VERDICTS, &days, grouped),
-        chart("Time for the provider to answer", LATENCY, &days, duration),
-    ]
-}
-
-fn chart(
-    title: &'static str,
-    legend: &'static [Series],
-    days: &[(&str, &Day)],
-    figure: Figure,
-) -> ColumnChart {
-    // At least 1, since heights are divided by it.
-    let mut tallest = 1;
-    for (_, day) in days {
-        let height: u64 = legend.iter().map(|series| (series.height)(day)).sum();
-        tallest = height.max(tallest);
-    }
-    let columns = days
-        .iter()
-        .map(|(date, day)| column(date, day, legend, tallest, figure))
-        .collect();
-    ColumnChart {
-        title,
-        top: figure(tallest),
-        legend,
-        columns,
+        let mut columns = Vec::new();
+        for (index, ((date, values), edges)) in days.iter().zip(all_edges).enumerate() {
+            let named = legend
+                .iter()
+                .zip(values)
+                .map(|(series, value)| format!("{} {}", series.label, write(*value)));
+            let has_label = index % label_every == label_every / 2;
+            columns.push(Column {
+                label: if has_label {
+                    date.short()
+                } else {
+                    String::new()
+                },
+                tooltip: format!("{date}: {}", Vec::from_iter(named).join(", ")),
+                parts: parts(legend, &edges, step * STEPS),
+            });
+        }
+        Self {
+            title: title.into(),
+            legend,
+            scale: (0..=STEPS).rev().map(|level| write(level * step)).collect(),
+            columns,
+        }
     }
 }
 
-fn column(date: &str, day: &Day, legend: &[Series], tallest: u64, figure: Figure) -> Column {
-    let hundredths = |value: u64| 100 * value / tallest;
-    let mut tooltip = format!("{date}:");
+/// Where each series ends, from the bottom.
+fn edges(legend: &[Series], values: &[u128]) -> Vec<u128> {
+    let mut top = 0;
+    let mut edges = Vec::new();
+    for (series, value) in legend.iter().zip(values) {
+        top = if series.is_cumulative {
+            top.max(*value)
+        } else {
+            top + value
+        };
+        edges.push(top);
+    }
+    edges
+}
+
+/// Each edge is rounded, rather than the height, so that the parts meet exactly.
+fn parts(legend: &[Series], edges: &[u128], top_of_scale: u128) -> Vec<Part> {
     let mut parts = Vec::new();
     let mut bottom = 0;
-    for series in legend {
-        let height = (series.height)(day);
-        let top = bottom + height;
-        let shown = if series.is_cumulative { top } else { height };
-        tooltip += &format!(" {} {}", series.label, figure(shown));
-        // Each edge is rounded, rather than the height, so that the parts meet exactly.
+    for (series, edge) in legend.iter().zip(edges) {
+        let top = (1000 * edge).div_ceil(top_of_scale);
         parts.push(Part {
             class: series.class,
-            y: 100 - hundredths(top),
-            height: hundredths(top) - hundredths(bottom),
+            y: 1000 - top,
+            height: top - bottom,
         });
         bottom = top;
     }
-    Column { tooltip, parts }
+    parts
+}
+
+/// The least round number that is no less than `least`.
+fn round_step(least: u128) -> u128 {
+    let power = 10u128.pow(least.max(1).ilog10());
+    let mut steps = [1, 2, 3, 5].into_iter().map(|factor| factor * power);
+    steps.find(|step| *step >= least).unwrap_or(10 * power)
 }

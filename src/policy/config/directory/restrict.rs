@@ -23,6 +23,9 @@ impl Directory {
         for (group, roles) in &mut next.groups {
             roles.retain(|role| lists(&file["login"]["groups"][group], role));
         }
+        for (role, targets) in &mut next.sees {
+            targets.retain(|target| lists(&file["roles"][role]["sees"], &target.text));
+        }
         for (name, agent) in &mut next.agents {
             let agent = Arc::make_mut(agent);
             let entry = &file["agents"][name];

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::ACTOR;
 use crate::{
     domain::{
+        books::{Finding, FindingKind as Kind, StoredFinding},
         call::{Call, CallId, Notice, ProviderStatus, Settlement, State},
         money::{Amount, Money},
         time::Time,
@@ -35,33 +36,13 @@ pub struct Comparison {
     pub has_no_list: bool,
     /// Unknown outcomes that proved to have been paid.
     pub resolved: Vec<CallId>,
+    /// Those that need a person.
     pub findings: Vec<Finding>,
-}
-
-/// A difference between the provider's list and our calls, for a person to look at.
-#[derive(Serialize)]
-pub struct Finding {
-    pub kind: Kind,
-    pub provider_id: Option<String>,
-    pub call: Option<CallId>,
-    pub amount: Option<Amount>,
-    pub message: String,
-}
-
-/// The kinds of [`Finding`].
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Bypass,
-    Reversed,
-    AwaitingAction,
-    PaidButFailed,
-    PaidTwice,
-    AmountDiffers,
-    Unclear,
-    NotListed,
-    Unreadable,
-    StillUnknown,
+    /// Those that a person has explained.
+    pub acknowledged: Vec<StoredFinding>,
+    /// The provider's ids of the refunds that were compared.
+    #[serde(skip)]
+    pub(super) compared: BTreeSet<String>,
 }
 
 /// The refunds that a provider lists.
@@ -130,6 +111,12 @@ impl Comparison {
             call,
             amount,
             message,
+            made_at: refund.created,
+            paid_outside: kind == Kind::Bypass
+                && !matches!(
+                    refund.status,
+                    ProviderStatus::Reversed | ProviderStatus::AwaitingAction
+                ),
         });
     }
 
@@ -174,6 +161,8 @@ impl Comparison {
             call: Some(call.id),
             amount: call.inputs.amount,
             message: message.into(),
+            made_at: None,
+            paid_outside: false,
         });
     }
 
@@ -188,6 +177,7 @@ impl Comparison {
         // By call: the refunds that fit it and no other.
         let mut rivals = BTreeMap::<CallId, Vec<(Arc<Call>, &Notice)>>::new();
         for refund in listed.refunds.values() {
+            self.compared.insert(refund.id.clone());
             if let Some(call) = merchant.known_call(refund).await? {
                 claimed.insert(call.id);
                 self.apply_refund(merchant, &call, refund).await?;

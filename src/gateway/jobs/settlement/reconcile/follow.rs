@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     ACTOR,
-    comparison::{Comparison, Kind, changes_call},
+    comparison::{Comparison, changes_call},
 };
 use crate::{
     domain::{
+        books::FindingKind as Kind,
         call::{Call, CallId, Notice, Settlement, State},
         redact::Redactor,
         time::Time,

@@ -3,9 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use super::comparison::{Comparison, Kind};
+use super::comparison::Comparison;
 use crate::{
-    domain::call::{Call, CallId, Fate},
+    domain::{
+        books::FindingKind as Kind,
+        call::{Call, CallId, Fate},
+    },
     policy::Policy,
     store::{CallFilter, Store, StoreError},
 };

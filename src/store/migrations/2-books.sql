@@ -1,0 +1,72 @@
+-- Restoring a backup of format 1 over an upgraded database leaves these tables behind.
+DROP TABLE IF EXISTS postings;
+DROP TABLE IF EXISTS totals;
+DROP TABLE IF EXISTS call_terms;
+DROP TABLE IF EXISTS refusal_terms;
+DROP TABLE IF EXISTS findings;
+
+CREATE TABLE postings (
+    number BIGINT NOT NULL,
+    part BIGINT NOT NULL,
+    slot BIGINT NOT NULL,
+    kind BIGINT NOT NULL,
+    figure TEXT NOT NULL,
+    state TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    action TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    rules TEXT NOT NULL,
+    deciders TEXT NOT NULL,
+    roles TEXT NOT NULL,
+    currency TEXT NOT NULL,
+    minor BIGINT NOT NULL,
+    PRIMARY KEY (number, part)
+) /* keyed */;
+
+CREATE TABLE totals (
+    slot BIGINT NOT NULL,
+    kind BIGINT NOT NULL,
+    figure TEXT NOT NULL,
+    state TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    action TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    rules TEXT NOT NULL,
+    deciders TEXT NOT NULL,
+    roles TEXT NOT NULL,
+    currency TEXT NOT NULL,
+    calls BIGINT NOT NULL,
+    high BIGINT NOT NULL,
+    low BIGINT NOT NULL,
+    first_number BIGINT NOT NULL,
+    last_number BIGINT NOT NULL,
+    PRIMARY KEY (slot, kind)
+) /* keyed */;
+
+CREATE TABLE call_terms (
+    segment BIGINT NOT NULL,
+    term BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    PRIMARY KEY (segment, term, number)
+) /* keyed */;
+
+CREATE TABLE refusal_terms (
+    segment BIGINT NOT NULL,
+    term BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    PRIMARY KEY (segment, term, position)
+) /* keyed */;
+
+CREATE TABLE findings (
+    id TEXT PRIMARY KEY,
+    merchant TEXT NOT NULL,
+    slot BIGINT NOT NULL,
+    term BIGINT,
+    call_id TEXT,
+    currency TEXT,
+    minor BIGINT,
+    sealed BYTEA NOT NULL,
+    acknowledgement BYTEA
+);
+CREATE INDEX findings_by_slot ON findings (slot, id);
+CREATE INDEX findings_open ON findings (slot, id) WHERE acknowledgement IS NULL;
