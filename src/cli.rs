@@ -26,7 +26,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{
-    domain::time::Time,
     gateway::live_config::LiveConfig,
     http::server::Role,
     policy::{Policy, config::Config},
@@ -176,7 +175,7 @@ async fn live_config(store: &Store, config: Config, policy: Policy) -> Done<Live
         &secrets,
         tagger,
         None,
-        Time::now(),
+        store.now(),
     )?;
     store.set_surroundings(live.surroundings());
     Ok(live)

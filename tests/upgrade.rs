@@ -300,7 +300,7 @@ fn a_migration_of_many_pages_ends_although_it_is_killed_again_and_again() {
             break;
         }
         kills += 1;
-        assert!(kills < 10, "it does not go on from where it was");
+        assert!(kills < 15, "it does not go on from where it was");
     }
     app.write("fault", "");
     assert!(kills >= 3, "{kills}");

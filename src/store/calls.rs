@@ -11,7 +11,7 @@ use crate::{
         call::{Call, CallId, Request, Tag, Tags},
         redact::Redacted,
         seal::{Purpose, Sealed},
-        search::term,
+        search::{normalise, term},
     },
     policy::admit::GlobalState,
     system::metrics::StoreGauges,
@@ -139,7 +139,10 @@ impl Store {
             all.add("c.reference_tag = ?", params![tag.index()]);
         }
         if let Some(text) = &filter.find {
-            all.add_all(search::has_call_term(number, term(tagger, text)));
+            match normalise(text).parse::<CallId>() {
+                Ok(id) => all.add("c.id = ?", params![id]),
+                Err(_) => all.add_all(search::has_call_term(number, term(tagger, text))),
+            }
         }
         all.add_if("c.created_at >= ?", filter.since);
         all.add_if("c.created_at < ?", filter.until);

@@ -4,7 +4,7 @@ use crate::support::*;
 
 pub struct Session<'a> {
     app: &'a App,
-    cookie: String,
+    pub cookie: String,
 }
 
 pub fn sign_in<'a>(app: &'a App, person: &str) -> Session<'a> {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::*;
+use crate::{books::dollars, support::*};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
@@ -37,6 +37,16 @@ fn format_1() -> (App, Json) {
 const CALL_COLUMNS: &str = "number, id, agent, tool, created_at, state, roles, ended_at, erased, identity_tag, repeat_tag, \
     subject_tag, subject_repeat_tag, busy_until, customer_tag, reference_tag, provider_tag, sealed";
 
+const LATER_TABLES: [&str; 7] = [
+    "formats",
+    "queue",
+    "postings",
+    "totals",
+    "call_terms",
+    "refusal_terms",
+    "findings",
+];
+
 /// Every cell of the tables that format 1 has, but for the head's number.
 fn contents(app: &App) -> Vec<Vec<u8>> {
     let mut cells = app.database.run("SELECT sealed FROM head");
@@ -44,7 +54,7 @@ fn contents(app: &App) -> Vec<Vec<u8>> {
         .database
         .tables()
         .iter()
-        .filter(|table| !["head", "formats", "queue"].contains(&table.as_str()))
+        .filter(|table| *table != "head" && !LATER_TABLES.contains(&table.as_str()))
     {
         let columns = if table == "calls" { CALL_COLUMNS } else { "*" };
         cells.extend(
@@ -53,6 +63,25 @@ fn contents(app: &App) -> Vec<Vec<u8>> {
         );
     }
     cells
+}
+
+/// The report has each of the first release's writes once, and a search finds them.
+fn assert_in_the_books(app: &App) {
+    let calls = app.get("/v1/calls?state=succeeded").data();
+    let cents = calls
+        .iter()
+        .filter_map(|call| call["amount"]["minor"].as_i64());
+    assert_eq!(
+        dollars(app, "paid") + dollars(app, "reversed"),
+        cents.sum::<i64>()
+    );
+    assert!(dollars(app, "paid") > 0);
+    for call in &calls {
+        if let Some(subject) = call["subject"].as_str() {
+            let found = app.get(&format!("/v1/calls?find={}", subject.to_uppercase()));
+            assert_has(&found, call["id"].as_str().unwrap());
+        }
+    }
 }
 
 #[test]
@@ -105,15 +134,16 @@ fn a_kill_at_any_step_of_a_migration_loses_nothing() {
         assert!(queued.iter().any(|id| calls["approved"]["id"] == **id));
         app.restart();
         history::assert_unchanged(&app, &calls);
+        assert_in_the_books(&app);
         steps.push(step);
     }
-    // Three tables, and twice a page of calls with the look that finds no more.
+    // Five steps of SQL, one that a later step stands in for, and twice a page of calls with the look that finds no more.
     assert_eq!(
         steps
             .iter()
             .filter(|step| *step == "migration.committed")
             .count(),
-        7,
+        10,
         "{steps:?}"
     );
 }

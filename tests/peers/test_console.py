@@ -256,8 +256,13 @@ def test_an_admin_explains_freezes_searches_and_exports(gateway, shop, visit):
     page.get_by_role("textbox", name="Facts").fill(json.dumps({"order": order}))
     click(page, "Explain")
     expect(page.get_by_role("status")).to_contain_text("It needs 1 of finance")
+    page.get_by_label("Why").press("Enter")
+    page.get_by_label("Why").fill("An incident")
+    page.get_by_label("Why").press("Enter")
+    expect(page.get_by_role("link", name="Go back")).to_be_visible()
+    assert gateway.api("/v1/freezes")["data"] == []
     click(page, "Freeze")
-    expect(page.get_by_role("button", name="Lift")).to_be_visible()
+    expect(page.locator("#freezes")).to_contain_text("All writes: An incident")
     page.goto("/calls?find=c-7")
     expect(page.get_by_text("Writes are frozen")).to_be_visible()
     with page.expect_download() as sheet:
@@ -279,7 +284,7 @@ def test_no_view_has_a_serious_axe_finding_or_scrolls_sideways(gateway, visit, s
             page.goto(path)
             yield from findings(page)
 
-    views = ["/", "/calls", "/audit", "/dashboard", "/policy", "/account"]
+    views = ["/", "/calls", "/audit", "/dashboard", "/dashboard/rules", "/findings", "/policy", "/account"]
     assert list(findings_on(*views, "/login", "/enrol", "/calls/nothing")) == []
     calls = [hold(gateway, order, 240) for order in (1, 2)] + [hold(gateway, 3, 9000)]
     gateway.approve(calls[0])

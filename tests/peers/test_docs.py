@@ -1,12 +1,14 @@
 """The docs' examples, as they stand there."""
 
 import asyncio
+import csv
 import datetime
 import json
 import os
 import re
 import signal
 import subprocess
+from decimal import Decimal
 
 import httpx2
 import pytest
@@ -71,7 +73,7 @@ def test_the_recipes(tmp_path, provider, localstripe):
     observe = blocks("docs/recipes.md", "text")[0].split("\n")[1].replace("2026-01-31", str(week))
     edits = f"s#https://api.stripe.com#{localstripe}#; s/:8080/:{agents}/; s/:8081/:{control}/"
     post = f'curl -fsS -u "$SUPPORT_BOT_TOKEN:" http://127.0.0.1:{agents}'
-    first, watch, *review, environments = blocks("docs/recipes.md", "sh")
+    first, watch, *review, environments = blocks("docs/recipes.md", "sh")[:5]
     script = f"""
         tillkeeper init gateway --pack stripe
         cd gateway
@@ -107,9 +109,50 @@ def test_the_recipes(tmp_path, provider, localstripe):
     assert sorted(refund.amount for refund in provider.refunds.list({"charge": charge})) == [12000, 15000]
 
 
+def test_the_recipes_for_the_books(tmp_path, provider, localstripe):
+    agents, control, charge = free_port(), free_port(), new_charge(provider)
+    by_hand = provider.refunds.create({"charge": charge, "amount": 1200})
+    edits = f"s#https://api.stripe.com#{localstripe}#; s/:8080/:{agents}/; s/:8081/:{control}/"
+    compare, *rest = blocks("docs/recipes.md", "sh")[5:] + blocks("docs/books.md", "sh")
+    [acknowledge] = re.findall("`(tillkeeper reconcile .*)`", (ROOT / "docs/recipes.md").read_text())
+    script = f"""
+        tillkeeper init gateway --pack stripe
+        cd gateway
+        sed -i '{edits}' config/tillkeeper.yaml
+        printenv STRIPE_KEY | tillkeeper secret set stripe-key
+        tillkeeper serve &
+        curl -s --retry 60 --retry-delay 1 --retry-connrefused http://127.0.0.1:{control}/readyz
+        . data/tokens.env
+        curl -fsS -u "$SUPPORT_BOT_TOKEN:" http://127.0.0.1:{agents}/v1/refunds -d charge={charge} -d amount=1999 \\
+            -H 'Tillkeeper-Evidence: Zoe Quill wrote twice'
+        {compare.strip()} || echo It has findings
+        {acknowledge.replace("re_123", by_hand.id)}
+        {compare}
+        {"".join(rest).replace("2026-01-31", str(datetime.date.today() + datetime.timedelta(days=1)))}
+    """
+    (folder := tmp_path / "reader").mkdir()
+    text = shell(folder, script, STRIPE_KEY="sk_test_12345")
+    for part in "It has findings", "Goodwill", "1 call with nobody asked", "Erased the details of":
+        assert part in text
+    with (folder / "gateway/january.csv").open(encoding="utf-8-sig") as statement:
+        rows = list(csv.DictReader(statement))
+    assert [sum(Decimal(row[name]) for row in rows) for name in ("paid", "outside")] == [Decimal("19.99"), 12]
+    assert "customer.erased" in (folder / "gateway/tillkeeper.jsonl").read_text()
+
+
 @pytest.mark.parametrize(
     "page",
-    ["agents", "approvals", "configuration", "console", "policy", "policy-tools", "providers", "slack"],
+    [
+        "agents",
+        "approvals",
+        "books",
+        "configuration",
+        "console",
+        "policy",
+        "policy-tools",
+        "providers",
+        "slack",
+    ],
 )
 def test_yaml_examples_load(gateway, page):
     page = f"docs/{page}.md"

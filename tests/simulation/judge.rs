@@ -156,6 +156,13 @@ impl Judge {
             .is_some_and(|payment| payment.entry.paid_at.is_some())
     }
 
+    pub fn dollars_paid(&self, call: &str) -> i64 {
+        let paid = self
+            .payment_of(call)
+            .filter(|payment| payment.entry.paid_at.is_some());
+        paid.map_or(0, |payment| payment.entry.dollars)
+    }
+
     fn payment_of(&self, call: &str) -> Option<&Payment> {
         self.payments.iter().find(|payment| payment.call == call)
     }

@@ -204,6 +204,7 @@ fn the_same_holds_with_stages_escalation_and_delegates() {
         "signed by cover",
         "signed by manager",
         "signed out of turn",
+        "signatures checked offline",
     ] {
         assert!(
             tally["histories"] == 1 || tally.contains_key(what),

@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     files::{Files, WEBHOOK_SECRET},
-    support::{BINARY, Connection, Message, PATIENCE, Process, Request},
+    support::{BINARY, Connection, Message, Output, PATIENCE, Process, Request},
 };
 
 /// The gateway closes a connection that has been idle for long.
@@ -79,6 +79,23 @@ impl Replica {
         self.running = None;
     }
 
+    fn command(&self, binary: &Path, line: &str) -> Command {
+        let mut command = Command::new(binary);
+        command
+            .args(line.split_whitespace())
+            .current_dir(&self.folder)
+            .env_clear()
+            .env("PROVIDER_KEY", "sk_simulation")
+            .env("WEBHOOK_SECRET", WEBHOOK_SECRET)
+            .env("TILLKEEPER_LOG", "warn")
+            .env("TILLKEEPER_TEST_CLOCK", self.folder.join("../clock"));
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Output {
+        Output::of(&mut self.command(Path::new(BINARY), line), "")
+    }
+
     pub fn start(&mut self, first_release: Option<&Path>) {
         self.kill();
         self.write_files(first_release.is_some());
@@ -88,15 +105,8 @@ impl Replica {
             .create(true)
             .append(true)
             .open(self.folder.join("log"));
-        let mut command = Command::new(first_release.unwrap_or(Path::new(BINARY)));
+        let mut command = self.command(first_release.unwrap_or(Path::new(BINARY)), "serve");
         command
-            .arg("serve")
-            .current_dir(&self.folder)
-            .env_clear()
-            .env("PROVIDER_KEY", "sk_simulation")
-            .env("WEBHOOK_SECRET", WEBHOOK_SECRET)
-            .env("TILLKEEPER_LOG", "warn")
-            .env("TILLKEEPER_TEST_CLOCK", self.folder.join("../clock"))
             .env("TILLKEEPER_TEST_TURNS", socket)
             .stderr(log.unwrap());
         if self.counts_slowly {

@@ -1,6 +1,7 @@
 //! Plays steps against running gateways, and shows the judge what each party was told.
 
 mod agent;
+mod books;
 mod people;
 
 use std::{collections::BTreeMap, path::PathBuf};
@@ -114,6 +115,9 @@ impl<'p> World<'p> {
             if fault.is_some() {
                 break;
             }
+        }
+        if fault.is_none() && self.first_release.is_none() {
+            fault = self.check_report().and_then(|()| self.check_export()).err();
         }
         for replica in &self.replicas {
             let log = replica.log();

@@ -89,18 +89,7 @@ impl Guess {
             _ if schema["properties"].is_object() => self.object(schema, depth),
             _ if name.to_lowercase().contains("currency") => json!(self.currency),
             _ if name == "value" || name.contains("amount") => json!("50"),
-            _ => {
-                // A pattern such as `^ch_` says how an id starts.
-                let pattern = schema["pattern"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .trim_start_matches(['^', '(']);
-                let start: String = pattern
-                    .chars()
-                    .take_while(|c| c.is_ascii_alphanumeric() || "_-:/".contains(*c))
-                    .collect();
-                json!(format!("{start}1001"))
-            }
+            _ => json!(text_for(schema["pattern"].as_str().unwrap_or_default())),
         }
     }
 
@@ -172,4 +161,21 @@ impl Guess {
             Json::Null
         }
     }
+}
+
+/// An id, or else the first other usual text that fits the pattern.
+fn text_for(pattern: &str) -> String {
+    // A pattern such as `^ch_` says how an id starts.
+    let start: String = pattern
+        .trim_start_matches(['^', '('])
+        .chars()
+        .take_while(|c| c.is_ascii_alphanumeric() || "_-:/".contains(*c))
+        .collect();
+    let id = format!("{start}1001");
+    let Ok(pattern) = regex::Regex::new(pattern) else {
+        return id;
+    };
+    let usual = [&id, &start, "id_1001", "2026-01-31", "name@example.com"];
+    let fitting = usual.into_iter().find(|text| pattern.is_match(text));
+    fitting.unwrap_or(&id).into()
 }
