@@ -17,6 +17,7 @@ from pathlib import Path
 from socket import create_server
 from statistics import median
 
+from books import books
 from neighbours import neighbours, tenfold
 from rig import HERE, Gateway, Rig, expect, fetch, row, wrk
 
@@ -304,6 +305,7 @@ def main() -> None:
             tenfold,
             window,
             growth,
+            books,
             soak,
         )
     }
