@@ -20,7 +20,7 @@ def stored(gateway: Gateway) -> int:
     return gateway.recorded() + gateway.recorded("pending_approval")
 
 
-def fill(gateway: Gateway) -> int:
+def fill(gateway: Gateway) -> None:
     """Eight agents with two tools, whose calls are paid or held. The oldest call is the one to search for."""
     expect(200, fetch(gateway.port, "/shop/refunds", "bot", {"order": "Order-First", "amount": 1}))
     while stored(gateway) < CALLS:
@@ -28,19 +28,19 @@ def fill(gateway: Gateway) -> int:
             for kind, seconds in ("hold", 1), ("fact", 1), ("write", 3):
                 if stored(gateway) < CALLS:
                     assert wrk(gateway.port, kind, seconds, token=agent).broken == 0
-    time.sleep(1)
-    return stored(gateway)
 
 
-def deal_over_a_month(gateway: Gateway, first: date) -> None:
-    """A release build has no clock to set. So every quarter of an hour is dealt some of each kind of posting."""
+def deal_over_a_month(gateway: Gateway, first: date) -> int:
+    """A release build has no clock to set, so each quarter of an hour is dealt some of every kind."""
     first_slot = (first - date(1970, 1, 1)).days * SLOTS_A_DAY
     gateway.stop()
     with closing(sqlite3.connect(gateway.folder / "data/tillkeeper.db")) as store:
         store.execute("UPDATE postings SET slot = ? + number % ?", (first_slot, DAYS * SLOTS_A_DAY))
         store.executescript((HERE.parent / "src/store/migrations/2-totals.sql").read_text())
+        calls: int = store.execute("SELECT count(*) FROM calls").fetchone()[0]
     os.sync()
     gateway.start()
+    return calls
 
 
 def sign_in(gateway: Gateway, person: str) -> dict[str, str]:
@@ -65,10 +65,14 @@ def measure(gateway: Gateway, name: str, person: str, path: str, expected: str) 
 
 def books(rig: Rig) -> None:
     gateway = Gateway(rig, agents={agent: {} for agent in AGENTS})
-    calls = fill(gateway)
+    fill(gateway)
+    measure_all(gateway)
+
+
+def measure_all(gateway: Gateway) -> None:
     last = date.today() - timedelta(days=2)
     first = last - timedelta(days=DAYS - 1)
-    deal_over_a_month(gateway, first)
+    calls = deal_over_a_month(gateway, first)
     total = json.loads(fetch(gateway.control, f"/v1/report?from={first}&to={last}", "ops")[1])["total"]
     assert total["paid"]["calls"] + total["waiting"]["calls"] == calls, "the report lacks calls"
 

@@ -40,12 +40,7 @@ pub enum Command {
         #[arg(long)]
         csv: bool,
         #[command(flatten)]
-        period: Period,
-        /// With --csv: calls that arrived from this date or time on, in UTC
-        #[arg(long, requires = "csv", value_name = "TIME")]
-        since: Option<Time>,
-        #[arg(long, requires = "csv", value_name = "TIME")]
-        until: Option<Time>,
+        which: WhichCalls,
     },
     /// Check an export or a receipt. It needs no configuration, store or network
     #[command(
@@ -76,21 +71,36 @@ pub enum Command {
     },
 }
 
+/// With none of these, a CSV file has every write.
+#[derive(clap::Args)]
+pub struct WhichCalls {
+    #[command(flatten)]
+    period: Period,
+    /// With --csv: only this action, such as `refund`
+    #[arg(long, requires = "csv")]
+    action: Option<String>,
+    /// With --csv: calls that arrived from this date or time on, in UTC
+    #[arg(long, requires = "csv", value_name = "TIME")]
+    since: Option<Time>,
+    /// With --csv: calls that arrived before this date or time, in UTC
+    #[arg(long, requires = "csv", value_name = "TIME")]
+    until: Option<Time>,
+}
+
 pub async fn run(context: &Context, command: Command) -> Done {
     match command {
         Command::Keys => show_keys(context).await,
         Command::Checkpoint => show_checkpoint(context).await,
-        Command::Export {
-            path,
-            csv,
-            period,
-            since,
-            until,
-        } => {
+        Command::Export { path, csv, which } => {
             if csv {
-                return export_calls(context, &path, &period, since, until).await;
+                return export_calls(context, &path, which).await;
             }
-            if period.as_query().iter().any(|(_, value)| value.is_some()) {
+            if which
+                .period
+                .as_query()
+                .iter()
+                .any(|(_, value)| value.is_some())
+            {
                 return Err("the log is always exported whole; `--from`, `--to` and `--timezone` go with `--csv`".into());
             }
             export_log(context, &path).await
@@ -118,13 +128,13 @@ async fn show_checkpoint(context: &Context) -> Done {
     context.show(&json!({ "checkpoint": note, "size": tree.size() }), &note)
 }
 
-async fn export_calls(
-    context: &Context,
-    path: &Path,
-    period: &Period,
-    since: Option<Time>,
-    until: Option<Time>,
-) -> Done {
+async fn export_calls(context: &Context, path: &Path, which: WhichCalls) -> Done {
+    let WhichCalls {
+        period,
+        action,
+        since,
+        until,
+    } = which;
     let config = context.load()?;
     let store = Store::open(&config, Opening::Existing).await?;
     let mut filter = CallFilter {
@@ -133,14 +143,18 @@ async fn export_calls(
         ..CallFilter::default()
     };
     let mut zone = period.timezone.unwrap_or(Zone::UTC);
-    // Only days need the policy, for its zone. Calls can still be exported while it does not load.
-    if period.from.is_some() || period.to.is_some() {
+    let has_days = period.from.is_some() || period.to.is_some();
+    // Only these need the policy. Calls can still be exported while it does not load.
+    if has_days || action.is_some() {
         store.require_books()?;
         let policy = Policy::load_with(&config, &store.memory().await?)
             .map_err(|problems| problems.render())?;
-        let days = period.days(policy.own_zone())?;
-        zone = days.zone;
-        filter.books.days = Some(days);
+        filter.books = policy.book_filter(action.as_deref(), None);
+        if has_days {
+            let days = period.days(policy.own_zone())?;
+            zone = days.zone;
+            filter.books.days = Some(days);
+        }
     }
     let calls = export::csv(&store, path, filter, zone, &config.directory).await?;
     let text = format!("Wrote {} to {}.", count(calls, "call"), path.display());

@@ -9,7 +9,7 @@ use super::{
     client::Client,
     describe::{self, text},
     output,
-    report::Period,
+    report::{PARTIAL, Period},
 };
 use crate::domain::{
     books::Figure,
@@ -41,7 +41,8 @@ pub enum Command {
         /// For other people and the record
         #[arg(long)]
         comment: Option<String>,
-        #[arg(long, value_parser = ["succeeded", "failed"])]
+        /// `paid` and `not-paid` mean the same
+        #[arg(long, value_parser = ["succeeded", "failed", "paid", "not-paid"])]
         outcome: String,
     },
     /// Print a call's receipt, which `audit verify` checks offline
@@ -127,6 +128,9 @@ pub async fn run(context: &Context, command: Command) -> Done {
             if let Some(text) = searched {
                 tell_of_refusals(&client, &text).await?;
             }
+            if page.get("partial").is_some() {
+                output::remark(PARTIAL);
+            }
             let columns = [
                 ("ID", "id"),
                 ("STATE", "state"),
@@ -165,6 +169,11 @@ pub async fn run(context: &Context, command: Command) -> Done {
             comment,
             outcome,
         } => {
+            let outcome = match outcome.as_str() {
+                "paid" => "succeeded",
+                "not-paid" => "failed",
+                state => state,
+            };
             let mut body = json!({ "comment": comment, "outcome": outcome });
             if let [id] = ids[..] {
                 return change(context, &client, id, "resolve", &body).await;

@@ -139,6 +139,7 @@ impl Client {
         mut after: Option<String>,
     ) -> Done<Value> {
         let mut items = Vec::new();
+        let mut is_partial = false;
         while items.len() < max {
             let paging = [
                 ("limit", Some((max - items.len()).min(PAGE).to_string())),
@@ -150,16 +151,19 @@ impl Client {
                 .query(&paging);
             let page = self.send(request).await?;
             items.extend_from_slice(super::describe::items(&page, "data"));
+            is_partial |= page.get("partial").is_some();
             after = page.get("next").and_then(Value::as_text).map(String::from);
             if after.is_none() {
                 break;
             }
         }
-        Ok([
+        let mut fields = vec![
             ("data", Value::List(items)),
             ("next", after.as_deref().into()),
-        ]
-        .into_iter()
-        .collect())
+        ];
+        if is_partial {
+            fields.push(("partial", Value::Bool(true)));
+        }
+        Ok(fields.into_iter().collect())
     }
 }

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     domain::wire::quote,
-    gateway::customer::{self, Traces, Wanted},
-    store::Opening,
+    gateway::customer::{self, CALLS_NAMED, Traces, Wanted},
+    store::{Opening, Store},
 };
 
 #[derive(Subcommand)]
@@ -55,6 +55,7 @@ async fn export(context: &Context, who: &Who) -> Done {
     let (store, policy) = context.store_and_policy(&config).await?;
     let live = live_config(&store, config, policy).await?;
     let traces = Traces::find(&store, wanted).await?;
+    check_id(&store, &id, &traces).await?;
     customer::export(&store, &live, &id, &traces, BufWriter::new(io::stdout())).await?;
     if is_empty(&traces) {
         output::remark(&nothing_found(&id));
@@ -68,6 +69,7 @@ async fn erase(context: &Context, who: &Who, is_confirmed: bool) -> Done {
     let store = context.store(Opening::Existing).await?;
     store.require_books()?;
     let traces = Traces::find(&store, wanted).await?;
+    check_id(&store, &id, &traces).await?;
     traces.check_none_open()?;
     let data = json!({
         "erased": is_confirmed && !is_empty(&traces),
@@ -94,13 +96,41 @@ async fn erase(context: &Context, who: &Who, is_confirmed: bool) -> Done {
     context.show(&data, text)
 }
 
+/// An order's id, or a customer's in the wrong letter case, would give an answer that only looks whole.
+async fn check_id(store: &Store, id: &str, traces: &Traces) -> Done {
+    if !traces.own.is_empty() || store.require_books().is_err() {
+        return Ok(());
+    }
+    let found = customer::customers_found_by(store, id).await?;
+    let names: Vec<_> = found.iter().map(|customer| quote(customer)).collect();
+    if let Some(same) = found
+        .iter()
+        .find(|customer| customer.eq_ignore_ascii_case(id))
+    {
+        return Err(format!(
+            "no call has the customer {}; did you mean {}?",
+            quote(id),
+            quote(same)
+        )
+        .into());
+    }
+    if !names.is_empty() {
+        output::remark(&format!(
+            "No call has the customer {}. A search for it finds calls of {}.",
+            quote(id),
+            names.join(", ")
+        ));
+    }
+    Ok(())
+}
+
 fn is_empty(traces: &Traces) -> bool {
     traces.calls().next().is_none() && traces.records().is_empty()
 }
 
 fn nothing_found(id: &str) -> String {
     format!(
-        "The store has no details of {}. They may have been erased already.",
+        "The store has no details of {}. Check the id, as `tillkeeper calls show` has it. They may also have been erased already.",
         quote(id)
     )
 }
@@ -113,7 +143,11 @@ fn describe(traces: &Traces) -> String {
             "call",
             "with no customer, naming them, their orders or their tickets",
         ),
-        (traces.mentioning.len(), "other call", "mentioning them"),
+        (
+            traces.mentioning.len(),
+            "call",
+            "of other customers, mentioning them",
+        ),
         (
             traces.requests.len(),
             "record",
@@ -126,8 +160,13 @@ fn describe(traces: &Traces) -> String {
         ),
     ];
     let lines = parts.iter().filter(|(number, ..)| *number > 0);
-    let lines: Vec<_> = lines
+    let mut lines: Vec<_> = lines
         .map(|(number, noun, rest)| format!("  {} {rest}", count(*number, noun)))
         .collect();
+    if !traces.mentioning.is_empty() {
+        let first = traces.mentioning.iter().take(CALLS_NAMED);
+        lines.push("Other customers' calls lose all their details too. They include:".into());
+        lines.extend(first.map(|id| format!("  {id}")));
+    }
     lines.join("\n")
 }

@@ -213,7 +213,7 @@ fn add_decision(sheet: &mut Sheet, call: &Value) {
 
 fn add_request(sheet: &mut Sheet, call: &Value) {
     if !has(call, "request") {
-        sheet.add("Request", "erased under `retention`");
+        sheet.add("Request", "erased, under `retention` or with its customer");
         return;
     }
     let method = text(call, "request.method");

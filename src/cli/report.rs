@@ -16,6 +16,8 @@ use crate::{
     policy::yaml::read_zone,
 };
 
+pub const PARTIAL: &str = "This is partial: it leaves out calls that you may not see, such as those that were paid automatically. `sees`, under `roles` in the configuration, gives a role the whole.";
+
 /// These have a column even if they are nothing.
 const ALWAYS_SHOWN: [Figure; 3] = [
     Figure::Paid,
@@ -48,7 +50,7 @@ pub struct Options {
 /// Whole days, by when the money moved.
 #[derive(clap::Args)]
 pub struct Period {
-    /// The first day, such as 2026-01-01. The default is the first of the month
+    /// The first day, such as 2026-01-01. In a report, or with --to, the default is the first of the month
     #[arg(long, value_name = "DATE")]
     pub from: Option<Date>,
     /// The last day, which is included. The default is today
@@ -81,6 +83,9 @@ pub async fn run(context: &Context, options: Options) -> Done {
         from_store(context, &options).await?
     };
     if options.csv {
+        if report.partial {
+            output::remark(PARTIAL);
+        }
         return Ok(io::stdout().write_all(&statement::write(&report)?)?);
     }
     context.show(&report, describe(&report))
@@ -122,7 +127,7 @@ fn describe(report: &MoneyReport) -> String {
         report.from, report.to, report.timezone
     );
     if report.partial {
-        text += "This is partial: it leaves out calls that you may not see.\n";
+        text += &format!("{PARTIAL}\n");
     }
     if report.rows.is_empty() {
         return text + "There are no calls in this period.";

@@ -115,6 +115,9 @@ pub struct Call {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_repeats: Vec<CallId>,
     pub erased: Erased,
+    /// Stands for its customer, or else its subject, after an erasure on request. A limit that changes counts it by this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased_party: Option<Tag>,
 }
 
 /// The call's share in one limit. It carries all that is needed to give the share back,
@@ -252,6 +255,7 @@ impl Call {
             renewed_as: None,
             held_repeats: Vec::new(),
             erased: Erased::Nothing,
+            erased_party: None,
         }
     }
 

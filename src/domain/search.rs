@@ -42,6 +42,27 @@ pub fn term(tagger: &Tagger, text: &str) -> i64 {
     tagger.tag("search", [normalise(text).as_str()]).index()
 }
 
+/// The terms for what a person may have meant by a text that they typed or pasted.
+pub fn terms_of_typed(tagger: &Tagger, typed: &str) -> Vec<i64> {
+    let whole = normalise(typed);
+    // Editors change dashes, and sentences put marks around an id.
+    let plain = whole.replace(['\u{2010}', '\u{2011}', '–', '—'], "-");
+    let plain = plain.trim_matches(|c| ".,;:!?()“”".contains(c));
+    let mut words = vec![whole.clone(), plain.to_owned()];
+    // As in `order 7001`.
+    if let Some((_, last)) = plain.rsplit_once(' ')
+        && last.contains(|c: char| c.is_ascii_digit())
+    {
+        words.push(last.into());
+    }
+    // As in `T4393` for `T-4393`.
+    let letters = plain.trim_end_matches(|c: char| c.is_ascii_digit());
+    if !letters.is_empty() && letters.chars().all(char::is_alphabetic) {
+        words.push(format!("{letters}-{}", &plain[letters.len()..]));
+    }
+    words.iter().map(|word| term(tagger, word)).collect()
+}
+
 /// The terms for these ids, each once.
 fn terms<'t>(tagger: &Tagger, ids: impl IntoIterator<Item = &'t str>) -> Vec<i64> {
     let mut words = Vec::new();

@@ -5,16 +5,16 @@
 mod export;
 mod mentions;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use export::export;
 pub use mentions::Wanted;
 
+use self::mentions::Kinds;
 use crate::{
     domain::{
         audit::{AuditEvent, Line, OPERATOR},
         call::{Call, CallId, Erased, State},
-        time::Time,
         wire::{Shape, Value, json},
     },
     policy::admit::{ReadSet, WorkingSet},
@@ -24,7 +24,8 @@ use crate::{
 const PAGE: usize = 500;
 /// How many calls and records one command works on.
 const MAX_FOUND: usize = 1_000_000;
-const OPEN_CALLS_NAMED: usize = 20;
+/// How many calls one message names.
+pub const CALLS_NAMED: usize = 20;
 /// The records of these say who had authority, and are never about a customer.
 const NOT_ABOUT_CUSTOMERS: [&str; 4] = ["delegation.", "passkey.", "session.", "slack."];
 
@@ -104,36 +105,56 @@ impl Traces {
 
     /// Also teaches `wanted` their orders and tickets, but those that another customer's calls have too.
     async fn find_own(&mut self, store: &Store, wanted: &mut Wanted) -> Result<(), CustomerError> {
-        let mut subjects = BTreeSet::new();
-        let mut references = BTreeSet::new();
-        each_call(store, of_customer(&wanted.id), |call| {
+        let mut subjects = BTreeMap::<String, Kinds>::new();
+        let mut references = BTreeMap::new();
+        let id = wanted.id.clone();
+        each_call(store, of_customer(&id), |call| {
             self.own.insert(call.id);
-            subjects.extend(call.inputs.subject.clone());
-            references.extend(call.inputs.reference.clone());
+            wanted.add_own_id(id.clone(), mentions::kinds_of(&id, call));
+            if let Some(subject) = &call.inputs.subject {
+                let kinds = mentions::kinds_of(subject, call);
+                subjects.entry(subject.clone()).or_default().extend(kinds);
+            }
+            if let Some(reference) = &call.inputs.reference {
+                references.insert(reference.clone(), mentions::kinds_of_ticket());
+            }
             self.check_size()
         })
         .await?;
 
-        let by_subject = subjects.into_iter().map(|subject| CallFilter {
-            subject: Some(subject),
-            ..CallFilter::default()
-        });
-        let by_reference = references.into_iter().map(|reference| CallFilter {
-            reference: Some(reference),
-            ..CallFilter::default()
-        });
-        for filter in by_subject.chain(by_reference) {
-            let mut is_shared = false;
-            each_call(store, filter.clone(), |call| {
-                is_shared |= call.inputs.customer.is_some() && !self.own.contains(&call.id);
-                Ok(())
-            })
-            .await?;
-            if !is_shared {
-                wanted.own_ids.extend(filter.subject.or(filter.reference));
+        for (subject, kinds) in subjects {
+            let filter = CallFilter {
+                subject: Some(subject.clone()),
+                ..CallFilter::default()
+            };
+            if !self.has_others_calls(store, filter).await? {
+                wanted.add_own_id(subject, kinds);
+            }
+        }
+        for (reference, kinds) in references {
+            let filter = CallFilter {
+                reference: Some(reference.clone()),
+                ..CallFilter::default()
+            };
+            if !self.has_others_calls(store, filter).await? {
+                wanted.add_own_id(reference, kinds);
             }
         }
         Ok(())
+    }
+
+    async fn has_others_calls(
+        &self,
+        store: &Store,
+        filter: CallFilter,
+    ) -> Result<bool, CustomerError> {
+        let mut has_one = false;
+        each_call(store, filter, |call| {
+            has_one |= call.inputs.customer.is_some() && !self.own.contains(&call.id);
+            Ok(())
+        })
+        .await?;
+        Ok(has_one)
     }
 
     fn consider(&mut self, call: &Call, wanted: &Wanted) -> Result<(), CustomerError> {
@@ -147,7 +168,7 @@ impl Traces {
         if !self.own.contains(&call.id) {
             let details = mentions::details_of(call);
             let has_no_customer = call.inputs.customer.is_none();
-            if has_no_customer && wanted.is_about(&details) {
+            if has_no_customer && wanted.is_about(&details, &call.inputs.tool) {
                 self.unattributed.insert(call.id);
             } else if wanted.is_mentioned_in(&details) {
                 self.mentioning.insert(call.id);
@@ -215,7 +236,7 @@ impl Traces {
                 if NOT_ABOUT_CUSTOMERS
                     .iter()
                     .any(|start| line.event.starts_with(start))
-                    || !wanted.is_about(&details)
+                    || !wanted.is_about(&details, line.tool.as_deref().unwrap_or_default())
                 {
                     continue;
                 }
@@ -238,12 +259,12 @@ impl Traces {
         if self.open.is_empty() {
             return Ok(());
         }
-        let first = self.open.iter().take(OPEN_CALLS_NAMED);
+        let first = self.open.iter().take(CALLS_NAMED);
         let mut named: Vec<_> = first
             .map(|(id, state)| format!("{id} is {state}"))
             .collect();
-        if self.open.len() > OPEN_CALLS_NAMED {
-            named.push(format!("{} more", self.open.len() - OPEN_CALLS_NAMED));
+        if self.open.len() > CALLS_NAMED {
+            named.push(format!("{} more", self.open.len() - CALLS_NAMED));
         }
         Err(CustomerError::OpenCalls(named.join(", ")))
     }
@@ -263,9 +284,7 @@ impl Traces {
             .erase_notifications_of(&self.calls().collect())
             .await?;
         for id in self.calls() {
-            let erase = move |set: &mut WorkingSet| {
-                set.erase(id, Erased::Details, Time::NEVER);
-            };
+            let erase = move |set: &mut WorkingSet| set.erase_on_request(id);
             store.transact(ReadSet::call(id), erase).await?;
         }
         each_call(store, of_customer(customer), |call| {
@@ -273,6 +292,20 @@ impl Traces {
         })
         .await
     }
+}
+
+/// For an id that is no call's customer: the customers of the calls that a search for it finds.
+pub async fn customers_found_by(store: &Store, text: &str) -> Result<BTreeSet<String>, StoreError> {
+    let filter = CallFilter {
+        find: Some(text.into()),
+        limit: CALLS_NAMED,
+        ..CallFilter::default()
+    };
+    let (calls, _) = store.calls(&filter).await?;
+    Ok(calls
+        .iter()
+        .filter_map(|call| call.inputs.customer.clone())
+        .collect())
 }
 
 fn of_customer(id: &str) -> CallFilter {

@@ -85,6 +85,8 @@ pub async fn save(
     let is_cleared = |old: &StoredFinding| match old.finding.kind {
         // Every run looks at these again.
         FindingKind::StillUnknown | FindingKind::Unreadable => true,
+        // It is found through the calls' details, which may have been erased since.
+        FindingKind::PaidTwice => false,
         _ => old
             .finding
             .provider_id

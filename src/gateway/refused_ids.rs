@@ -86,6 +86,23 @@ impl RefusedIds {
         if ids.is_empty() {
             return Vec::new();
         }
-        vec![(REFUSED_IDS, redactor.clean(&ids))]
+        let mut details = vec![(REFUSED_IDS, redactor.clean(&ids))];
+        // Only its key says whether 1042 is an order or a customer, and an erasure must know.
+        let mut numbers = args.as_map().cloned().unwrap_or_default();
+        numbers.extend(
+            reference
+                .as_deref()
+                .map(|text| ("reference".into(), text.into())),
+        );
+        numbers.retain(|_, value| {
+            let is_number = |id: &str| id.bytes().all(|byte| byte.is_ascii_digit());
+            value
+                .as_id()
+                .is_some_and(|id| is_number(id) && ids.contains(&id))
+        });
+        if !numbers.is_empty() {
+            details.push(("args", redactor.clean(&numbers)));
+        }
+        details
     }
 }

@@ -12,7 +12,9 @@ use hyper::body::Body;
 use tokio::time::{Instant, timeout_at};
 
 pub use query::Query;
-pub use reply::{Page, Reply, about_call, error_reply, json_reply, list_reply, set_header};
+pub use reply::{
+    Page, Reply, about_call, error_reply, json_reply, list_reply, partial_list_reply, set_header,
+};
 pub use request_body::RequestBody;
 
 use crate::{

@@ -10,7 +10,7 @@ mod stored;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use limit::{Limit, LimitCheck};
+pub use limit::{Limit, LimitCheck, party_tag};
 pub use meaning::are_same_arguments;
 pub use observed::Unobserved;
 pub use repeat::{Fingerprint, Repeat, RepeatCheck};

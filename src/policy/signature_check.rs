@@ -43,6 +43,8 @@ pub struct SignatureCheck<'a> {
     /// Gives the text of one of the export's policies or configurations.
     read: &'a dyn Fn(&str) -> Option<String>,
     is_pruned: bool,
+    /// A `config.changed` has come, so the first release wrote nothing from here on.
+    has_configs: bool,
     configs: HashMap<String, ConfigSummary>,
     policies: HashMap<String, WrittenRules>,
     /// The calls that are open, and were held.
@@ -57,6 +59,8 @@ struct Held {
     /// When its latest wait began. `None` if that record was pruned.
     since: Option<Time>,
     signatures: Vec<Line>,
+    /// The first release took one of them. Its records name no configuration, and no groups or passkeys either.
+    has_older_signature: bool,
     policies: BTreeSet<String>,
     /// A call that met a 429 starts again.
     is_counted: bool,
@@ -73,6 +77,7 @@ impl<'a> SignatureCheck<'a> {
         Self {
             read,
             is_pruned,
+            has_configs: false,
             configs: HashMap::new(),
             policies: HashMap::new(),
             held: HashMap::new(),
@@ -86,6 +91,7 @@ impl<'a> SignatureCheck<'a> {
     }
 
     pub fn add(&mut self, line: Line, details: Option<&str>) {
+        self.has_configs |= line.event == AuditEvent::ConfigChanged.name();
         let event = line.event.strip_prefix("call.").and_then(CallEvent::named);
         let (Some(id), Some(event)) = (line.call, event) else {
             return self.follow_delegations(line, details);
@@ -95,10 +101,17 @@ impl<'a> SignatureCheck<'a> {
                 let held = self.held.entry(id).or_default();
                 held.since = Some(line.time);
                 held.signatures.clear();
+                held.has_older_signature = false;
                 held.policies.extend(line.policy);
             }
-            CallEvent::Signed => self.held.entry(id).or_default().signatures.push(line),
-            CallEvent::Became(State::Executing) if line.step == Some(1) => {
+            CallEvent::Signed => {
+                let held = self.held.entry(id).or_default();
+                held.has_older_signature |= line.config.is_none() && !self.has_configs;
+                held.signatures.push(line);
+            }
+            CallEvent::Became(State::Executing)
+                if line.step == Some(1) && !self.held.contains_key(&id) =>
+            {
                 self.checked.sent_automatically += 1;
             }
             CallEvent::Became(State::Executing) => self.check_start(id, &line),
@@ -172,10 +185,11 @@ impl<'a> SignatureCheck<'a> {
     }
 
     fn verdict(&self, held: &Held, start: &Line) -> Verdict {
-        // The first release's records name no configuration, and no groups or passkeys either.
-        let is_older = held.signatures.iter().any(|given| given.config.is_none());
-        let (Some(hash), false) = (&start.config, is_older) else {
+        if held.has_older_signature || (start.config.is_none() && !self.has_configs) {
             return Verdict::Unchecked;
+        }
+        let Some(hash) = &start.config else {
+            return Verdict::Faulty("it was sent with no word of who had which role".into());
         };
         let Some(config) = self.configs.get(hash) else {
             return Verdict::Faulty(format!("its configuration, {hash}, cannot be read"));
@@ -198,21 +212,21 @@ impl<'a> SignatureCheck<'a> {
                 ));
             }
         }
-        for stages in Requirement::chains(&start.requirements) {
-            if let Some(unmet) = self.first_unmet(stages, since, held, start, config) {
-                let problem = format!("`{}` needed {unmet}, and did not have that", unmet.rule);
-                // The delegation's own record may be among the pruned ones.
-                if held
-                    .signatures
-                    .iter()
-                    .any(|given| given.on_behalf_of.is_some())
-                {
-                    return self.unless_pruned(problem);
-                }
-                return Verdict::Faulty(problem);
-            }
+        let unmet = |trusts_delegations| {
+            let mut chains = Requirement::chains(&start.requirements);
+            chains.find_map(|stages| {
+                self.first_unmet(stages, since, held, start, config, trusts_delegations)
+            })
+        };
+        match unmet(false) {
+            None => Verdict::Signed,
+            // The delegation's own record may be among the pruned ones.
+            Some(_) if self.is_pruned && unmet(true).is_none() => Verdict::Unchecked,
+            Some(needed) => Verdict::Faulty(format!(
+                "`{}` needed {needed}, and did not have that",
+                needed.rule
+            )),
         }
-        Verdict::Signed
     }
 
     fn unless_pruned(&self, problem: String) -> Verdict {
@@ -231,6 +245,7 @@ impl<'a> SignatureCheck<'a> {
         held: &Held,
         start: &Line,
         config: &ConfigSummary,
+        trusts_delegations: bool,
     ) -> Option<&'r Requirement> {
         let mut signatures = held
             .signatures
@@ -258,9 +273,10 @@ impl<'a> SignatureCheck<'a> {
                     .all(|person| !used.contains(person) && !config.owns(person, agent))
                     && (given.passkey || !stage.passkey)
                     && self.had_its_roles(given)
-                    && roles
-                        .iter()
-                        .any(|role| self.has_role(config, given, role, start.time));
+                    && roles.iter().any(|role| {
+                        has_role(config, given, role)
+                            && (trusts_delegations || self.may_sign_as(given, role, start.time))
+                    });
                 if counts {
                     count += 1;
                     used.extend(behind);
@@ -287,9 +303,10 @@ impl<'a> SignatureCheck<'a> {
             .is_some_and(has)
     }
 
-    fn has_role(&self, config: &ConfigSummary, given: &Line, role: &String, now: Time) -> bool {
+    /// Whether a delegate's signature has a delegation of the role behind it. Anyone may sign in their own name.
+    fn may_sign_as(&self, given: &Line, role: &String, now: Time) -> bool {
         let Some(giver) = &given.on_behalf_of else {
-            return config.has_role(&given.actor, &given.groups, role);
+            return true;
         };
         let covers = |(started, terms): &(Line, Option<Delegation>)| {
             started.actor == *giver
@@ -298,7 +315,15 @@ impl<'a> SignatureCheck<'a> {
                     .as_ref()
                     .is_none_or(|terms| terms.to == given.actor && terms.until > now)
         };
-        config.has_role(giver, &[], role) && self.delegations.values().any(covers)
+        self.delegations.values().any(covers)
+    }
+}
+
+/// Whether the signer has the role, or the person for whom they signed.
+fn has_role(config: &ConfigSummary, given: &Line, role: &str) -> bool {
+    match &given.on_behalf_of {
+        Some(giver) => config.has_role(giver, &[], role),
+        None => config.has_role(&given.actor, &given.groups, role),
     }
 }
 

@@ -27,6 +27,13 @@ impl Policy {
                 .cloned(),
         );
         warnings.extend(unlinked_twins(self, config));
+        for role in config.directory.sees.keys() {
+            if !config.directory.roles().any(|held| held == role) {
+                warnings.insert(format!(
+                    "nobody has the role `{role}`, which is under `roles`; check its spelling"
+                ));
+            }
+        }
         for tool in self.tools.values() {
             warnings.extend(guests_share_a_budget(tool));
             warnings.extend(signers::too_few(tool, config));

@@ -48,26 +48,35 @@ pub struct BookFilter {
 #[derive(Clone, Default)]
 pub struct Visibility {
     pub roles: Vec<String>,
+    /// Roles that were delegated, each with the ids of the giver's own agents, for whose calls it does not count.
+    pub borrowed: Vec<(String, Vec<String>)>,
     /// Every name that those agents have had, and their ids.
     pub agents: Vec<String>,
     pub agent_ids: Vec<String>,
     pub action_ids: Vec<String>,
 }
 
-impl Visibility {
-    fn by_roles(&self, column: &str) -> Conditions {
-        let mut any = Conditions::default();
-        for role in &self.roles {
-            // Not LIKE, to which `_` is any character and, in SQLite, `A` is `a`.
-            let sql = format!("replace({column}, ?, '') <> {column}");
-            any.add(sql, params![format!(",{role},")]);
-        }
-        any
+fn has_any_role<'r>(column: &str, roles: impl IntoIterator<Item = &'r String>) -> Conditions {
+    let mut any = Conditions::default();
+    for role in roles {
+        // Not LIKE, to which `_` is any character and, in SQLite, `A` is `a`.
+        let sql = format!("replace({column}, ?, '') <> {column}");
+        any.add(sql, params![format!(",{role},")]);
     }
+    any
+}
 
+impl Visibility {
     /// For `postings` or `totals`, called `b`.
     pub(super) fn of_books(&self) -> Conditions {
-        let mut any = self.by_roles("b.roles");
+        let mut any = has_any_role("b.roles", &self.roles);
+        for (role, givers_agents) in &self.borrowed {
+            let mut all = has_any_role("b.roles", [role]);
+            for agent in givers_agents {
+                all.add("b.agent <> ?", params![agent.as_str()]);
+            }
+            any.add(all.to_sql(), all.params);
+        }
         any.add_one_of("b.agent", &self.agent_ids);
         any.add_one_of("b.action", &self.action_ids);
         any.any()
@@ -75,7 +84,8 @@ impl Visibility {
 
     /// For `calls`, called `c`.
     fn of_calls(&self) -> Conditions {
-        let mut any = self.by_roles("c.roles");
+        let borrowed = self.borrowed.iter().map(|(role, _)| role);
+        let mut any = has_any_role("c.roles", self.roles.iter().chain(borrowed));
         any.add_one_of("c.agent", &self.agents);
         if !self.action_ids.is_empty() {
             let mut seen = Conditions::default();

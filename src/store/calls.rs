@@ -11,7 +11,7 @@ use crate::{
         call::{Call, CallId, Request, Tag, Tags},
         redact::Redacted,
         seal::{Purpose, Sealed},
-        search::{normalise, term},
+        search::{normalise, terms_of_typed},
     },
     policy::admit::GlobalState,
     system::metrics::StoreGauges,
@@ -141,7 +141,7 @@ impl Store {
         if let Some(text) = &filter.find {
             match normalise(text).parse::<CallId>() {
                 Ok(id) => all.add("c.id = ?", params![id]),
-                Err(_) => all.add_all(search::has_call_term(number, term(tagger, text))),
+                Err(_) => all.add_all(search::has_call_term(number, terms_of_typed(tagger, text))),
             }
         }
         all.add_if("c.created_at >= ?", filter.since);

@@ -17,7 +17,7 @@ use crate::domain::{
     },
     call::CallId,
     seal::{Purpose, Sealed},
-    search::term,
+    search::terms_of_typed,
     time::Time,
 };
 
@@ -125,7 +125,10 @@ impl Store {
         all.add_if(beyond, filter.after);
         if let Some(text) = &filter.find {
             self.require_books()?;
-            all.add_all(search::has_refusal_term(term(&self.vault().tagger, text)));
+            all.add_all(search::has_refusal_term(terms_of_typed(
+                &self.vault().tagger,
+                text,
+            )));
         }
         if !filter.with_pruned {
             all.add("line IS NOT NULL", Vec::new());

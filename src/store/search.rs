@@ -79,31 +79,32 @@ pub(super) fn forget_records(positions: &Range<u64>) -> Statement {
     Statement::new(sql, params![first, last, positions.start, positions.end])
 }
 
-/// Holds where `column` is the number of a call that has this term.
-pub(super) fn has_call_term(column: &str, term: i64) -> Conditions {
+/// Holds where `column` is the number of a call that has one of these terms.
+pub(super) fn has_call_term(column: &str, terms: Vec<i64>) -> Conditions {
     let last = format!("SELECT max(number) / {CALLS_IN_SEGMENT} FROM calls");
-    has_term(column, "SELECT number FROM call_terms", &last, term)
+    has_term(column, "SELECT number FROM call_terms", &last, terms)
 }
 
-/// Holds for the records of refusals that have this term.
-pub(super) fn has_refusal_term(term: i64) -> Conditions {
+/// Holds for the records of refusals that have one of these terms.
+pub(super) fn has_refusal_term(terms: Vec<i64>) -> Conditions {
     let last = format!("SELECT max(position) / {RECORDS_IN_SEGMENT} FROM records");
     has_term(
         "position",
         "SELECT position FROM refusal_terms",
         &last,
-        term,
+        terms,
     )
 }
 
-fn has_term(column: &str, select: &str, last_segment: &str, term: i64) -> Conditions {
+fn has_term(column: &str, select: &str, last_segment: &str, terms: Vec<i64>) -> Conditions {
     let segments = format!(
         "WITH RECURSIVE segments(n) AS ({last_segment} UNION ALL SELECT n - 1 FROM segments WHERE n > 0) SELECT n FROM segments"
     );
     let mut conditions = Conditions::default();
+    let (marks, params) = one_of(terms).unwrap_or(("NULL".into(), Vec::new()));
     conditions.add(
-        format!("{column} IN ({select} WHERE term = ? AND segment IN ({segments}))"),
-        params![term],
+        format!("{column} IN ({select} WHERE term IN ({marks}) AND segment IN ({segments}))"),
+        params,
     );
     conditions
 }

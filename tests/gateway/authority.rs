@@ -132,3 +132,23 @@ fn a_renewal_bars_the_owner_under_whom_it_was_asked_for() {
     app.let_worker_run();
     assert_eq!(app.shop.count(), 0);
 }
+
+#[test]
+fn what_refused_files_take_away_is_in_the_log_and_the_export_verifies() {
+    let mut app = App::running();
+    let id = app.refund("o-1", 240).send().held();
+    app.change("agents.bot.nonsense", 1);
+    app.change("people.finance-3", Json::Null);
+    app.reload();
+    app.approve("lead", &id).ok();
+    app.reaches(&id, "succeeded");
+    until("it is recorded", || {
+        records(&app, "config.changed").len() == 2
+    });
+    assert_has(
+        &records(&app, "config.changed")[1]["changes"],
+        "people.finance-3",
+    );
+    app.change("agents.bot.nonsense", Json::Null);
+    assert_eq!(signatures(&app, "export")["signed_as_required"], 1);
+}

@@ -93,6 +93,16 @@ fn a_partial_view_says_so_and_sees_gives_the_whole() {
     );
     assert_has(&app.run_as("finance-1", "report").text, "This is partial");
 
+    let list = app
+        .person("finance-1", "GET /v1/calls?find=o-1")
+        .send()
+        .json;
+    assert_eq!(list, json!({ "data": [], "next": null, "partial": true }));
+    assert_has(
+        &app.run_as("risk", "report --csv").ok(),
+        "Only the calls that you may see",
+    );
+
     app.change("roles", json!({ "finance": { "sees": ["refund"] } }));
     app.load();
     assert_eq!(report(&app), app.get("/v1/report").json);
@@ -106,6 +116,30 @@ fn a_partial_view_says_so_and_sees_gives_the_whole() {
             .status
     };
     assert_eq!(["finance-1", "lead"].map(open), [200, 404]);
+}
+
+#[test]
+fn the_owners_delegate_gets_no_sum_of_calls_that_they_may_not_see() {
+    let app = App::new()
+        .with("delegation: [{ role: lead, to: [risk], longest: 30d }]")
+        .start();
+    reviewed(&app, "o-1", 240);
+    let paid_after_delegation_from = |giver| {
+        let body = json!({ "to": "risk", "until": "2026-01-10" });
+        app.person(giver, "POST /v1/delegations")
+            .json(body)
+            .send()
+            .ok();
+        let report = app.person("risk", "GET /v1/report").send().json;
+        (
+            report["total"]["paid"]["calls"].clone(),
+            app.person("risk", "GET /v1/calls").send().data().len(),
+        )
+    };
+    assert_eq!(
+        ["owner", "lead"].map(paid_after_delegation_from),
+        [(json!(0), 0), (json!(1), 1)]
+    );
 }
 
 #[test]
@@ -134,6 +168,11 @@ fn seeing_a_call_is_not_deciding_it() {
 fn a_misspelt_action_under_sees_is_named() {
     let app = App::new().set("roles", json!({ "finance": { "sees": ["refnud"] } }));
     assert_has(&app.run("policy check").fails("refnud"), "refund");
+    let app = app.set("roles", json!({ "fiance": { "sees": ["refund"] } }));
+    assert_has(
+        &app.run("policy check").text,
+        "nobody has the role `fiance`",
+    );
 }
 
 #[test]

@@ -208,3 +208,79 @@ fn an_export_has_her_calls_and_reads_and_nobody_elses() {
         .ok();
     assert_lacks(&app.call(&gift), "zoe@");
 }
+
+#[test]
+fn a_limit_that_changes_after_an_erasure_still_counts_her_refunds() {
+    let app = App::new().with(LIMIT).start();
+    history(&app);
+    app.run("customer erase c-zoe --yes").ok();
+    for (number, (from, to)) in [
+        ("30d", "40d"),
+        ("[call.customer]", "[facts.order.customer]"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        app.edit_policy(from, to);
+        app.load();
+        let order = format!("o-new-{number}");
+        refund(&app, &order, "c-zoe", 41, "")
+            .send()
+            .is(403, "limit_exceeded");
+        refund(&app, &format!("{order}-b"), "c-other", 41, "")
+            .send()
+            .ok();
+    }
+    assert_eq!(app.shop.count(), 5);
+}
+
+#[test]
+fn a_number_is_hers_only_as_what_it_is() {
+    let app = App::running();
+    let order = |id: &str, customer: &str| {
+        let facts = json!({ "id": id, "customer": customer, "currency": "USD", "total": 9000, "refunded": 0, "disputed": false });
+        app.shop
+            .page(&format!("/orders/{id}"), json_reply(200, facts));
+    };
+    order("5001", "1042");
+    order("1042", "7");
+    app.refund("5001", 10).send().ok();
+    app.agent("GET /shop/customers/1042").send().ok();
+    app.refund("5001", -1)
+        .header("tillkeeper-reference", "T-hers")
+        .send()
+        .is(400, "invalid_request");
+    // The same two numbers, as someone else's.
+    app.agent("GET /shop/customers/5001").send().ok();
+    app.agent("DELETE /shop/customers/5001")
+        .header("tillkeeper-evidence", "Not hers")
+        .send()
+        .is(403, "denied");
+    app.refund("1042", -1)
+        .header("tillkeeper-reference", "T-other")
+        .send()
+        .is(400, "invalid_request");
+    app.get("/v1/audit").ok();
+
+    let export = app.run("customer export 1042").json();
+    let count = |key: &str| export[key].as_array().unwrap().len();
+    assert_eq!(
+        ["calls", "reads_and_refusals", "mentioned_in"].map(count),
+        [1, 2, 0],
+        "{export}"
+    );
+    assert_has(&export, "T-hers");
+    assert_lacks(&export, "T-other");
+}
+
+#[test]
+fn an_id_that_is_nearly_right_gives_no_empty_answer() {
+    let app = App::running();
+    history(&app);
+    app.run("customer export C-ZOE")
+        .fails("did you mean `c-zoe`");
+    assert_has(
+        &app.run("customer export T-77123").text,
+        "finds calls of `c-zoe`",
+    );
+}

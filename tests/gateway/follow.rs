@@ -69,5 +69,20 @@ fn it_has_details_only_when_asked_and_refuses_a_place_that_the_log_lacks() {
     );
     app.write("cursor", "");
     app.run("audit follow --once --cursor cursor")
-        .fails("must hold only the index");
+        .fails("must start with the index");
+}
+
+#[test]
+fn it_stops_at_a_log_that_has_another_record_in_its_place() {
+    let (first, second) = (App::running(), App::running());
+    first.refund("o-1", 10).send().ok();
+    first.run("audit follow --once --cursor cursor").ok();
+    // As after a restore, once the log has grown past the cursor again.
+    for order in ["o-2", "o-3"] {
+        second.refund(order, 10).send().ok();
+    }
+    second.write("cursor", first.read("cursor"));
+    let output = second.run("audit follow --once --cursor cursor");
+    assert_eq!(output.stdout, "");
+    output.fails("restored from a backup");
 }

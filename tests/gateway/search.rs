@@ -36,6 +36,9 @@ fn a_refund_is_found_by_what_a_ticket_or_the_provider_calls_it() {
         "%23T-4393",
         "+T-4393+",
         "4393",
+        "T4393",
+        "ticket+%234393",
+        "(T%E2%80%934393).",
         "re_1",
         "RE_1",
         "pi_1",
@@ -103,6 +106,10 @@ fn a_refund_that_was_refused_is_found_by_its_order() {
     assert_eq!(app.shop.count(), 0);
 
     let (auditor, lead) = (sign_in(&app, "auditor"), sign_in(&app, "lead"));
+    assert_has(
+        &auditor.page("/calls?find=o-negative"),
+        "the amount is negative",
+    );
     for order in ["o-frozen", "O-Outage", "o-negative", "o-words", "o-by-name"] {
         let refusals = app.get(&format!("/v1/refusals?find={order}")).data();
         assert_eq!(refusals.len() + found(&app, order).len(), 1, "{order}");

@@ -123,8 +123,8 @@ def test_the_recipes_for_the_books(tmp_path, provider, localstripe):
         tillkeeper serve &
         curl -s --retry 60 --retry-delay 1 --retry-connrefused http://127.0.0.1:{control}/readyz
         . data/tokens.env
-        curl -fsS -u "$SUPPORT_BOT_TOKEN:" http://127.0.0.1:{agents}/v1/refunds -d charge={charge} -d amount=1999 \\
-            -H 'Tillkeeper-Evidence: Zoe Quill wrote twice'
+        curl -fsS -u "$SUPPORT_BOT_TOKEN:" http://127.0.0.1:{agents}/v1/refunds \\
+            -d charge={charge} -d amount=1999 -H 'Tillkeeper-Evidence: Zoe Quill wrote twice'
         {compare.strip()} || echo It has findings
         {acknowledge.replace("re_123", by_hand.id)}
         {compare}

@@ -17,6 +17,7 @@ use crate::{
 
 const PAGE: usize = 500;
 const POLL: Duration = Duration::from_millis(250);
+const START_AGAIN: &str = "it was restored from a backup, or is another log. Remove any cursor's file, and start again with an earlier `--after`";
 const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ pub struct Options {
     /// Start after the record with this index. The default is the oldest that the store has
     #[arg(long, value_name = "N")]
     after: Option<u64>,
-    /// Keep the last index that was printed in this file, and go on from there at the next start
+    /// Keep the last index that was printed in this file, and go on from there, or from a later --after
     #[arg(long, value_name = "FILE")]
     cursor: Option<PathBuf>,
     /// Add each record's details, which are personal data
@@ -40,14 +41,14 @@ pub struct Options {
 
 pub async fn run(context: &Context, options: Options) -> Done {
     let store = context.store(Opening::Existing).await?;
-    let kept = options
+    let mut kept = options
         .cursor
         .as_deref()
         .map(read_cursor)
         .transpose()?
         .flatten();
     let mut filter = RecordFilter {
-        after: kept.or(options.after),
+        after: kept.as_ref().map(|cursor| cursor.index).max(options.after),
         limit: PAGE,
         with_details: options.details,
         ..RecordFilter::default()
@@ -55,15 +56,21 @@ pub async fn run(context: &Context, options: Options) -> Done {
     let size = store.checkpoint().await?.1.size();
     if let Some(after) = filter.after.filter(|after| *after >= size) {
         return Err(format!(
-            "the log has {size} records, so none has the index {after}; it was restored from a backup, or is another log. Start again from an earlier index"
+            "the log has {size} records, so none has the index {after}; {START_AGAIN}"
         )
         .into());
     }
 
     let mut is_failing = false;
     loop {
-        let page = match next_page(&store, &filter).await {
-            Ok(page) => page,
+        let page = match next_page(&store, &filter, kept.as_ref()).await {
+            Ok(Some(page)) => page,
+            Ok(None) => {
+                return Err(format!(
+                    "the log no longer has the record that was shipped last; {START_AGAIN}"
+                )
+                .into());
+            }
             Err(error @ StoreError::Unavailable(_)) if !options.once => {
                 if !std::mem::replace(&mut is_failing, true) {
                     output::remark(&format!("{error}; trying again until it answers"));
@@ -74,7 +81,7 @@ pub async fn run(context: &Context, options: Options) -> Done {
             Err(error) => return Err(error.into()),
         };
         is_failing = false;
-        let Some(last) = page.last().map(|record| record.index) else {
+        let Some(last) = page.last().map(Cursor::at) else {
             if options.once {
                 return Ok(());
             }
@@ -85,39 +92,80 @@ pub async fn run(context: &Context, options: Options) -> Done {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
             written => written?,
         }
-        filter.after = Some(last);
+        filter.after = Some(last.index);
         // After the lines, so that a kill repeats some and loses none.
         if let Some(file) = &options.cursor {
-            files::replace_private(file, format!("{last}\n").as_bytes())
+            files::replace_private(file, format!("{} {}\n", last.index, last.hash).as_bytes())
                 .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
         }
+        kept = Some(last);
+    }
+}
+
+/// The last record that was shipped. After a restore, another record may have its index.
+struct Cursor {
+    index: u64,
+    /// In hex. It is empty in a file that someone wrote by hand.
+    hash: String,
+}
+
+impl Cursor {
+    fn at(record: &StoredRecord) -> Self {
+        Self {
+            index: record.index,
+            hash: hex::encode(record.hash.0),
+        }
+    }
+
+    async fn was_replaced(&self, store: &Store) -> Result<bool, StoreError> {
+        let filter = RecordFilter {
+            after: self.index.checked_sub(1),
+            limit: 1,
+            ..RecordFilter::default()
+        };
+        let found = store.records(&filter).await?.first().map(Self::at);
+        Ok(!self.hash.is_empty()
+            && found.is_some_and(|found| found.index == self.index && found.hash != self.hash))
     }
 }
 
 /// `None` if there is no such file yet.
-fn read_cursor(file: &Path) -> Done<Option<u64>> {
+fn read_cursor(file: &Path) -> Done<Option<Cursor>> {
     let text = match fs::read_to_string(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         text => text.map_err(|error| format!("cannot read {}: {error}", file.display()))?,
     };
-    let index = text.trim_start_matches('\u{feff}').trim().parse();
-    let index = index.map_err(|_| {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    let (index, hash) = text.split_once(' ').unwrap_or((text, ""));
+    let index = index.parse().map_err(|_| {
         format!(
-            "{} must hold only the index of the last record that was shipped",
+            "{} must start with the index of the last record that was shipped",
             file.display()
         )
     })?;
-    Ok(Some(index))
+    Ok(Some(Cursor {
+        index,
+        hash: hash.into(),
+    }))
 }
 
-async fn next_page(store: &Store, filter: &RecordFilter) -> Result<Vec<StoredRecord>, StoreError> {
-    match store.records(filter).await {
+/// `None` if the log does not go on from the cursor.
+async fn next_page(
+    store: &Store,
+    filter: &RecordFilter,
+    cursor: Option<&Cursor>,
+) -> Result<Option<Vec<StoredRecord>>, StoreError> {
+    let page = match store.records(filter).await {
         // Their details may be sealed under a key that this process has not read yet.
         Err(StoreError::Damaged(_)) => {
             store.check().await?;
-            store.records(filter).await
+            store.records(filter).await?
         }
-        page => page,
+        page => page?,
+    };
+    match cursor {
+        Some(cursor) if cursor.was_replaced(store).await? => Ok(None),
+        _ => Ok(Some(page)),
     }
 }
 

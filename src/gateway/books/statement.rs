@@ -9,6 +9,8 @@ use crate::{
     gateway::csv_file,
 };
 
+const PARTIAL: &str = "Only the calls that you may see.";
+
 fn figures() -> impl Iterator<Item = Figure> {
     Figure::ALL
         .into_iter()
@@ -38,6 +40,11 @@ pub fn write(report: &MoneyReport) -> csv::Result<Vec<u8>> {
             writer.write_record(start.into_iter().chain(cells).chain(end))?;
         }
     }
+    if report.partial && report.rows.is_empty() {
+        let mut cells = vec![String::new(); figures().count() + 4];
+        cells.extend([report.timezone.clone(), PARTIAL.into()]);
+        writer.write_record(cells)?;
+    }
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
 }
 
@@ -59,7 +66,7 @@ fn money_cells(row: &ReportRow, currency: Currency, rates: Option<&Rates>) -> Ve
 fn note(report: &MoneyReport, row: &ReportRow) -> String {
     let mut notes = Vec::new();
     if report.partial {
-        notes.push("Only the calls that you may see.".to_owned());
+        notes.push(PARTIAL.to_owned());
     }
     for figure in [Figure::Paid, Figure::Unknown, Figure::Outside] {
         let count = row.figures.get(figure).unknown_amounts;

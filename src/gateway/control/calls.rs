@@ -59,13 +59,19 @@ impl Control {
         Ok((calls, next))
     }
 
+    /// Whether a list with this filter may leave out calls that this person may not see.
+    pub async fn is_partial(&self, mut filter: CallFilter) -> Result<bool, Refusal> {
+        filter.visibility = self.visibility();
+        Ok(self.gateway.store.hides_calls(&filter).await?)
+    }
+
     /// What a view that leaves calls out says of itself.
     pub fn partial_words(&self) -> String {
         let seen = Vec::from_iter(self.seen_actions()).join(", ");
         let own = "the calls that you may decide and those of agents that you own";
         if seen.is_empty() {
             return format!(
-                "This view is partial. It has only {own}, and so no other call that was paid automatically. An admin can let your role see more."
+                "This view is partial. It has only {own}, and so no other call that was paid automatically. An admin can let your role see more, with “sees” in the configuration."
             );
         }
         format!(
@@ -80,18 +86,31 @@ impl Control {
             return None;
         }
         let identities = &self.live.policy.identities;
-        let mut visibility = Visibility {
-            roles: [person.roles.clone(), self.borrowed_roles()].concat(),
-            ..Visibility::default()
+        let agents_of = |owner: &str| -> Vec<&str> {
+            let all = self.live.config.directory.agents.values();
+            all.filter(|agent| agent.owner.as_deref() == Some(owner))
+                .map(|agent| agent.name.as_str())
+                .collect()
         };
-        for agent in self.live.config.directory.agents.values() {
-            if agent.owner.as_ref() == Some(&person.name) {
-                let names = identities.agents.labels(&agent.name).into_iter();
-                visibility.agents.extend(names.map(String::from));
-                let ids = identities.agents.ids(&agent.name).into_iter();
-                visibility.agent_ids.extend(ids.map(String::from));
-            }
-        }
+        let ids_of_agents_of = |owner: &str| -> Vec<String> {
+            let ids = agents_of(owner)
+                .into_iter()
+                .flat_map(|name| identities.agents.ids(name));
+            ids.map(String::from).collect()
+        };
+        let names = agents_of(&person.name)
+            .into_iter()
+            .flat_map(|name| identities.agents.labels(name));
+        let given = self.approvers().given_to(&person.name);
+        let mut visibility = Visibility {
+            roles: person.roles.clone(),
+            borrowed: given
+                .map(|one| (one.role.clone(), ids_of_agents_of(&one.from)))
+                .collect(),
+            agents: names.map(String::from).collect(),
+            agent_ids: ids_of_agents_of(&person.name),
+            action_ids: Vec::new(),
+        };
         for action in self.seen_actions() {
             let ids = identities.actions.ids(action).into_iter();
             visibility.action_ids.extend(ids.map(String::from));

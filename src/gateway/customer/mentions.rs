@@ -1,21 +1,27 @@
 //! Whether a document is about one customer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::domain::{
     call::Call,
-    search::ids_in,
+    search::REFUSED_IDS,
     wire::{Value, quote},
 };
 
 /// A shorter text would be found in other people's details.
 const SHORTEST_TEXT: usize = 3;
 
+/// Keys and words that do not say what an id is of.
+const VAGUE: [&str; 7] = ["", "id", "ids", "number", "subject", "args", "texts"];
+
+/// Words for what an id is of, such as `order`. Order 1042 and customer 1042 have nothing to do with one another.
+pub(super) type Kinds = BTreeSet<String>;
+
 /// What a customer is known by.
 pub struct Wanted {
     pub id: String,
     /// Their id, orders and tickets. These count only as a whole value.
-    pub(super) own_ids: BTreeSet<String>,
+    own_ids: BTreeMap<String, Kinds>,
     /// These count anywhere in a text. They are in lower case.
     words: Vec<String>,
 }
@@ -49,7 +55,7 @@ impl Wanted {
         }
         Ok(Self {
             id: id.into(),
-            own_ids: [id.to_owned()].into(),
+            own_ids: [(id.to_owned(), kinds_in("customer user claims"))].into(),
             words,
         })
     }
@@ -61,15 +67,90 @@ impl Wanted {
         })
     }
 
+    pub(super) fn add_own_id(&mut self, id: String, kinds: Kinds) {
+        self.own_ids.entry(id).or_default().extend(kinds);
+    }
+
     /// For what policy gave no customer: it mentions them, or one of its values is one of their ids.
-    pub(super) fn is_about(&self, document: &Value) -> bool {
-        let mut ids = Vec::new();
-        ids_in(document, &mut ids);
-        let named = ["user", "reference", "subject"].map(|key| document.get(key)?.as_id());
-        ids.into_iter()
-            .chain(named.into_iter().flatten())
-            .any(|id| self.own_ids.contains(id))
-            || self.is_mentioned_in(document)
+    pub(super) fn is_about(&self, document: &Value, tool: &str) -> bool {
+        let mut has_own_id = false;
+        each_value(document, tool, &mut |name, value| {
+            if let Some(kinds) = self.own_ids.get(value) {
+                has_own_id |= says_its_kind(value) || !kinds.is_disjoint(&kinds_in(name));
+            }
+        });
+        has_own_id || self.is_mentioned_in(document)
+    }
+}
+
+/// As `ord_17` does, and a bare number or word does not.
+fn says_its_kind(id: &str) -> bool {
+    id.contains(char::is_alphabetic) && !id.chars().all(char::is_alphabetic)
+}
+
+/// What this call's arguments and facts call the id. If they do not say, its tool's name does.
+pub(super) fn kinds_of(id: &str, call: &Call) -> Kinds {
+    let mut kinds = Kinds::new();
+    let documents = [
+        call.inputs.args.clone(),
+        Value::Map(call.inputs.facts.clone()),
+    ];
+    for document in &documents {
+        each_value(document, "", &mut |name, value| {
+            if value == id && !name.contains("amount") {
+                kinds.extend(kinds_in(name));
+            }
+        });
+    }
+    if kinds.is_empty() && call.inputs.subject.as_deref() == Some(id) {
+        return kinds_in(&call.inputs.tool);
+    }
+    kinds
+}
+
+pub(super) fn kinds_of_ticket() -> Kinds {
+    kinds_in("reference ticket")
+}
+
+/// The words in a name such as `orderIds` or `get_customer`, in the singular.
+fn kinds_in(name: &str) -> Kinds {
+    let mut spaced = String::new();
+    for c in name.chars() {
+        if c.is_uppercase() {
+            spaced.push(' ');
+        }
+        spaced.extend(c.to_lowercase());
+    }
+    let words = spaced.split(|c: char| !c.is_alphanumeric());
+    words
+        .filter(|word| !VAGUE.contains(word))
+        .map(|word| word.trim_end_matches('s').to_owned())
+        .collect()
+}
+
+/// Visits each text and number with the nearest name that says what it is: its key, a key above it, or `name`.
+fn each_value(document: &Value, name: &str, visit: &mut dyn FnMut(&str, &str)) {
+    match document {
+        Value::Text(text) | Value::Number(text) => visit(name, text),
+        Value::List(items) => {
+            for item in items {
+                each_value(item, name, visit);
+            }
+        }
+        Value::Map(map) => {
+            for (key, item) in map {
+                let own = match key.as_str() {
+                    // A refusal's list has ids of every kind. It has its numbers by their keys too.
+                    REFUSED_IDS if map.contains_key("message") => "",
+                    "sub" => "user",
+                    key if VAGUE.contains(&key) => name,
+                    key => key,
+                };
+                each_value(item, own, visit);
+            }
+        }
+        Value::Packed(packed) => each_value(&packed.open(), name, visit),
+        _ => {}
     }
 }
 

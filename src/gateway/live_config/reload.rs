@@ -3,7 +3,7 @@
 
 use std::{fmt::Display, pin::pin, sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 
 use tokio::{
     signal::unix::Signal,
@@ -14,7 +14,7 @@ use tokio::{
 use super::{LiveConfig, LoadError, files::Files};
 use crate::{
     domain::{
-        audit::{AuditEvent, GATEWAY, Line},
+        audit::{AuditEvent, GATEWAY, Line, config_summary::ConfigSummary},
         redact::Redactor,
         time::Time,
     },
@@ -39,6 +39,8 @@ pub struct Reloader {
     tried: Files,
     /// Kept, so that files can be loaded while the store is down.
     secrets: SealedSecrets,
+    /// What is left in force after a withdrawal, until the log has it.
+    unrecorded: ArcSwapOption<ConfigSummary>,
 }
 
 /// Why files were not put in force.
@@ -119,6 +121,7 @@ impl Reloader {
             live: Arc::new(ArcSwap::from_pointee(live)),
             store,
             tried: files,
+            unrecorded: ArcSwapOption::empty(),
             secrets,
         })
     }
@@ -145,7 +148,11 @@ impl Reloader {
                 self.reload(seen.clone()).await;
             }
             // A store that hangs must not delay the files, through which tokens are withdrawn.
-            let followed = timeout(POLL * 2, self.follow_secrets()).await;
+            let with_store = async {
+                self.record_withdrawal().await;
+                self.follow_secrets().await
+            };
+            let followed = timeout(POLL * 2, with_store).await;
             trouble.check(followed.unwrap_or_else(|_| Err(Outage::Timeout.into())));
         }
     }
@@ -166,12 +173,8 @@ impl Reloader {
                     "error",
                     Redactor::basic(&kept.secrets).clean(&error.to_string()),
                 )];
-                let summary = kept.config.summary();
                 self.refuse(kept, &error);
-                // What the files take away is gone although they are refused.
-                if let Err(error) = self.store.save_config(&summary).await {
-                    tracing::warn!("what the refused files removed was not recorded: {error}");
-                }
+                self.record_withdrawal().await;
                 let line = Line::new(AuditEvent::PolicyRefused, Time::now(), GATEWAY);
                 if let Err(error) = self.store.record_soon(line.with(details)).await {
                     tracing::warn!("the refused reload was not recorded: {error}");
@@ -179,6 +182,11 @@ impl Reloader {
                 return;
             }
         };
+        if self.unrecorded.load().is_some() {
+            // The log must have it, and must end with what is in force.
+            self.record_withdrawal().await;
+            self.unrecorded.store(Some(Arc::new(live.config.summary())));
+        }
         self.tried = files;
         self.forget_leavers(&before, &live).await;
         if live.config.fixed != self.fixed {
@@ -222,7 +230,12 @@ impl Reloader {
                 .values()
                 .map(|tool| (&*tool.name, &*tool.action))
                 .collect();
+            let before = kept.config.summary().hash();
             kept.config.directory = kept.config.directory.restricted_to(&loose, &tools);
+            let summary = kept.config.summary();
+            if summary.hash() != before {
+                self.unrecorded.store(Some(Arc::new(summary)));
+            }
         }
         kept
     }
@@ -241,6 +254,17 @@ impl Reloader {
         log_problems(&live);
         self.store.set_surroundings(live.surroundings());
         self.replace(live);
+    }
+
+    /// What the files take away is gone even while they are not loaded, and signatures then name that configuration.
+    /// If the store does not take it, the next turn tries again.
+    async fn record_withdrawal(&self) {
+        let Some(summary) = self.unrecorded.load_full() else {
+            return;
+        };
+        if let Ok(Ok(())) = timeout(POLL, self.store.save_config(&summary)).await {
+            self.unrecorded.store(None);
+        }
     }
 
     fn replace(&self, live: LiveConfig) {

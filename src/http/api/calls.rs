@@ -48,12 +48,13 @@ pub(super) async fn approvals(request: ApiRequest) -> ApiResult {
         oldest_first: true,
         ..read_filter(&request, APPROVAL_FILTERS)?
     };
-    page_reply(&request, filter).await
+    page_reply(&request, filter, false).await
 }
 
 pub(super) async fn list(request: ApiRequest) -> ApiResult {
     let filter = read_filter(&request, CALL_FILTERS)?;
-    page_reply(&request, filter).await
+    let is_partial = request.control.is_partial(filter.clone()).await?;
+    page_reply(&request, filter, is_partial).await
 }
 
 fn read_filter(request: &ApiRequest, known: &[Parameter]) -> Result<CallFilter, Refusal> {
@@ -62,10 +63,10 @@ fn read_filter(request: &ApiRequest, known: &[Parameter]) -> Result<CallFilter, 
     query.calls_for_people(policy, query.zone(policy.own_zone())?)
 }
 
-async fn page_reply(request: &ApiRequest, filter: CallFilter) -> ApiResult {
+async fn page_reply(request: &ApiRequest, filter: CallFilter, is_partial: bool) -> ApiResult {
     let (calls, next) = request.control.calls(filter).await?;
     let views = request.control.views(&calls).await?;
-    Ok(common::list_reply(&views, next))
+    Ok(common::partial_list_reply(&views, next, is_partial))
 }
 
 pub(super) async fn show(request: ApiRequest) -> ApiResult {

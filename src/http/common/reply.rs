@@ -36,15 +36,27 @@ pub struct Page<T> {
     data: Vec<T>,
     /// Pass it as `after` for the next page.
     next: Option<String>,
+    /// On a list of calls, if there are others that this person may not see.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    partial: bool,
 }
 
 /// One page of a list. `next` is the cursor of the page after it.
 pub fn list_reply(data: &[impl Serialize], next: Option<impl ToString>) -> Reply {
+    partial_list_reply(data, next, false)
+}
+
+pub fn partial_list_reply(
+    data: &[impl Serialize],
+    next: Option<impl ToString>,
+    partial: bool,
+) -> Reply {
     json_reply(
         200,
         &Page {
             data: data.iter().collect(),
             next: next.map(|cursor| cursor.to_string()),
+            partial,
         },
     )
 }

@@ -20,7 +20,6 @@ use crate::{
         call::{CallId, Refusal, State},
         search,
         time::Time,
-        wire::Value,
     },
     gateway::control::{CallFilter, FindingFilter, calls_csv::CallsCsv, records::RecordView},
     http::common,
@@ -77,17 +76,13 @@ impl Refused {
     fn new(record: RecordView) -> Self {
         let details = record
             .details
-            .and_then(|raw| Value::from_raw(&raw))
+            .and_then(|raw| serde_json::from_str::<serde_json::Value>(raw.get()).ok())
             .unwrap_or_default();
         Self {
             time: record.line.time,
             agent: record.line.agent.unwrap_or_default(),
             tool: record.line.tool.unwrap_or_default(),
-            message: details
-                .get("message")
-                .and_then(Value::as_text)
-                .unwrap_or_default()
-                .into(),
+            message: details["message"].as_str().unwrap_or_default().into(),
         }
     }
 }

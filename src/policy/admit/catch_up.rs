@@ -102,9 +102,7 @@ impl<'p> CatchUp<'p> {
         };
         let mut shares = Vec::new();
         for call in &page.calls {
-            let found = backlog
-                .policy
-                .shares_of_stored(limit, &call.inputs, &set.tagger);
+            let found = backlog.policy.shares_of_stored(limit, call, &set.tagger);
             if found.has_stand_in {
                 set.global.with_stand_ins.insert(limit.meter);
             }

@@ -1,14 +1,33 @@
-//! Erases what retention has run out on.
+//! Erases what retention has run out on, or what a customer has asked to have erased.
 
 use std::sync::Arc;
 
 use super::WorkingSet;
-use crate::domain::{
-    call::{Call, CallId, Erased},
-    time::Time,
+use crate::{
+    domain::{
+        call::{Call, CallId, Erased},
+        time::Time,
+    },
+    policy::decide::party_tag,
 };
 
 impl WorkingSet {
+    /// Unlike retention, this may come within a limit's window. So the call keeps what a changed limit needs to count it.
+    pub fn erase_on_request(&mut self, id: CallId) {
+        let Some(call) = self.call(id).filter(|call| call.ended_at.is_some()) else {
+            return;
+        };
+        let party = call
+            .inputs
+            .customer
+            .as_ref()
+            .or(call.inputs.subject.as_ref());
+        if let Some(tag) = party.map(|party| party_tag(party, &self.tagger)) {
+            self.edit(id, |call| call.erased_party = Some(tag));
+        }
+        self.erase(id, Erased::Details, Time::NEVER);
+    }
+
     /// Erases the request, or the details too, of a call that ended by `cutoff`.
     pub fn erase(&mut self, id: CallId, level: Erased, cutoff: Time) {
         let Some(call) = self.call(id) else { return };

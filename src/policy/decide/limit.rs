@@ -108,6 +108,10 @@ impl Limit {
             .chain(&inputs.former_subjects)
         {
             counters.push(self.stand_in_for_party(Some(party), tagger).counter);
+            counters.push(
+                self.stand_in_for_erased(party_tag(party, tagger), tagger)
+                    .counter,
+            );
         }
         for former in inputs.under_former_names() {
             let as_then = Scope {
@@ -137,6 +141,15 @@ impl Limit {
     /// For a stored call for which `per` cannot be worked out at all. `party` is its customer, or else its subject.
     pub(super) fn stand_in_for_party(&self, party: Option<&str>, tagger: &Tagger) -> LimitUse {
         self.share_in("counter by party", &[party.into()], tagger)
+    }
+
+    /// The same for a call that was erased on request, and has only its [`party_tag`] left.
+    pub(super) fn stand_in_for_erased(&self, party: Tag, tagger: &Tagger) -> LimitUse {
+        self.share_in(
+            "counter by erased party",
+            &[Value::Text(hex::encode(party.0))],
+            tagger,
+        )
     }
 
     fn share_in(&self, purpose: &str, per: &[Value], tagger: &Tagger) -> LimitUse {
@@ -188,4 +201,9 @@ fn basis_points(used: i128, max: Option<i64>) -> i128 {
     used.saturating_mul(10_000)
         .checked_div(max.into())
         .unwrap_or(0)
+}
+
+/// What an erased call keeps of its customer or its subject.
+pub fn party_tag(party: &str, tagger: &Tagger) -> Tag {
+    tag_values(tagger, "erased party", "", &meanings(&[party.into()]))
 }

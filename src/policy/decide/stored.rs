@@ -55,12 +55,8 @@ impl Policy {
     }
 
     /// Where it cannot be told whether a limit's `when` held, the call counts.
-    pub fn shares_of_stored(
-        &self,
-        limit: &Limit,
-        stored: &Inputs,
-        tagger: &Tagger,
-    ) -> StoredShares {
+    pub fn shares_of_stored(&self, limit: &Limit, call: &Call, tagger: &Tagger) -> StoredShares {
+        let stored = &*call.inputs;
         if stored.is_on_unknown_route() {
             return StoredShares::default();
         }
@@ -85,11 +81,11 @@ impl Policy {
                 ..Rederived::default()
             },
         };
-        let mut found = limit.shares_of(&today, stored, lender, tagger);
+        let mut found = limit.shares_of(&today, call, lender, tagger);
         // Its corrected amount may bring it under the limit's `when`, or into another budget.
         if today.amount_today.is_some() && today.amount_today != today.inputs.amount {
             today.inputs.amount = today.amount_today;
-            let corrected = limit.shares_of(&today, stored, lender, tagger);
+            let corrected = limit.shares_of(&today, call, lender, tagger);
             found.shares.extend(corrected.shares);
             found.has_stand_in |= corrected.has_stand_in;
         }
@@ -105,10 +101,11 @@ impl Limit {
     fn shares_of(
         &self,
         today: &Rederived,
-        stored: &Inputs,
+        call: &Call,
         lender: &Tool,
         tagger: &Tagger,
     ) -> StoredShares {
+        let stored = &call.inputs;
         let scope = lender.scope(&today.inputs, stored.created_at);
         let is_sure = self.when.iter().all(|when| !today.leaves_open(when));
         if is_sure && is_met(self.when.as_deref(), &scope) == Ok(false) {
@@ -116,7 +113,13 @@ impl Limit {
         }
         let needs_unknown = self.per.iter().any(|expr| today.leaves_open(expr));
         let (Ok(per), false) = (evaluate_all(&self.per, &scope), needs_unknown) else {
-            // A call whose details were erased has no arguments, and belongs to nobody any more.
+            if let Some(party) = call.erased_party {
+                return StoredShares {
+                    shares: vec![self.stand_in_for_erased(party, tagger)],
+                    has_stand_in: true,
+                };
+            }
+            // A call whose details retention erased has no arguments, and belongs to nobody any more.
             if stored.args.is_null() {
                 return StoredShares::default();
             }

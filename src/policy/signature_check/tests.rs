@@ -27,13 +27,16 @@ fn faults(signatures: &[Json], start: Json) -> Vec<String> {
     ]);
     let mut check = SignatureCheck::new(&file, false);
     let signed = signatures.iter().map(|own| ("call.signed", own.clone()));
-    let records = [("call.pending_approval", json!({}))]
-        .into_iter()
-        .chain(signed)
-        .chain([("call.executing", start)]);
+    let records = [
+        ("config.changed", json!({ "call": null })),
+        ("call.pending_approval", json!({})),
+    ]
+    .into_iter()
+    .chain(signed)
+    .chain([("call.executing", start)]);
     for (step, (event, own)) in records.enumerate() {
         let mut line = json!({
-            "version": 1, "event": event, "time": "2026-01-01", "actor": "bot", "agent": "bot", "step": step + 1,
+            "version": 1, "event": event, "time": "2026-01-01", "actor": "bot", "agent": "bot", "step": step,
             "call": format!("call_{:032}", 1), "policy": "policy", "config": "usual", "digest": "d", "rules": ["large"],
             "requirements": requirements,
         });
@@ -84,6 +87,23 @@ fn a_call_passes_only_with_all_that_it_needed() {
         json!({ "requirements": [{ "rule": "large", "roles": ["lead"], "quorum": 1 }] });
     assert_eq!(
         faults(&all, too_little),
+        ["the policy's `large` asks for more than was required of it"]
+    );
+}
+
+#[test]
+fn a_start_cannot_talk_its_way_out_of_the_check() {
+    let by_a_alone = [json!({ "actor": "a" })];
+    for start in [json!({ "step": 1 }), json!({ "config": null })] {
+        assert_eq!(faults(&by_a_alone, start.clone()).len(), 1, "{start}");
+    }
+    let all = ["a", "b", "c"].map(|person| json!({ "actor": person }));
+    let escalated = json!({ "requirements": [
+        { "rule": "large", "roles": ["lead"], "quorum": 1, "stage": 1, "escalate": { "after_ms": 0, "roles": ["admin"] } },
+        { "rule": "large", "roles": ["finance"], "quorum": 2, "stage": 2 },
+    ] });
+    assert_eq!(
+        faults(&all, escalated),
         ["the policy's `large` asks for more than was required of it"]
     );
 }

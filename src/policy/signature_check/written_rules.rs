@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
-use crate::{domain::call::Requirement, policy::yaml::Source};
+use crate::{
+    domain::{
+        call::{Escalation, REPEAT, Requirement},
+        time::parse_duration,
+    },
+    policy::yaml::Source,
+};
 
 /// By name. Two packs may each have a rule of one name.
 #[derive(Default)]
@@ -14,6 +20,7 @@ struct Stage {
     roles: Vec<String>,
     quorum: u64,
     passkey: bool,
+    escalate: Option<Escalation>,
 }
 
 impl WrittenRules {
@@ -29,18 +36,18 @@ impl WrittenRules {
             let Ok(file) = Source::new(name, text).parse::<Json>() else {
                 continue;
             };
-            let entries = [&file["rules"], &file["limits"]]
+            let entries = [&file["rules"], &file["limits"], &file["repeats"]]
                 .into_iter()
                 .filter_map(Json::as_array);
             for entry in entries.flatten() {
                 let stages = items(&entry["approvers"], &vars);
                 let stages: Vec<_> = stages
                     .iter()
-                    .map(|stage| Stage::read(stage, &vars))
+                    .map(|stage| Stage::read(stage, &entry["escalate"], &vars))
                     .collect();
-                if let Some(name) = value(&entry["name"], &vars).as_str() {
-                    rules.0.entry(name.into()).or_default().push(stages);
-                }
+                // Only an entry under `repeats` has no name.
+                let name = value(&entry["name"], &vars).as_str().unwrap_or(REPEAT);
+                rules.0.entry(name.into()).or_default().push(stages);
             }
         }
         rules
@@ -72,19 +79,28 @@ fn covers(chain: &[Requirement], stages: &[Stage]) -> bool {
             required.quorum as u64 >= stage.quorum
                 && required.passkey >= stage.passkey
                 && required.roles.iter().all(|role| stage.roles.contains(role))
+                && required.escalate.iter().all(|own| stage.permits(own))
         })
     })
 }
 
 impl Stage {
-    fn read(stage: &Json, vars: &Json) -> Self {
+    fn permits(&self, used: &Escalation) -> bool {
+        self.escalate.as_ref().is_some_and(|written| {
+            used.after_ms >= written.after_ms
+                && used.roles.iter().all(|role| written.roles.contains(role))
+        })
+    }
+
+    fn read(stage: &Json, escalate: &Json, vars: &Json) -> Self {
         let quorum = value(&stage["quorum"], vars);
-        let roles = items(&stage["roles"], vars);
+        let escalate = value(escalate, vars);
+        let after = value(&escalate["after"], vars)
+            .as_str()
+            .and_then(|text| parse_duration(text).ok());
         Self {
-            roles: roles
-                .iter()
-                .filter_map(|role| role.as_str().map(String::from))
-                .collect(),
+            roles: texts(&stage["roles"], vars),
+            escalate: after.map(|after| Escalation::new(after, texts(&escalate["roles"], vars))),
             quorum: quorum
                 .as_u64()
                 .or_else(|| quorum.as_str()?.parse().ok())
@@ -100,6 +116,12 @@ fn value<'j>(written: &'j Json, vars: &'j Json) -> &'j Json {
         .as_str()
         .and_then(|text| text.strip_prefix("${")?.strip_suffix('}'));
     name.map_or(written, |name| &vars[name.trim()])
+}
+
+fn texts(written: &Json, vars: &Json) -> Vec<String> {
+    let all = items(written, vars).into_iter();
+    all.filter_map(|item| item.as_str().map(String::from))
+        .collect()
 }
 
 /// One value, or a list of them.

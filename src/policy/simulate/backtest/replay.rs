@@ -118,7 +118,7 @@ impl<'c> Replay<'c> {
         uncounted.uses.clear();
         set.put(Arc::new(uncounted));
         for limit in &policy.limits {
-            let shares = policy.shares_of_stored(limit, &stored.inputs, set.tagger());
+            let shares = policy.shares_of_stored(limit, stored, set.tagger());
             set.count_stored(limit, vec![(stored.id, shares)], None);
         }
     }
