@@ -56,6 +56,28 @@ struct Source {
     sums: String,
 }
 
+impl Source {
+    /// The totals are first added up by kind and day, and only those few sums get their labels. Sorting every row by
+    /// its labels takes twice as long.
+    fn of_totals(wanted: Conditions, split_into: Option<Days>) -> Self {
+        let from = format!(
+            "(SELECT b.kind, CAST({} AS BIGINT) AS day_number, min(b.slot) AS slot, \
+             sum(b.calls) AS calls, sum(b.high) AS high, sum(b.low) AS low \
+             FROM totals b WHERE {} GROUP BY 1, 2) s CROSS JOIN totals b",
+            split_into.map_or("0".into(), day_number_sql),
+            wanted.to_sql(),
+        );
+        let mut conditions = Conditions::default();
+        // The marks for these values are in `from`.
+        conditions.add("b.slot = s.slot AND b.kind = s.kind", wanted.params);
+        Self {
+            from,
+            conditions,
+            sums: "CAST(sum(s.calls) AS BIGINT), CAST(sum(s.high) AS BIGINT), CAST(sum(s.low) AS BIGINT)".into(),
+        }
+    }
+}
+
 fn sums_of_single_rows() -> String {
     format!(
         "count(*), CAST(sum(b.minor / {HIGH_UNIT}) AS BIGINT), CAST(sum(b.minor % {HIGH_UNIT}) AS BIGINT)"
@@ -88,11 +110,7 @@ impl Store {
                 sums: sums_of_single_rows(),
             }
         } else {
-            Source {
-                from: "totals b".into(),
-                conditions,
-                sums: "CAST(sum(b.calls) AS BIGINT), CAST(sum(b.high) AS BIGINT), CAST(sum(b.low) AS BIGINT)".into(),
-            }
+            Source::of_totals(conditions, filter.books.days.filter(|_| split.by_day))
         };
         self.add_up(&source, filter.books.days, split).await
     }
