@@ -98,7 +98,7 @@ async fn erase(context: &Context, who: &Who, is_confirmed: bool) -> Done {
 
 /// An order's id, or a customer's in the wrong letter case, would give an answer that only looks whole.
 async fn check_id(store: &Store, id: &str, traces: &Traces) -> Done {
-    if !traces.own.is_empty() || store.require_books().is_err() {
+    if !traces.own.is_empty() || !store.is_upgraded() {
         return Ok(());
     }
     let found = customer::customers_found_by(store, id).await?;

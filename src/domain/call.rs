@@ -320,6 +320,15 @@ impl Call {
         self.state == State::OutcomeUnknown || self.sending.resolved
     }
 
+    /// The provider's id. When that never came, the key that was sent is all that the provider knows it by.
+    pub fn name_at_provider(&self) -> Option<&str> {
+        match &self.provider_id {
+            Some(id) => Some(id),
+            None if self.is_in_doubt() => self.upstream_key.as_deref(),
+            None => None,
+        }
+    }
+
     /// A read that is stored only because a limit counts it.
     pub fn is_plain_read(&self) -> bool {
         self.inputs.read && self.hold.is_none() && self.renews.is_none()

@@ -183,11 +183,7 @@ impl Call {
             let digits = id.bytes().filter(u8::is_ascii_digit).count();
             digits < SHORTEST_CARD || mask_cards(id, &inputs.not_cards) == *id
         });
-        ids.extend(self.provider_id.as_deref());
-        // The key is what the provider knows a call by when its own id never came.
-        if self.provider_id.is_none() && self.is_in_doubt() {
-            ids.extend(self.upstream_key.as_deref());
-        }
+        ids.extend(self.name_at_provider());
         terms(tagger, ids)
     }
 }

@@ -307,17 +307,10 @@ impl CallRow {
             },
             customer_tag: tags.customer.map(Tag::index),
             reference_tag: tags.reference.map(Tag::index),
-            provider_tag: name_at_provider(call)
+            provider_tag: call
+                .name_at_provider()
                 .map(|name| Tags::provider(tagger, call.inputs.upstream_id(), name).index()),
             sealed,
         }
-    }
-}
-
-fn name_at_provider(call: &Call) -> Option<&str> {
-    match &call.provider_id {
-        Some(id) => Some(id),
-        None if call.is_in_doubt() => call.upstream_key.as_deref(),
-        None => None,
     }
 }

@@ -256,7 +256,7 @@ impl Reloader {
         self.replace(live);
     }
 
-    /// What the files take away is gone even while they are not loaded, and signatures then name that configuration.
+    /// What the files take away is gone even while they are not loaded, so the log must say so.
     /// If the store does not take it, the next turn tries again.
     async fn record_withdrawal(&self) {
         let Some(summary) = self.unrecorded.load_full() else {

@@ -203,7 +203,7 @@ pub(super) async fn calls_csv(session: SignedIn) -> PageResult {
     let filters = Filters::for_download(&session, &CALL_FIELDS)?;
     let mut filter = call_filter(&session, &filters)?;
     filter.limit = DOWNLOAD_PAGE;
-    let is_partial = session.books_of_list(filter.clone()).await?.partial;
+    let is_partial = session.is_partial(filter.clone()).await?;
     let directory = &session.live.config.directory;
     let mut file =
         CallsCsv::start(Vec::new(), filters.zone, directory).map_err(common::unwritable)?;
