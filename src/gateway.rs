@@ -51,13 +51,14 @@ use std::sync::{Arc, atomic::AtomicU64};
 use arc_swap::ArcSwap;
 use tokio_util::task::TaskTracker;
 
-pub use agent_access::{AgentAccess, AgentTokens, Stopped};
+pub use agent_access::{AgentAccess, Stopped};
 pub use allowance::Allowance;
 pub use new_call::Incoming;
 pub use preview::Preview;
 pub use refused_ids::RefusedIds;
 pub use report::{Failure, Report};
-pub use startup::{StartError, Startup};
+pub use sign_in::agents::AgentTokens;
+pub use startup::{OwnUrls, StartError, Startup};
 pub use view::PersonView;
 
 use self::{live_config::LiveConfig, turns::Turns};
@@ -75,8 +76,7 @@ pub struct Gateway {
     floods: parking_lot::Mutex<refusals::Floods>,
     /// Held while unknown outcomes are added up for the metrics.
     adding_up: tokio::sync::Mutex<()>,
-    /// Where this process serves people, for when `public_url` is not set.
-    own_url: String,
+    own_urls: OwnUrls,
 }
 
 impl Gateway {
@@ -91,8 +91,13 @@ impl Gateway {
             .config
             .public_url
             .as_ref()
-            .unwrap_or(&self.own_url)
+            .unwrap_or(&self.own_urls.people)
             .clone()
+    }
+
+    /// Where this process serves agents. Clients may know it by another address, which `mcp.url` then gives.
+    pub fn own_agents_url(&self) -> &str {
+        &self.own_urls.agents
     }
 
     /// The keys that verify the log, the current one first. They are public.

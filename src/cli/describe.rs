@@ -182,6 +182,7 @@ fn add_summary(sheet: &mut Sheet, call: &Value) {
     let created_at = text(call, "created_at");
     sheet.add("Asked", format!("{tool} by {agent}, at {created_at}"));
     sheet.add("User", text(call, "user.sub"));
+    sheet.add("Identity", text(call, "token_subject"));
     sheet.add("Subject", text(call, "subject"));
     sheet.add("Customer", text(call, "customer"));
     sheet.add("Account", text(call, "account"));

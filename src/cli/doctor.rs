@@ -26,7 +26,10 @@ use crate::{
         jobs::notify, live_config::LiveConfig, rights::Standing, sign_in::oidc, upstream::Upstream,
     },
     http::server::certificate,
-    policy::{Policy, config::Config},
+    policy::{
+        Policy,
+        config::{Config, Issuer},
+    },
     store::{FORMAT, Health, Opening, RecordFilter, Store, vault::MasterKey},
     system::{faults, net},
 };
@@ -127,6 +130,12 @@ async fn examine(context: &Context, checks: &mut Checks) -> Option<()> {
     check_databases(checks, &live).await;
     for channel in live.config.notify.iter() {
         checks.add(&channel.name(), notify::check(&live, channel).await, |()| {
+            "its secret fits; nothing was sent".into()
+        });
+    }
+    for (agent, settings) in live.config.directory.callback_agents() {
+        let checked = notify::callbacks::check(&live, settings);
+        checks.add(&notify::callbacks::name(agent), checked, |()| {
             "its secret fits; nothing was sent".into()
         });
     }
@@ -305,13 +314,37 @@ async fn check_sign_in(checks: &mut Checks, live: &LiveConfig) {
             Err(error) => checks.fail("login", format!("{error}; check `login.issuer`")),
         }
     }
-    if let Some(users) = &live.users {
-        match users.fetch().await {
-            Ok(keys) => checks.pass(
-                "users",
-                format!("the login publishes {}", count(keys.len(), "key")),
-            ),
-            Err(error) => checks.fail("users", format!("{error}; check `users.jwks_url`")),
-        }
+    if let Some(users) = &live.config.users {
+        check_issuer(checks, live, "users", "users", users).await;
+    }
+    for (agent, jwt) in live.config.directory.jwt_agents() {
+        let name = format!("jwt of {}", agent.name);
+        let key = format!("agents.{}.jwt", agent.name);
+        check_issuer(checks, live, &name, &key, &jwt.issuer).await;
+    }
+}
+
+/// `key` is where the configuration has this issuer.
+async fn check_issuer(
+    checks: &mut Checks,
+    live: &LiveConfig,
+    name: &str,
+    key: &str,
+    issuer: &Issuer,
+) {
+    let fetched = match live.verifier(issuer) {
+        Some(verifier) => verifier.fetch().await.map_err(|error| error.to_string()),
+        None => Err("its keys were not looked for".into()),
+    };
+    match fetched {
+        Ok(keys) if keys.is_empty() => checks.fail(
+            name,
+            format!("it publishes no key that checks signatures; check `{key}.jwks_url`"),
+        ),
+        Ok(keys) => checks.pass(
+            name,
+            format!("the login publishes {}", count(keys.len(), "key")),
+        ),
+        Err(error) => checks.fail(name, format!("{error}; check `{key}.jwks_url`")),
     }
 }

@@ -1,6 +1,7 @@
 //! A call, and everything that is known about it. Pure: time and randomness are passed in.
 
 mod abridge;
+mod callbacks;
 mod event;
 mod hold;
 mod id;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use callbacks::{Callbacks, MAX_CALLBACKS};
 pub use event::{CallEvent, Capacity, Event, who};
 pub use hold::{DEFAULT_EXPIRY, Hold};
 pub use id::CallId;
@@ -114,6 +116,8 @@ pub struct Call {
     /// The latest held calls that repeat this one. They are kept only for Slack's messages.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_repeats: Vec<CallId>,
+    #[serde(default, skip_serializing_if = "Callbacks::is_empty")]
+    pub callbacks: Callbacks,
     pub erased: Erased,
     /// Stands for its customer, or else its subject, after an erasure on request. A limit that changes counts it by this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -254,6 +258,7 @@ impl Call {
             former_owners: Vec::new(),
             renewed_as: None,
             held_repeats: Vec::new(),
+            callbacks: Callbacks::default(),
             erased: Erased::Nothing,
             erased_party: None,
         }

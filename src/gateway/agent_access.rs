@@ -7,35 +7,28 @@ use super::{
     Allowance, Failure, Gateway, Incoming, RefusedIds, Report,
     live_config::{LiveConfig, Place},
     new_call::Sender,
+    sign_in::agents::{AgentTokens, Credential},
 };
 use crate::{
     domain::{
         call::{Call, CallId, Code, Refusal},
         redact::Redactor,
-        wire::WireError,
     },
     policy::{
         Tool,
         admit::{Actor, ReadSet},
-        config::{Agent, Directory, token_digest},
+        config::Agent,
     },
     store::{CallFilter, Visibility},
     system::cpu::CpuShare,
 };
-
-/// What may be an agent's token, in the places where a request can carry one.
-pub struct AgentTokens<'a> {
-    /// Any one of these may be it.
-    pub first: Vec<String>,
-    pub second: Option<&'a str>,
-}
 
 /// One request from a known agent, under one version of the files.
 pub struct AgentAccess {
     gateway: Arc<Gateway>,
     live: Arc<LiveConfig>,
     agent: Arc<Agent>,
-    token_digest: [u8; 32],
+    credential: Credential,
     allowance: Arc<Allowance>,
 }
 
@@ -94,28 +87,30 @@ impl<E: Into<Refusal>> From<E> for Stopped {
 
 impl Gateway {
     /// `tokens` is an error if the door could not read them.
-    pub fn sign_in_agent(
-        self: Arc<Self>,
+    pub async fn sign_in_agent(
+        self: &Arc<Self>,
         live: Arc<LiveConfig>,
         tokens: Result<AgentTokens<'_>, Refusal>,
         header_bytes: usize,
     ) -> Result<AgentAccess, Refusal> {
-        match tokens.and_then(|tokens| find_agent(&tokens, &live.config.directory)) {
-            Ok((agent, token_digest)) => Ok(AgentAccess {
-                allowance: Arc::new(Allowance::new(
-                    live.pace(&agent.name)?.clone(),
-                    header_bytes,
-                )),
-                gateway: self,
-                live,
-                agent,
-                token_digest,
-            }),
-            Err(refusal) => {
+        let found = match tokens {
+            Ok(tokens) => live.find_agent(&tokens).await,
+            Err(refusal) => Err(refusal),
+        };
+        let (agent, credential) = found.inspect_err(|refusal| {
+            // While its issuer is down, nobody knows that a token is bad.
+            if refusal.code != Code::Unavailable {
                 self.count_bad_token();
-                Err(refusal)
             }
-        }
+        })?;
+        let pace = live.pace(&agent.name)?.clone();
+        Ok(AgentAccess {
+            allowance: Arc::new(Allowance::new(pace, header_bytes)),
+            gateway: self.clone(),
+            live,
+            agent,
+            credential,
+        })
     }
 }
 
@@ -124,24 +119,6 @@ fn about_another_request(refusal: Refusal) -> Refusal {
     Refusal {
         sent: None,
         ..refusal
-    }
-}
-
-/// The agent, and the digest of the token that it gave.
-fn find_agent(
-    tokens: &AgentTokens<'_>,
-    directory: &Directory,
-) -> Result<(Arc<Agent>, [u8; 32]), Refusal> {
-    let holder = |token: &str| {
-        let digest = token_digest(token);
-        Some((directory.agent_with_digest(&digest)?.clone(), digest))
-    };
-    let first = tokens.first.iter().find_map(|token| holder(token));
-    match (first, tokens.second.and_then(holder)) {
-        (Some((first, _)), Some((second, _))) if first.name != second.name => Err(WireError::Invalid("it carries the tokens of two agents".into()).into()),
-        (Some(found), _) | (None, Some(found)) => Ok(found),
-        (None, None) => Err(Code::Unauthenticated
-            .because("The agent's token is missing or unknown. Send it as `Authorization: Bearer TOKEN`. Nothing was sent.")),
     }
 }
 
@@ -182,7 +159,7 @@ impl AgentAccess {
     pub async fn call(&self, incoming: Incoming, place: Place) -> Result<Report, Stopped> {
         let sender = Sender {
             agent: self.agent.clone(),
-            token_digest: self.token_digest,
+            credential: self.credential.clone(),
             allowance: self.allowance.clone(),
         };
         let called = self
@@ -209,8 +186,9 @@ impl AgentAccess {
             let details = route.map_or(Vec::new(), |(method, segments)| {
                 self.live.route_details(&method, &segments)
             });
+            let ids = ids.map(|ids| *ids);
             self.gateway
-                .record_refusal(&self.agent.name, ids.map(|ids| *ids), &refusal, details)
+                .record_refusal(&self.agent.name, &self.credential, ids, &refusal, details)
                 .await;
         }
         // The message may quote the request.
@@ -261,12 +239,9 @@ impl AgentAccess {
     /// Withdraws one of this agent's calls that has not started.
     pub async fn cancel(&self, id: CallId) -> Result<Report, Refusal> {
         let read_set = ReadSet::of(&*self.own_call(id).await?);
-        let by = Actor::new(
-            &self.agent.name,
-            None,
-            None,
-            Redactor::basic(&self.live.secrets),
-        );
+        let redactor = Redactor::basic(&self.live.secrets);
+        let mut by = Actor::new(&self.agent.name, None, None, redactor);
+        by.add_details(self.live.subject_details(self.credential.subject()));
         let call = self
             .gateway
             .store

@@ -32,6 +32,7 @@ use crate::{
         call::{Approvers, Code, Delegation, Refusal, Via},
         redact::Redactor,
     },
+    gateway::jobs::notify::callbacks,
     gateway::{Gateway, live_config::LiveConfig},
     policy::{
         admit::{Actor, Reconciled},
@@ -137,8 +138,13 @@ impl Control {
         for channel in channels.iter() {
             backlogs.push((channel.name(), store.backlog(channel.id).await?));
         }
+        let of_agents = callbacks::channels(&self.live);
+        for (id, agent) in &of_agents {
+            backlogs.push((callbacks::name(agent), store.backlog(*id).await?));
+        }
+        let known = channels.iter().map(|channel| channel.id);
         let stranded = store
-            .stranded_notifications(channels.iter().map(|channel| channel.id))
+            .stranded_notifications(known.chain(of_agents.into_keys()))
             .await?;
         if stranded > 0 {
             let problem =

@@ -53,7 +53,20 @@ impl LiveConfig {
                 details.push((name, redactor.clean(text)));
             }
         }
+        details.extend(self.subject_details(inputs.token_subject.as_deref()));
         details
+    }
+
+    /// Who held the agent's signed token. Its issuer vouches for it, so no tool's redaction applies, and digits are no card.
+    pub(super) fn subject_details(&self, token_subject: Option<&str>) -> Details {
+        let Some(subject) = token_subject else {
+            return Vec::new();
+        };
+        let redactor = Redactor {
+            rules: &Rules::showing(&[subject.into()]),
+            secrets: &self.secrets,
+        };
+        vec![("token_subject", redactor.clean(subject))]
     }
 
     /// The facts as they may leave the gateway, less all that policy redacts.

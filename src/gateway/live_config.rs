@@ -17,7 +17,7 @@ use self::pace::Pace;
 use super::{
     compartment::Pools,
     fact_database::{Database, UrlError},
-    sign_in::user_token::UserVerifier,
+    sign_in::jwt::{TokenError, Verifier},
     superseded::Superseded,
     upstream::{BuildError, Upstream},
 };
@@ -26,8 +26,13 @@ use crate::{
         call::{Inputs, Refusal, Tag, Tagger},
         redact::{Redactor, Secrets},
         time::Time,
+        wire::Value,
     },
-    policy::{Policy, Tool, admit::Surroundings, config::Config},
+    policy::{
+        Policy, Tool,
+        admit::Surroundings,
+        config::{Config, Issuer},
+    },
     store::{SealedSecrets, StoreError},
     system::net,
 };
@@ -42,7 +47,7 @@ pub enum LoadError {
     #[error(transparent)]
     Upstream(#[from] BuildError),
     #[error(transparent)]
-    UsersClient(net::ClientError),
+    KeysClient(net::ClientError),
 }
 
 /// A secret that the configuration names has no value. The text says which, and how to set it.
@@ -79,7 +84,8 @@ pub struct LiveConfig {
     pub upstreams: BTreeMap<String, Arc<Upstream>>,
     /// Each database for facts, or why it cannot be used.
     pub databases: BTreeMap<String, Result<Arc<Database>, DatabaseError>>,
-    pub users: Option<Arc<UserVerifier>>,
+    /// One for each address at which customers' or agents' issuers publish keys.
+    verifiers: Vec<Arc<Verifier>>,
     /// Every secret, in a form that can be searched for and not read.
     pub secrets: Arc<Secrets>,
     pub loaded_at: Time,
@@ -87,7 +93,7 @@ pub struct LiveConfig {
     pub error: Option<String>,
     pub superseded: Superseded,
     pub(super) pools: Pools,
-    /// The secrets of webhooks, notifications and the login. A provider's credential is only in its upstream.
+    /// The secrets of webhooks, notifications, callbacks and the login. A provider's credential is only in its upstream.
     own_secrets: Arc<SecretValues>,
     /// Each secret that the configuration uses and that has no value.
     missing_secrets: BTreeMap<String, MissingSecret>,
@@ -98,7 +104,7 @@ pub struct LiveConfig {
 
 impl LiveConfig {
     /// Hands each secret to the code that uses it. From `before` it keeps what has not changed and has state: rates,
-    /// pauses, buffers, local MCP servers, and the users' keys.
+    /// pauses, buffers, local MCP servers, and issuers' keys.
     pub fn new(
         config: Config,
         policy: Arc<Policy>,
@@ -137,7 +143,7 @@ impl LiveConfig {
         for (name, secret) in &config.databases {
             databases.insert(name.clone(), open_database(&config, secret, &values));
         }
-        let users = user_verifier(&config, before)?;
+        let verifiers = verifiers(&config, before)?;
         let pace = paces(&config, &pools, before);
 
         let mut missing_secrets = BTreeMap::new();
@@ -155,7 +161,7 @@ impl LiveConfig {
             policy,
             upstreams,
             databases,
-            users,
+            verifiers,
             secrets,
             loaded_at: now,
             error: None,
@@ -183,12 +189,24 @@ impl LiveConfig {
         }
     }
 
+    /// The verifier for an issuer of this configuration.
+    pub fn verifier(&self, issuer: &Issuer) -> Option<&Arc<Verifier>> {
+        let mut all = self.verifiers.iter();
+        all.find(|verifier| *verifier.source() == issuer.keys)
+    }
+
+    /// The claims of a token that this issuer has signed for its audience, and that is valid now.
+    pub(super) async fn verify(&self, token: &str, issuer: &Issuer) -> Result<Value, TokenError> {
+        let verifier = self.verifier(issuer).ok_or(TokenError::IssuerDown)?;
+        verifier.verify(token, issuer).await
+    }
+
     /// The limit on how fast this agent may call. Every configured agent has one.
     pub(super) fn pace(&self, agent: &str) -> Result<&Arc<Pace>, Refusal> {
         self.pace.get(agent).ok_or_else(Tool::unknown)
     }
 
-    /// The secret of a webhook, a notification or the login. It never gives a provider's credential.
+    /// The secret of a webhook, a notification, a callback or the login. It never gives a provider's credential.
     pub fn secret(&self, name: &str) -> Result<&str, MissingSecret> {
         self.check_secret(name)?;
         let value = self.own_secrets.get(name).map(ExposeSecret::expose_secret);
@@ -282,21 +300,23 @@ fn open_database(
     }
 }
 
-/// The verifier of users' tokens. An unchanged one is kept, with the keys that it has fetched.
-fn user_verifier(
+/// An unchanged verifier is kept, with the keys that it has fetched.
+fn verifiers(
     config: &Config,
     before: Option<&LiveConfig>,
-) -> Result<Option<Arc<UserVerifier>>, LoadError> {
-    let Some(settings) = &config.users else {
-        return Ok(None);
-    };
-    if let Some(kept) = before.and_then(|before| before.users.as_ref())
-        && kept.is_for(settings)
-    {
-        return Ok(Some(kept.clone()));
+) -> Result<Vec<Arc<Verifier>>, LoadError> {
+    let mut verifiers = Vec::<Arc<Verifier>>::new();
+    for issuer in config.issuers() {
+        if verifiers.iter().any(|made| *made.source() == issuer.keys) {
+            continue;
+        }
+        let verifier = match before.and_then(|before| before.verifier(issuer)) {
+            Some(kept) if kept.is_for(&issuer.keys) => kept.clone(),
+            _ => Verifier::new(&issuer.keys).map_err(LoadError::KeysClient)?,
+        };
+        verifiers.push(verifier);
     }
-    let verifier = UserVerifier::new(settings).map_err(LoadError::UsersClient)?;
-    Ok(Some(Arc::new(verifier)))
+    Ok(verifiers)
 }
 
 /// Each agent's pace. One whose rate is unchanged is kept, so that a reload does not reset it.
@@ -323,7 +343,12 @@ fn own_secret_names(config: &Config) -> BTreeSet<&String> {
         .flat_map(|upstream| &upstream.webhook_secrets);
     let channels = config.notify.iter().flat_map(|channel| channel.secrets());
     let login = config.login.iter().flat_map(|login| &login.client_secret);
-    webhooks.chain(channels).chain(login).collect()
+    let callbacks = config.directory.callback_secrets();
+    webhooks
+        .chain(channels)
+        .chain(login)
+        .chain(callbacks)
+        .collect()
 }
 
 fn fingerprint(values: &SecretValues, tagger: &Tagger) -> Tag {

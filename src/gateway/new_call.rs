@@ -8,7 +8,7 @@ use super::{
     Allowance,
     effort::effort_to_parse,
     live_config::LiveConfig,
-    sign_in::user_token,
+    sign_in::{agents::Credential, jwt},
     upstream::{Party, Upstream},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
         call::{CallId, Code, Effect, Inputs, Refusal, Request, Tagger, sha256},
         redact::Redactor,
         time::Time,
-        wire::Value,
+        wire::{Value, WireError},
     },
     policy::{
         Caller, Judged, ParsedCall, Tool,
@@ -39,6 +39,8 @@ pub struct Incoming {
     pub user_token: Option<String>,
     pub reference: Option<String>,
     pub evidence: Option<String>,
+    /// The URL to tell when the call ends, not yet checked.
+    pub callback: Option<String>,
     /// How long the agent will wait for a held call to end.
     pub wait: Option<Duration>,
     pub span: tracing::Span,
@@ -48,7 +50,7 @@ pub struct Incoming {
 #[derive(Clone)]
 pub(super) struct Sender {
     pub agent: Arc<Agent>,
-    pub token_digest: [u8; 32],
+    pub credential: Credential,
     pub allowance: Arc<Allowance>,
 }
 
@@ -59,6 +61,8 @@ pub(super) struct NewCall {
     pub parsed: ParsedCall,
     key: Option<String>,
     keyless_body: Option<String>,
+    /// It lies below one of the agent's prefixes.
+    pub callback: Option<String>,
     origin: Origin,
 }
 
@@ -69,22 +73,22 @@ enum Origin {
 }
 
 impl NewCall {
-    /// Verifies the customer's token, and reads the request as one tool's.
+    /// Checks the callback and the customer's token, and reads the request as one tool's.
     pub async fn parse(
         live: Arc<LiveConfig>,
         sender: Sender,
         incoming: Incoming,
     ) -> Result<Self, Refusal> {
-        let user = match (&incoming.user_token, &live.users) {
-            (Some(token), Some(users)) => Box::pin(users.verify(token)).await?,
-            (Some(_), None) => {
-                return Err(user_token::bad_user(
-                    "this gateway has no login configured to check it against",
-                ));
-            }
-            (None, _) => Value::Null,
+        let callback = match &incoming.callback {
+            Some(url) => Some(checked_callback(&sender.agent, url)?),
+            None => None,
         };
-        let scrub = |text: String| Redactor::basic(&live.secrets).text(&text);
+        let user = match &incoming.user_token {
+            Some(token) => Box::pin(verified_user(&live, token)).await?,
+            None => Value::Null,
+        };
+        let token_subject = sender.credential.subject().map(String::from);
+        let scrub = |text| Redactor::basic(&live.secrets).text(&sender.credential.hidden_in(text));
         let reference = incoming.reference.map(scrub);
         let evidence = incoming.evidence.map(scrub);
         let now = Time::now();
@@ -96,6 +100,7 @@ impl NewCall {
             let caller = Caller {
                 observing: upstream.and_then(|name| files.policy.observing(&agent, name, now)),
                 agent: &agent,
+                token_subject,
                 user,
                 reference,
                 evidence,
@@ -136,6 +141,7 @@ impl NewCall {
             parsed,
             key,
             keyless_body: incoming.keyless_body,
+            callback,
             origin: Origin::Agent(sender),
         })
     }
@@ -148,6 +154,7 @@ impl NewCall {
             parsed,
             key: None,
             keyless_body: None,
+            callback: None,
             origin: Origin::Renewal(renewal),
         }
     }
@@ -183,10 +190,7 @@ impl NewCall {
     pub async fn switch_files(&mut self, live: Arc<LiveConfig>) -> Result<(), Refusal> {
         let inputs = self.parsed.inputs();
         if let Origin::Agent(sender) = &self.origin {
-            let holder = live
-                .config
-                .directory
-                .agent_with_digest(&sender.token_digest);
+            let holder = sender.credential.holder(&live);
             if holder.is_none_or(|agent| agent.name != live.policy.identities.agent_of(inputs)) {
                 return Err(Code::Unauthenticated.because(
                     "The agent's token was withdrawn while this request waited. Nothing was sent.",
@@ -275,6 +279,7 @@ impl NewCall {
             open_holds: self.live.config.bounds.open_holds,
             details: self.live.details(&judged.inputs),
             renewal: self.renewal().cloned(),
+            callback: self.callback.clone(),
             inputs: Arc::new(judged.inputs),
             verdict: judged.verdict,
         })
@@ -294,6 +299,23 @@ impl NewCall {
             RetryTags::texts(self.parsed.inputs(), self.parsed.request()),
         )
     }
+}
+
+fn checked_callback(agent: &Agent, url: &str) -> Result<String, Refusal> {
+    match agent.check_callback(url) {
+        Ok(url) => Ok(url.into()),
+        Err(error) => Err(WireError::Invalid(error.to_string()).into()),
+    }
+}
+
+async fn verified_user(live: &LiveConfig, token: &str) -> Result<Value, Refusal> {
+    const WHOSE: &str = "Tillkeeper-User token";
+    let Some(users) = &live.config.users else {
+        let why = "this gateway has no login configured to check it against";
+        return Err(jwt::refused(WHOSE, why));
+    };
+    let claims = live.verify(token, users).await;
+    claims.map_err(|error| error.refusal(WHOSE))
 }
 
 fn derived_key<'t>(agents_key: &'t str, request: impl IntoIterator<Item = &'t str>) -> String {

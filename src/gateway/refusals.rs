@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::atomic::Ordering};
 
-use super::{Gateway, RefusedIds};
+use super::{Gateway, RefusedIds, sign_in::agents::Credential};
 use crate::{
     domain::{
         audit::{AuditEvent, Details, GATEWAY, Line},
@@ -102,6 +102,7 @@ impl Gateway {
     pub(super) async fn record_refusal(
         &self,
         agent: &str,
+        credential: &Credential,
         ids: Option<RefusedIds>,
         refusal: &Refusal,
         mut details: Details,
@@ -130,6 +131,7 @@ impl Gateway {
         if let Some(ids) = &ids {
             details.extend(ids.details(&live));
         }
+        details.extend(live.subject_details(credential.subject()));
         for (_, detail) in &mut details {
             detail.abridge();
         }

@@ -52,6 +52,9 @@ pub struct Report {
     /// It is approved, and waits for a freeze to be lifted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub frozen: bool,
+    /// The call has all the callbacks that it can take, so this request's will not be told.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub callback_dropped: bool,
     #[serde(skip)]
     pub updated_at: Time,
     #[serde(skip)]
@@ -113,6 +116,7 @@ impl Report {
             read: inputs.read,
             replayed: false,
             frozen: false,
+            callback_dropped: false,
         }
     }
 

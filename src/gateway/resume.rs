@@ -268,7 +268,7 @@ impl Gateway {
                 .because("The renewal failed midway. Look at the call before you try again.")
         };
         match task.await.map_err(failed_midway)?? {
-            Handled::Known(call) => {
+            Handled::Known(call, _) => {
                 let message = format!("The agent has already asked again, as {}.", call.id);
                 Err(Code::Duplicate.because(message).naming(call.id))
             }

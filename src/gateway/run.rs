@@ -19,7 +19,7 @@ use crate::{
         call::{Call, Code, Refusal, State},
         redact::Redacted,
     },
-    policy::admit::Admission,
+    policy::admit::{Admission, ReadSet},
     system::{cpu::Effort, metrics},
 };
 
@@ -34,8 +34,8 @@ pub(super) enum Handled {
     Done(Report),
     /// It was recorded as held or denied.
     Made(Arc<Call>),
-    /// It is a retry of this call.
-    Known(Arc<Call>),
+    /// It is a retry of this call, and came with this callback.
+    Known(Arc<Call>, Option<String>),
 }
 
 impl Gateway {
@@ -69,12 +69,13 @@ impl Gateway {
                     "The gateway failed midway. Retry with the same key to learn the outcome.",
                 )
             };
-            let (call, replayed) = match task.await.map_err(failed)?? {
+            let (call, callback, replayed) = match task.await.map_err(failed)?? {
                 Handled::Done(report) => return Ok(report),
-                Handled::Made(call) => (call, false),
-                Handled::Known(call) => (call, true),
+                Handled::Made(call) => (call, None, false),
+                Handled::Known(call, callback) => (call, callback, true),
             };
-            let report = Box::pin(self.follow(call, wait, timeout, &allowance)).await?;
+            let report = self.follow(call, callback, wait, timeout, &allowance);
+            let report = Box::pin(report).await?;
             Ok(Report { replayed, ..report })
         }
     }
@@ -87,6 +88,7 @@ impl Gateway {
     ) -> Result<Handled, Refusal> {
         let began = Instant::now();
         let agent = sender.agent.clone();
+        let credential = sender.credential.clone();
         let tool = incoming
             .candidates
             .iter()
@@ -99,7 +101,8 @@ impl Gateway {
             Err(refusal) => {
                 let ids =
                     tool.map(|tool| RefusedIds::of_request(&tool, &request, reference.as_deref()));
-                Box::pin(self.record_refusal(&agent.name, ids, &refusal, Vec::new())).await;
+                Box::pin(self.record_refusal(&agent.name, &credential, ids, &refusal, Vec::new()))
+                    .await;
                 return Err(refusal);
             }
         };
@@ -113,7 +116,8 @@ impl Gateway {
         if let Err(refusal) = &handled {
             let inputs = call.parsed.inputs();
             let ids = RefusedIds::new(tool, inputs.args.as_map(), inputs.reference.as_deref());
-            Box::pin(self.record_refusal(&agent.name, Some(ids), refusal, Vec::new())).await;
+            Box::pin(self.record_refusal(&agent.name, &credential, Some(ids), refusal, Vec::new()))
+                .await;
         }
         let timer = if tool.read {
             &metrics::READS
@@ -140,7 +144,7 @@ impl Gateway {
             };
             let blocker = match admission {
                 Admission::Made(call) => return Ok(Handled::Made(call)),
-                Admission::Known(call) => return Ok(Handled::Known(call)),
+                Admission::Known(known) => return Ok(Handled::Known(known, call.callback.take())),
                 Admission::Conflict(original) => return Err(refusals::key_conflict(&original)),
                 Admission::Overtaken(original) => return Err(refusals::overtaken(&original)),
                 Admission::TooManyHolds => return Err(refusals::too_many_holds()),
@@ -195,6 +199,7 @@ impl Gateway {
     async fn follow(
         &self,
         mut call: Arc<Call>,
+        callback: Option<String>,
         wait: Option<Duration>,
         timeout: Duration,
         allowance: &Allowance,
@@ -206,13 +211,44 @@ impl Gateway {
             };
             call = renewal;
         }
+        let mut callback_dropped = false;
+        if let Some(url) = callback {
+            call = self.add_callback(call, &url, allowance).await?;
+            callback_dropped = !call.callbacks.has(&url);
+        }
         // The call stands, so an agent that may not wait for it is told at once where it stands.
         let has_room = allowance.cover_waiting(call.inputs.large_bytes()).is_ok();
         let call = match allowance.pace.waiter() {
             Ok(_waiter) if has_room => self.wait_for_call(call, wait, timeout).await,
             _ => self.wait_for_call(call, None, Duration::ZERO).await,
         };
-        self.report_to_agent(&call, allowance).await
+        let report = self.report_to_agent(&call, allowance).await?;
+        Ok(Report {
+            callback_dropped: callback_dropped && report.state.is_open(),
+            ..report
+        })
+    }
+
+    /// Has a retry's own URL told too. If the call ends first, the retry's reply tells it.
+    async fn add_callback(
+        &self,
+        call: Arc<Call>,
+        url: &str,
+        allowance: &Allowance,
+    ) -> Result<Arc<Call>, Refusal> {
+        let callbacks = &call.callbacks;
+        let is_settled = callbacks.are_awaited && (callbacks.has(url) || !callbacks.has_room());
+        if is_settled || !call.state().is_open() {
+            return Ok(call);
+        }
+        let id = call.id;
+        let url = url.to_owned();
+        let _place = allowance.pace.at_store().await?;
+        let added = self
+            .store
+            .transact(ReadSet::of(&call), move |set| set.add_callback(id, url))
+            .await?;
+        Ok(added.unwrap_or(call))
     }
 
     /// Waits up to `wait` for the call to end, and in any case up to `timeout` for one that is about to be answered.

@@ -1,10 +1,11 @@
-//! Who is calling: people's tokens, sessions, passkeys and OIDC logins, and customers' tokens.
+//! Who is calling: people's tokens, sessions, passkeys and OIDC logins, and customers' and agents' tokens.
 
+pub(super) mod agents;
 pub mod holders;
+pub mod jwt;
 pub mod oidc;
 pub mod passkeys;
 pub mod sessions;
-pub mod user_token;
 
 /// A name that nobody can guess, for a session, a link or a challenge.
 pub fn random_name() -> String {

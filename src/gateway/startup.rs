@@ -39,6 +39,12 @@ pub enum StartError {
     Load(#[from] ReloadError),
 }
 
+/// Where this process listens, for when the configuration gives no public address.
+pub struct OwnUrls {
+    pub people: String,
+    pub agents: String,
+}
+
 /// The files are loaded. The store is not yet open.
 pub struct Startup {
     files: Files,
@@ -65,7 +71,7 @@ impl Startup {
     /// Opens the store, and starts the gateway. Its jobs, and the reloading of its files, run in `background`.
     pub async fn start(
         self,
-        own_url: String,
+        own_urls: OwnUrls,
         is_worker: bool,
         hangup: Signal,
         background: &mut JoinSet<()>,
@@ -80,7 +86,7 @@ impl Startup {
             bad_tokens: AtomicU64::new(0),
             floods: parking_lot::Mutex::default(),
             adding_up: tokio::sync::Mutex::default(),
-            own_url,
+            own_urls,
         });
         jobs::recover(&gateway).await?;
         background.spawn(reloader.run(hangup));

@@ -33,6 +33,9 @@ pub struct PersonView<'a> {
     /// The base currency and the rates by which policy converted the amount, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     rates: Option<&'a BTreeMap<String, String>>,
+    /// The `sub` of the agent's token, if that was a signed one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_subject: Option<&'a str>,
     user: Clean,
     subject: Clean,
     customer: Clean,
@@ -137,6 +140,7 @@ impl<'a> PersonView<'a> {
             } else {
                 Some(&inputs.rates)
             },
+            token_subject: inputs.token_subject.as_deref(),
             user: redactor.clean(&inputs.user),
             subject: redactor.clean(&inputs.subject),
             customer: redactor.clean(&inputs.customer),

@@ -1,20 +1,23 @@
 //! The agents' listener. It only translates: an HTTP request in, the gateway's report out.
 //!
 //! A request is for a provider's own path (`proxy`), for a route under `/_tillkeeper`
-//! (`gateway_routes` and `mcp`), or is a provider's event (`webhook`).
+//! (`gateway_routes` and `mcp`), or is a provider's event (`webhook`). Only events, and what
+//! an MCP client asks before it has a token, are served with none.
 
 mod by_name;
 mod gateway_routes;
 mod headers;
 mod mcp;
+mod openapi;
 mod proxy;
 mod webhook;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, Version, request::Parts};
+use http::{Method, Version, header, request::Parts};
 use http_body_util::Full;
 
+use self::mcp::{authorization, cors};
 use crate::{
     domain::{
         call::{Refusal, Request},
@@ -22,7 +25,10 @@ use crate::{
     },
     gateway::{AgentAccess, Gateway, Incoming, Stopped, live_config::LiveConfig},
     http::common::{self, Reply, RequestBody as Body},
-    policy::{Tool, config::Pack},
+    policy::{
+        Tool,
+        config::{MCP_PATH, Pack},
+    },
     system::{cpu::Effort, telemetry},
 };
 
@@ -40,6 +46,41 @@ struct AgentRequest {
 /// Serves one request on the agents' listener. Every refusal becomes a reply here.
 pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Reply {
     let live = gateway.live_config();
+    if [MCP_PATH, authorization::METADATA_PATH].contains(&request.uri().path()) {
+        return Box::pin(handle_mcp_client(gateway, live, request)).await;
+    }
+    sign_in_and_serve(&gateway, live, request).await
+}
+
+/// Adds what an MCP client needs around the endpoint: where to get a token, and a browser's permission.
+async fn handle_mcp_client(
+    gateway: Arc<Gateway>,
+    live: Arc<LiveConfig>,
+    request: http::Request<Body>,
+) -> Reply {
+    let config = &live.config;
+    let origin = cors::listed_origin(request.headers(), &config.mcp);
+    let mut reply = if origin.is_some() && request.method() == Method::OPTIONS {
+        cors::preflight(request.headers())
+    } else if request.uri().path() != MCP_PATH && request.method() == Method::GET {
+        authorization::metadata(&gateway, config)
+    } else {
+        let had_token = request.headers().contains_key(header::AUTHORIZATION);
+        let mut reply = sign_in_and_serve(&gateway, live.clone(), request).await;
+        authorization::add_challenge(&mut reply, &gateway, config, had_token);
+        reply
+    };
+    if let Some(origin) = origin {
+        cors::allow(&mut reply, origin);
+    }
+    reply
+}
+
+async fn sign_in_and_serve(
+    gateway: &Arc<Gateway>,
+    live: Arc<LiveConfig>,
+    request: http::Request<Body>,
+) -> Reply {
     let segments = path::segments(request.uri().path());
     let pack = match &segments {
         Ok(segments) => pack_at(&live, segments),
@@ -52,11 +93,15 @@ pub async fn handle(gateway: Arc<Gateway>, request: http::Request<Body>) -> Repl
         && let Ok(segments) = &segments
         && let Some(upstream) = webhook_upstream(request.method(), segments)
     {
-        return Box::pin(webhook::handle(&gateway, &live, upstream, request)).await;
+        return Box::pin(webhook::handle(gateway, &live, upstream, request)).await;
     }
 
     let tokens = headers::agent_tokens(request.headers(), pack);
-    let access = match gateway.sign_in_agent(live.clone(), tokens, common::header_bytes(&request)) {
+    let header_bytes = common::header_bytes(&request);
+    let access = match gateway
+        .sign_in_agent(live.clone(), tokens, header_bytes)
+        .await
+    {
         Ok(access) => access,
         Err(not_signed_in) => {
             let refusal = size_check.err().unwrap_or(not_signed_in);
@@ -161,6 +206,9 @@ impl AgentRequest {
                 .map(|token| token.trim_start_matches("Bearer ").into()),
             reference: headers::short_text(headers, "tillkeeper-reference")?,
             evidence: common::single_utf8(headers, "tillkeeper-evidence")?.map(String::from),
+            callback: common::single(headers, "tillkeeper-callback")?
+                .filter(|url| !url.is_empty())
+                .map(String::from),
             wait: common::wait(headers, &self.access.live().config.bounds),
             candidates: candidates.to_vec(),
             span: telemetry::call_span(&self.access.agent().name, traceparent),

@@ -24,7 +24,7 @@ use self::{
 };
 use super::{agents, api, common::RequestBody, console};
 use crate::{
-    gateway::{Gateway, StartError, Startup},
+    gateway::{Gateway, OwnUrls, StartError, Startup},
     policy::config::Fixed,
     system::files,
 };
@@ -90,12 +90,19 @@ impl Server {
             None => None,
         };
         let listeners = Listeners::bind(&fixed, role, certificate.as_ref())?;
-        let own_url = listeners.own_url(&fixed);
+        let own_urls = OwnUrls {
+            people: listeners.own_url(&fixed),
+            agents: listeners
+                .agents
+                .as_ref()
+                .map(Listener::url)
+                .unwrap_or_default(),
+        };
         let Listeners { agents, control } = listeners;
 
         let mut background = JoinSet::new();
         let gateway = startup
-            .start(own_url, role != Role::NoWorker, hangup, &mut background)
+            .start(own_urls, role != Role::NoWorker, hangup, &mut background)
             .await?;
         let mut server = Self {
             agents_url: agents.as_ref().map(Listener::url),

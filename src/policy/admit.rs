@@ -5,6 +5,7 @@
 
 mod arrive;
 mod bridge;
+mod callbacks;
 mod catch_up;
 mod changes;
 mod counter;
@@ -32,6 +33,7 @@ mod tags;
 mod working_set;
 
 pub use arrive::{Admission, Arrival, Renewal};
+pub use callbacks::callback_channel;
 pub use catch_up::{Backlog, BacklogPage, CatchUp, CountNeeded};
 pub use counter::Counter;
 pub use finish::SendResult;

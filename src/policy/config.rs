@@ -1,8 +1,12 @@
 //! The configuration file, checked and with its defaults filled in.
 
+mod agent_jwt;
+mod callbacks;
 mod directory;
 pub mod file;
+mod issuer;
 mod login;
+mod mcp;
 mod notify;
 mod observe;
 pub mod pack;
@@ -22,8 +26,12 @@ use std::{
     time::Duration,
 };
 
+pub use agent_jwt::AgentJwt;
+pub use callbacks::{CallbackError, Callbacks};
 pub use directory::{Agent, Directory, Person, Target, new_token, token_digest};
+pub use issuer::{Issuer, KeySource};
 pub use login::Login;
+pub use mcp::{MCP_PATH, Mcp};
 pub use notify::{Channel, Destination};
 pub use pack::Pack;
 pub use paths::join;
@@ -56,8 +64,10 @@ pub struct Config {
     pub upstreams: BTreeMap<String, Arc<UpstreamConfig>>,
     pub directory: Directory,
     pub bounds: Bounds,
-    pub users: Option<Users>,
+    /// Signs the token that says which user an agent acts for.
+    pub users: Option<Issuer>,
     pub login: Option<Login>,
+    pub mcp: Mcp,
     pub outside_secrets: BTreeMap<String, file::SecretSource>,
     pub notify: Arc<Vec<Channel>>,
     /// The secret that holds each database's URL.
@@ -98,17 +108,6 @@ pub struct Bounds {
     pub wait: Duration,
 }
 
-/// How to verify the token that says which user an agent acts for.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Users {
-    pub issuer: String,
-    pub audience: String,
-    /// `None` is `aud`.
-    pub audience_claim: Option<String>,
-    pub jwks_url: String,
-    pub ca_file: Option<PathBuf>,
-}
-
 /// How long requests and details are kept. Details with no duration are kept for ever.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
@@ -139,9 +138,15 @@ impl Config {
             .values()
             .flat_map(|upstream| &upstream.ca_file);
         upstreams
-            .chain(self.users.iter().flat_map(|users| &users.ca_file))
+            .chain(self.issuers().flat_map(|issuer| &issuer.keys.ca_file))
             .cloned()
             .collect()
+    }
+
+    /// Those who sign customers' and agents' tokens. One may come several times.
+    pub fn issuers(&self) -> impl Iterator<Item = &Issuer> {
+        let of_agents = self.directory.jwt_agents().map(|(_, jwt)| &jwt.issuer);
+        self.users.iter().chain(of_agents)
     }
 
     /// The folders of the packs on disk that it names.
@@ -175,7 +180,8 @@ impl Config {
         let databases = databases(&file, &mut problems);
         let upstreams = upstreams(&file, &folder, packs, &mut problems);
         let public_url = problems.read_optional(&file.public_url, |url| urls::base_url(url, true));
-        let directory = Directory::new(&file, &mut problems);
+        let directory = Directory::new(&file, &folder, &mut problems);
+        let mcp = Mcp::new(&file.mcp, &mut problems);
         let bounds = bounds(&file.bounds, &mut problems);
         let users = users(file.users.as_ref(), &folder, &mut problems);
         let retention = retention(&file.retention, &mut problems);
@@ -194,6 +200,7 @@ impl Config {
             bounds,
             users,
             login,
+            mcp,
             outside_secrets: file
                 .secrets
                 .iter()
@@ -265,15 +272,17 @@ fn upstreams(
     upstreams
 }
 
-fn users(file: Option<&UsersFile>, folder: &Path, problems: &mut Problems) -> Option<Users> {
+fn users(file: Option<&UsersFile>, folder: &Path, problems: &mut Problems) -> Option<Issuer> {
     let file = file?;
     let jwks_url = problems.read(&file.jwks_url, |url| urls::web_url(url, false))?;
-    Some(Users {
-        issuer: file.issuer.clone(),
+    Some(Issuer {
+        name: file.issuer.clone(),
         audience: file.audience.clone(),
         audience_claim: file.audience_claim.clone(),
-        jwks_url: jwks_url.into(),
-        ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
+        keys: KeySource {
+            jwks_url: jwks_url.into(),
+            ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
+        },
     })
 }
 

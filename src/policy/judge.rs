@@ -33,6 +33,8 @@ pub struct ParsedCall {
 /// Who is asking, and what came beside the request itself.
 pub struct Caller<'a> {
     pub agent: &'a Agent,
+    /// The `sub` of the agent's token, if that is a signed one.
+    pub token_subject: Option<String>,
     /// The verified claims of the signed-in customer, or null.
     pub user: Value,
     pub reference: Option<String>,
@@ -94,6 +96,7 @@ impl ParsedCall {
         };
         inputs.is_observed = caller.observing.is_some();
         inputs.misfit = misfit.as_ref().map(|refusal| refusal.cause().into());
+        inputs.token_subject = caller.token_subject;
         inputs.user = caller.user;
         inputs.reference = caller.reference;
         inputs.evidence = caller.evidence;

@@ -134,6 +134,7 @@ impl<'c> Simulation<'c> {
                 .find_below(&named.upstream.name, &request.method, &segments);
         let caller = Caller {
             agent,
+            token_subject: None,
             user: given.user.clone(),
             reference: given.reference.clone(),
             evidence: None,
@@ -159,6 +160,7 @@ impl<'c> Simulation<'c> {
 
         self.set.now = now;
         let next = self.set.arrive(Arrival {
+            callback: None,
             id,
             salt: [0; 16],
             // Each is a call of its own, never a retry.

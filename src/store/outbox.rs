@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Store, StoreError,
-    sql::{marks, params},
+    sql::{marks, one_of, params},
 };
 use crate::{
     domain::{call::CallId, seal::Purpose, time::Time},
@@ -33,6 +33,23 @@ impl Store {
     pub async fn has_due_notifications(&self, channel: i64, now: Time) -> Result<bool, StoreError> {
         let any = "SELECT 1 FROM outbox WHERE channel = ? AND due_at <= ? LIMIT 1";
         Ok(self.read_one(any, params![channel, now]).await?.is_some())
+    }
+
+    /// Those of these channels that have a notification due.
+    pub async fn channels_due(
+        &self,
+        channels: Vec<i64>,
+        now: Time,
+    ) -> Result<Vec<i64>, StoreError> {
+        let Some((marks, mut values)) = one_of(channels) else {
+            return Ok(Vec::new());
+        };
+        let sql = format!(
+            "SELECT DISTINCT channel FROM outbox WHERE channel IN ({marks}) AND due_at <= ?"
+        );
+        values.push(now.into());
+        let rows = self.read(&sql, values).await?;
+        rows.iter().map(|row| row.get(0)).collect()
     }
 
     /// Gives back notifications that were claimed and not tried.
@@ -101,6 +118,7 @@ impl Store {
     }
 
     /// Takes the customer's details out of the queued notifications of these calls. They are still delivered.
+    /// A callback is dropped, since its URL names the customer's conversation.
     pub async fn erase_notifications_of(&self, calls: &BTreeSet<CallId>) -> Result<(), StoreError> {
         let sql = "SELECT id, sealed, channel FROM outbox WHERE id > ? ORDER BY id LIMIT 500";
         let mut last = String::new();
@@ -119,7 +137,9 @@ impl Store {
                 let place = format!("{} {last}", row.get::<i64>(2)?);
                 let queued: Notification =
                     vault.open_json(Purpose::Notification, &place, &row.sealed(1)?)?;
-                if calls.contains(&queued.id) {
+                if calls.contains(&queued.id) && queued.callback.is_some() {
+                    self.record_delivery(last.clone(), None).await?;
+                } else if calls.contains(&queued.id) {
                     let bare = queued.without_details();
                     let values = params![
                         vault.seal_json(Purpose::Notification, &place, &bare),

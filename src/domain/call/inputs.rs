@@ -23,6 +23,9 @@ pub struct Inputs {
     pub agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
+    /// The `sub` of the agent's signed token. It may name a person.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_subject: Option<String>,
     pub tool: String,
     pub action: String,
     pub upstream: String,

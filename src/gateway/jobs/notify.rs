@@ -1,14 +1,14 @@
 //! Delivers the outbox, at least once, with backoff. One channel's trouble does not hold up another.
 
+pub mod callbacks;
 mod mail;
 mod render;
 mod slack_app;
+mod webhook;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
-use aws_lc_rs::hmac;
-use base64::{Engine, engine::general_purpose::STANDARD};
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use serde_json::json;
 use tokio::task::JoinSet;
 
@@ -18,7 +18,6 @@ use crate::{
     domain::{
         call::{Call, CallEvent, CallId, State},
         redact::Redactor,
-        time::Time,
     },
     gateway::{
         Gateway,
@@ -27,7 +26,7 @@ use crate::{
     },
     policy::{
         admit::Notification,
-        config::{Channel, Destination},
+        config::{Agent, CallbackError, Channel, Destination},
     },
     store::{Claimed, StoreError},
     system::{metrics, net},
@@ -59,6 +58,8 @@ pub enum DeliveryError {
     BadSigningKey,
     #[error("its secret is not a URL")]
     BadUrl,
+    #[error("the files have changed: {0}")]
+    Callback(#[from] CallbackError),
     #[error(transparent)]
     Client(#[from] net::ClientError),
     #[error(transparent)]
@@ -73,6 +74,22 @@ pub enum DeliveryError {
     Timeout,
 }
 
+/// For the simulation: delivers the callbacks that are due, and returns when each has been tried.
+pub(super) async fn deliver_callbacks(gateway: &Arc<Gateway>) -> Result<(), StoreError> {
+    let live = gateway.live_config();
+    for (id, agent) in callbacks::due(gateway, &live).await? {
+        drain(gateway.clone(), live.clone(), id, Queue::Callbacks(agent)).await?;
+    }
+    Ok(())
+}
+
+/// Whose notifications a channel of the outbox has.
+enum Queue {
+    /// The entry at this index of `notify`.
+    Notify(usize),
+    Callbacks(Arc<Agent>),
+}
+
 /// Works on every channel's notifications for as long as the gateway runs.
 pub async fn run(gateway: Arc<Gateway>) {
     let mut trouble = Trouble::new("working on the outbox");
@@ -80,13 +97,20 @@ pub async fn run(gateway: Arc<Gateway>) {
     let mut busy = BTreeSet::new();
     loop {
         let live = gateway.live_config();
+        let mut queues = Vec::new();
         for (index, channel) in live.config.notify.iter().enumerate() {
-            if !busy.insert(channel.id) {
+            queues.push((channel.id, Queue::Notify(index)));
+        }
+        let due = callbacks::due(&gateway, &live).await;
+        for (id, agent) in trouble.check(due).unwrap_or_default() {
+            queues.push((id, Queue::Callbacks(agent)));
+        }
+        for (id, queue) in queues {
+            if !busy.insert(id) {
                 continue;
             }
-            let id = channel.id;
             // In a task of its own, so that even a panic frees the channel.
-            let task = tokio::spawn(drain(gateway.clone(), live.clone(), index));
+            let task = tokio::spawn(drain(gateway.clone(), live.clone(), id, queue));
             under_way.spawn(async move { (id, task.await) });
         }
         tokio::time::sleep(POLL).await;
@@ -99,28 +123,34 @@ pub async fn run(gateway: Arc<Gateway>) {
     }
 }
 
-/// Delivers what is due on the channel at this index of `notify`.
+/// Delivers what is due on one channel, for as long as these files are in force.
 async fn drain(
     gateway: Arc<Gateway>,
     live: Arc<LiveConfig>,
-    index: usize,
+    id: i64,
+    queue: Queue,
 ) -> Result<(), StoreError> {
-    let channel = &live.config.notify[index];
-    if let Some(app) = channel.slack_app() {
-        return slack_app::deliver_due(&gateway, &live, channel, app).await;
+    if let Queue::Notify(index) = queue {
+        let channel = &live.config.notify[index];
+        if let Some(app) = channel.slack_app() {
+            return slack_app::deliver_due(&gateway, &live, channel, app).await;
+        }
     }
     for _ in 0..MAX_BATCHES {
+        if live.superseded.is_set() {
+            break;
+        }
         let now = gateway.store.now();
         let claimed = gateway
             .store
-            .claim_notifications(channel.id, now, now + LEASE, AT_ONCE)
+            .claim_notifications(id, now, now + LEASE, AT_ONCE)
             .await?;
         if claimed.is_empty() {
             break;
         }
         let attempts = claimed
             .into_iter()
-            .map(|one| attempt(&gateway, &live, channel, one));
+            .map(|one| attempt(&gateway, &live, &queue, one));
         for recorded in join_all(attempts).await {
             recorded?;
         }
@@ -132,19 +162,33 @@ async fn drain(
 async fn attempt(
     gateway: &Gateway,
     live: &LiveConfig,
-    channel: &Channel,
+    queue: &Queue,
     claimed: Claimed,
 ) -> Result<(), StoreError> {
-    let delivered = tokio::time::timeout(TIMEOUT, deliver(gateway, live, channel, &claimed)).await;
-    let delivered = delivered.unwrap_or(Err(DeliveryError::Timeout));
-    record(gateway, live, channel, claimed, delivered.as_ref().err()).await
+    let (name, delivery) = match queue {
+        Queue::Notify(index) => {
+            let channel = &live.config.notify[*index];
+            (
+                channel.name(),
+                deliver(gateway, live, channel, &claimed).boxed(),
+            )
+        }
+        Queue::Callbacks(agent) => {
+            let delivery = callbacks::deliver(gateway, live, agent, &claimed);
+            (callbacks::name(agent), delivery.boxed())
+        }
+    };
+    let delivered = tokio::time::timeout(TIMEOUT, delivery).await;
+    let error = delivered.unwrap_or(Err(DeliveryError::Timeout)).err();
+    record(gateway, live, &name, LONGEST_DELAY, claimed, error.as_ref()).await
 }
 
 /// Removes a notification that was delivered, or sets when one that failed is tried again.
 async fn record(
     gateway: &Gateway,
     live: &LiveConfig,
-    channel: &Channel,
+    channel_name: &str,
+    longest_delay: Duration,
     claimed: Claimed,
     error: Option<&DeliveryError>,
 ) -> Result<(), StoreError> {
@@ -154,13 +198,9 @@ async fn record(
     };
     metrics::notification_failed();
     let why = Redactor::basic(&live.secrets).text(&error.to_string());
-    tracing::warn!(tries = claimed.tries, "{} failed: {why}", channel.name());
+    tracing::warn!(tries = claimed.tries, "{channel_name} failed: {why}");
     let delay = FIRST_DELAY * (1 << claimed.tries.saturating_sub(1).min(16));
-    let longest = match channel.slack_app() {
-        Some(_) => slack_app::LONGEST_DELAY,
-        None => LONGEST_DELAY,
-    };
-    let retry_at = gateway.store.now() + delay.min(longest);
+    let retry_at = gateway.store.now() + delay.min(longest_delay);
     gateway
         .store
         .record_delivery(claimed.id, Some((retry_at, why)))
@@ -217,15 +257,21 @@ async fn deliver(
     let link = format!("{}/calls/{}", gateway.public_url(), notification.id);
     let request = match &channel.destination {
         Destination::Webhook(url) => {
-            let key = signing_key(secret_of(live, channel)?)?;
-            webhook_request(url, &key, &claimed.id, notification, &link)?
+            let key = webhook::signing_key(secret_of(live, channel)?)?;
+            let body = json!({
+                "type": format!("call.{}", notification.event),
+                "timestamp": notification.time,
+                "data": notification,
+                "url": link,
+            });
+            webhook::signed(post_json(url, None)?, &key, &claimed.id, body.to_string())
         }
         Destination::Slack(url) => {
             let url = match url {
                 Some(url) => url,
                 None => secret_of(live, channel)?,
             };
-            post_json(url)?.body(render::slack(notification, &link).to_string())
+            post_json(url, None)?.body(render::slack(notification, &link).to_string())
         }
         Destination::Email { to, from } => {
             let url = secret_of(live, channel)?;
@@ -242,10 +288,14 @@ async fn deliver(
         }
         Destination::SlackApp(_) => return Err(DeliveryError::NoSecretNamed),
     };
-    let (status, _) = net::fetch(request, net::SMALL_REPLY_BYTES).await?;
-    match status {
+    send(request).await
+}
+
+/// Only the status counts, so the reply's body is never read. A redirect is a refusal.
+async fn send(request: reqwest::RequestBuilder) -> Result<(), DeliveryError> {
+    match net::send(request).await?.status().as_u16() {
         200..300 => Ok(()),
-        _ => Err(DeliveryError::Refused { status }),
+        status => Err(DeliveryError::Refused { status }),
     }
 }
 
@@ -257,43 +307,12 @@ fn secret_of<'a>(live: &'a LiveConfig, channel: &Channel) -> Result<&'a str, Del
     Ok(live.secret(name)?)
 }
 
-fn post_json(url: &str) -> Result<reqwest::RequestBuilder, net::ClientError> {
-    let client = net::client(None, TIMEOUT)?;
-    Ok(client.post(url).header("content-type", "application/json"))
-}
-
-/// A post that is signed as Standard Webhooks says. `id` is the same on every try, so a receiver can drop repeats.
-fn webhook_request(
+fn post_json(
     url: &str,
-    key: &hmac::Key,
-    id: &str,
-    notification: &Notification,
-    link: &str,
+    ca_file: Option<&Path>,
 ) -> Result<reqwest::RequestBuilder, net::ClientError> {
-    let body = json!({
-        "type": format!("call.{}", notification.event),
-        "timestamp": notification.time,
-        "data": notification,
-        "url": link,
-    })
-    .to_string();
-    let time = Time::now().0 / 1000;
-    let signature = hmac::sign(key, format!("{id}.{time}.{body}").as_bytes());
-    Ok(post_json(url)?
-        .header("webhook-id", id)
-        .header("webhook-timestamp", time)
-        .header(
-            "webhook-signature",
-            format!("v1,{}", STANDARD.encode(signature)),
-        )
-        .body(body))
-}
-
-fn signing_key(secret: &str) -> Result<hmac::Key, DeliveryError> {
-    let key = STANDARD
-        .decode(secret.trim_start_matches("whsec_"))
-        .map_err(|_| DeliveryError::BadSigningKey)?;
-    Ok(hmac::Key::new(hmac::HMAC_SHA256, &key))
+    let client = net::client(ca_file, TIMEOUT)?;
+    Ok(client.post(url).header("content-type", "application/json"))
 }
 
 /// Whether the channel's secret is of the right kind, and whether Slack takes an app's tokens. It tells nobody anything.
@@ -307,7 +326,7 @@ pub async fn check(live: &LiveConfig, channel: &Channel) -> Result<(), DeliveryE
     let secret = live.secret(name)?;
     match &channel.destination {
         Destination::Webhook(_) => {
-            signing_key(secret)?;
+            webhook::signing_key(secret)?;
         }
         Destination::Slack(_) => {
             url::Url::parse(secret).map_err(|_| DeliveryError::BadUrl)?;

@@ -8,7 +8,7 @@ use tokio::{
     net::UnixStream,
 };
 
-use super::{due_calls::WITH_DEADLINES, retention::Sweeper};
+use super::{due_calls::WITH_DEADLINES, notify, retention::Sweeper};
 use crate::{
     domain::{
         call::{CallId, State},
@@ -27,7 +27,10 @@ pub async fn run(gateway: Arc<Gateway>, socket: String) {
     }
 }
 
-async fn take_turns(gateway: &Gateway, socket: &str) -> Result<(), Box<dyn Error + Send + Sync>> {
+async fn take_turns(
+    gateway: &Arc<Gateway>,
+    socket: &str,
+) -> Result<(), Box<dyn Error + Send + Sync>> {
     let mut stream = UnixStream::connect(socket).await?;
     let store = &gateway.store;
     let mut sweeper = Sweeper::new(Duration::ZERO);
@@ -45,6 +48,7 @@ async fn take_turns(gateway: &Gateway, socket: &str) -> Result<(), Box<dyn Error
             tried.push(id);
             gateway.send_queued(id).await?;
         }
+        notify::deliver_callbacks(gateway).await?;
         while sweeper
             .step(store, gateway.live_config().config.retention)
             .await?

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Report;
 use crate::domain::{
-    call::{CallId, Code, Refusal, Settlement, State},
+    call::{CallId, Code, MAX_CALLBACKS, Refusal, Settlement, State},
     money::Amount,
     redact::Redacted,
 };
@@ -31,6 +31,9 @@ pub struct Failure {
     /// The amount that the person who rejected it would take.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggested: Option<Amount>,
+    /// The call has all the callbacks that it can take, so this request's will not be told.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub callback_dropped: bool,
 }
 
 impl From<Refusal> for Failure {
@@ -47,6 +50,7 @@ impl From<Refusal> for Failure {
             answer: None,
             original: refusal.original,
             suggested: None,
+            callback_dropped: false,
         }
     }
 }
@@ -230,7 +234,11 @@ impl Report {
         format!("GET /_tillkeeper/calls/{}", self.id)
     }
 
-    fn failure(&self, code: Code, message: String) -> Failure {
+    fn failure(&self, code: Code, mut message: String) -> Failure {
+        if self.callback_dropped {
+            message +=
+                &format!(" It has {MAX_CALLBACKS} callbacks already, so this one was not added.");
+        }
         Failure {
             status: code.status(),
             retry_after: None,
@@ -243,6 +251,7 @@ impl Report {
             answer: self.answer.clone(),
             original: self.original,
             suggested: self.suggested,
+            callback_dropped: self.callback_dropped,
         }
     }
 }

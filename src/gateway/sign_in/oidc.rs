@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use self::claims::text_at;
-use super::{random_name, sessions::Proof, user_token::UserVerifier};
+use super::{jwt::Verifier, random_name, sessions::Proof};
 use crate::{
     domain::{
         seal::{Purpose, Sealed},
@@ -23,7 +23,7 @@ use crate::{
         Gateway,
         live_config::{LiveConfig, MissingSecret},
     },
-    policy::config::{Login, Users, file::ClientAuth},
+    policy::config::{Issuer, KeySource, Login, file::ClientAuth},
     system::net,
 };
 
@@ -347,16 +347,19 @@ impl<'a> Provider<'a> {
         tokens: &Value,
         attempt: &Attempt,
     ) -> Result<Value, LoginError> {
-        let verifier = UserVerifier::new(&Users {
-            issuer: self.discovery.issuer.clone(),
+        let issuer = Issuer {
+            name: self.discovery.issuer.clone(),
             audience: self.login.client_id.clone(),
             audience_claim: None,
-            jwks_url: self.discovery.jwks_uri.clone(),
-            ca_file: self.login.ca_file.clone(),
-        })?;
+            keys: KeySource {
+                jwks_url: self.discovery.jwks_uri.clone(),
+                ca_file: self.login.ca_file.clone(),
+            },
+        };
+        let verifier = Verifier::new(&issuer.keys)?;
         let id_token = text_at(tokens, "id_token").ok_or(LoginError::BadIdToken)?;
         let claims = verifier
-            .verify(id_token)
+            .verify(id_token, &issuer)
             .await
             .map_err(|_| LoginError::BadIdToken)?;
         let is_for_us = claims

@@ -1,5 +1,7 @@
 //! Builds the request for a tool that an agent called by name. That request is what is judged, held and sent.
 
+use serde_json::{Value as Json, json};
+
 use super::{AgentRequest, headers};
 use crate::{
     domain::{
@@ -11,12 +13,43 @@ use crate::{
     http::common::{self, invalid},
     policy::{
         Tool,
-        config::{Bounds, file::Protocol},
+        config::{Agent, Bounds, file::Protocol},
     },
 };
 
 /// The argument that stands for the gateway's headers. It is never forwarded.
-pub(super) const GATEWAY_ARGUMENT: &str = "_tillkeeper";
+const GATEWAY_ARGUMENT: &str = "_tillkeeper";
+
+/// The arguments of a tool as this agent is shown them, with the gateway's own for a write.
+pub(super) fn arguments_schema(tool: &Tool, agent: &Agent) -> Json {
+    let mut schema = tool.schema.published.schema.clone();
+    if tool.read {
+        return schema;
+    }
+    let mut own = json!({
+        "type": "object",
+        "description": "For the gateway. It is not sent to the provider.",
+        "properties": {
+            "key": {
+                "type": "string",
+                "description": "An idempotency key. A retry with the same key never runs twice.",
+            },
+            "reference": { "type": "string", "description": "The ticket." },
+            "evidence": {
+                "type": "string",
+                "description": "Your case, for a person who may have to approve this.",
+            },
+        },
+    });
+    if agent.callbacks.is_some() {
+        own["properties"]["callback"] = json!({
+            "type": "string",
+            "description": "A URL that is told the result if the call has to wait. Give only one that you were given for this conversation.",
+        });
+    }
+    schema["properties"][GATEWAY_ARGUMENT] = own;
+    schema
+}
 
 /// The call that an agent means by a tool's name and its arguments. `is_for_upstream` picks, by
 /// name, which of the agent's headers may be forwarded.
@@ -61,7 +94,7 @@ pub(super) fn incoming(
             &request.parts.headers,
             &tool.upstream,
             &outgoing.method,
-            &live.config.directory,
+            live,
         )?;
         // The agent's `content-*` headers describe its own body, which is not the one that is sent.
         outgoing.headers.extend(
@@ -115,9 +148,16 @@ fn set_gateway_field(
         ("evidence", None) => {
             incoming.evidence = Some(within(value.to_string(), bounds.header_bytes)?)
         }
+        ("callback", Some(url)) => {
+            // A model writes the arguments, and must not turn the news away from its own conversation.
+            if incoming.callback.as_deref().is_some_and(|own| own != url) {
+                return Err(invalid("it has two different callbacks"));
+            }
+            incoming.callback = Some(url.into());
+        }
         _ => {
             return Err(invalid(format!(
-                "`_tillkeeper` takes the texts `key`, `reference` and `evidence`, not this {}",
+                "`_tillkeeper` takes the texts `key`, `reference`, `evidence` and `callback`, not this {}",
                 quote(field)
             )));
         }

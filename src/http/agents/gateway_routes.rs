@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::{AgentRequest, CALL_FILTERS, by_name, headers, mcp};
+use super::{AgentRequest, CALL_FILTERS, by_name, headers, mcp, openapi};
 use crate::{
     domain::{
         call::{Code, Refusal, State},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 const NO_SUCH_ROUTE: &str = "There is no such route. Use POST /_tillkeeper/mcp, \
-    GET /_tillkeeper/tools, POST /_tillkeeper/tools/{name}, GET /_tillkeeper/calls, \
+    GET /_tillkeeper/openapi.json, GET /_tillkeeper/tools, POST /_tillkeeper/tools/{name}, GET /_tillkeeper/calls, \
     GET /_tillkeeper/calls/{id} or POST /_tillkeeper/calls/{id}/cancel.";
 
 /// Routes a request by the `segments` of its path that follow `/_tillkeeper`.
@@ -30,6 +30,9 @@ pub(super) async fn handle(
     let segments: Vec<_> = segments.iter().map(String::as_str).collect();
     match (request.parts.method.as_str(), &segments[..]) {
         (_, ["mcp"]) => Ok(Box::pin(mcp::handle(request, body, place)).await),
+        ("GET", ["openapi.json"]) => {
+            Ok(common::json_reply(200, &openapi::document(&request.access)))
+        }
         ("GET", ["tools"]) => Ok(list_tools(request)),
         ("POST", ["tools", name]) => call_tool(request, name, body, place).await,
         ("GET", ["calls"]) => list_calls(request).await.map_err(Stopped::question),

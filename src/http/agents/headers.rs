@@ -8,9 +8,9 @@ use crate::{
         call::Refusal,
         wire::{WireError, headers::end_to_end},
     },
-    gateway::AgentTokens,
+    gateway::{AgentTokens, live_config::LiveConfig},
     http::common::{invalid, single, text},
-    policy::config::{Directory, KeyPlace, Pack, UpstreamConfig},
+    policy::config::{KeyPlace, Pack, UpstreamConfig},
 };
 
 /// The bound on an idempotency key or a reference.
@@ -116,7 +116,7 @@ pub(super) fn forwarded(
     headers: &HeaderMap,
     upstream: &UpstreamConfig,
     method: &str,
-    directory: &Directory,
+    live: &LiveConfig,
 ) -> Result<Vec<(String, String)>, Refusal> {
     let idempotency_header = upstream
         .idempotency_for(method)
@@ -138,7 +138,7 @@ pub(super) fn forwarded(
         }
         let value = text(name, value)?;
         // An SDK may copy its key into a header of its own.
-        if !has_agent_token(value, directory) {
+        if !has_agent_token(value, live) {
             forwarded.push((name.to_owned(), value.to_owned()));
         }
     }
@@ -167,10 +167,10 @@ fn upstream_takes(upstream: &UpstreamConfig, name: &str) -> bool {
     }
 }
 
-fn has_agent_token(value: &str, directory: &Directory) -> bool {
+fn has_agent_token(value: &str, live: &LiveConfig) -> bool {
     value
         .split_whitespace()
-        .any(|word| word.starts_with("tk_") && directory.agent_with(word).is_some())
+        .any(|word| live.looks_like_agent_token(word))
 }
 
 fn key_header(place: &KeyPlace) -> Option<&str> {

@@ -1,6 +1,8 @@
 //! The MCP endpoint, for revisions with and without a handshake. It keeps no sessions, so any
 //! replica can take any request.
 
+pub(super) mod authorization;
+pub(super) mod cors;
 mod envelope;
 mod fault;
 mod results;
@@ -29,7 +31,7 @@ use crate::{
 };
 
 /// The gateway's own tool, which fetches an earlier call.
-const GET_CALL: &str = "tillkeeper_get_call";
+pub(super) const GET_CALL: &str = "tillkeeper_get_call";
 const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 const INSTRUCTIONS: &str = "Calls pass through a policy gateway. One that is held for approval has not run, and runs by \
     itself if people approve it: do not send it again. tillkeeper_get_call gives its result.";
@@ -51,7 +53,7 @@ async fn serve(
     place: Place,
     id: &mut Value,
 ) -> Result<Reply, Fault> {
-    transport::check(&request.parts)?;
+    transport::check(&request.parts, &request.access.live().config.mcp)?;
     let text = request.read_body(body).await?;
     let effort = Effort::of(tree_bytes(&text));
     let read = move |request: &AgentRequest| {

@@ -44,8 +44,7 @@ pub(super) async fn handle(
     };
     let upstream = &candidates.first().ok_or_else(Tool::unknown)?.upstream;
     let target = target_below_mount(&request.parts.uri, upstream.mount.len());
-    let directory = &access.live().config.directory;
-    let headers = headers::forwarded(&request.parts.headers, upstream, method, directory)?;
+    let headers = headers::forwarded(&request.parts.headers, upstream, method, access.live())?;
     let body = request.read_body(body).await?;
     let outgoing = Request {
         method: method.into(),
@@ -102,7 +101,8 @@ fn oauth_token_reply(request: &AgentRequest, segments: &[String]) -> Option<Repl
     if request.parts.method != "POST" {
         return None;
     }
-    let config = &request.access.live().config;
+    let live = request.access.live();
+    let config = &live.config;
     let mut upstreams = config.upstreams.values();
     if !upstreams.any(|upstream| is_token_route(upstream, segments)) {
         return None;
@@ -112,7 +112,9 @@ fn oauth_token_reply(request: &AgentRequest, segments: &[String]) -> Option<Repl
     };
     let token = headers::possible_tokens(authorization)
         .into_iter()
-        .find(|token| config.directory.agent_with(token).is_some())?;
+        .find(|token| {
+            config.directory.agent_with(token).is_some() || live.looks_like_agent_token(token)
+        })?;
     let granted = json!({
         "access_token": token,
         "token_type": "Bearer",

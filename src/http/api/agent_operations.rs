@@ -28,6 +28,8 @@ pub(super) fn all() -> Vec<Operation> {
     vec![
         Operation::new(Agent, Get, "/_tillkeeper/tools", json::<Page<Json>>())
             .summary("The agent's tools, with their schemas"),
+        Operation::new(Agent, Get, "/_tillkeeper/openapi.json", json::<Object>())
+            .summary("The agent's tools as an OpenAPI document, one operation each"),
         Operation::new(Agent, Post, "/_tillkeeper/tools/{name}", call_or_waiting)
             .summary("Call a tool with JSON arguments")
             .in_path(Parameter::text("name"))

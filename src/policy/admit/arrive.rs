@@ -38,6 +38,8 @@ pub struct Arrival {
     pub open_holds: u32,
     pub details: Details,
     pub renewal: Option<Renewal>,
+    /// Where its agent wants to be told of its end.
+    pub callback: Option<String>,
 }
 
 /// Says that an admin is making this call from an expired one.
@@ -199,7 +201,12 @@ impl WorkingSet {
         });
         call.request_bytes = arrival.request.large_bytes();
         verdict.name_original(&mut call);
+        if let Some(url) = arrival.callback {
+            call.callbacks.add(url);
+        }
         if let Some(renewal) = &arrival.renewal {
+            // The conversation was last told that its call had expired.
+            call.callbacks = renewal.of.callbacks.clone();
             call.renews = Some(renewal.of.id);
             call.first_asked_at = Some(renewal.of.asked_at());
             call.former_owners = renewal.of.former_owners.clone();

@@ -218,6 +218,9 @@ impl WorkingSet {
         }
         self.record(line.with(details));
         self.queue_notifications(call, event);
+        if matches!(event, CallEvent::Became(_)) {
+            self.queue_callbacks(call);
+        }
     }
 
     fn count_hold(&mut self, agent: &str, from: Option<State>, to: State) {

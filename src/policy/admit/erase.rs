@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::WorkingSet;
 use crate::{
     domain::{
-        call::{Call, CallId, Erased},
+        call::{Call, CallId, Callbacks, Erased},
         time::Time,
     },
     policy::decide::party_tag,
@@ -35,6 +35,7 @@ impl WorkingSet {
             self.changes.erased.push(id);
             self.edit(id, |call| {
                 call.erased = level;
+                call.callbacks = Callbacks::default();
                 if level == Erased::Details {
                     erase_details(call);
                 }

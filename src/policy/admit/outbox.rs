@@ -44,10 +44,13 @@ pub struct Notification {
     /// It tells nobody anew, and only brings a Slack message up to date.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_update: bool,
+    /// Set for an agent's callback, which goes to this URL and to no entry of `notify`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callback: Option<String>,
 }
 
 impl Notification {
-    fn new(call: &Call, event: CallEvent, time: Time) -> Self {
+    pub(super) fn new(call: &Call, event: CallEvent, time: Time) -> Self {
         let inputs = &call.inputs;
         let shown = |name: &str, value: &Option<String>| {
             inputs.redacted.get(name).or(value.as_ref()).cloned()
@@ -75,6 +78,7 @@ impl Notification {
             },
             suggested: call.verdict.suggested.map(Amount::Exact),
             is_update: false,
+            callback: None,
         }
     }
 

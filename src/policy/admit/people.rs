@@ -77,6 +77,10 @@ impl Actor {
         self.used_passkey = true;
     }
 
+    pub fn add_details(&mut self, details: Details) {
+        self.details.extend(details);
+    }
+
     pub(super) fn note(&self) -> EventNote<'_> {
         EventNote {
             actor: &self.name,

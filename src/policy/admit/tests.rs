@@ -140,6 +140,7 @@ impl Real {
         let (request, inputs, verdict) = self.judge(order, amount);
         let key = key.map(|key| key.to_string());
         Arrival {
+            callback: None,
             id: CallId::new(Time(self.ids.len() as i64), [0; 10]),
             salt: [0; 16],
             retry_tags: RetryTags::new(

@@ -1,10 +1,12 @@
 //! Agents and people, and the tokens that identify them.
 
+mod agents;
 mod restrict;
 mod summary;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
+    path::Path,
     sync::Arc,
 };
 
@@ -12,12 +14,9 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 use wildmatch::WildMatch;
 
-use super::{
-    Rate,
-    file::{AgentFile, ConfigFile, PersonFile},
-    observe::Observation,
-};
-use crate::policy::yaml::{At, List, Problems, check_name, suggest};
+pub use self::agents::Agent;
+use super::file::{ConfigFile, PersonFile};
+use crate::policy::yaml::{At, List, Problems, check_name};
 
 /// Ends the name of someone who is known by `login.subject_claim` and has no entry, as in `VALUE@oid.login`.
 const UNLISTED: &str = ".login";
@@ -42,17 +41,6 @@ pub struct Directory {
 enum Holder {
     Agent(String),
     Person(String),
-}
-
-/// A program that calls tools through the gateway, and what it may reach.
-#[derive(Clone)]
-pub struct Agent {
-    pub name: String,
-    pub owner: Option<String>,
-    pub tools: Vec<Target>,
-    pub accounts: Vec<String>,
-    pub rate: Option<Rate>,
-    pub observe: Option<Observation>,
 }
 
 /// Someone who approves calls, runs the gateway or reads its records.
@@ -108,14 +96,6 @@ impl Target {
     }
 }
 
-impl Agent {
-    pub fn may_call(&self, tool: &str, action: &str) -> bool {
-        self.tools
-            .iter()
-            .any(|target| target.closeness(tool, action).is_some())
-    }
-}
-
 impl Person {
     pub const BUILT_IN_ROLES: [&str; 2] = ["admin", "auditor"];
 
@@ -141,7 +121,7 @@ pub fn token_digest(token: &str) -> [u8; 32] {
 }
 
 impl Directory {
-    pub(super) fn new(file: &ConfigFile, problems: &mut Problems) -> Self {
+    pub(super) fn new(file: &ConfigFile, folder: &Path, problems: &mut Problems) -> Self {
         let mut directory = Self::default();
         if let Some(claim) = file
             .login
@@ -161,7 +141,7 @@ impl Directory {
             directory.groups.insert(group.to_string(), roles.texts());
         }
         for (name, agent) in &file.agents {
-            directory.add_agent(name, agent, file, problems);
+            directory.add_agent(name, agent, file, folder, problems);
         }
         for (role, entry) in &file.roles {
             check_name(role, problems);
@@ -225,37 +205,6 @@ impl Directory {
         }
     }
 
-    fn add_agent(
-        &mut self,
-        name: &At<String>,
-        file: &AgentFile,
-        config: &ConfigFile,
-        problems: &mut Problems,
-    ) {
-        check_name(name, problems);
-        let holder = Holder::Agent(name.to_string());
-        self.add_tokens(&file.token_sha256.items, &holder, problems);
-        // A misspelt owner would be free to approve.
-        if let Some(owner) = &file.owner
-            && !self.people.contains_key(&owner.value)
-        {
-            let problem = owner.problem(format!("`{owner}` is not under `people`"));
-            problems.add(problem.help(suggest(owner, self.people.keys())));
-        }
-        let agent = Agent {
-            name: name.to_string(),
-            owner: file.owner.as_ref().map(At::to_string),
-            tools: file.tools.items.iter().map(Target::new).collect(),
-            accounts: file.accounts.iter().flat_map(List::texts).collect(),
-            rate: problems.read_optional(&file.rate, Rate::parse),
-            observe: file
-                .observe
-                .as_ref()
-                .and_then(|observe| Observation::new(observe, config, problems)),
-        };
-        self.agents.insert(name.to_string(), Arc::new(agent));
-    }
-
     fn add_tokens(&mut self, digests: &[At<String>], holder: &Holder, problems: &mut Problems) {
         for text in digests {
             let Some(digest) = problems.read(text, parse_digest) else {
@@ -267,25 +216,6 @@ impl Directory {
                 problems.add(problem.help("give each their own, from `tillkeeper token`"));
             }
         }
-    }
-
-    /// The agent that has this token.
-    pub fn agent_with(&self, token: &str) -> Option<&Arc<Agent>> {
-        self.agent_with_digest(&token_digest(token))
-    }
-
-    pub fn agent_with_digest(&self, digest: &[u8; 32]) -> Option<&Arc<Agent>> {
-        match self.tokens.get(digest)? {
-            Holder::Agent(name) => self.agents.get(name),
-            Holder::Person(_) => None,
-        }
-    }
-
-    /// The digests of an agent's tokens, in hex.
-    pub fn token_digests_of(&self, agent: &str) -> BTreeSet<String> {
-        let is_its = |holder: &Holder| matches!(holder, Holder::Agent(name) if name == agent);
-        let own = self.tokens.iter().filter(|(_, holder)| is_its(holder));
-        own.map(|(digest, _)| hex::encode(digest)).collect()
     }
 
     pub fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool {

@@ -1,10 +1,13 @@
 //! The configuration file's format. The doc comments become help text in editors.
 
+mod agent;
+
 use std::{borrow::Cow, collections::BTreeMap};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 
+pub use self::agent::{AgentFile, CallbacksFile, JwtFile, McpFile, ObserveFile};
 use crate::policy::yaml::{At, Entries, List, given, given_number, not_empty, number};
 
 /// A tillkeeper configuration. Relative paths start at this file's folder.
@@ -53,6 +56,9 @@ pub struct ConfigFile {
     pub users: Option<UsersFile>,
     /// Lets people sign in to the console through the company's OpenID Connect provider.
     pub login: Option<At<LoginFile>>,
+    /// How the MCP endpoint looks from outside.
+    #[serde(default)]
+    pub mcp: McpFile,
     #[serde(default)]
     pub notify: Vec<At<NotifyFile>>,
     /// Secrets that come from a file or the environment, rather than from `tillkeeper secret set`.
@@ -195,34 +201,6 @@ pub struct IdempotencyFile {
     /// The default is POST.
     #[serde(default, deserialize_with = "given")]
     pub methods: Option<List>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct AgentFile {
-    /// From `tillkeeper token`. A list lets an old and a new token overlap.
-    pub token_sha256: List,
-    /// The person who answers for this agent, and so can never approve its calls.
-    #[serde(default, deserialize_with = "given")]
-    pub owner: Option<At<String>>,
-    /// The tools, actions or globs that it may call.
-    pub tools: List,
-    /// The provider's sub-accounts that it may name.
-    pub accounts: Option<List>,
-    /// On each replica, such as `50/s`.
-    #[serde(default, deserialize_with = "given")]
-    pub rate: Option<At<String>>,
-    /// Sends its calls whatever rules and limits say, and records the verdict that each would have had.
-    #[serde(default, deserialize_with = "given")]
-    pub observe: Option<ObserveFile>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ObserveFile {
-    /// A date at most 30 days ahead. Policy is enforced from 00:00 UTC on that day.
-    pub until: At<String>,
-    pub upstreams: List,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -72,6 +72,7 @@ impl Config {
             .chain(self.databases.values().map(String::as_str))
             .chain(login)
             .chain(notify)
+            .chain(self.directory.callback_secrets().map(String::as_str))
             .collect()
     }
 

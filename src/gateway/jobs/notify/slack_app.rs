@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// A button stays stale until its update is delivered, so retries stay close together.
-pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(60);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
 /// A turn takes no further call after `TURN`. The lease leaves time for the two requests of its last one.
 const TURN: Duration = Duration::from_secs(10);
 const LEASE: Duration = Duration::from_secs(45);
@@ -134,7 +134,16 @@ impl Courier<'_> {
         claimed: Claimed,
         error: Option<&DeliveryError>,
     ) -> Result<(), StoreError> {
-        record(self.gateway, self.live, self.channel, claimed, error).await
+        let name = self.channel.name();
+        record(
+            self.gateway,
+            self.live,
+            &name,
+            LONGEST_DELAY,
+            claimed,
+            error,
+        )
+        .await
     }
 
     /// Joins the notifications of each call.

@@ -20,7 +20,7 @@ use crate::{
         agents::{AgentRequest, by_name},
         common::{self, Reply},
     },
-    policy::Tool,
+    policy::{Tool, config::Agent},
     system::cpu::Effort,
 };
 
@@ -30,40 +30,18 @@ pub fn list(request: &AgentRequest) -> Vec<Json> {
         .access
         .tools()
         .filter(|tool| tool.can_be_called_by_name())
-        .map(|tool| describe(tool))
+        .map(|tool| describe(tool, request.access.agent()))
         .collect();
     tools.push(describe_get_call());
     tools
 }
 
-fn describe(tool: &Tool) -> Json {
-    let mut schema = tool.schema.published.schema.clone();
-    if !tool.read {
-        schema["properties"][by_name::GATEWAY_ARGUMENT] = gateway_argument_schema();
-    }
+fn describe(tool: &Tool, agent: &Agent) -> Json {
     json!({
         "name": tool.name,
         "description": tool.published_description().unwrap_or_else(|| tool.name.clone()),
-        "inputSchema": schema,
+        "inputSchema": by_name::arguments_schema(tool, agent),
         "annotations": { "readOnlyHint": tool.read },
-    })
-}
-
-fn gateway_argument_schema() -> Json {
-    json!({
-        "type": "object",
-        "description": "For the gateway. It is not sent to the provider.",
-        "properties": {
-            "key": {
-                "type": "string",
-                "description": "An idempotency key. A retry with the same key never runs twice.",
-            },
-            "reference": { "type": "string", "description": "The ticket." },
-            "evidence": {
-                "type": "string",
-                "description": "Your case, for a person who may have to approve this.",
-            },
-        },
     })
 }
 

@@ -8,6 +8,7 @@ use super::{TASKS_EXTENSION, fault::Fault};
 use crate::{
     domain::wire::{Map, Value, mcp, quote},
     http::{agents::headers, common::single},
+    policy::config::Mcp,
     system::net,
 };
 
@@ -24,13 +25,17 @@ pub fn versions() -> Vec<&'static str> {
     [&[mcp::MODERN], &mcp::LEGACY[..]].concat()
 }
 
-/// Refuses anything but a POST of JSON from a program, before the body is read.
-pub fn check(parts: &Parts) -> Result<(), Fault> {
+/// Refuses anything but a POST of JSON from a program or a known origin, before the body is read.
+pub fn check(parts: &Parts, settings: &Mcp) -> Result<(), Fault> {
     let refuse = |status, why: &str| Err(Fault::new(status, mcp::INVALID_REQUEST, why));
     if let Some(origin) = single(&parts.headers, "origin")?
         && !is_loopback(origin)
+        && !settings.origins.iter().any(|listed| listed == origin)
     {
-        return refuse(403, "A web page may not call this endpoint.");
+        return refuse(
+            403,
+            "A web page may not call this endpoint, unless its origin is under `mcp.origins`.",
+        );
     }
     if parts.method != "POST" {
         return refuse(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value as Json;
+use url::Url;
 
 use super::{Agent, Directory, Holder, Person, Target};
 use crate::policy::{config::observe::parse_date, yaml::At};
@@ -31,6 +32,8 @@ impl Directory {
             let entry = &file["agents"][name];
             agent.keep_tools(&entry["tools"], tools);
             agent.keep_observation(&entry["observe"]);
+            agent.keep_jwt(&entry["jwt"]);
+            agent.keep_callbacks(&entry["callbacks"]);
             agent
                 .accounts
                 .retain(|account| lists(&entry["accounts"], account));
@@ -65,6 +68,21 @@ impl Directory {
 }
 
 impl Agent {
+    fn keep_jwt(&mut self, listed: &Json) {
+        let subjects: Vec<_> = texts(&listed["subject"]).collect();
+        let jwt = self.jwt.take();
+        self.jwt = jwt.and_then(|jwt| jwt.restricted_to(listed, &subjects));
+    }
+
+    fn keep_callbacks(&mut self, listed: &Json) {
+        let prefixes: Vec<_> = texts(&listed["prefixes"]).flat_map(Url::parse).collect();
+        if let Some(callbacks) = &mut self.callbacks {
+            callbacks
+                .prefixes
+                .retain(|prefix| prefixes.contains(prefix));
+        }
+    }
+
     /// Keeps only as much of its observation as `listed` still has.
     fn keep_observation(&mut self, listed: &Json) {
         let until = listed["until"]

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use url::Url;
+
 use super::{Agent, Directory, Holder, Person, Target};
 use crate::{
     domain::{
         audit::config_summary::{ConfigSummary, Settings},
         call::sha256,
     },
-    policy::config::{Config, UpstreamConfig},
+    policy::config::{AgentJwt, Config, UpstreamConfig},
 };
 
 /// Shows that a value has changed, and not what it is.
@@ -62,7 +64,7 @@ impl Config {
         }
         let issuers = [
             ("login", self.login.as_ref().map(|login| &login.issuer)),
-            ("users", self.users.as_ref().map(|users| &users.issuer)),
+            ("users", self.users.as_ref().map(|users| &users.name)),
         ];
         for (name, issuer) in issuers {
             if let Some(issuer) = issuer {
@@ -113,19 +115,63 @@ impl Directory {
                 observed.push(format!("{upstream} until {}", observation.until.date()));
             }
         }
-        settings([
+        let mut described = settings([
             ("owner", Vec::from_iter(agent.owner.clone())),
             ("tokens", self.tokens_of(&Holder::Agent(agent.name.clone()))),
             ("tools", texts(&agent.tools)),
             ("accounts", agent.accounts.clone()),
             ("observe", observed),
-        ])
+        ]);
+        if let Some(jwt) = &agent.jwt {
+            described.extend(describe_jwt(jwt));
+        }
+        if let Some(callbacks) = &agent.callbacks {
+            let prefixes = callbacks.prefixes.iter().map(describe_url).collect();
+            described.extend(settings([("callbacks", prefixes)]));
+        }
+        described
     }
+}
+
+/// A subject or a claim may be a person's address, which the log could never erase.
+fn describe_jwt(jwt: &AgentJwt) -> Settings {
+    let issuer = &jwt.issuer;
+    let hide_address = |text: &String| {
+        if text.contains('@') {
+            fingerprint(text)
+        } else {
+            text.clone()
+        }
+    };
+    let keys = Url::parse(&issuer.keys.jwks_url);
+    settings([
+        ("jwt.issuer", vec![issuer.name.clone()]),
+        ("jwt.audience", vec![issuer.audience.clone()]),
+        (
+            "jwt.audience_claim",
+            Vec::from_iter(issuer.audience_claim.clone()),
+        ),
+        ("jwt.jwks_url", keys.iter().map(describe_url).collect()),
+        (
+            "jwt.subject",
+            jwt.subjects.iter().map(hide_address).collect(),
+        ),
+        (
+            "jwt.claims",
+            jwt.described_claims().iter().map(hide_address).collect(),
+        ),
+    ])
+}
+
+/// A URL's path may hold a key.
+fn describe_url(url: &Url) -> String {
+    let origin = url.origin().ascii_serialization();
+    format!("{origin} ({})", fingerprint(url.as_str()))
 }
 
 fn describe_upstream(upstream: &UpstreamConfig) -> Settings {
     // A command's words, or a URL's path, may hold a key.
-    let origin = match url::Url::parse(&upstream.url) {
+    let origin = match Url::parse(&upstream.url) {
         Ok(url) if upstream.command.is_none() => url.origin().ascii_serialization(),
         _ => "command".into(),
     };

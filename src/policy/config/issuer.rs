@@ -1,0 +1,44 @@
+//! Who signs the tokens of customers, people or agents, and for which audience.
+
+use std::path::PathBuf;
+
+use crate::domain::wire::Value;
+
+/// What a signed token must say of where it comes from and whom it is for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Issuer {
+    pub name: String,
+    pub audience: String,
+    /// `None` is `aud`.
+    pub audience_claim: Option<String>,
+    pub keys: KeySource,
+}
+
+/// Where an issuer publishes its keys.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeySource {
+    pub jwks_url: String,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Issuer {
+    pub fn is_named_in(&self, claims: &Value) -> bool {
+        has_text(claims.get("iss"), &self.name)
+    }
+
+    pub fn is_audience_of(&self, claims: &Value) -> bool {
+        match self.audience_claim.as_deref() {
+            None | Some("aud") => has_text(claims.get("aud"), &self.audience),
+            Some(name) => claims.get(name).and_then(Value::as_text) == Some(&self.audience),
+        }
+    }
+}
+
+/// Whether a claim is this text, or a list with it.
+pub(super) fn has_text(claim: Option<&Value>, wanted: &str) -> bool {
+    match claim {
+        Some(Value::List(items)) => items.iter().any(|item| item.as_text() == Some(wanted)),
+        Some(one) => one.as_text() == Some(wanted),
+        None => false,
+    }
+}
