@@ -31,7 +31,7 @@ pub use event::{CallEvent, Capacity, Event, who};
 pub use hold::{DEFAULT_EXPIRY, Hold};
 pub use id::CallId;
 pub use ids::Ids;
-pub use inputs::{Change, DocumentKey, Found, Inputs, ItemReading, Reading, UNKNOWN_TOOL};
+pub use inputs::{Bearer, Change, DocumentKey, Found, Inputs, ItemReading, Reading, UNKNOWN_TOOL};
 pub use notice::{Notice, ProviderStatus};
 pub use offer::{CannotSign, Offer, waits_for};
 pub use refusal::{Code, Refusal};

@@ -53,7 +53,7 @@ impl LiveConfig {
                 details.push((name, redactor.clean(text)));
             }
         }
-        details.extend(self.subject_details(inputs.token_subject.as_deref()));
+        details.extend(self.subject_details(inputs.token_subject()));
         details
     }
 

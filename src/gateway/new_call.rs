@@ -87,7 +87,7 @@ impl NewCall {
             Some(token) => Box::pin(verified_user(&live, token)).await?,
             None => Value::Null,
         };
-        let token_subject = sender.credential.subject().map(String::from);
+        let bearer = sender.credential.bearer(&live.config);
         let scrub = |text| Redactor::basic(&live.secrets).text(&sender.credential.hidden_in(text));
         let reference = incoming.reference.map(scrub);
         let evidence = incoming.evidence.map(scrub);
@@ -100,7 +100,7 @@ impl NewCall {
             let caller = Caller {
                 observing: upstream.and_then(|name| files.policy.observing(&agent, name, now)),
                 agent: &agent,
-                token_subject,
+                bearer,
                 user,
                 reference,
                 evidence,

@@ -85,7 +85,7 @@ impl LiveConfig {
         let parse = move || {
             let caller = Caller {
                 agent: &agent,
-                token_subject: earlier_again.token_subject,
+                bearer: earlier_again.bearer,
                 user: earlier_again.user,
                 reference: earlier_again.reference,
                 evidence: earlier_again.evidence,

@@ -140,7 +140,7 @@ impl<'a> PersonView<'a> {
             } else {
                 Some(&inputs.rates)
             },
-            token_subject: inputs.token_subject.as_deref(),
+            token_subject: inputs.token_subject(),
             user: redactor.clean(&inputs.user),
             subject: redactor.clean(&inputs.subject),
             customer: redactor.clean(&inputs.customer),

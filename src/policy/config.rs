@@ -29,7 +29,7 @@ use std::{
 pub use agent_jwt::AgentJwt;
 pub use callbacks::{CallbackError, Callbacks};
 pub use directory::{Agent, Directory, Person, Target, new_token, token_digest};
-pub use issuer::{Issuer, KeySource};
+pub use issuer::{Issuer, KeySource, named_claim};
 pub use login::Login;
 pub use mcp::{MCP_PATH, Mcp};
 pub use notify::{Channel, Destination};

@@ -11,7 +11,7 @@ use super::{
     schema::Strictness,
 };
 use crate::domain::{
-    call::{Cause, Code, Effect, Inputs, Refusal, Request, Tagger},
+    call::{Bearer, Cause, Code, Effect, Inputs, Refusal, Request, Tagger},
     money::Amount,
     redact::{Redactor, Secrets},
     time::Time,
@@ -33,8 +33,8 @@ pub struct ParsedCall {
 /// Who is asking, and what came beside the request itself.
 pub struct Caller<'a> {
     pub agent: &'a Agent,
-    /// The `sub` of the agent's token, if that is a signed one.
-    pub token_subject: Option<String>,
+    /// Set if the agent's token is a signed one.
+    pub bearer: Option<Box<Bearer>>,
     /// The verified claims of the signed-in customer, or null.
     pub user: Value,
     pub reference: Option<String>,
@@ -96,7 +96,7 @@ impl ParsedCall {
         };
         inputs.is_observed = caller.observing.is_some();
         inputs.misfit = misfit.as_ref().map(|refusal| refusal.cause().into());
-        inputs.token_subject = caller.token_subject;
+        inputs.bearer = caller.bearer;
         inputs.user = caller.user;
         inputs.reference = caller.reference;
         inputs.evidence = caller.evidence;

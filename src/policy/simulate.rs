@@ -134,7 +134,7 @@ impl<'c> Simulation<'c> {
                 .find_below(&named.upstream.name, &request.method, &segments);
         let caller = Caller {
             agent,
-            token_subject: None,
+            bearer: None,
             user: given.user.clone(),
             reference: given.reference.clone(),
             evidence: None,

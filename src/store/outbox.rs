@@ -35,21 +35,41 @@ impl Store {
         Ok(self.read_one(any, params![channel, now]).await?.is_some())
     }
 
-    /// Those of these channels that have a notification due.
+    /// Those of these channels that have a notification due by `now`, or due only after `too_late`.
     pub async fn channels_due(
         &self,
         channels: Vec<i64>,
         now: Time,
+        too_late: Time,
     ) -> Result<Vec<i64>, StoreError> {
-        let Some((marks, mut values)) = one_of(channels) else {
+        let Some((marks, channels)) = one_of(channels) else {
             return Ok(Vec::new());
         };
-        let sql = format!(
-            "SELECT DISTINCT channel FROM outbox WHERE channel IN ({marks}) AND due_at <= ?"
-        );
-        values.push(now.into());
+        let select = format!("SELECT channel FROM outbox WHERE channel IN ({marks}) AND due_at");
+        let sql = format!("{select} <= ? UNION {select} > ?");
+        let values = [channels.clone(), params![now], channels, params![too_late]].concat();
         let rows = self.read(&sql, values).await?;
         rows.iter().map(|row| row.get(0)).collect()
+    }
+
+    /// Makes due now what a channel has for after `too_late`.
+    pub async fn bring_forward(
+        &self,
+        channel: i64,
+        now: Time,
+        too_late: Time,
+    ) -> Result<(), StoreError> {
+        let any = "SELECT 1 FROM outbox WHERE channel = ? AND due_at > ? LIMIT 1";
+        if self
+            .read_one(any, params![channel, too_late])
+            .await?
+            .is_none()
+        {
+            return Ok(());
+        }
+        let sql = "UPDATE outbox SET due_at = ? WHERE channel = ? AND due_at > ?";
+        self.write(move |transaction| transaction.run(sql, params![now, channel, too_late]))
+            .await
     }
 
     /// Gives back notifications that were claimed and not tried.

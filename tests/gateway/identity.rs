@@ -1,42 +1,19 @@
 //! An agent acts only for the customer who is signed in.
 
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
-
 use crate::support::*;
 
-fn key(seed: u8) -> Ed25519KeyPair {
-    Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap()
-}
-
 pub fn publish(app: &App, seed: u8) {
-    let jwk = json!({ "kty": "OKP", "crv": "Ed25519", "kid": seed.to_string(), "x": BASE64.encode(key(seed).public_key()) });
-    app.shop
-        .page("/jwks", json_reply(200, json!({ "keys": [jwk] })));
+    jwt::publish(&app.shop, seed);
 }
 
-fn jwt(header: Json, seed: u8, changes: Json) -> String {
-    let mut claims =
+fn claims(changes: Json) -> Json {
+    let usual =
         json!({ "iss": "login", "aud": "support", "sub": "c-1", "exp": (START + DAY) / SECOND });
-    claims
-        .as_object_mut()
-        .unwrap()
-        .extend(changes.as_object().unwrap().clone());
-    let signed = [header, claims]
-        .map(|part| BASE64.encode(part.to_string()))
-        .join(".");
-    format!(
-        "{signed}.{}",
-        BASE64.encode(key(seed).sign(signed.as_bytes()))
-    )
+    jwt::with(usual, changes)
 }
 
 pub fn user(seed: u8, changes: Json) -> String {
-    jwt(
-        json!({ "alg": "EdDSA", "kid": seed.to_string() }),
-        seed,
-        changes,
-    )
+    jwt::signed(seed, claims(changes))
 }
 
 fn app() -> App {
@@ -61,8 +38,9 @@ fn another_customers_order_is_denied_and_a_bad_token_is_refused() {
         json!({ "exp": null }),
         json!({ "nbf": START }),
     ];
-    let forged = [("EdDSA", 2), ("HS256", 1), ("none", 1)]
-        .map(|(alg, seed)| jwt(json!({ "alg": alg, "kid": "1" }), seed, json!({})));
+    let forged = [("EdDSA", 2), ("HS256", 1), ("none", 1)].map(|(alg, seed)| {
+        jwt::signed_as(json!({ "alg": alg, "kid": "1" }), seed, claims(json!({})))
+    });
     for token in wrong_claims
         .map(|claims| user(1, claims))
         .iter()

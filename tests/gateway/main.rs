@@ -10,12 +10,15 @@
 mod support;
 
 mod admin_pages;
+mod agent_openapi;
+mod agent_tokens;
 mod approvals;
 mod audit;
 mod authority;
 mod backtests;
 mod books;
 mod bounds;
+mod callbacks;
 mod clock;
 mod commands;
 mod connections;
@@ -41,6 +44,7 @@ mod joins;
 mod keys;
 mod limits;
 mod lists;
+mod mcp_authorization;
 mod mcp_door;
 mod mcp_upstreams;
 mod memory;

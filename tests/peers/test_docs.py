@@ -144,6 +144,9 @@ def test_the_recipes_for_the_books(tmp_path, provider, localstripe):
     "page",
     [
         "agents",
+        "agents/callbacks",
+        "agents/hosted-bots",
+        "agents/tokens",
         "approvals",
         "books",
         "configuration",

@@ -1,19 +1,16 @@
-"""The examples in docs/agents.md, as they stand there."""
+"""The examples of agents that only ask, as they stand in the docs."""
 
-import asyncio
 import os
 import re
 import subprocess
 import sys
 
-import agents
-from agents.testing import ScriptedModel, assistant_message, function_call
 from harness import ROOT, token
 from test_stripe import new_charge
 
 
-def example(language, containing):
-    blocks = re.findall(f"```{language}\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)
+def example(language, containing, page="agents"):
+    blocks = re.findall(f"```{language}\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     [block] = [block for block in blocks if containing in block]
     return block
 
@@ -43,20 +40,17 @@ def test_plain_http(gateway, shop):
     assert shop() == 1
 
 
-def test_an_agent_framework_with_a_scripted_model(gateway, shop, monkeypatch):
-    agents.set_tracing_disabled(True)
-    monkeypatch.setenv("AGENTS_URL", gateway.agents)
-    monkeypatch.setenv("AGENT_TOKEN", token("bot"))
-    names = {}
-    exec(example("python", "from agents"), names)
+def test_a_client_generated_from_the_agents_openapi_document(gateway, provider, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    generated = output(gateway, "sh", "-ec", "exec 2>&1\n" + example("sh", "generate", "agents/hosted-bots"))
+    assert "arning" not in generated, generated
+    tools = [tool["name"] for tool in gateway.agent("/_tillkeeper/tools")[1]["data"]]
+    assert sorted(path.stem for path in (tmp_path / "payments/api/tools").glob("[a-z]*.py")) == sorted(tools)
 
-    def told(tool, arguments):
-        model = ScriptedModel([[function_call(tool, arguments, call_id="1")], [assistant_message("Done.")]])
-        asyncio.run(names["support"](model, "Refund my order."))
-        return str(model.calls[-1].input)
-
-    assert "Not executed" in told("refund_order", {"order_id": "o-7", "amount": 240})
-    assert shop() == 0
-    call = gateway.approve(gateway.held())
-    assert "We have issued your refund" in told("tillkeeper_get_call", {"id": call["id"]})
-    assert shop() == 1
+    charge = new_charge(provider)
+    command = [sys.executable, "-c", example("python", "from payments", "agents/hosted-bots")]
+    assert output(gateway, *command, CHARGE=charge).startswith("pending_approval We are reviewing")
+    assert not provider.refunds.list({"charge": charge}).data
+    gateway.approve(gateway.held())
+    assert output(gateway, *command, CHARGE=charge) == "succeeded We have issued your refund of 150.00 USD.\n"
+    assert [refund.amount for refund in provider.refunds.list({"charge": charge})] == [15000]

@@ -165,6 +165,8 @@ fn nothing_is_paid_twice_and_nobody_is_misled_whatever_is_edited() {
         "told duplicate",
         "told approval_required",
         "edits",
+        "called back succeeded",
+        "callbacks refused",
     ] {
         assert!(
             tally["histories"] == 1 || tally.contains_key(what),

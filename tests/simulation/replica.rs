@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     files::{Files, WEBHOOK_SECRET},
-    support::{BINARY, Connection, Message, Output, PATIENCE, Process, Request},
+    support::{BINARY, Connection, Json, Message, Output, PATIENCE, Process, Request, json, jwt},
 };
 
 /// The gateway closes a connection that has been idle for long.
@@ -21,6 +21,8 @@ pub struct Replica {
     pub files: Files,
     /// With one call to a page, a short history has long counts too.
     pub counts_slowly: bool,
+    /// What the agent's entry has beyond what the first release knew.
+    pub agent_settings: Json,
     folder: PathBuf,
     store: String,
     provider: String,
@@ -50,6 +52,7 @@ impl Replica {
         Self {
             files: Files::new(),
             counts_slowly: false,
+            agent_settings: json!({}),
             folder,
             store: store.into(),
             provider: provider.into(),
@@ -62,7 +65,12 @@ impl Replica {
         self.loads += 1;
         let marker = format!("marker-{}", self.loads);
         let policy = self.files.policy(is_for_first_release);
-        let config = self.files.config(&self.store, &self.provider, &marker);
+        let mut config = self.files.config(&self.store, &self.provider, &marker);
+        if !is_for_first_release {
+            let entry = &mut config["agents"][&self.files.agent];
+            *entry = jwt::with(entry.take(), self.agent_settings.clone());
+            config["secrets"]["resume"] = json!({ "env": "CALLBACK_SECRET" });
+        }
         write(&self.folder.join("policies/exempt.csv"), &self.files.list());
         write(
             &self.folder.join("policies/policy.yaml"),
@@ -87,6 +95,7 @@ impl Replica {
             .env_clear()
             .env("PROVIDER_KEY", "sk_simulation")
             .env("WEBHOOK_SECRET", WEBHOOK_SECRET)
+            .env("CALLBACK_SECRET", "whsec_c2ltdWxhdGlvbg==")
             .env("TILLKEEPER_LOG", "warn")
             .env("TILLKEEPER_TEST_CLOCK", self.folder.join("../clock"));
         command

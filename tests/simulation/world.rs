@@ -2,12 +2,14 @@
 
 mod agent;
 mod books;
+mod conversations;
 mod people;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use aws_lc_rs::hmac;
 
+use self::conversations::Conversations;
 use crate::{
     files::{Files, Reword, WEBHOOK_SECRET},
     judge::{Judge, Page, Verdict},
@@ -32,6 +34,7 @@ struct Call {
     state: String,
     upstream_key: String,
     is_renewed: bool,
+    renews: Option<String>,
 }
 
 pub struct World<'p> {
@@ -44,6 +47,7 @@ pub struct World<'p> {
     calls: Vec<Call>,
     /// What the agent has asked for, each with its key.
     requests: Vec<(Want, String)>,
+    conversations: Conversations,
     open_page: Option<(&'static str, Page)>,
     freeze: Option<String>,
     /// The provider may have asked for a pause, so `unavailable` is a fair answer.
@@ -84,6 +88,7 @@ impl<'p> World<'p> {
             first_release,
             calls: Vec::new(),
             requests: Vec::new(),
+            conversations: Conversations::new(),
             open_page: None,
             freeze: None,
             is_throttled: false,
@@ -94,6 +99,7 @@ impl<'p> World<'p> {
         };
         for replica in &mut world.replicas {
             replica.counts_slowly = counts_slowly;
+            replica.agent_settings = world.conversations.settings();
         }
         world.restart();
         world
@@ -117,7 +123,10 @@ impl<'p> World<'p> {
             }
         }
         if fault.is_none() && self.first_release.is_none() {
-            fault = self.check_report().and_then(|()| self.check_export()).err();
+            let checked = self
+                .check_conversations()
+                .and_then(|()| self.check_report());
+            fault = checked.and_then(|()| self.check_export()).err();
         }
         for replica in &self.replicas {
             let log = replica.log();
@@ -317,7 +326,8 @@ impl<'p> World<'p> {
 
     fn work(&mut self) -> Verdict {
         self.replicas[0].work();
-        self.watch(&["pending_approval", "approved", "outcome_unknown"])
+        self.watch(&["pending_approval", "approved", "outcome_unknown"])?;
+        self.read_callbacks()
     }
 
     /// People look at each call in these states again.
@@ -384,6 +394,7 @@ impl<'p> World<'p> {
             state: String::new(),
             upstream_key: view["upstream_key"].as_str().unwrap().into(),
             is_renewed: false,
+            renews: renews.map(String::from),
         });
         self.read_books()?;
         self.note_view(self.calls.len() - 1, &view)

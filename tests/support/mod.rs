@@ -6,6 +6,7 @@ pub mod app;
 pub mod database;
 pub mod history;
 pub mod http;
+pub mod jwt;
 pub mod shop;
 
 use std::time::{Duration, Instant};

@@ -23,9 +23,9 @@ pub struct Inputs {
     pub agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
-    /// The `sub` of the agent's signed token. It may name a person.
+    /// Set if the agent came with a signed token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub token_subject: Option<String>,
+    pub bearer: Option<Box<Bearer>>,
     pub tool: String,
     pub action: String,
     pub upstream: String,
@@ -100,6 +100,16 @@ pub struct Inputs {
     /// Only in a backtest of a provider's refunds: what to add to a value, by name, to take it back to the call's day.
     #[serde(skip)]
     pub added_to_values: BTreeMap<String, i64>,
+}
+
+/// Who an agent's signed token was issued to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bearer {
+    /// Its `sub`.
+    pub subject: String,
+    /// The names under which that may be one of the people who approve, as with a hosted assistant's user.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub people: Vec<String>,
 }
 
 /// The key of a GraphQL idempotency directive.
@@ -177,6 +187,16 @@ impl Inputs {
             rates: self.rates.clone(),
             ..Self::default()
         }
+    }
+
+    pub fn token_subject(&self) -> Option<&str> {
+        Some(&self.bearer.as_ref()?.subject)
+    }
+
+    /// Whether this person's own sign-in made the request.
+    pub fn was_asked_by(&self, person: &str) -> bool {
+        let mut people = self.bearer.iter().flat_map(|bearer| &bearer.people);
+        people.any(|name| name == person)
     }
 
     pub fn is_on_unknown_route(&self) -> bool {

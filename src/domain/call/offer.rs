@@ -20,6 +20,10 @@ pub enum CannotSign {
     Owner,
     #[error("{0} owns this agent, so nobody may decide its calls for them.")]
     ForOwner(String),
+    #[error("This call was made with your own sign-in, so someone else must decide it.")]
+    Asker,
+    #[error("This call was made with the sign-in of {0}, so nobody may decide it for them.")]
+    ForAsker(String),
     #[error("None of your roles may decide this call, at this amount.")]
     NoRole,
     #[error("You have signed. It now waits for someone else: {0}.")]
@@ -45,6 +49,9 @@ impl Call {
         if self.is_owned_by(&own.person, approvers.files) {
             return Err(CannotSign::Owner);
         }
+        if self.inputs.was_asked_by(&own.person) {
+            return Err(CannotSign::Asker);
+        }
         let roles = self.hold.as_ref().map(Hold::roles).unwrap_or_default();
         let mut standings = vec![own.clone()];
         standings.extend(
@@ -57,7 +64,11 @@ impl Call {
         let first_giver = standings.iter().find_map(|one| one.on_behalf_of.clone());
         standings.retain(|standing| !self.is_owners(standing, approvers.files));
         if standings.is_empty() {
-            return Err(first_giver.map_or(CannotSign::NoRole, CannotSign::ForOwner));
+            return Err(match first_giver {
+                Some(giver) if self.inputs.was_asked_by(&giver) => CannotSign::ForAsker(giver),
+                Some(giver) => CannotSign::ForOwner(giver),
+                None => CannotSign::NoRole,
+            });
         }
         Ok(standings)
     }

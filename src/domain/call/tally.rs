@@ -53,10 +53,10 @@ impl Call {
             || signers.owns_agent_of(person, &self.inputs)
     }
 
-    /// Whether the agent's owner gave this signature, or it was given for them. It then never counts.
+    /// Whether the agent's owner, or the person who asked, gave this signature, or it was given for them. It then never counts.
     pub fn is_owners(&self, signature: &Signature, signers: &dyn Signers) -> bool {
         let mut behind = signature.on_behalf_of.iter().chain([&signature.person]);
-        behind.any(|person| self.is_owned_by(person, signers))
+        behind.any(|person| self.is_owned_by(person, signers) || self.inputs.was_asked_by(person))
     }
 
     /// Each of the hold's requirements. Once the call has been sent, they are as they were counted then.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::jwt::{self, TokenError};
 use crate::{
     domain::{
-        call::{Code, Refusal},
+        call::{Bearer, Code, Refusal},
         redact,
         wire::{Value, WireError},
     },
     gateway::live_config::LiveConfig,
-    policy::config::{Agent, KeySource, token_digest},
+    policy::config::{Agent, Config, KeySource, token_digest},
 };
 
 /// A longer token is not read, since anyone can send one.
@@ -50,6 +50,17 @@ impl Credential {
             Self::Fixed(_) => None,
             Self::Signed(token) => token.claims.get("sub")?.as_text(),
         }
+    }
+
+    /// What a call keeps of a signed token.
+    pub fn bearer(&self, config: &Config) -> Option<Box<Bearer>> {
+        let Self::Signed(token) = self else {
+            return None;
+        };
+        Some(Box::new(Bearer {
+            subject: self.subject()?.into(),
+            people: config.people_named_in(&token.claims),
+        }))
     }
 
     /// Takes a signed token out of the agent's own words. Redaction knows a fixed one by its prefix.

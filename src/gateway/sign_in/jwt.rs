@@ -149,8 +149,8 @@ fn is_recent(then: Time, span: Duration) -> bool {
 
 /// What a token says, before anything has checked it. It serves only to choose the keys to check it by.
 pub fn unverified_claims(token: &str) -> Option<Value> {
-    let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
-    Some(claims.unpacked())
+    let decoded = jsonwebtoken::dangerous::insecure_decode::<Value>(token).ok()?;
+    Some(decoded.claims.unpacked())
 }
 
 impl Verifier {

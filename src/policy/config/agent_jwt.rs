@@ -10,13 +10,13 @@ use serde_json::Value as Json;
 use super::{
     Config, Issuer, KeySource,
     file::{ConfigFile, JwtFile},
-    issuer::has_text,
+    issuer::{has_text, named_claim},
     join,
     urls::web_url,
 };
 use crate::{
     domain::{call::sha256, wire::Value},
-    policy::yaml::{At, List, Problems},
+    policy::yaml::{At, List, Problems, is_name},
 };
 
 /// These claims hold several words in one text.
@@ -188,6 +188,31 @@ impl Config {
         let mut logins = self.login.iter();
         is_customers || logins.any(|login| has_text(token.get("aud"), &login.client_id))
     }
+
+    /// The names under which an agent token's holder may sign for calls. They only bar, so an address need not be verified.
+    pub fn people_named_in(&self, token: &Value) -> Vec<String> {
+        let mut names = Vec::new();
+        if let Some(claim) = self
+            .login
+            .as_ref()
+            .and_then(|login| login.subject_claim.as_ref())
+            && let Some(login) = named_claim(token, claim).and_then(Value::as_id)
+        {
+            names.extend(self.directory.name_for_login(login));
+        }
+        // Some issuers put the address in the subject.
+        for claim in ["email", "sub"] {
+            let text = token.get(claim).and_then(Value::as_text);
+            if let Some(address) = text.filter(|text| text.contains('@')) {
+                let listed = self.directory.person_at(address);
+                names.push(
+                    listed.map_or(address.to_ascii_lowercase(), |person| person.name.clone()),
+                );
+            }
+        }
+        names.retain(|name| is_name(name));
+        names
+    }
 }
 
 fn exact_text(text: &str) -> Result<String, JwtError> {
@@ -236,8 +261,7 @@ fn add_claim(claims: &mut Claims, path: Vec<String>, value: &Json) -> Result<(),
 
 fn has_claim(token: &Value, path: &[String], wanted: &str) -> bool {
     let claim = match path {
-        // A claim's own name may have dots, as a URL does, so it is a path only if no claim has that name.
-        [name] => token.get(name).or_else(|| token.at(name.split('.'))),
+        [name] => named_claim(token, name),
         _ => token.at(path.iter().map(String::as_str)),
     };
     let Some(claim) = claim else {

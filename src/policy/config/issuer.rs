@@ -34,6 +34,11 @@ impl Issuer {
     }
 }
 
+/// A claim's own name may have dots, as a URL does, so it is a path only if no claim has that name.
+pub fn named_claim<'v>(claims: &'v Value, name: &str) -> Option<&'v Value> {
+    claims.get(name).or_else(|| claims.at(name.split('.')))
+}
+
 /// Whether a claim is this text, or a list with it.
 pub(super) fn has_text(claim: Option<&Value>, wanted: &str) -> bool {
     match claim {

@@ -29,14 +29,21 @@ impl World<'_> {
             0
         };
         let replica = &mut self.replicas[place];
-        let reply = replica
-            .agent(request(&replica.files, want, &key, how.door).by("bot"))
-            .json;
+        let number = self.requests.len();
+        let mut request = request(&replica.files, want, &key, how.door).by("bot");
+        if self.first_release.is_none() {
+            request = self.conversations.dress(request, number);
+        }
+        let reply = replica.agent(request).json;
         let told = match how.door {
             Door::Mcp => &reply["result"]["structuredContent"],
             _ => &reply,
         };
         let error = &told["error"];
+        if self.first_release.is_none() {
+            let about_call = if error.is_object() { error } else { told };
+            self.conversations.note_reply(number, about_call);
+        }
         let word = error["code"]
             .as_str()
             .or(error.as_str())

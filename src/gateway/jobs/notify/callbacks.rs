@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
-use super::{DeliveryError, call_of, post_json, send, webhook};
+use super::{DeliveryError, LONGEST_DELAY, call_of, post_json, send, webhook};
 use crate::{
     domain::{time::Time, wire::json},
     gateway::{Gateway, Report, live_config::LiveConfig},
@@ -56,9 +56,15 @@ pub(super) async fn due(
     let channels = channels(live);
     let store = &gateway.store;
     let ids = channels.keys().copied().collect();
-    let due = store.channels_due(ids, store.now()).await?;
-    let with_agent = |id| Some((id, Arc::clone(channels.get(&id)?)));
-    Ok(due.into_iter().filter_map(with_agent).collect())
+    // No try is put off for so long, unless the clock was ahead at the time.
+    let now = store.now();
+    let too_late = now + 2 * LONGEST_DELAY;
+    let mut due = Vec::new();
+    for id in store.channels_due(ids, now, too_late).await? {
+        store.bring_forward(id, now, too_late).await?;
+        due.extend(channels.get(&id).map(|agent| (id, Arc::clone(agent))));
+    }
+    Ok(due)
 }
 
 pub(super) async fn deliver(

@@ -5,7 +5,7 @@ use crate::{
     domain::wire::{Map, Value},
     gateway::sign_in::sessions::Proof,
     policy::{
-        config::{Directory, Login},
+        config::{Directory, Login, named_claim},
         yaml::is_name,
     },
 };
@@ -14,21 +14,16 @@ pub(super) fn text_at<'v>(object: &'v Value, name: &str) -> Option<&'v str> {
     object.get(name)?.as_text()
 }
 
-/// A claim's own name may have dots, as a URL does, so it is a path only if no claim has that name.
-fn claim<'v>(claims: &'v Value, name: &str) -> Option<&'v Value> {
-    claims.get(name).or_else(|| claims.at(name.split('.')))
-}
-
 /// Whether an ID token says all that is needed.
 pub(super) fn are_enough(claims: &Value, login: &Login) -> bool {
     let names_someone = match &login.subject_claim {
-        Some(name) => claim(claims, name).is_some(),
+        Some(name) => named_claim(claims, name).is_some(),
         None => {
             claims.get("email").is_some()
                 && (login.trust_email || claims.get("email_verified").is_some())
         }
     };
-    names_someone && (!login.uses_groups || claim(claims, &login.groups_claim).is_some())
+    names_someone && (!login.uses_groups || named_claim(claims, &login.groups_claim).is_some())
 }
 
 /// Where both have a claim, the token's counts.
@@ -52,7 +47,7 @@ pub(super) fn proof_from(
 ) -> Result<Proof, LoginError> {
     let subject_claim = login.subject_claim.as_deref().unwrap_or("sub");
     let no_subject = || LoginError::NoSubject(subject_claim.into());
-    let subject = claim(claims, subject_claim)
+    let subject = named_claim(claims, subject_claim)
         .and_then(Value::as_id)
         .ok_or_else(no_subject)?;
     let name = match directory.name_for_login(subject) {
@@ -108,7 +103,7 @@ fn verified_email(claims: &Value, login: &Login) -> Option<String> {
 
 /// The claim may be a list, or one group alone.
 fn groups(claims: &Value, login: &Login) -> Vec<String> {
-    let groups: &[Value] = match claim(claims, &login.groups_claim) {
+    let groups: &[Value] = match named_claim(claims, &login.groups_claim) {
         Some(Value::List(groups)) => groups,
         Some(group) => std::slice::from_ref(group),
         None => &[],
