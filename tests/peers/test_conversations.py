@@ -1,4 +1,4 @@
-"""The docs' bots, with scripted models: a refund is held, and the callback tells the customer how it ended."""
+"""The docs' bots, with scripted models: a refund is held, and the callback tells how it ended."""
 
 import asyncio
 import json

@@ -55,7 +55,7 @@ def access_token(issuer, name, resource):
 
 
 def as_user(url, name, *refunds):
-    """Connects as a hosted assistant does: it knows only the endpoint, registers itself, and has its user sign in."""
+    """As a hosted assistant: it knows only the endpoint, registers itself, and has its user sign in."""
     visits = []
 
     async def sign_in(start):
