@@ -131,6 +131,12 @@ impl AgentAccess {
         &self.live
     }
 
+    /// Where agents reach the gateway.
+    pub fn listener_url(&self) -> &str {
+        let public = self.live.config.mcp.listener_url.as_deref();
+        public.unwrap_or(self.gateway.own_agents_url())
+    }
+
     /// The tools that this agent may call.
     pub fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
         self.live

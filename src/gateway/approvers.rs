@@ -3,7 +3,7 @@
 use super::{Gateway, live_config::LiveConfig};
 use crate::{
     domain::{
-        call::{Approvers, Call, Delegation, Inputs, Progress, Signature, Signers},
+        call::{Approvers, Bearer, Call, Delegation, Inputs, Progress, Signature, Signers},
         time::Time,
     },
     store::StoreError,
@@ -17,6 +17,10 @@ impl Signers for LiveConfig {
     fn owns_agent_of(&self, person: &str, call: &Inputs) -> bool {
         let agent = self.policy.identities.agent_of(call);
         self.config.directory.owns(person, agent)
+    }
+
+    fn names_of(&self, bearer: &Bearer) -> Vec<String> {
+        self.config.directory.names_of(bearer)
     }
 
     fn config_hash(&self) -> &str {

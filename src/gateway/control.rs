@@ -138,7 +138,8 @@ impl Control {
         for channel in channels.iter() {
             backlogs.push((channel.name(), store.backlog(channel.id).await?));
         }
-        let of_agents = callbacks::channels(&self.live);
+        let mut of_agents = callbacks::channels(&self.live);
+        of_agents.retain(|_, agent| agent.callbacks.is_some());
         for (id, agent) in &of_agents {
             backlogs.push((callbacks::name(agent), store.backlog(*id).await?));
         }
@@ -147,8 +148,7 @@ impl Control {
             .stranded_notifications(known.chain(of_agents.into_keys()))
             .await?;
         if stranded > 0 {
-            let problem =
-                "its entry has changed or gone; an entry with a `name` keeps its notifications";
+            let problem = "its entry under `notify`, or its agent's `callbacks`, has changed or gone; an entry with a `name` keeps its notifications";
             let backlog = Backlog {
                 failing: stranded,
                 most_tries: 0,

@@ -79,6 +79,10 @@ impl NewCall {
         sender: Sender,
         incoming: Incoming,
     ) -> Result<Self, Refusal> {
+        if sender.credential.is_inside(&incoming.request) {
+            let why = "its arguments have the agent's own token in them";
+            return Err(WireError::Invalid(why.into()).into());
+        }
         let callback = match &incoming.callback {
             Some(url) => Some(checked_callback(&sender.agent, url)?),
             None => None,

@@ -17,7 +17,7 @@ use crate::{
     system::cpu::Effort,
 };
 
-#[derive(Serialize, schemars::JsonSchema)]
+#[derive(Clone, Serialize, schemars::JsonSchema)]
 #[schemars(rename = "AgentCall")]
 pub struct Report {
     pub id: CallId,

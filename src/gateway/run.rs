@@ -96,9 +96,15 @@ impl Gateway {
             .cloned();
         let request = incoming.request.clone();
         let reference = incoming.reference.clone();
+        let reference = reference.map(|text| credential.hidden_in(text));
         let mut call = match NewCall::parse(live, sender, incoming).await {
             Ok(call) => call,
             Err(refusal) => {
+                let tool = if credential.is_inside(&request) {
+                    None
+                } else {
+                    tool
+                };
                 let ids =
                     tool.map(|tool| RefusedIds::of_request(&tool, &request, reference.as_deref()));
                 Box::pin(self.record_refusal(&agent.name, &credential, ids, &refusal, Vec::new()))
@@ -237,8 +243,9 @@ impl Gateway {
         allowance: &Allowance,
     ) -> Result<Arc<Call>, Refusal> {
         let callbacks = &call.callbacks;
-        let is_settled = callbacks.are_awaited && (callbacks.has(url) || !callbacks.has_room());
-        if is_settled || !call.state().is_open() {
+        let would_change_nothing =
+            callbacks.are_awaited && (callbacks.has(url) || !callbacks.has_room());
+        if would_change_nothing || !call.state().is_open() {
             return Ok(call);
         }
         let id = call.id;

@@ -33,6 +33,8 @@ struct Attempt {
     number: u64,
     call_bytes: usize,
     agent: String,
+    /// Its agent may be told that the outcome is unknown before this is recorded.
+    is_late: bool,
 }
 
 impl Gateway {
@@ -57,6 +59,7 @@ impl Gateway {
                 number,
                 call_bytes: 0,
                 agent: String::new(),
+                is_late: false,
             };
             let result = SendResult::NotSent("the store did not confirm the start".into());
             self.tasks
@@ -88,6 +91,7 @@ impl Gateway {
             number: started.sending.attempt,
             call_bytes: started.inputs.large_bytes(),
             agent: started.inputs.agent.clone(),
+            is_late: false,
         };
         let Some(call) = self.record_patiently(attempt, &result).await else {
             return Report {
@@ -121,6 +125,10 @@ impl Gateway {
             return Some(call);
         }
         // The tries go on after the agent has been answered.
+        let attempt = Attempt {
+            is_late: true,
+            ..attempt
+        };
         let tries = self
             .tasks
             .spawn(keep_recording(self.store.clone(), attempt, result.clone()));
@@ -191,7 +199,12 @@ async fn record(
     attempt: &Attempt,
     result: SendResult,
 ) -> Result<Option<Arc<Call>>, StoreError> {
-    let Attempt { id, number, .. } = *attempt;
+    let Attempt {
+        id,
+        number,
+        is_late,
+        ..
+    } = *attempt;
     let read_set = ReadSet {
         large_bytes: attempt.call_bytes + result.bytes(),
         agent: attempt.agent.clone(),
@@ -200,6 +213,9 @@ async fn record(
     store
         .transact(read_set, move |set| {
             set.finish(id, number, result);
+            if is_late {
+                set.call_back_anyway(id);
+            }
             set.call(id).cloned()
         })
         .await

@@ -27,7 +27,7 @@ use std::{
 };
 
 pub use agent_jwt::AgentJwt;
-pub use callbacks::{CallbackError, Callbacks};
+pub use callbacks::{CallbackError, CallbackSettings};
 pub use directory::{Agent, Directory, Person, Target, new_token, token_digest};
 pub use issuer::{Issuer, KeySource, named_claim};
 pub use login::Login;

@@ -27,6 +27,7 @@ impl Policy {
                 .cloned(),
         );
         warnings.extend(unlinked_twins(self, config));
+        warnings.extend(config.shared_callback_secrets());
         for role in config.directory.sees.keys() {
             if !config.directory.roles().any(|held| held == role) {
                 warnings.insert(format!(

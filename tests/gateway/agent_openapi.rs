@@ -32,7 +32,10 @@ fn it_has_one_typed_operation_for_each_of_the_agents_own_tools_and_follows_the_f
 
     let of_bot = document(&app, "bot");
     assert_eq!(operations(&of_bot).len(), 6);
-    assert_eq!(of_bot["servers"], json!([{ "url": "/" }]));
+    assert_eq!(
+        of_bot["servers"],
+        json!([{ "url": format!("http://{}", app.server().agents) }])
+    );
     let arguments = |document: &Json| {
         let operation = &document["paths"]["/_tillkeeper/tools/refund_order"]["post"];
         operation["requestBody"]["content"]["application/json"]["schema"].clone()

@@ -86,6 +86,14 @@ fn a_signed_token_opens_every_door_and_reaches_no_provider_or_record() {
         6
     );
 
+    assert_has(
+        &bearing(app.refund(&token, 5), &token).is(400, "invalid_request"),
+        "own token",
+    );
+    until("it is recorded", || {
+        app.events("event=call.refused").len() == 1
+    });
+
     assert_eq!((app.shop.count(), issuer.reads_of("/jwks")), (6, 1));
     for write in app.shop.writes() {
         assert_lacks(&write, &token);
@@ -232,6 +240,11 @@ fn two_clusters_with_the_same_names_are_told_apart_by_their_keys() {
     bearing(app.refund("o-1", 5), &of_staging).is(404, "unknown_tool");
     bearing(app.refund("o-1", 5), &signed(json!({}))).ok();
     assert_eq!(app.shop.count(), 1);
+
+    staging.page("/jwks", Act::Drop);
+    app.advance(HOUR / 2);
+    bearing(app.refund("o-2", 5), &signed(json!({}))).ok();
+    assert_eq!(staging.reads_of("/jwks"), 1);
 }
 
 #[test]
@@ -484,6 +497,20 @@ fn nobody_approves_what_they_asked_for_through_an_assistant() {
             "sign-in of lead",
         );
     }
+    // Nor does it help to be listed only afterwards, under another name.
+    let by_newcomer = ask(
+        &app,
+        "o-5",
+        json!({ "sub": "8", "email": "new@example.com" }),
+    );
+    let entry = json!({ "roles": "finance", "email": "new@example.com", "login": "8", "token_sha256": digest("new") });
+    app.change("people.newcomer", entry);
+    app.load();
+    assert_has(
+        &app.approve("new", &by_newcomer).is(403, "not_authorized"),
+        "your own sign-in",
+    );
+
     app.advance(2 * HOUR);
     app.reaches(&by_email, "expired");
     let renewal = app

@@ -190,6 +190,27 @@ fn an_unknown_outcome_is_told_when_it_is_known_and_again_if_that_was_wrong() {
 }
 
 #[test]
+fn an_agent_that_was_told_unknown_because_the_store_failed_is_told_the_end() {
+    let (app, receiver) = running();
+    app.shop.next_writes([Act::Stall]);
+    let request = app
+        .refund("o-1", 5)
+        .header("tillkeeper-callback", &url(&receiver, "a"));
+    let mut connection = Connection::open(&app.server().agents);
+    connection.write(&request.wire());
+    until("it has been sent", || app.shop.count() == 1);
+    app.write("fault", "full");
+    app.shop.release();
+    let id = Message::read(&mut connection.0)
+        .unwrap()
+        .is(502, "outcome_unknown")
+        .id();
+    app.write("fault", "");
+    app.reaches(&id, "succeeded");
+    assert_eq!(told(&app, &receiver), ["a call.succeeded"]);
+}
+
+#[test]
 fn a_callback_outside_the_prefixes_is_refused_and_nothing_is_held() {
     let (app, receiver) = app();
     let app = app.with_other_agent().start();
@@ -272,7 +293,10 @@ fn a_prefix_that_would_cover_more_than_it_seems_to_does_not_load() {
     }
     app.change("agents.bot.callbacks.prefixes", "http://bot.internal/");
     app.change("agents.bot.callbacks.insecure", true);
-    app.run("policy check").ok();
+    let check = |app: &App| app.run("policy check").ok();
+    assert_lacks(&check(&app), "another use");
+    app.change("agents.bot.callbacks.secret", "shop-key");
+    assert_has(&check(&app), "another use");
 }
 
 #[test]
@@ -380,6 +404,21 @@ fn the_prefixes_are_checked_again_at_delivery_even_while_the_files_are_refused()
 }
 
 #[test]
+fn one_that_waits_for_an_agent_that_has_lost_its_callbacks_shows() {
+    let (mut app, receiver) = running();
+    let id = calling_back(app.refund("o-1", 240), &receiver, "a").held();
+    app.change("agents.bot.callbacks", json!(null));
+    app.load();
+    app.reject("lead", &id).ok();
+    until("it shows", || {
+        app.get("/v1/notifications")
+            .body
+            .contains("`callbacks`, has changed or gone")
+    });
+    assert_eq!(receiver.count(), 0);
+}
+
+#[test]
 fn nothing_is_posted_unsigned_and_the_doctor_says_why() {
     let (app, receiver) = app();
     let app = app
@@ -410,15 +449,19 @@ fn a_receiver_that_hangs_delays_no_payment_and_no_other_agents_callback() {
         .set("agents.other.callbacks", settings)
         .start();
     stalled.books().mood = Some(Box::new(|| Act::Stall));
-    for order in 0..20 {
+    for order in 1..=20 {
         let id = calling_back(app.refund(&format!("o-{order}"), 240), &stalled, "a").held();
         app.reject("lead", &id).ok();
+        until("it begins beside the others", || {
+            stalled.count() >= order.min(16)
+        });
     }
-    until("it hangs", || stalled.count() > 0);
     let id = calling_back(app.refund("o-99", 240).by("other"), &healthy, "b").held();
     app.approve("lead", &id).ok();
     until("the other is told", || healthy.count() == 1);
     assert_eq!(app.shop.count(), 1);
+    // None had to time out first.
+    assert_eq!((problem(&app), stalled.count()), (String::new(), 16));
 }
 
 #[test]

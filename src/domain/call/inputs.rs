@@ -107,9 +107,14 @@ pub struct Inputs {
 pub struct Bearer {
     /// Its `sub`.
     pub subject: String,
-    /// The names under which that may be one of the people who approve, as with a hosted assistant's user.
+    /// A hosted assistant's user may also be an approver. These two say who, whatever the files come to call them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub people: Vec<String>,
+    pub addresses: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
+    /// What the files called them when they asked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
 }
 
 /// The key of a GraphQL idempotency directive.
@@ -191,12 +196,6 @@ impl Inputs {
 
     pub fn token_subject(&self) -> Option<&str> {
         Some(&self.bearer.as_ref()?.subject)
-    }
-
-    /// Whether this person's own sign-in made the request.
-    pub fn was_asked_by(&self, person: &str) -> bool {
-        let mut people = self.bearer.iter().flat_map(|bearer| &bearer.people);
-        people.any(|name| name == person)
     }
 
     pub fn is_on_unknown_route(&self) -> bool {

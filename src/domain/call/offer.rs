@@ -49,7 +49,7 @@ impl Call {
         if self.is_owned_by(&own.person, approvers.files) {
             return Err(CannotSign::Owner);
         }
-        if self.inputs.was_asked_by(&own.person) {
+        if self.was_asked_by(&own.person, approvers.files) {
             return Err(CannotSign::Asker);
         }
         let roles = self.hold.as_ref().map(Hold::roles).unwrap_or_default();
@@ -62,10 +62,12 @@ impl Call {
         standings.retain(|standing| roles.iter().any(|role| approvers.has_role(standing, role)));
 
         let first_giver = standings.iter().find_map(|one| one.on_behalf_of.clone());
-        standings.retain(|standing| !self.is_owners(standing, approvers.files));
+        standings.retain(|standing| !self.is_barred(standing, approvers.files));
         if standings.is_empty() {
             return Err(match first_giver {
-                Some(giver) if self.inputs.was_asked_by(&giver) => CannotSign::ForAsker(giver),
+                Some(giver) if self.was_asked_by(&giver, approvers.files) => {
+                    CannotSign::ForAsker(giver)
+                }
                 Some(giver) => CannotSign::ForOwner(giver),
                 None => CannotSign::NoRole,
             });

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Inputs, who};
+use super::{Bearer, Inputs, who};
 use crate::domain::time::Time;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
@@ -51,6 +51,8 @@ pub struct Delegation {
 pub trait Signers {
     fn has_role(&self, person: &str, groups: &[String], role: &str) -> bool;
     fn owns_agent_of(&self, person: &str, call: &Inputs) -> bool;
+    /// The names under which the holder of an agent's token could sign.
+    fn names_of(&self, bearer: &Bearer) -> Vec<String>;
     fn permits(&self, delegation: &Delegation, now: Time) -> bool;
     /// What records call these files.
     fn config_hash(&self) -> &str;

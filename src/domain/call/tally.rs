@@ -53,10 +53,19 @@ impl Call {
             || signers.owns_agent_of(person, &self.inputs)
     }
 
+    /// Whether this person's own sign-in made the request.
+    pub fn was_asked_by(&self, person: &str, signers: &dyn Signers) -> bool {
+        let Some(bearer) = &self.inputs.bearer else {
+            return false;
+        };
+        let today = signers.names_of(bearer);
+        bearer.names.iter().chain(&today).any(|name| name == person)
+    }
+
     /// Whether the agent's owner, or the person who asked, gave this signature, or it was given for them. It then never counts.
-    pub fn is_owners(&self, signature: &Signature, signers: &dyn Signers) -> bool {
+    pub fn is_barred(&self, signature: &Signature, signers: &dyn Signers) -> bool {
         let mut behind = signature.on_behalf_of.iter().chain([&signature.person]);
-        behind.any(|person| self.is_owned_by(person, signers) || self.inputs.was_asked_by(person))
+        behind.any(|person| self.is_owned_by(person, signers) || self.was_asked_by(person, signers))
     }
 
     /// Each of the hold's requirements. Once the call has been sent, they are as they were counted then.
@@ -124,7 +133,7 @@ impl Call {
     fn fits(&self, given: &Signature, progress: &Progress<'_>, approvers: Approvers<'_>) -> bool {
         let roles = progress.roles_at(given.time);
         (given.passkey || !progress.requirement.passkey)
-            && !self.is_owners(given, approvers.files)
+            && !self.is_barred(given, approvers.files)
             && roles.iter().any(|role| approvers.has_role(given, role))
     }
 }

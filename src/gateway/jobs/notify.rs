@@ -6,11 +6,10 @@ mod render;
 mod slack_app;
 mod webhook;
 
-use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, iter::from_fn, path::Path, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::join_all};
 use serde_json::json;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 
 use self::mail::{Letter, MailError};
 use super::trouble::Trouble;
@@ -33,12 +32,12 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(250);
-const AT_ONCE: i64 = 16;
+const AT_ONCE: usize = 16;
 const TIMEOUT: Duration = Duration::from_secs(15);
 const LEASE: Duration = Duration::from_secs(60);
 const FIRST_DELAY: Duration = Duration::from_secs(2);
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
-const MAX_BATCHES: usize = 64;
+const MAX_IN_A_RUN: usize = 1024;
 
 /// Why a notification was not delivered, or could not be.
 #[derive(Debug, thiserror::Error)]
@@ -78,16 +77,18 @@ pub enum DeliveryError {
 pub(super) async fn deliver_callbacks(gateway: &Arc<Gateway>) -> Result<(), StoreError> {
     let live = gateway.live_config();
     for (id, agent) in callbacks::due(gateway, &live).await? {
-        drain(gateway.clone(), live.clone(), id, Queue::Callbacks(agent)).await?;
+        drain(gateway.clone(), live.clone(), id, Queue::Agent(agent)).await?;
     }
     Ok(())
 }
 
 /// Whose notifications a channel of the outbox has.
+#[derive(Clone)]
 enum Queue {
     /// The entry at this index of `notify`.
     Notify(usize),
-    Callbacks(Arc<Agent>),
+    /// This agent's callbacks.
+    Agent(Arc<Agent>),
 }
 
 /// Works on every channel's notifications for as long as the gateway runs.
@@ -103,7 +104,7 @@ pub async fn run(gateway: Arc<Gateway>) {
         }
         let due = callbacks::due(&gateway, &live).await;
         for (id, agent) in trouble.check(due).unwrap_or_default() {
-            queues.push((id, Queue::Callbacks(agent)));
+            queues.push((id, Queue::Agent(agent)));
         }
         for (id, queue) in queues {
             if !busy.insert(id) {
@@ -136,51 +137,62 @@ async fn drain(
             return slack_app::deliver_due(&gateway, &live, channel, app).await;
         }
     }
-    for _ in 0..MAX_BATCHES {
-        if live.superseded.is_set() {
-            break;
+    // A place is filled as soon as it is free, so that one receiver that hangs holds up no other.
+    let mut tries = JoinSet::new();
+    let mut begun = 0;
+    loop {
+        let room = AT_ONCE - tries.len();
+        if room > 0 && begun < MAX_IN_A_RUN && !live.superseded.is_set() {
+            let now = gateway.store.now();
+            let claimed = gateway
+                .store
+                .claim_notifications(id, now, now + LEASE, room as i64);
+            for one in claimed.await? {
+                begun += 1;
+                tries.spawn(attempt(gateway.clone(), live.clone(), queue.clone(), one));
+            }
         }
-        let now = gateway.store.now();
-        let claimed = gateway
-            .store
-            .claim_notifications(id, now, now + LEASE, AT_ONCE)
-            .await?;
-        if claimed.is_empty() {
-            break;
-        }
-        let attempts = claimed
-            .into_iter()
-            .map(|one| attempt(&gateway, &live, &queue, one));
-        for recorded in join_all(attempts).await {
-            recorded?;
+        let first = match timeout(POLL, tries.join_next()).await {
+            Ok(None) => return Ok(()),
+            Ok(ended) => ended,
+            Err(_) => None,
+        };
+        // A try that panicked is made again when its lease ends.
+        for ended in first.into_iter().chain(from_fn(|| tries.try_join_next())) {
+            ended.unwrap_or(Ok(()))?;
         }
     }
-    Ok(())
 }
 
 /// Tries once, and records how it went.
 async fn attempt(
-    gateway: &Gateway,
-    live: &LiveConfig,
-    queue: &Queue,
+    gateway: Arc<Gateway>,
+    live: Arc<LiveConfig>,
+    queue: Queue,
     claimed: Claimed,
 ) -> Result<(), StoreError> {
-    let (name, delivery) = match queue {
+    let (name, delivered) = match &queue {
         Queue::Notify(index) => {
             let channel = &live.config.notify[*index];
-            (
-                channel.name(),
-                deliver(gateway, live, channel, &claimed).boxed(),
-            )
+            let delivery = deliver(&gateway, &live, channel, &claimed);
+            (channel.name(), timeout(TIMEOUT, delivery).await)
         }
-        Queue::Callbacks(agent) => {
-            let delivery = callbacks::deliver(gateway, live, agent, &claimed);
-            (callbacks::name(agent), delivery.boxed())
+        Queue::Agent(agent) => {
+            // Reading the call must not use up the time that the receiver has.
+            let delivery = callbacks::deliver(&gateway, &live, agent, &claimed);
+            (callbacks::name(agent), timeout(2 * TIMEOUT, delivery).await)
         }
     };
-    let delivered = tokio::time::timeout(TIMEOUT, delivery).await;
     let error = delivered.unwrap_or(Err(DeliveryError::Timeout)).err();
-    record(gateway, live, &name, LONGEST_DELAY, claimed, error.as_ref()).await
+    record(
+        &gateway,
+        &live,
+        &name,
+        LONGEST_DELAY,
+        claimed,
+        error.as_ref(),
+    )
+    .await
 }
 
 /// Removes a notification that was delivered, or sets when one that failed is tried again.

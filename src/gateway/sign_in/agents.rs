@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::jwt::{self, TokenError};
 use crate::{
     domain::{
-        call::{Bearer, Code, Refusal},
+        call::{Bearer, Code, Refusal, Request},
         redact,
         wire::{Value, WireError},
     },
     gateway::live_config::LiveConfig,
-    policy::config::{Agent, Config, KeySource, token_digest},
+    policy::config::{Agent, AgentJwt, Config, KeySource, token_digest},
 };
 
 /// A longer token is not read, since anyone can send one.
@@ -57,10 +57,17 @@ impl Credential {
         let Self::Signed(token) = self else {
             return None;
         };
-        Some(Box::new(Bearer {
-            subject: self.subject()?.into(),
-            people: config.people_named_in(&token.claims),
-        }))
+        config.bearer_of(&token.claims).map(Box::new)
+    }
+
+    /// Whether the request for the upstream has the agent's signed token in it. It would reach the provider and the record.
+    pub fn is_inside(&self, request: &Request) -> bool {
+        match self {
+            Self::Fixed(_) => false,
+            Self::Signed(token) => {
+                request.target.contains(&token.text) || request.body.contains(&token.text)
+            }
+        }
     }
 
     /// Takes a signed token out of the agent's own words. Redaction knows a fixed one by its prefix.
@@ -150,8 +157,16 @@ impl LiveConfig {
         let mut found = Vec::new();
         let mut failure = None;
         // Two clusters may use the same names, and differ only in their keys. So each agent's own keys decide.
-        for (agent, jwt) in self.config.directory.jwt_agents() {
-            if !jwt.matches(unverified) {
+        let agents = self.config.directory.jwt_agents();
+        let mut matching: Vec<_> = agents.filter(|(_, jwt)| jwt.matches(unverified)).collect();
+        let lacks_key = |jwt: &AgentJwt| {
+            let verifier = self.verifier(&jwt.issuer);
+            verifier.and_then(|verifier| verifier.has_key_for(token)) == Some(false)
+        };
+        matching.sort_by_cached_key(|(_, jwt)| lacks_key(jwt));
+        for (agent, jwt) in matching {
+            // The other cluster's issuer, which may be down, need not be asked about a key that is this one's.
+            if !found.is_empty() && lacks_key(jwt) {
                 continue;
             }
             match self.verify(token, &jwt.issuer).await {

@@ -175,6 +175,16 @@ impl Verifier {
         self.source == *source && self.root == read_root(source)
     }
 
+    /// Whether the keys in hand have the one that this token names. `None` if there are none that may still be used.
+    pub fn has_key_for(&self, token: &str) -> Option<bool> {
+        let keys = self.keys.load();
+        if !is_recent(keys.fetched, USABLE_FOR) {
+            return None;
+        }
+        let id = jsonwebtoken::decode_header(token).ok()?.kid;
+        Some(keys.named(id.as_ref()).next().is_some())
+    }
+
     /// Checks a token's signature, times, issuer and audience, and returns its claims.
     pub async fn verify(
         self: &Arc<Self>,

@@ -20,11 +20,10 @@ pub(super) fn document(access: &AgentAccess) -> Json {
         let name = path::encode_query_value(&tool.name);
         paths[format!("/_tillkeeper/tools/{name}")]["post"] = call_tool(tool, access.agent());
     }
-    let listener = access.live().config.mcp.listener_url.as_deref();
     json!({
         "openapi": "3.1.0",
         "info": { "title": "tillkeeper", "version": env!("CARGO_PKG_VERSION"), "description": ABOUT },
-        "servers": [{ "url": listener.unwrap_or("/") }],
+        "servers": [{ "url": access.listener_url() }],
         "security": [{ "token": [] }],
         "paths": paths,
         "components": {

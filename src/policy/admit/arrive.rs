@@ -201,7 +201,9 @@ impl WorkingSet {
         });
         call.request_bytes = arrival.request.large_bytes();
         verdict.name_original(&mut call);
-        if let Some(url) = arrival.callback {
+        if let Some(url) = arrival.callback
+            && effect != Effect::Deny
+        {
             call.callbacks.add(url);
         }
         if let Some(renewal) = &arrival.renewal {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Notification, WorkingSet};
-use crate::domain::call::{Call, CallEvent, CallId, Callbacks, State, Tag};
+use crate::domain::call::{Call, CallEvent, CallId, State, Tag};
 
 /// The outbox's channel for the callbacks of the agent with this id. No entry of `notify` hashes three texts.
 pub fn callback_channel(agent_id: &str) -> i64 {
@@ -22,6 +22,21 @@ impl WorkingSet {
         self.call(id).cloned()
     }
 
+    /// For a call whose end was recorded so late that its agent may have been told that the outcome is unknown.
+    pub fn call_back_anyway(&mut self, id: CallId) {
+        let is_untold =
+            |call: &Arc<Call>| !call.callbacks.is_empty() && !call.callbacks.are_awaited;
+        if !self.call(id).is_some_and(is_untold) {
+            return;
+        }
+        if let Some(mut call) = self.take_out(id) {
+            let changed = Arc::make_mut(&mut call);
+            changed.callbacks.are_awaited = true;
+            self.queue_callbacks(changed);
+            self.put_back(call);
+        }
+    }
+
     /// Follows a call into its new state. The URLs outlast its end, since a late proof or a renewal may end it again.
     pub(super) fn queue_callbacks(&mut self, call: &mut Call) {
         if call.callbacks.is_empty() {
@@ -33,7 +48,6 @@ impl WorkingSet {
             return;
         }
         if !call.callbacks.are_awaited {
-            call.callbacks = Callbacks::default();
             return;
         }
         let channel = callback_channel(call.inputs.agent_id());

@@ -55,6 +55,10 @@ impl Signers for OneLead {
         false
     }
 
+    fn names_of(&self, _bearer: &crate::domain::call::Bearer) -> Vec<String> {
+        Vec::new()
+    }
+
     fn config_hash(&self) -> &str {
         ""
     }

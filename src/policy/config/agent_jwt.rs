@@ -15,12 +15,18 @@ use super::{
     urls::web_url,
 };
 use crate::{
-    domain::{call::sha256, wire::Value},
-    policy::yaml::{At, List, Problems, is_name},
+    domain::{
+        call::{Bearer, sha256},
+        wire::Value,
+    },
+    policy::yaml::{At, List, Problems},
 };
 
 /// These claims hold several words in one text.
 const SCOPE_CLAIMS: [&str; 2] = ["scope", "scp"];
+
+/// No address or login is longer.
+const MAX_ID_BYTES: usize = 255;
 
 /// The text that each claim must have, by the names that lead to it.
 type Claims = BTreeMap<Vec<String>, String>;
@@ -189,29 +195,29 @@ impl Config {
         is_customers || logins.any(|login| has_text(token.get("aud"), &login.client_id))
     }
 
-    /// The names under which an agent token's holder may sign for calls. They only bar, so an address need not be verified.
-    pub fn people_named_in(&self, token: &Value) -> Vec<String> {
-        let mut names = Vec::new();
-        if let Some(claim) = self
-            .login
-            .as_ref()
-            .and_then(|login| login.subject_claim.as_ref())
-            && let Some(login) = named_claim(token, claim).and_then(Value::as_id)
-        {
-            names.extend(self.directory.name_for_login(login));
-        }
+    /// Who holds an agent's token. This only bars them from approving, so an address need not be verified.
+    pub fn bearer_of(&self, token: &Value) -> Option<Bearer> {
+        let text = |claim| named_claim(token, claim).and_then(Value::as_id);
+        let mut bearer = Bearer {
+            subject: text("sub")?.into(),
+            addresses: Vec::new(),
+            login: None,
+            names: Vec::new(),
+        };
         // Some issuers put the address in the subject.
-        for claim in ["email", "sub"] {
-            let text = token.get(claim).and_then(Value::as_text);
-            if let Some(address) = text.filter(|text| text.contains('@')) {
-                let listed = self.directory.person_at(address);
-                names.push(
-                    listed.map_or(address.to_ascii_lowercase(), |person| person.name.clone()),
-                );
+        for address in [text("email"), text("sub")].into_iter().flatten() {
+            if address.contains('@') && address.len() <= MAX_ID_BYTES {
+                bearer.addresses.push(address.to_ascii_lowercase());
             }
         }
-        names.retain(|name| is_name(name));
-        names
+        if let Some(login) = &self.login
+            && let Some(id) = login.subject_claim.as_deref().and_then(text)
+            && id.len() <= MAX_ID_BYTES
+        {
+            bearer.login = Some(id.into());
+        }
+        bearer.names = self.directory.names_of(&bearer);
+        Some(bearer)
     }
 }
 

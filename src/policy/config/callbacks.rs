@@ -18,7 +18,7 @@ use crate::{
 const MAX_URL_BYTES: usize = 2048;
 
 #[derive(Clone)]
-pub struct Callbacks {
+pub struct CallbackSettings {
     pub prefixes: Vec<Url>,
     /// The name of the signing secret.
     pub secret: String,
@@ -59,7 +59,7 @@ enum PrefixError {
     NotPlain,
 }
 
-impl Callbacks {
+impl CallbackSettings {
     pub(super) fn new(file: &CallbacksFile, folder: &Path, problems: &mut Problems) -> Self {
         check_name(&file.secret, problems);
         if file.prefixes.items.is_empty() {

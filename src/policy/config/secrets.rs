@@ -55,6 +55,27 @@ fn read_file(path: &Path) -> Result<Option<Zeroizing<String>>, FileError> {
 impl Config {
     /// The name of every secret that it uses.
     pub fn secrets(&self) -> BTreeSet<&str> {
+        let mut names = self.secrets_kept_from_agents();
+        names.extend(self.directory.callback_secrets().map(String::as_str));
+        names
+    }
+
+    /// A warning for each agent whose callback secret, which its receiver must know, has another use too.
+    pub fn shared_callback_secrets(&self) -> Vec<String> {
+        let others = self.secrets_kept_from_agents();
+        let mut warnings = Vec::new();
+        for (agent, callbacks) in self.directory.callback_agents() {
+            if others.contains(callbacks.secret.as_str()) {
+                warnings.push(format!(
+                    "`{}` must know the secret `{}` to check its callbacks, and that has another use here; give its callbacks a secret of their own",
+                    agent.name, callbacks.secret
+                ));
+            }
+        }
+        warnings
+    }
+
+    fn secrets_kept_from_agents(&self) -> BTreeSet<&str> {
         let upstreams = self
             .upstreams
             .values()
@@ -72,7 +93,6 @@ impl Config {
             .chain(self.databases.values().map(String::as_str))
             .chain(login)
             .chain(notify)
-            .chain(self.directory.callback_secrets().map(String::as_str))
             .collect()
     }
 

@@ -1,9 +1,9 @@
 //! Tells an agent's own URL that its call has ended. Each agent has a channel of its own in the outbox.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Serialize;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{DeliveryError, LONGEST_DELAY, call_of, post_json, send, webhook};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     gateway::{Gateway, Report, live_config::LiveConfig},
     policy::{
         admit::{Notification, callback_channel},
-        config::{Agent, CallbackError, Callbacks},
+        config::{Agent, CallbackError, CallbackSettings},
     },
     store::{Claimed, StoreError},
     system::net,
@@ -19,6 +19,8 @@ use crate::{
 
 /// A larger reply is left out, since many receivers refuse a large post. The agent can fetch it.
 const MAX_RESULT_BYTES: usize = 64 << 10;
+/// A provider that is slow to say what it paid delays a callback by this much.
+const LOOK_UP_PATIENCE: Duration = Duration::from_secs(5);
 /// A receiver's way to say that it wants no more tries.
 const GONE: u16 = 410;
 
@@ -37,10 +39,11 @@ pub fn name(agent: &Agent) -> String {
     format!("callbacks of {}", agent.name)
 }
 
-/// The agents that may be called back, by channel. One that others were merged into has theirs too.
+/// Each agent by its channel, and by those of agents that were merged into it. One that has lost its `callbacks` may
+/// still have some queued, whose tries must fail where people see it.
 pub fn channels(live: &LiveConfig) -> BTreeMap<i64, &Arc<Agent>> {
     let mut channels = BTreeMap::new();
-    for (agent, _) in live.config.directory.callback_agents() {
+    for agent in live.config.directory.agents.values() {
         for id in live.policy.identities.agents.ids(&agent.name) {
             channels.insert(callback_channel(id), agent);
         }
@@ -118,13 +121,14 @@ async fn report(
     let upstream = live.policy.identities.upstream_of(&call.inputs).to_owned();
     drop(call);
     drop(turn);
+    let paid = gateway.with_what_was_paid(live, &upstream, report.clone());
     Ok(Some(
-        gateway.with_what_was_paid(live, &upstream, report).await,
+        timeout(LOOK_UP_PATIENCE, paid).await.unwrap_or(report),
     ))
 }
 
 /// Whether the secret and `ca_file` are of the right kind. It tells nobody anything.
-pub fn check(live: &LiveConfig, settings: &Callbacks) -> Result<(), DeliveryError> {
+pub fn check(live: &LiveConfig, settings: &CallbackSettings) -> Result<(), DeliveryError> {
     webhook::signing_key(live.secret(&settings.secret)?)?;
     net::tls(settings.ca_file.as_deref()).map_err(net::ClientError::from)?;
     Ok(())

@@ -3,13 +3,16 @@
 use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use super::{Directory, Holder, Target, token_digest};
-use crate::policy::{
-    config::{
-        AgentJwt, Callbacks, Rate,
-        file::{AgentFile, ConfigFile},
-        observe::Observation,
+use crate::{
+    domain::call::Bearer,
+    policy::{
+        config::{
+            AgentJwt, CallbackSettings, Rate,
+            file::{AgentFile, ConfigFile},
+            observe::Observation,
+        },
+        yaml::{At, List, Problems, check_name, suggest},
     },
-    yaml::{At, List, Problems, check_name, suggest},
 };
 
 /// A program that calls tools through the gateway, and what it may reach.
@@ -22,7 +25,7 @@ pub struct Agent {
     pub rate: Option<Rate>,
     pub observe: Option<Observation>,
     pub jwt: Option<AgentJwt>,
-    pub callbacks: Option<Callbacks>,
+    pub callbacks: Option<CallbackSettings>,
 }
 
 impl Agent {
@@ -80,7 +83,7 @@ impl Directory {
             callbacks: file
                 .callbacks
                 .as_ref()
-                .map(|callbacks| Callbacks::new(callbacks, folder, problems)),
+                .map(|callbacks| CallbackSettings::new(callbacks, folder, problems)),
         };
         self.agents.insert(name.to_string(), Arc::new(agent));
     }
@@ -110,8 +113,19 @@ impl Directory {
         agents.filter_map(|agent| Some((agent, agent.jwt.as_ref()?)))
     }
 
+    /// The names under which the holder of an agent's token could sign for calls. One with no entry is known by their address.
+    pub fn names_of(&self, bearer: &Bearer) -> Vec<String> {
+        let login = bearer.login.as_ref();
+        let mut names = Vec::from_iter(login.and_then(|login| self.name_for_login(login)));
+        for address in &bearer.addresses {
+            let listed = self.person_at(address);
+            names.push(listed.map_or(address, |person| &person.name).clone());
+        }
+        names
+    }
+
     /// The agents that may be called back.
-    pub fn callback_agents(&self) -> impl Iterator<Item = (&Arc<Agent>, &Callbacks)> {
+    pub fn callback_agents(&self) -> impl Iterator<Item = (&Arc<Agent>, &CallbackSettings)> {
         let agents = self.agents.values();
         agents.filter_map(|agent| Some((agent, agent.callbacks.as_ref()?)))
     }
