@@ -343,7 +343,7 @@ async fn check_issuer(
         ),
         Ok(keys) => checks.pass(
             name,
-            format!("the login publishes {}", count(keys.len(), "key")),
+            format!("the issuer publishes {}", count(keys.len(), "key")),
         ),
         Err(error) => checks.fail(name, format!("{error}; check `{key}.jwks_url`")),
     }

@@ -146,7 +146,7 @@ fn a_token_that_is_not_this_agents_is_refused_and_only_its_holder_learns_why() {
         (json!({ "aud": ["shop", "tillkeeper"] }), "for a customer"),
         (
             json!({ "iss": "https://login.example.com/" }),
-            "signature or issuer",
+            "letter for letter",
         ),
         (
             json!({ "sub": "system:serviceaccount:support:bot2" }),
@@ -428,6 +428,10 @@ fn a_subject_that_is_taken_away_stops_even_if_the_files_are_refused_or_its_reque
     until("it is withdrawn", || {
         bearing(app.agent("GET /_tillkeeper/tools"), &token).status == 401
     });
+    assert_has(
+        &app.log(),
+        &format!("agents.bot.jwt.subject: removed {SUBJECT}"),
+    );
     app.shop.release();
     Message::read(&mut connections[1].0)
         .unwrap()

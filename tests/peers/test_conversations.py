@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ class Bot:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.told = []
+        self.outages = 0
         script = example("sh", "secret set", "agents/callbacks") + 'echo "$CALLBACK_SECRET"'
         environment = {"PATH": f"{os.path.dirname(BINARY)}:{os.environ['PATH']}"}
         printed = subprocess.check_output(
@@ -52,7 +54,13 @@ class Bot:
     def app(self, model):
         names = {"__name__": "bot"}
         exec(self.code, names)
-        return names["create_app"](model, lambda thread, text: self.told.append((thread, text)))
+        return names["create_app"](model, self.tell)
+
+    def tell(self, thread, text):
+        if self.outages:
+            self.outages -= 1
+            raise ConnectionError("the help desk is down")
+        self.told.append((thread, text))
 
     def chat(self, thread, text):
         assert fetch(f"{self.url}/chat/{thread}", {"text": text})[0] == 204
@@ -103,16 +111,17 @@ def paid(provider, charge):
 
 def test_langgraph_waits_and_is_resumed_after_both_have_restarted(gateway, provider, graph_bot):
     bot, charge = graph_bot, new_charge(provider)
-    with serving_graph(bot, asks_for((charge, 15000))):
+    with serving_graph(bot, asks_for((charge, 15000)), AIMessage("Not yet.")):
         bot.chat("t-1", "Please refund my order.")
         bot.chat("t-1", "Any news?")
         assert bot.refuses_a_forgery("t-1")
-    assert bot.told == [("t-1", REVIEWING)] * 2
+    assert bot.told == [("t-1", REVIEWING), ("t-1", "Not yet.")]
     assert paid(provider, charge) == []
 
     gateway.approve(gateway.held())
     until(lambda: gateway.api("/v1/notifications")["data"][0]["failing"] == 1)
     gateway.restart()
+    bot.outages = 1
     # This model has nothing to say, so the customer's words can only be the record's.
     with serving_graph(bot):
         until(lambda: gateway.api("/v1/notifications")["data"][0]["failing"] == 0)
@@ -120,23 +129,44 @@ def test_langgraph_waits_and_is_resumed_after_both_have_restarted(gateway, provi
     assert paid(provider, charge) == [15000]
 
 
-def test_langgraph_with_a_small_refund_and_then_two_at_once_of_which_one_is_rejected(
-    gateway, provider, graph_bot
-):
+def test_langgraph_with_two_holds_at_once_and_a_renewal_that_is_paid_meanwhile(gateway, provider, graph_bot):
     bot = graph_bot
-    small, first, second = (new_charge(provider) for _ in range(3))
-    script = [asks_for((small, 500)), asks_for((first, 15000), (second, 12000)), AIMessage("One was paid.")]
+    small, lapsed, first, second = (new_charge(provider) for _ in range(4))
+    policy = (gateway.folder / "policies/policy.yaml").read_text()
+    script = [asks_for((small, 500)), asks_for((lapsed, 11000)), asks_for((first, 15000), (second, 12000))]
     with serving_graph(bot, *script):
         bot.chat("t-1", "Refund the postage.")
-        assert bot.told == [("t-1", "We have issued your refund of 5.00 USD.")]
-        bot.chat("t-1", "And both orders.")
-        held = {call["subject"]: call["id"] for call in gateway.api("/v1/approvals")["data"]}
-        gateway.approve(held[first])
+        gateway.write("policies/policy.yaml", re.sub(r"expires: \w+", "expires: 1s", policy))
+        gateway.restart()
+        bot.chat("t-1", "And my old order.")
         until(lambda: len(bot.told) == 3)
-        assert "We are reviewing" in bot.told[-1][1]
+        [expired] = gateway.api("/v1/calls?state=expired")["data"]
+        gateway.write("policies/policy.yaml", policy)
+        gateway.restart()
+
+        bot.chat("t-1", "And both new ones.")
+        held = {call["subject"]: call["id"] for call in gateway.api("/v1/approvals")["data"]}
+        gateway.approve(gateway.api(f"/v1/calls/{expired['id']}/renew", {})["id"])
+        until(lambda: len(bot.told) == 5)
+        gateway.approve(held[first])
+        until(lambda: len(bot.told) == 6)
         bot.reject(held[second])
-        until(lambda: bot.told[-1] == ("t-1", "One was paid."))
-    assert [paid(provider, charge) for charge in (small, first, second)] == [[500], [15000], []]
+        until(lambda: len(bot.told) == 7)
+    assert [text for _, text in bot.told] == [
+        "We have issued your refund of 5.00 USD.",
+        "We are reviewing your refund of 110.00 USD.",
+        "We could not review your refund of 110.00 USD in time, so it has not been issued.",
+        f"{REVIEWING} We are reviewing your refund of 120.00 USD.",
+        "We have issued your refund of 110.00 USD.",
+        ISSUED,
+        "We have reviewed your refund of 120.00 USD, and cannot issue it.",
+    ]
+    assert [paid(provider, charge) for charge in (small, lapsed, first, second)] == [
+        [500],
+        [11000],
+        [15000],
+        [],
+    ]
 
 
 @contextmanager
@@ -157,6 +187,9 @@ def serving_agent(bot, model):
 
 def test_the_openai_agents_sdk_learns_of_a_payment_and_of_a_rejection(gateway, shop, monkeypatch):
     agents.set_tracing_disabled(True)
+    # With no answer for a rejection, the model must find the words.
+    policy = (gateway.folder / "policies/policy.yaml").read_text()
+    gateway.write("policies/policy.yaml", re.sub(r"    rejected: .*\n", "", policy))
     bot = Bot(gateway, monkeypatch, "agents/openai-agents")
 
     def refunds(order):

@@ -53,4 +53,6 @@ def test_a_client_generated_from_the_agents_openapi_document(gateway, provider, 
     assert not provider.refunds.list({"charge": charge}).data
     gateway.approve(gateway.held())
     assert output(gateway, *command, CHARGE=charge) == "succeeded We have issued your refund of 150.00 USD.\n"
+    # The same key for another charge is an error with no call.
+    assert output(gateway, *command, CHARGE=new_charge(provider)) == "None None\n"
     assert [refund.amount for refund in provider.refunds.list({"charge": charge})] == [15000]

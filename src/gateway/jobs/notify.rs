@@ -10,6 +10,7 @@ use std::{collections::BTreeSet, iter::from_fn, path::Path, sync::Arc, time::Dur
 
 use serde_json::json;
 use tokio::{task::JoinSet, time::timeout};
+use tracing::field;
 
 use self::mail::{Letter, MailError};
 use super::trouble::Trouble;
@@ -210,7 +211,11 @@ async fn record(
     };
     metrics::notification_failed();
     let why = Redactor::basic(&live.secrets).text(&error.to_string());
-    tracing::warn!(tries = claimed.tries, "{channel_name} failed: {why}");
+    let call = claimed
+        .readable()
+        .ok()
+        .map(|queued| field::display(queued.id));
+    tracing::warn!(call, tries = claimed.tries, "{channel_name} failed: {why}");
     let delay = FIRST_DELAY * (1 << claimed.tries.saturating_sub(1).min(16));
     let retry_at = gateway.store.now() + delay.min(longest_delay);
     gateway

@@ -230,10 +230,15 @@ impl Reloader {
                 .values()
                 .map(|tool| (&*tool.name, &*tool.action))
                 .collect();
-            let before = kept.config.summary().hash();
+            let before = kept.config.summary();
             kept.config.directory = kept.config.directory.restricted_to(&loose, &tools);
             let summary = kept.config.summary();
-            if summary.hash() != before {
+            if summary.hash() != before.hash() {
+                for change in summary.changes_since(&before).0 {
+                    tracing::warn!(
+                        "withdrawn, although the changed files are not in force: {change}"
+                    );
+                }
                 self.unrecorded.store(Some(Arc::new(summary)));
             }
         }

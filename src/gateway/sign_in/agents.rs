@@ -10,7 +10,7 @@ use crate::{
         wire::{Value, WireError},
     },
     gateway::live_config::LiveConfig,
-    policy::config::{Agent, AgentJwt, Config, KeySource, token_digest},
+    policy::config::{Agent, AgentJwt, Config, Issuer, KeySource, token_digest},
 };
 
 /// A longer token is not read, since anyone can send one.
@@ -212,14 +212,18 @@ impl LiveConfig {
     async fn explain_mismatch(&self, token: &str, unverified: &Value) -> Refusal {
         let agents = self.config.directory.jwt_agents();
         let issuers = agents.map(|(_, jwt)| &jwt.issuer);
-        let nearest = issuers
-            .filter(|issuer| issuer.is_named_in(unverified))
-            .max_by_key(|issuer| issuer.is_audience_of(unverified));
-        let Some(issuer) = nearest else {
+        let fit = |issuer: &Issuer| {
+            (
+                issuer.is_named_in(unverified),
+                issuer.is_audience_of(unverified),
+            )
+        };
+        let nearest = issuers.max_by_key(|issuer| fit(issuer));
+        let Some(issuer) = nearest.filter(|issuer| fit(issuer) != (false, false)) else {
             return TokenError::NotSigned.refusal(WHOSE);
         };
         match self.verify(token, issuer).await {
-            Ok(_) => jwt::refused(WHOSE, "no agent has its subject and claims"),
+            Ok(_) => jwt::refused(WHOSE, "no agent has its subject and claims under `jwt`"),
             Err(error) => error.refusal(WHOSE),
         }
     }

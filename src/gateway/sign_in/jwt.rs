@@ -52,11 +52,13 @@ struct LastTry {
 pub enum TokenError {
     #[error("it is not a signed JWT")]
     NotAJwt,
-    #[error("its signature or issuer is wrong")]
+    #[error("its signature or issuer is wrong, or its key is less than 5 s old")]
     NotSigned,
+    #[error("its `iss` is not the configured `issuer`, letter for letter")]
+    OtherIssuer,
     #[error("it has no subject")]
     NoSubject,
-    #[error("it was made for another audience")]
+    #[error("it was made for another audience than the configured `audience`")]
     OtherAudience,
     #[error("it has expired, or has no expiry; get a new one")]
     Expired,
@@ -89,7 +91,9 @@ pub fn refused(token: &str, why: impl Display) -> Refusal {
 pub enum KeysError {
     #[error(transparent)]
     Fetch(#[from] net::FetchError),
-    #[error("it answered {status} with no key set")]
+    #[error(
+        "it answered {status} with no key set, which is at the `jwks_uri` of an issuer's discovery document"
+    )]
     NoKeySet { status: u16 },
 }
 
@@ -204,7 +208,7 @@ impl Verifier {
             .find_map(|key| jsonwebtoken::decode::<Value>(token, key, &validation).ok());
         let claims = signed.ok_or(TokenError::NotSigned)?.claims.unpacked();
         if !issuer.is_named_in(&claims) {
-            return Err(TokenError::NotSigned);
+            return Err(TokenError::OtherIssuer);
         }
         if !issuer.is_audience_of(&claims) {
             return Err(TokenError::OtherAudience);
