@@ -221,7 +221,7 @@ fn a_callback_outside_the_prefixes_is_refused_and_nothing_is_held() {
         format!("{}/resume/hush", app.shop.url),
         format!("http://localhost:{port}/resume/hush"),
         format!("https://{host}/resume/hush"),
-        format!("http://127.0.0.1/resume/hush"),
+        "http://127.0.0.1/resume/hush".into(),
         format!("http://hush@{host}/resume/x"),
         format!("http://@{host}/resume/hush"),
         format!("{own}@localhost/resume/hush"),

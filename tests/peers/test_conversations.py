@@ -155,11 +155,11 @@ def test_langgraph_with_two_holds_at_once_and_a_renewal_that_is_paid_meanwhile(g
     assert [text for _, text in bot.told] == [
         "We have issued your refund of 5.00 USD.",
         "We are reviewing your refund of 110.00 USD.",
-        "We could not review your refund of 110.00 USD in time, so it has not been issued.",
+        "We could not review your refund in time. Please contact us again.",
         f"{REVIEWING} We are reviewing your refund of 120.00 USD.",
         "We have issued your refund of 110.00 USD.",
         ISSUED,
-        "We have reviewed your refund of 120.00 USD, and cannot issue it.",
+        "We have reviewed your request, and cannot make this refund.",
     ]
     assert [paid(provider, charge) for charge in (small, lapsed, first, second)] == [
         [500],

@@ -76,8 +76,8 @@ limits:
 answers:
   - for: refund
     pending_approval: We are reviewing your refund of {amount}.
-    rejected: We have reviewed your refund of {amount}, and cannot issue it.
-    expired: We could not review your refund of {amount} in time, so it has not been issued.
+    rejected: We have reviewed your request, and cannot make this refund.
+    expired: We could not review your refund in time. Please contact us again.
     succeeded: We have issued your refund of {amount}.
     duplicate: We have already issued your refund of {amount}.
     reversed: Your refund of {amount} could not be completed.
