@@ -56,16 +56,12 @@ fn any_change_to_an_export_fails_and_says_where() {
     }
     app.write("export/records.jsonl", &original);
 
-    let policy = format!(
-        "policies/{}",
-        fs::read_dir(app.path("export/policies"))
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap()
-            .file_name()
-            .display()
-    );
+    // The folder has the summaries of the configuration too, in no particular order.
+    let files = fs::read_dir(app.path("export/policies")).unwrap();
+    let policy = files
+        .map(|file| format!("policies/{}", file.unwrap().file_name().display()))
+        .find(|name| app.read(&format!("export/{name}")).contains("100 USD"))
+        .unwrap();
     for (file, from, to, saying) in [
         ("records.jsonl", "\n", "\r\n", "CRLF"),
         ("details.jsonl", "240", "241", "details.jsonl:"),

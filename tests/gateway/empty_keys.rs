@@ -20,6 +20,7 @@ const HARMLESS: &str = "
     UpstreamFile.url UpstreamFile.command UpstreamFile.ca_file UpstreamFile.mount UpstreamFile.timeout
     UpstreamFile.webhook_url AuthFile.* IdempotencyFile.header IdempotencyFile.field IdempotencyFile.directive
     AgentFile.accounts PersonFile.roles PersonFile.token_sha256 EgressFile.except UsersFile.ca_file
+    JwtFile.ca_file CallbacksFile.ca_file McpFile.origins McpFile.scopes
     LoginFile.client_secret LoginFile.client_auth LoginFile.groups LoginFile.groups_claim LoginFile.scopes LoginFile.ca_file
     NotifyFile.name NotifyFile.webhook NotifyFile.slack NotifyFile.slack_app NotifyFile.email NotifyFile.from NotifyFile.secret";
 
