@@ -310,7 +310,7 @@ fn it_is_tried_again_under_one_id_across_a_restart_and_a_rename_and_follows_no_r
     until("the failure shows", || problem(&app) == "it answered 307");
     assert_eq!(
         app.get("/v1/notifications").data()[0]["channel"],
-        "callbacks of bot"
+        "callback to bot"
     );
 
     app.kill();

@@ -27,7 +27,7 @@ def issuer(spawn):
     return SimpleNamespace(url=f"http://127.0.0.1:{port}", process=process)
 
 
-def trust(gateway, issuer):
+def trust(gateway, issuer, origins=()):
     """Sets the gateway up as the docs do, with an agent for machines beside theirs. Returns the endpoint."""
     address = f"127.0.0.1:{free_port()}"
     text = example("yaml", "mcp:", "agents/tokens").replace("https://login.example.com", issuer.url)
@@ -38,6 +38,7 @@ def trust(gateway, issuer):
         "assistant": assistant,
         "support-bot": {"tools": "*", "jwt": machine | {"subject": ["support", "stale"]}},
     }
+    config["mcp"]["origins"] += origins
     people = {name: {"roles": role, "token_sha256": digest(name)} for name, role in PEOPLE.items()}
     people["lead-2"]["email"] = "support-7@example.com"
     users = {"issuer": issuer.url, "audience": STOREFRONT, "jwks_url": machine["jwks_url"]}
@@ -140,6 +141,28 @@ def test_other_tokens_of_the_same_server_are_refused(gateway, shop, issuer):
     gateway.restart()
     status, reply = refund(good)
     assert (status, reply["error"]["code"], shop()) == (503, "unavailable", 1)
+
+
+def test_a_page_in_a_browser_can_call_only_from_a_listed_origin(gateway, shop, issuer, browser):
+    url = trust(gateway, issuer, [issuer.url])
+    script = """async ([url, token, order_id]) => {
+      const params = { name: "refund_order", arguments: { order_id, amount: 20 } };
+      const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params });
+      const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+      const reply = await fetch(url, { method: "POST", headers, body }).catch(() => null);
+      return reply && [reply.status, reply.headers.get("www-authenticate")];
+    }"""
+    good = access_token(issuer, "support", url)
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(issuer.url + "/jwks")
+        status, challenge = page.evaluate(script, [url, "wrong", "o-1"])
+        assert status == 401
+        assert "resource_metadata" in challenge
+        assert page.evaluate(script, [url, good, "o-1"]) == [200, None]
+        page.goto(issuer.url.replace("127.0.0.1", "localhost") + "/jwks")
+        assert page.evaluate(script, [url, good, "o-2"]) is None
+    assert shop() == 1
 
 
 def test_stripes_sdk_takes_an_access_token_as_its_key(gateway, provider, issuer):

@@ -163,3 +163,40 @@ fn a_sqlite_store_moves_in_with_every_call_limit_and_proof() {
     app.run("audit verify after --key keys.txt --since before")
         .ok();
 }
+
+#[test]
+fn two_workers_post_each_callback_once_whichever_replica_took_its_url() {
+    let receiver = Shop::start();
+    receiver.books().mood = Some(Box::new(|| json_reply(200, "{}")));
+    let app = on_postgres();
+    app.secret("resume", "whsec_c2VjcmV0");
+    let callbacks = json!({ "prefixes": format!("{}/", receiver.url), "secret": "resume" });
+    let app = app.set("agents.bot.callbacks", callbacks).start();
+    let other = app.spawn(app.command("serve"));
+    let addresses = [&app.server().agents, &other.agents];
+
+    // Each refund is asked for at both replicas at once, with two URLs.
+    let ids = together(40, |n| {
+        let request = app
+            .refund(&format!("o-{}", n / 2), 240)
+            .to(addresses[n % 2]);
+        request
+            .header("tillkeeper-callback", &format!("{}/{n}", receiver.url))
+            .send()
+            .held()
+    });
+    together(20, |n| app.approve("lead", &ids[2 * n]).ok());
+    until("all are told", || {
+        receiver.count() >= 40 && app.database.run("SELECT id FROM outbox").is_empty()
+    });
+    let posts = receiver.writes();
+    assert_eq!((app.shop.count(), posts.len()), (20, 40));
+    for (n, id) in ids.iter().enumerate() {
+        let post = posts
+            .iter()
+            .find(|post| post.line == format!("POST /{n}"))
+            .unwrap();
+        assert_eq!(post.json["data"]["id"], *id);
+        assert_eq!(post.json["type"], "call.succeeded");
+    }
+}

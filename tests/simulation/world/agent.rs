@@ -40,10 +40,6 @@ impl World<'_> {
             _ => &reply,
         };
         let error = &told["error"];
-        if self.first_release.is_none() {
-            let about_call = if error.is_object() { error } else { told };
-            self.conversations.note_reply(number, about_call);
-        }
         let word = error["code"]
             .as_str()
             .or(error.as_str())
@@ -52,6 +48,9 @@ impl World<'_> {
         self.verdict.push(format!("the agent is told {word}"));
         self.count(&format!("told {word}"));
         self.find_new_call(want, None)?;
+        if self.first_release.is_none() {
+            self.note_waiting(number, if error.is_object() { error } else { told })?;
+        }
 
         if word == "unavailable" && self.is_throttled {
             return Ok(());

@@ -14,6 +14,7 @@ const OPEN: [&str; 4] = [
     "executing",
     "outcome_unknown",
 ];
+const MAX_URLS: usize = 8;
 /// A call keeps its callbacks for as long as its request, and the clock may be a day off.
 const URLS_KEPT: i64 = 2 * DAY;
 
@@ -76,22 +77,31 @@ impl Conversations {
             &format!("Bearer {}", jwt::signed(1, claims)),
         )
     }
-
-    /// `told` is a call or an error.
-    pub fn note_reply(&mut self, request: usize, told: &Json) {
-        let is_open = OPEN.iter().any(|state| told["state"] == *state);
-        if is_open && told["callback_dropped"] != true {
-            let call = told["id"].as_str().or(told["call"].as_str()).unwrap();
-            self.waiting.push(Waiting {
-                request,
-                call: call.into(),
-                told: None,
-            });
-        }
-    }
 }
 
 impl World<'_> {
+    /// `told` is a call or an error. A URL may be dropped only if the call has its fill of them.
+    pub(super) fn note_waiting(&mut self, request: usize, told: &Json) -> Verdict {
+        if !OPEN.iter().any(|state| told["state"] == *state) {
+            return Ok(());
+        }
+        let call = told["id"].as_str().or(told["call"].as_str()).unwrap();
+        if told["callback_dropped"] == true {
+            let all = self.conversations.waiting.iter();
+            let before = all.filter(|one| self.renewals_of(&one.call).contains(&call));
+            if before.count() < MAX_URLS {
+                return Err(format!("a callback was dropped: {told}"));
+            }
+            return Ok(());
+        }
+        self.conversations.waiting.push(Waiting {
+            request,
+            call: call.into(),
+            told: None,
+        });
+        Ok(())
+    }
+
     /// Each new post must be true, and go to a conversation that waits for that call or its renewal.
     pub(super) fn read_callbacks(&mut self) -> Verdict {
         let posts = self.conversations.server.writes();

@@ -36,7 +36,7 @@ struct Body {
 
 /// What people see an agent's channel called.
 pub fn name(agent: &Agent) -> String {
-    format!("callbacks of {}", agent.name)
+    format!("callback to {}", agent.name)
 }
 
 /// Each agent by its channel, and by those of agents that were merged into it. One that has lost its `callbacks` may
