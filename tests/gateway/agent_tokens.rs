@@ -248,6 +248,25 @@ fn two_clusters_with_the_same_names_are_told_apart_by_their_keys() {
 }
 
 #[test]
+fn of_a_spiffe_bundle_only_the_keys_for_tokens_count() {
+    let (app, issuer) = app();
+    let keys = [(1, "jwt-svid"), (2, "x509-svid")]
+        .map(|(seed, purpose)| jwt::with(jwt::public_key(seed), json!({ "use": purpose })));
+    issuer.page("/jwks", json_reply(200, json!({ "keys": keys })));
+    let id = "spiffe://example.com/support-bot";
+    let app = app.set("agents.bot.jwt.subject", id).start();
+    let refund = |seed| {
+        bearing(
+            app.refund("o-1", 5),
+            &jwt::signed(seed, claims(json!({ "sub": id }))),
+        )
+    };
+    refund(2).is(401, "unauthenticated");
+    assert_eq!(app.shop.count(), 0);
+    refund(1).ok();
+}
+
+#[test]
 fn settings_that_would_let_in_too_much_or_nobody_do_not_load() {
     let (mut app, issuer) = app();
     app.change(
@@ -501,6 +520,20 @@ fn nobody_approves_what_they_asked_for_through_an_assistant() {
             "sign-in of lead",
         );
     }
+    assert_has(
+        &sign_in(&app, "lead").page(&format!("/calls/{by_email}")),
+        "your own sign-in",
+    );
+    // To have asked shows a call to nobody who could not see it otherwise.
+    let by_outsider = ask(&app, "o-6", json!({ "sub": "9", "oid": "id-of-outsider" }));
+    let entry =
+        json!({ "roles": "sales", "login": "id-of-outsider", "token_sha256": digest("outsider") });
+    app.change("people.outsider", entry);
+    app.load();
+    app.person("outsider", &format!("GET /v1/calls/{by_outsider}"))
+        .send()
+        .is(404, "not_found");
+
     // Nor does it help to be listed only afterwards, under another name.
     let by_newcomer = ask(
         &app,

@@ -9,10 +9,16 @@ fn key(seed: u8) -> Ed25519KeyPair {
     Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap()
 }
 
+pub fn public_key(seed: u8) -> Json {
+    json!({ "kty": "OKP", "crv": "Ed25519", "kid": seed.to_string(), "x": BASE64.encode(key(seed).public_key()) })
+}
+
 /// Serves the key with this seed, and no other, at `/jwks`.
 pub fn publish(issuer: &Shop, seed: u8) {
-    let jwk = json!({ "kty": "OKP", "crv": "Ed25519", "kid": seed.to_string(), "x": BASE64.encode(key(seed).public_key()) });
-    issuer.page("/jwks", json_reply(200, json!({ "keys": [jwk] })));
+    issuer.page(
+        "/jwks",
+        json_reply(200, json!({ "keys": [public_key(seed)] })),
+    );
 }
 
 pub fn signed_as(header: Json, seed: u8, claims: Json) -> String {

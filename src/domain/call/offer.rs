@@ -49,9 +49,6 @@ impl Call {
         if self.is_owned_by(&own.person, approvers.files) {
             return Err(CannotSign::Owner);
         }
-        if self.was_asked_by(&own.person, approvers.files) {
-            return Err(CannotSign::Asker);
-        }
         let roles = self.hold.as_ref().map(Hold::roles).unwrap_or_default();
         let mut standings = vec![own.clone()];
         standings.extend(
@@ -60,6 +57,9 @@ impl Call {
                 .map(|given| own.under(given)),
         );
         standings.retain(|standing| roles.iter().any(|role| approvers.has_role(standing, role)));
+        if !standings.is_empty() && self.was_asked_by(&own.person, approvers.files) {
+            return Err(CannotSign::Asker);
+        }
 
         let first_giver = standings.iter().find_map(|one| one.on_behalf_of.clone());
         standings.retain(|standing| !self.is_barred(standing, approvers.files));

@@ -160,12 +160,14 @@ impl Control {
         call.offer(&self.signature_on(call, passkey), self.approvers())
     }
 
-    /// Whether this person sees all of its action, may decide the call, owns its agent, or decided it as a delegate.
+    /// Whether this person sees all of its action, may decide the call or could if they had not asked for it, owns its agent,
+    /// or decided it as a delegate.
     pub fn sees(&self, call: &Call) -> bool {
         let name = &self.person.name;
         let as_delegate = |event: &Event| event.actor == *name && event.on_behalf_of.is_some();
+        let standings = call.standings(&self.signature_on(call, false), self.approvers());
         self.sees_action(self.live.policy.identities.action_of(&call.inputs))
-            || self.may_decide(call)
+            || matches!(standings, Ok(_) | Err(CannotSign::Asker))
             || call.is_owned_by(name, &*self.live)
             || call.history.iter().any(as_delegate)
     }
