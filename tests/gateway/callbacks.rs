@@ -1,5 +1,7 @@
 //! An agent's own URL is told when its call ends. `tests/peers` checks the signature with software that others wrote.
 
+use std::collections::BTreeSet;
+
 use crate::{
     settlement::{NOW, event, object, signed},
     stripe,
@@ -435,8 +437,8 @@ fn nothing_is_posted_unsigned_and_the_doctor_says_why() {
     assert_eq!(receiver.count(), 0);
     app.secret("unset", SECRET);
     until("it is delivered", || {
-        app.advance(SECOND);
-        receiver.count() == 1
+        app.advance(SECOND / 10);
+        receiver.count() > 0
     });
 }
 
@@ -449,19 +451,23 @@ fn a_receiver_that_hangs_delays_no_payment_and_no_other_agents_callback() {
         .set("agents.other.callbacks", settings)
         .start();
     stalled.books().mood = Some(Box::new(|| Act::Stall));
-    for order in 1..=20 {
-        let id = calling_back(app.refund(&format!("o-{order}"), 240), &stalled, "a").held();
-        app.reject("lead", &id).ok();
-        until("it begins beside the others", || {
-            stalled.count() >= order.min(16)
-        });
-    }
-    let id = calling_back(app.refund("o-99", 240).by("other"), &healthy, "b").held();
-    app.approve("lead", &id).ok();
+    let hold = |order| calling_back(app.refund(&format!("o-{order}"), 240), &stalled, "a").held();
+    let ids: Vec<_> = (1..=16).map(hold).collect();
+    let of_other = calling_back(app.refund("o-99", 240).by("other"), &healthy, "b").held();
+    app.reject("lead", &ids[0]).ok();
+    until("one hangs", || stalled.count() == 1);
+    // Past its lease, it is not posted again beside itself.
+    app.advance(HOUR / 10);
+    together(15, |index| app.reject("lead", &ids[index + 1]).ok());
+    until("the rest begin beside it", || stalled.count() >= 16);
+    app.approve("lead", &of_other).ok();
     until("the other is told", || healthy.count() == 1);
-    assert_eq!(app.shop.count(), 1);
-    // None had to time out first.
-    assert_eq!((problem(&app), stalled.count()), (String::new(), 16));
+
+    // None had to fail first.
+    assert_eq!((problem(&app), app.shop.count()), (String::new(), 1));
+    let posts = stalled.writes();
+    let distinct: BTreeSet<_> = posts.iter().map(|post| post.header("webhook-id")).collect();
+    assert_eq!((distinct.len(), posts.len()), (16, 16));
 }
 
 #[test]

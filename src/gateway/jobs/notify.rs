@@ -140,6 +140,7 @@ async fn drain(
     }
     // A place is filled as soon as it is free, so that one receiver that hangs holds up no other.
     let mut tries = JoinSet::new();
+    let mut under_way = BTreeSet::new();
     let mut begun = 0;
     loop {
         let room = AT_ONCE - tries.len();
@@ -149,8 +150,13 @@ async fn drain(
                 .store
                 .claim_notifications(id, now, now + LEASE, room as i64);
             for one in claimed.await? {
-                begun += 1;
-                tries.spawn(attempt(gateway.clone(), live.clone(), queue.clone(), one));
+                // If the clock jumps past its lease, one that is under way is claimed again.
+                if under_way.insert(one.id.clone()) {
+                    begun += 1;
+                    let id = one.id.clone();
+                    let attempt = attempt(gateway.clone(), live.clone(), queue.clone(), one);
+                    tries.spawn(async move { attempt.await.map(|()| id) });
+                }
             }
         }
         let first = match timeout(POLL, tries.join_next()).await {
@@ -159,8 +165,9 @@ async fn drain(
             Err(_) => None,
         };
         // A try that panicked is made again when its lease ends.
-        for ended in first.into_iter().chain(from_fn(|| tries.try_join_next())) {
-            ended.unwrap_or(Ok(()))?;
+        let others = from_fn(|| tries.try_join_next());
+        for recorded in first.into_iter().chain(others).flatten() {
+            under_way.remove(&recorded?);
         }
     }
 }
