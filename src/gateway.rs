@@ -62,7 +62,7 @@ pub use startup::{OwnUrls, StartError, Startup};
 pub use view::PersonView;
 
 use self::{live_config::LiveConfig, turns::Turns};
-use crate::store::Store;
+use crate::{policy::config::Config, store::Store};
 
 /// One for each process.
 pub struct Gateway {
@@ -95,9 +95,10 @@ impl Gateway {
             .clone()
     }
 
-    /// Where this process serves agents. Clients may know it by another address, which `mcp.url` then gives.
-    pub fn own_agents_url(&self) -> &str {
-        &self.own_urls.agents
+    /// Where agents reach the gateway: the address that `mcp.url` implies, or else this process's own.
+    pub fn agents_url<'a>(&'a self, config: &'a Config) -> &'a str {
+        let public = config.mcp.listener_url.as_deref();
+        public.unwrap_or(&self.own_urls.agents)
     }
 
     /// The keys that verify the log, the current one first. They are public.

@@ -133,8 +133,7 @@ impl AgentAccess {
 
     /// Where agents reach the gateway.
     pub fn listener_url(&self) -> &str {
-        let public = self.live.config.mcp.listener_url.as_deref();
-        public.unwrap_or(self.gateway.own_agents_url())
+        self.gateway.agents_url(&self.live.config)
     }
 
     /// The tools that this agent may call.

@@ -32,8 +32,7 @@ use crate::{
         call::{Approvers, Code, Delegation, Refusal, Via},
         redact::Redactor,
     },
-    gateway::jobs::notify::callbacks,
-    gateway::{Gateway, live_config::LiveConfig},
+    gateway::{Gateway, jobs::notify::callbacks, live_config::LiveConfig},
     policy::{
         admit::{Actor, Reconciled},
         config::Person,

@@ -274,15 +274,11 @@ fn upstreams(
 
 fn users(file: Option<&UsersFile>, folder: &Path, problems: &mut Problems) -> Option<Issuer> {
     let file = file?;
-    let jwks_url = problems.read(&file.jwks_url, |url| urls::web_url(url, false))?;
     Some(Issuer {
         name: file.issuer.clone(),
         audience: file.audience.clone(),
         audience_claim: file.audience_claim.clone(),
-        keys: KeySource {
-            jwks_url: jwks_url.into(),
-            ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
-        },
+        keys: KeySource::new(&file.jwks_url, file.ca_file.as_deref(), folder, problems)?,
     })
 }
 

@@ -165,9 +165,11 @@ impl Control {
     pub fn sees(&self, call: &Call) -> bool {
         let name = &self.person.name;
         let as_delegate = |event: &Event| event.actor == *name && event.on_behalf_of.is_some();
+        if self.sees_action(self.live.policy.identities.action_of(&call.inputs)) {
+            return true;
+        }
         let standings = call.standings(&self.signature_on(call, false), self.approvers());
-        self.sees_action(self.live.policy.identities.action_of(&call.inputs))
-            || matches!(standings, Ok(_) | Err(CannotSign::Asker))
+        matches!(standings, Ok(_) | Err(CannotSign::Asker))
             || call.is_owned_by(name, &*self.live)
             || call.history.iter().any(as_delegate)
     }

@@ -11,7 +11,6 @@ use super::{
     Config, Issuer, KeySource,
     file::{ConfigFile, JwtFile},
     issuer::{has_text, named_claim},
-    join,
     urls::web_url,
 };
 use crate::{
@@ -72,7 +71,7 @@ impl AgentJwt {
     ) -> Option<Self> {
         let name = problems.read(&file.issuer, exact_text);
         let audience = problems.read(&file.audience, |text| own_audience(text, config));
-        let jwks_url = problems.read(&file.jwks_url, |url| web_url(url, false));
+        let keys = KeySource::new(&file.jwks_url, file.ca_file.as_deref(), folder, problems);
 
         let mut subjects = BTreeSet::new();
         for subject in List::items(&file.subject) {
@@ -98,10 +97,7 @@ impl AgentJwt {
             name: name?,
             audience: audience?,
             audience_claim: file.audience_claim.clone().filter(|claim| claim != "aud"),
-            keys: KeySource {
-                jwks_url: jwks_url?.into(),
-                ca_file: file.ca_file.as_ref().map(|path| join(folder, path)),
-            },
+            keys: keys?,
         };
         Some(Self {
             issuer,

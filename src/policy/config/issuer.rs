@@ -1,8 +1,12 @@
 //! Who signs the tokens of customers, people or agents, and for which audience.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::domain::wire::Value;
+use super::{join, urls::web_url};
+use crate::{
+    domain::wire::Value,
+    policy::yaml::{At, Problems},
+};
 
 /// What a signed token must say of where it comes from and whom it is for.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +23,21 @@ pub struct Issuer {
 pub struct KeySource {
     pub jwks_url: String,
     pub ca_file: Option<PathBuf>,
+}
+
+impl KeySource {
+    pub(super) fn new(
+        jwks_url: &At<String>,
+        ca_file: Option<&str>,
+        folder: &Path,
+        problems: &mut Problems,
+    ) -> Option<Self> {
+        let url = problems.read(jwks_url, |url| web_url(url, false))?;
+        Some(Self {
+            jwks_url: url.into(),
+            ca_file: ca_file.map(|path| join(folder, path)),
+        })
+    }
 }
 
 impl Issuer {

@@ -4,7 +4,7 @@ use url::Url;
 
 use super::{
     file::McpFile,
-    urls::{UrlError, web_url},
+    urls::{UrlError, url_without_query},
 };
 use crate::policy::yaml::{List, Problems};
 
@@ -18,14 +18,12 @@ pub struct Mcp {
     /// The public address of the agents' listener, which `url` implies.
     pub listener_url: Option<String>,
     /// As browsers write them.
-    pub origins: Vec<String>,
+    origins: Vec<String>,
     pub scopes: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
 enum McpError {
-    #[error(transparent)]
-    Url(#[from] UrlError),
     #[error(
         "this is not an origin; write a scheme and a host with no path or `*`, as in `https://claude.ai`"
     )]
@@ -49,14 +47,15 @@ impl Mcp {
         }
         mcp
     }
+
+    pub fn lists_origin(&self, origin: &str) -> bool {
+        self.origins.iter().any(|listed| listed == origin)
+    }
 }
 
 /// A proxy may put a prefix before the gateway's paths, or give the endpoint another path altogether.
-fn listener_url(endpoint: &str) -> Result<String, McpError> {
-    let url = web_url(endpoint, true)?;
-    if url.query().is_some() || url.fragment().is_some() {
-        return Err(UrlError::NotABase.into());
-    }
+fn listener_url(endpoint: &str) -> Result<String, UrlError> {
+    let url = url_without_query(endpoint, true)?;
     let prefix = url.path().strip_suffix(MCP_PATH).unwrap_or("");
     Ok(url.origin().ascii_serialization() + prefix)
 }

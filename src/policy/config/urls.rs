@@ -37,11 +37,17 @@ pub(super) fn web_url(text: &str, insecure: bool) -> Result<Url, UrlError> {
     }
 }
 
-/// Reads a URL that paths are added to, and drops its final slash.
-pub(super) fn base_url(text: &str, insecure: bool) -> Result<String, UrlError> {
+/// Reads a URL that has nothing after its path.
+pub(super) fn url_without_query(text: &str, insecure: bool) -> Result<Url, UrlError> {
     let url = web_url(text, insecure)?;
     if url.query().is_some() || url.fragment().is_some() {
         return Err(UrlError::NotABase);
     }
+    Ok(url)
+}
+
+/// Reads a URL that paths are added to, and drops its final slash.
+pub(super) fn base_url(text: &str, insecure: bool) -> Result<String, UrlError> {
+    let url = url_without_query(text, insecure)?;
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }

@@ -18,7 +18,7 @@ pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource/_tillkeep
 fn resource(gateway: &Gateway, config: &Config) -> String {
     match &config.mcp.url {
         Some(url) => url.clone(),
-        None => format!("{}{MCP_PATH}", gateway.own_agents_url()),
+        None => format!("{}{MCP_PATH}", gateway.agents_url(config)),
     }
 }
 
@@ -67,8 +67,7 @@ pub fn add_challenge(reply: &mut Reply, gateway: &Gateway, config: &Config, had_
     if reply.status() != 401 || issuers(config, &resource(gateway, config)).is_empty() {
         return;
     }
-    let listener = config.mcp.listener_url.as_deref();
-    let listener = listener.unwrap_or(gateway.own_agents_url());
+    let listener = gateway.agents_url(config);
     let mut challenge =
         format!(r#"Bearer realm="tillkeeper", resource_metadata="{listener}{METADATA_PATH}""#);
     if !config.mcp.scopes.is_empty() {

@@ -11,8 +11,10 @@ const PREFLIGHT_KEPT_SECONDS: &str = "600";
 /// The request's origin, if it is a listed one.
 pub fn listed_origin(headers: &HeaderMap, settings: &Mcp) -> Option<HeaderValue> {
     let origin = headers.get(header::ORIGIN)?;
-    let mut listed = settings.origins.iter();
-    listed.any(|own| origin == own).then(|| origin.clone())
+    if !settings.lists_origin(origin.to_str().ok()?) {
+        return None;
+    }
+    Some(origin.clone())
 }
 
 /// The answer to the question that a browser asks first, and with no token.

@@ -30,7 +30,7 @@ pub fn check(parts: &Parts, settings: &Mcp) -> Result<(), Fault> {
     let refuse = |status, why: &str| Err(Fault::new(status, mcp::INVALID_REQUEST, why));
     if let Some(origin) = single(&parts.headers, "origin")?
         && !is_loopback(origin)
-        && !settings.origins.iter().any(|listed| listed == origin)
+        && !settings.lists_origin(origin)
     {
         return refuse(
             403,
