@@ -9,11 +9,19 @@ from datetime import date, timedelta
 from http.client import HTTPConnection
 from statistics import median
 
-from rig import HERE, Gateway, Rig, expect, fetch, row, wrk
+from rig import Gateway, Rig, expect, fetch, row, wrk
 
 CALLS, DAYS, TRIES, TARGET_MS = 1_000_000, 31, 9, 300
 SLOTS_A_DAY = 96
 AGENTS = [f"agent-{number}" for number in range(8)]
+ADD_UP_AGAIN = """
+    CREATE TEMP TABLE kinds AS SELECT * FROM totals GROUP BY kind;
+    DELETE FROM totals;
+    INSERT INTO totals
+    SELECT p.slot, kind, figure, state, tool, action, agent, rules, deciders, roles, currency,
+        count(*), 0, sum(minor), min(number), max(number)
+    FROM postings p JOIN kinds USING (kind) GROUP BY p.slot, kind;
+"""
 
 
 def stored(gateway: Gateway) -> int:
@@ -36,7 +44,7 @@ def deal_over_a_month(gateway: Gateway, first: date) -> int:
     gateway.stop()
     with closing(sqlite3.connect(gateway.folder / "data/tillkeeper.db")) as store:
         store.execute("UPDATE postings SET slot = ? + number % ?", (first_slot, DAYS * SLOTS_A_DAY))
-        store.executescript((HERE.parent / "src/store/migrations/2-totals.sql").read_text())
+        store.executescript(ADD_UP_AGAIN)
         calls: int = store.execute("SELECT count(*) FROM calls").fetchone()[0]
     os.sync()
     gateway.start()

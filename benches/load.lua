@@ -22,6 +22,11 @@ function request()
   end
   local order = run .. "-" .. count
   headers["Idempotency-Key"] = order
+  if kind == "stripe" then
+    -- One cent, so that the shipped policy's budget for a day is enough.
+    headers["Content-Type"] = "application/x-www-form-urlencoded"
+    return wrk.format("POST", "/v1/refunds", headers, "charge=ch_" .. run .. count .. "&amount=1")
+  end
   local body = '{"order":"' .. order .. '","amount":' .. (kind == "hold" and 24000 or 1999) .. "}"
   return wrk.format("POST", kind == "fact" and "/shop/checked" or "/shop/refunds", headers, body)
 end

@@ -8,15 +8,18 @@ import socket
 import subprocess
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from hashlib import sha256
 from http.client import HTTPConnection
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-BINARY = os.environ.get("TILLKEEPER_BINARY", str(HERE.parent / "target/release/tillkeeper"))
+BINARY = os.environ.get("TILLKEEPER_BINARY", str(HERE.parent / "target/dist/tillkeeper"))
+SECONDS, ROUNDS = 4, 5
 CUSTOMER = {
     "id": "cus_1",
     "email": "zoe@example.com",
@@ -32,6 +35,19 @@ CUSTOMER = {
 
 def row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def spread(ratios: list[float]) -> str:
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def milliseconds(work: Callable[[], object], times: int) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        work()
+        return 1000 * (time.perf_counter() - began)
+
+    return median(once() for _ in range(times))
 
 
 def expect(status: int, reply: tuple[int, bytes]) -> bytes:
@@ -178,64 +194,18 @@ class Rig(ExitStack):
         return f"postgres://postgres@127.0.0.1:{port}/postgres", programs
 
 
-class Gateway:
-    def __init__(
-        self,
-        rig: Rig,
-        more_policy: object = None,
-        store: str | None = None,
-        upstreams: dict[str, Any] | None = None,
-        agents: dict[str, Any] | None = None,
-        files: dict[str, str] | None = None,
-    ) -> None:
-        self.rig, self.cores = rig, "0,1" if store else "0"
-        agents = {"bot": {}, "other": {}, **(agents or {})}
+class Server:
+    """A gateway's process. Whoever makes one writes its files, and then starts it."""
+
+    def __init__(self, rig: Rig, cores: str = "0") -> None:
+        self.rig, self.cores = rig, cores
         self.port, self.control = free_port(), free_port()
         self.folder = rig.folder / str(self.port)
-        (self.folder / "policies").mkdir(parents=True)
-        (self.folder / "config").mkdir()
-        shutil.copy(HERE / "policy.yaml", self.folder / "policies")
-        (self.folder / "policies/more.yaml").write_text(json.dumps(more_policy or {"version": 1}, indent=1))
-        for name, text in (files or {}).items():
-            (self.folder / "policies" / name).write_text(text)
-        tokens = {
-            name: {"token_sha256": sha256(name.encode()).hexdigest()} for name in (*agents, "lead", "ops")
-        }
-        shop = {
-            "url": f"http://127.0.0.1:{rig.upstream}",
-            "auth": {"bearer": "key"},
-            "idempotency": {"header": "Idempotency-Key", "kept": "24h"},
-        }
-        config = {
-            "version": 1,
-            "listen": {"agents": f"127.0.0.1:{self.port}", "control": f"127.0.0.1:{self.control}"},
-            "store": store or "sqlite://../data/tillkeeper.db",
-            "upstreams": {
-                "shop": shop,
-                "stopwatch": {"url": f"http://127.0.0.1:{rig.stopwatch}"},
-                **(upstreams or {}),
-            },
-            "agents": {name: {**tokens[name], "tools": "*", **agents[name]} for name in agents},
-            "people": {
-                "lead": {**tokens["lead"], "roles": "lead"},
-                "ops": {**tokens["ops"], "roles": "admin"},
-            },
-            "secrets": {"key": {"env": "SHOP_KEY"}},
-            "bounds": {"open_holds": 1000000},
-        }
-        (self.folder / "config/tillkeeper.yaml").write_text(json.dumps(config, indent=1))
-        self.environment = {
-            "TILLKEEPER_MASTER_KEY": "A" * 43 + "=",
-            "TILLKEEPER_LOG": "error",
-            "SHOP_KEY": "sk_bench_0123456789",
-        }
-        self.start()
+        self.environment = {"TILLKEEPER_LOG": "error", "SHOP_KEY": "sk_bench_0123456789"}
 
     def start(self, **options: Any) -> None:
         command = [str(shutil.which("taskset")), "-c", self.cores, BINARY, "serve"]
         self.process = self.rig.start(self.port, command, cwd=self.folder, env=self.environment, **options)
-        status, body = fetch(self.port, "/shop/customers/c-1", "bot")
-        assert (status, json.loads(body)) == (200, {**CUSTOMER, "email": "[REDACTED]", "phone": "[REDACTED]"})
 
     def stop(self) -> None:
         self.process.terminate()
@@ -273,3 +243,57 @@ class Gateway:
         command = ["/usr/bin/time", "-f", "%M", BINARY, *arguments]
         done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, check=True)
         return time.perf_counter() - began, int(done.stderr.split()[-1]) / 1024, done.stdout
+
+
+class Gateway(Server):
+    """One with the policy in policy.yaml."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        more_policy: object = None,
+        store: str | None = None,
+        upstreams: dict[str, Any] | None = None,
+        agents: dict[str, Any] | None = None,
+        files: dict[str, str] | None = None,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(rig, "0,1" if store else "0")
+        agents = {"bot": {}, "other": {}, **(agents or {})}
+        (self.folder / "policies").mkdir(parents=True)
+        (self.folder / "config").mkdir()
+        shutil.copy(HERE / "policy.yaml", self.folder / "policies")
+        (self.folder / "policies/more.yaml").write_text(json.dumps(more_policy or {"version": 1}, indent=1))
+        for name, text in (files or {}).items():
+            (self.folder / "policies" / name).write_text(text)
+        tokens = {
+            name: {"token_sha256": sha256(name.encode()).hexdigest()} for name in (*agents, "lead", "ops")
+        }
+        shop = {
+            "url": f"http://127.0.0.1:{rig.upstream}",
+            "auth": {"bearer": "key"},
+            "idempotency": {"header": "Idempotency-Key", "kept": "24h"},
+        }
+        config = {
+            "version": 1,
+            "listen": {"agents": f"127.0.0.1:{self.port}", "control": f"127.0.0.1:{self.control}"},
+            "store": store or "sqlite://../data/tillkeeper.db",
+            "upstreams": {
+                "shop": shop,
+                "stopwatch": {"url": f"http://127.0.0.1:{rig.stopwatch}"},
+                **(upstreams or {}),
+            },
+            "agents": {name: {**tokens[name], "tools": "*", **agents[name]} for name in agents},
+            "people": {
+                "lead": {**tokens["lead"], "roles": "lead"},
+                "ops": {**tokens["ops"], "roles": "admin"},
+            },
+            "secrets": {"key": {"env": "SHOP_KEY"}},
+            "bounds": {"open_holds": 1000000},
+            **(settings or {}),
+        }
+        (self.folder / "config/tillkeeper.yaml").write_text(json.dumps(config, indent=1))
+        self.environment["TILLKEEPER_MASTER_KEY"] = "A" * 43 + "="
+        self.start()
+        status, body = fetch(self.port, "/shop/customers/c-1", "bot")
+        assert (status, json.loads(body)) == (200, {**CUSTOMER, "email": "[REDACTED]", "phone": "[REDACTED]"})

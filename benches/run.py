@@ -4,7 +4,6 @@
 import argparse
 import json
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -18,23 +17,13 @@ from socket import create_server
 from statistics import median
 
 from books import books
+from build import build
+from counts import counts
 from neighbours import neighbours, tenfold
-from rig import HERE, Gateway, Rig, expect, fetch, row, wrk
-
-SECONDS, ROUNDS = 4, 5
-
-
-def spread(ratios: list[float]) -> str:
-    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-
-
-def milliseconds(work: Callable[[], object], times: int) -> float:
-    def once() -> float:
-        began = time.perf_counter()
-        work()
-        return 1000 * (time.perf_counter() - began)
-
-    return median(once() for _ in range(times))
+from replicas import distant, postgres
+from rig import HERE, ROUNDS, SECONDS, Gateway, Load, Rig, expect, fetch, milliseconds, row, spread, wrk
+from space import space
+from stripe_refund import StripeGateway
 
 
 def refund(gateway: Gateway, amount: int, status: int, mount: str = "shop") -> bytes:
@@ -51,22 +40,17 @@ def approval(gateway: Gateway, mount: str = "shop") -> Callable[[], object]:
 
 
 def throughput(rig: Rig) -> None:
-    nginx, haproxy, gateway = rig.nginx_proxy(), rig.haproxy(), Gateway(rig)
+    nginx, haproxy, gateway, stripe = rig.nginx_proxy(), rig.haproxy(), Gateway(rig), StripeGateway(rig)
     row("Workload", "A second", "× nginx", "nginx, a second")
-    for name, kind in (
-        ("haproxy", ""),
-        ("Read", "read"),
-        ("Write", "write"),
-        ("Write with one fact", "fact"),
-    ):
-        plain = "write" if kind in ("write", "fact") else "read"
-        rounds = [
-            (
-                wrk(nginx, plain, SECONDS).rate,
-                (gateway.load(kind, SECONDS) if kind else wrk(haproxy, plain, SECONDS)).rate,
-            )
-            for _ in range(ROUNDS)
-        ]
+    contenders: list[tuple[str, str, Callable[[], Load]]] = [
+        ("haproxy", "read", lambda: wrk(haproxy, "read", SECONDS)),
+        ("Read", "read", lambda: gateway.load("read", SECONDS)),
+        ("Write", "write", lambda: gateway.load("write", SECONDS)),
+        ("Write with one fact", "write", lambda: gateway.load("fact", SECONDS)),
+        ("Refund through the Stripe pack", "write", lambda: stripe.load("stripe", SECONDS)),
+    ]
+    for name, plain, load in contenders:
+        rounds = [(wrk(nginx, plain, SECONDS).rate, load().rate) for _ in range(ROUNDS)]
         row(
             name,
             f"{median(ours for _, ours in rounds):,.0f}",
@@ -79,7 +63,7 @@ def throughput(rig: Rig) -> None:
         f"{median(mcp for _, mcp in pairs):,.0f}",
         spread([plain / mcp for plain, mcp in pairs]) + " × the cost of a read by proxy",
     )
-    row("Peak memory", f"{gateway.megabytes():.0f} MB")
+    row("Peak memory", f"{gateway.megabytes():.0f} MB", f"{stripe.megabytes():.0f} MB with the Stripe pack")
 
 
 def latency(rig: Rig) -> None:
@@ -104,25 +88,6 @@ def latency(rig: Rig) -> None:
                 waits.append(1000 * (time.perf_counter() - began))
                 connection.sendall(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}")
     row("Approval to sending", f"{median(waits):.1f} ms")
-
-
-def postgres(rig: Rig) -> None:
-    url, programs = rig.postgres()
-    subprocess.run([programs / "psql", "-qc", "CREATE TABLE one AS SELECT 0 AS n", url], check=True)
-    (script := rig.folder / "one.sql").write_text("BEGIN;\nUPDATE one SET n = n + 1;\nCOMMIT;\n")
-    replicas, rounds = [Gateway(rig, store=url) for _ in range(2)], []
-    for _ in range(ROUNDS):
-        report = subprocess.check_output(
-            [programs / "pgbench", "-n", "-c32", f"-T{SECONDS}", "-f", script, url], text=True
-        )
-        with ThreadPoolExecutor() as pool:
-            ours = sum(pool.map(lambda replica: replica.load("write", SECONDS, 32).rate, replicas))
-        rounds.append((float(re.findall(r"tps = ([\d.]+)", report)[0]), ours))
-    row(
-        "Write on PostgreSQL, two replicas",
-        f"{median(ours for _, ours in rounds):,.0f}",
-        spread([ours / theirs for theirs, ours in rounds]) + " × pgbench",
-    )
 
 
 def rules(rig: Rig) -> None:
@@ -279,7 +244,13 @@ def soak(rig: Rig) -> None:
 
 def prepare() -> None:
     os.environ["PATH"] += ":/usr/sbin"
-    packages = {"wrk": "wrk", "nginx": "nginx-light", "haproxy": "haproxy", "/usr/bin/time": "time"}
+    packages = {
+        "wrk": "wrk",
+        "nginx": "nginx-light",
+        "haproxy": "haproxy",
+        "faketime": "faketime", "valgrind": "valgrind",
+        "/usr/bin/time": "time",
+    }
     missing = [package for program, package in packages.items() if not shutil.which(program)]
     missing += [] if list(Path("/usr/lib/postgresql").glob("*/bin/initdb")) else ["postgresql"]
     if missing:
@@ -287,7 +258,7 @@ def prepare() -> None:
             [*(["sudo"] if os.geteuid() else []), "apt-get", "install", "-y", "-qq", *missing], check=True
         )
     if "TILLKEEPER_BINARY" not in os.environ:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=HERE.parent, check=True)
+        subprocess.run(["cargo", "build", "--profile", "dist", "--locked"], cwd=HERE.parent, check=True)
 
 
 def main() -> None:
@@ -297,6 +268,9 @@ def main() -> None:
             throughput,
             latency,
             postgres,
+            distant,
+            space,
+            counts,
             rules,
             lists,
             replies,
@@ -307,13 +281,14 @@ def main() -> None:
             growth,
             books,
             soak,
+            build,
         )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help=f"any of {', '.join(parts)}; the default is all but the 20-minute soak"
+        "parts", nargs="*", help=f"any of {', '.join(parts)}; the default is all but soak and build"
     )
-    chosen = parser.parse_args().parts or list(parts)[:-1]
+    chosen = parser.parse_args().parts or list(parts)[:-2]
     if not set(chosen) <= set(parts):
         parser.error(f"a part is one of {', '.join(parts)}")
     prepare()

@@ -5,6 +5,7 @@ pub mod books;
 pub mod calendar;
 pub mod call;
 pub mod clock_watch;
+pub mod compact;
 pub mod json_schemas;
 pub mod money;
 mod now;

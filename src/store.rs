@@ -5,6 +5,7 @@
 
 mod call_filter;
 mod calls;
+mod catch_up;
 mod clearance;
 mod database;
 mod error;
@@ -18,18 +19,23 @@ mod keys;
 mod lineage;
 mod load;
 mod log;
+mod lookups;
 mod migrations;
 mod move_to_postgres;
 mod open;
 mod outbox;
+mod peek;
 mod peers;
 mod policies;
 mod postgres;
 mod postings;
 mod present;
 mod queue;
+mod recent;
 mod retention;
 mod search;
+mod session;
+mod shared_reply;
 mod sql;
 mod sqlite;
 mod sums;
@@ -92,6 +98,8 @@ pub struct Store {
     is_urgent: bool,
     /// Records that nobody waits for, which the writer adds to its next commit.
     queued_records: mpsc::Sender<Entry>,
+    /// `None` on SQLite, where the lock costs less than a second connection would.
+    peeks: Option<mpsc::Sender<Job>>,
 }
 
 /// What the handles and the writer have in common.
@@ -179,6 +187,28 @@ impl Store {
     ) -> Result<T, StoreError> {
         let run = |transaction: &mut Transaction| decide(&mut transaction.set);
         self.submit(read_set, None, run).await.committed()
+    }
+
+    /// Whether [`Self::peek`] can be of use.
+    pub fn can_peek(&self) -> bool {
+        self.peeks.is_some()
+    }
+
+    /// Runs a decision on what has been committed, without the lock. Its changes are thrown away, and its answer may
+    /// be out of date at once. `None` if that cannot be done just now.
+    pub async fn peek<T: Send + 'static>(
+        &self,
+        read_set: ReadSet,
+        decide: impl FnOnce(&mut WorkingSet) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, replied) = oneshot::channel();
+        let run = |transaction: &mut Transaction| decide(&mut transaction.set);
+        self.peeks
+            .as_ref()?
+            .try_send(Job::new(read_set, None, run, reply))
+            .ok()?;
+        let answer = tokio::time::timeout(peek::TIMEOUT, replied).await;
+        answer.ok()?.ok()?.committed().ok()
     }
 
     /// Adds a record to the log, and returns once it is on disk.

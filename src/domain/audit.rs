@@ -15,6 +15,7 @@ use crate::domain::{
     money::Amount,
     redact::Clean,
     time::Time,
+    wire::json,
 };
 
 pub use event::AuditEvent;
@@ -145,6 +146,12 @@ impl Line {
             name: Some(name.into()),
             ..self
         }
+    }
+
+    /// The leaf's bytes.
+    pub fn to_json(&self) -> String {
+        const USUAL_BYTES: usize = 512;
+        json::write_with_room(self, USUAL_BYTES)
     }
 
     /// Makes a record of this line and its details.

@@ -24,6 +24,7 @@ mod verdict;
 
 use std::sync::Arc;
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 pub use callbacks::{Callbacks, MAX_CALLBACKS};
@@ -48,97 +49,134 @@ pub use verdict::{Cause, Observed, Shadow, Standing, StoredVerdict, answer, reas
 
 use crate::domain::{
     calendar::Period,
+    compact,
     money::{Amount, Money},
     time::Time,
 };
 
 /// One request of an agent that policy has judged, and all that has happened to it since.
 ///
-/// The store seals this whole, so its plain columns are only an index and decide nothing. The serialised names of these
-/// fields, and of every type in them, are on disk.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The store seals this whole, so its plain columns are only an index and decide nothing. The numbers and the serialised
+/// names of these fields, and of every type in them, are on disk: see [`compact`].
+#[derive(Clone, Debug, Serialize, Deserialize, Encode, Decode)]
 pub struct Call {
+    #[n(0)]
     pub id: CallId,
     /// Its place in the order of arrival.
+    #[n(1)]
     pub number: i64,
     /// Private, so that it changes only through [`Call::move_to`].
+    #[n(2)]
     state: State,
+    #[cbor(n(3), with = "compact::shared")]
     pub inputs: Arc<Inputs>,
     /// The upstream's base URL when the call was judged.
+    #[n(4)]
     pub url: String,
+    #[cbor(n(5), with = "compact::digits")]
     pub request_sha256: String,
     /// The size of its stored request, if that is large.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(19)]
     pub request_bytes: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cbor(n(6), with = "compact::optional_digits", skip_if = "Option::is_none")]
     pub upstream_key: Option<String>,
+    #[n(7)]
     pub tags: Tags,
     #[serde(rename = "judgement")]
+    #[n(8)]
     pub verdict: StoredVerdict,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cbor(n(18), with = "compact::json", skip_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    #[n(9)]
     pub sending: Sending,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[n(10)]
     pub uses: Vec<LimitUse>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(15)]
     pub settlement: Option<Settlement>,
     /// What the provider's reply says has really moved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(17)]
     pub paid: Option<Money>,
     /// It asked for "all that remains", and was judged by the most that this could be. The provider has yet to say `paid`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[cbor(n(20), skip_if = "compact::is_false")]
     pub awaits_paid: bool,
     /// What came back, if a reversal was of less than the whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(21)]
     pub reversed_part: Option<Money>,
     /// The provider's id for what the call made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(16)]
     pub provider_id: Option<String>,
     /// The payment was disputed after this call gave money back on it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[cbor(n(22), skip_if = "compact::is_false")]
     pub disputed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[n(11)]
     pub history: Vec<Event>,
     /// How many records name this call. Each carries its own number, so a gap in a receipt shows.
+    #[n(12)]
     pub steps: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(14)]
     pub ended_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(23)]
     pub renews: Option<CallId>,
     /// When the agent made the request, if that may have been before the first event: in a renewal, or after a jump of the clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(24)]
     pub first_asked_at: Option<Time>,
     /// Who owned its agent when the calls that it renews were made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(25), skip_if = "Vec::is_empty")]
     pub former_owners: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(26)]
     pub renewed_as: Option<CallId>,
     /// The latest held calls that repeat this one. They are kept only for Slack's messages.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(27), skip_if = "Vec::is_empty")]
     pub held_repeats: Vec<CallId>,
     #[serde(default, skip_serializing_if = "Callbacks::is_empty")]
+    #[cbor(n(28), with = "compact::json", skip_if = "Callbacks::is_empty")]
     pub callbacks: Callbacks,
+    #[n(13)]
     pub erased: Erased,
     /// Stands for its customer, or else its subject, after an erasure on request. A limit that changes counts it by this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(29)]
     pub erased_party: Option<Tag>,
 }
 
 /// The call's share in one limit. It carries all that is needed to give the share back,
 /// so counts stay right after the limit has left the policy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct LimitUse {
     /// The limit's definition.
+    #[n(0)]
     pub meter: Tag,
     /// The definition and this call's values of `per`.
+    #[n(1)]
     pub counter: Tag,
+    #[n(2)]
     pub counts_waiting: bool,
+    #[n(3)]
     pub window_ms: i64,
     /// Set for a calendar window: the call counts until the end of the period in which it was sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cbor(n(4), with = "compact::json", skip_if = "Option::is_none")]
     pub period: Option<Period>,
     /// The call's amount as this definition reads it, where that outweighs the one that it was judged by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(5)]
     pub at_least: Option<Amount>,
 }
 
@@ -151,59 +189,81 @@ impl LimitUse {
 }
 
 /// How far the sending of a call has got.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Encode, Decode)]
 pub struct Sending {
     /// Names the latest clearance, so that a late reply can be told from the current one.
+    #[n(0)]
     pub attempt: u64,
     /// How many attempts came after the outcome was already unknown.
+    #[n(1)]
     pub resends: u32,
     /// When the send that may have to be repeated started.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(5)]
     pub first_at: Option<Time>,
     /// When the latest attempt started.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(6)]
     pub started_at: Option<Time>,
     /// Until then a send may be under way.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(11)]
     pub lease_until: Option<Time>,
     /// When the worker tries next, and how often it has been put off.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(12)]
     pub retry_at: Option<Time>,
+    #[n(2)]
     pub delays: u32,
     /// Why it was last put off, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(13)]
     pub put_off_because: Option<String>,
     /// Until then the upstream is sure to remember the idempotency key.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(7)]
     pub resend_until: Option<Time>,
     /// The secret of the first send: under another, the key may belong to another account.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(8)]
     pub credential: Option<Tag>,
     /// The store's version when the call last stopped being in flight.
     #[serde(rename = "settled_version", skip_serializing_if = "Option::is_none")]
+    #[n(9)]
     pub landed_version: Option<i64>,
     /// `None` when the gateway cannot tell.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(4)]
     pub sent: Option<bool>,
     /// The status of the stored reply.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(10)]
     pub status: Option<u16>,
     /// The stored reply says, in the provider's own way, what a 429 says.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[cbor(n(14), skip_if = "compact::is_false")]
     pub was_throttled: bool,
     /// A person, not the upstream, gave the outcome.
+    #[n(3)]
     pub resolved: bool,
     /// Other calls on its subject wait in the queue until this one is no longer in flight.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[cbor(n(15), skip_if = "compact::is_false")]
     pub is_waited_for: bool,
 }
 
 /// How much of an ended call retention has erased. Each level includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Encode, Decode,
+)]
 #[serde(rename_all = "snake_case")]
+#[cbor(index_only)]
 pub enum Erased {
+    #[n(0)]
     Nothing,
+    #[n(1)]
     Request,
+    #[n(2)]
     Details,
 }
 

@@ -5,16 +5,21 @@ mod threshold;
 
 use std::{cmp::Ordering, collections::BTreeMap, fmt, str::FromStr};
 
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode::Write};
 use rust_decimal::{Decimal, prelude::ToPrimitive};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use rates::{Rates, Rounding};
 pub use threshold::Threshold;
 
+use super::compact;
+
 /// An amount in one currency, counted in whole minor units so that nothing is ever rounded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Money {
+    #[n(0)]
     pub minor: i64,
+    #[n(1)]
     pub currency: Currency,
 }
 
@@ -34,9 +39,12 @@ impl<'de> Deserialize<'de> for Money {
 }
 
 /// What a call moves. An unknown amount is above every threshold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(flat)]
 pub enum Amount {
-    Exact(Money),
+    #[n(0)]
+    Exact(#[n(0)] Money),
+    #[n(1)]
     Unknown,
 }
 
@@ -130,6 +138,18 @@ impl FromStr for Currency {
             }),
             None => Err(MoneyError::UnknownCurrency(text.into())),
         }
+    }
+}
+
+impl<C> Encode<C> for Currency {
+    fn encode<W: Write>(&self, to: &mut Encoder<W>, _: &mut C) -> compact::Written<W> {
+        to.str(self.code())?.ok()
+    }
+}
+
+impl<C> Decode<'_, C> for Currency {
+    fn decode(from: &mut Decoder<'_>, _: &mut C) -> Result<Self, decode::Error> {
+        from.str()?.parse().map_err(decode::Error::message)
     }
 }
 

@@ -55,6 +55,11 @@ impl Purpose {
 pub struct Sealed(pub Vec<u8>);
 
 impl Sealed {
+    /// Its first bytes. They are random, so they tell one sealing of a row from every other.
+    pub fn stamp(&self) -> &[u8] {
+        self.0.get(..HEAD_BYTES).unwrap_or_default()
+    }
+
     /// Which of a keyring's data keys sealed it.
     pub fn generation(&self) -> Option<u16> {
         Some(u16::from_be_bytes(*self.0.get(1..)?.first_chunk()?))

@@ -3,10 +3,12 @@
 use std::{fmt, ops, str::FromStr, time::Duration};
 
 use chrono::{DateTime, SecondsFormat, Utc};
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Milliseconds since the Unix epoch. Written as RFC 3339.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+#[cbor(transparent)]
 pub struct Time(pub i64);
 
 impl Time {

@@ -17,7 +17,7 @@ use crate::{
     },
     policy::{
         self, Judged, ParsedCall, Unjudged,
-        admit::{Admission, Next, Precheck},
+        admit::{Admission, Next, Precheck, WorkingSet},
     },
     store::Clearance,
     system::{cpu::Effort, faults},
@@ -37,12 +37,18 @@ impl Gateway {
 
     pub(super) async fn precheck(&self, call: &NewCall) -> Result<Precheck, Refusal> {
         let tags = call.retry_tags(&self.store.vault().tagger);
-        let inputs = call.parsed.inputs().clone();
+        let read_set = tags.read_set();
+        let inputs = call.parsed.shared_inputs();
+        let check = move |set: &mut WorkingSet| set.precheck(&tags, &inputs);
         let _place = call.place_at_store().await?;
-        Ok(self
-            .store
-            .transact(tags.read_set(), move |set| set.precheck(&tags, &inputs))
-            .await?)
+        // Admission checks a new call again. Any other answer is final, and a retry may bind its key, so those take the lock.
+        if self.store.can_peek()
+            && let Some(new @ Precheck::New { .. }) =
+                self.store.peek(read_set.clone(), check.clone()).await
+        {
+            return Ok(new);
+        }
+        Ok(self.store.transact(read_set, check).await?)
     }
 
     /// Runs policy's `judge` on live facts. A call that may take long to judge waits for its agent's turn at the cores.

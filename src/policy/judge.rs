@@ -23,7 +23,7 @@ use crate::domain::{
 pub struct ParsedCall {
     tool: Arc<Tool>,
     request: Arc<Request>,
-    inputs: Inputs,
+    inputs: Arc<Inputs>,
     /// Why it is denied before any fact is read.
     barred: Option<Arc<Cause>>,
     /// How it would have been refused, if its agent were not observed.
@@ -116,7 +116,7 @@ impl ParsedCall {
         Ok(Self {
             tool,
             request,
-            inputs,
+            inputs: Arc::new(inputs),
             barred: named.err(),
             misfit: misfit.map(|refusal| refusal.code),
         })
@@ -124,12 +124,15 @@ impl ParsedCall {
 
     /// For a stored call that is judged again: it keeps its age, and its agent's owner of that time stays banned.
     pub fn keep_arrival_of(&mut self, stored: &Inputs) {
-        self.inputs.created_at = stored.created_at;
-        self.inputs.owner = stored.owner.clone();
+        let inputs = Arc::make_mut(&mut self.inputs);
+        inputs.created_at = stored.created_at;
+        inputs.owner = stored.owner.clone();
     }
 
     pub(super) fn add_to_values(&mut self, added: &BTreeMap<String, i64>) {
-        self.inputs.added_to_values.clone_from(added);
+        Arc::make_mut(&mut self.inputs)
+            .added_to_values
+            .clone_from(added);
     }
 
     pub fn tool(&self) -> &Arc<Tool> {
@@ -142,6 +145,10 @@ impl ParsedCall {
 
     pub fn inputs(&self) -> &Inputs {
         &self.inputs
+    }
+
+    pub fn shared_inputs(&self) -> Arc<Inputs> {
+        self.inputs.clone()
     }
 
     fn with_verdict(&self, inputs: Inputs, verdict: RuleVerdict, reached_rules: bool) -> Judged {
@@ -196,7 +203,7 @@ impl ParsedCall {
 
     /// Denies the call without reading any fact.
     pub fn deny(&self, cause: Arc<Cause>, code: Code) -> Judged {
-        Judged::denial(self.inputs.clone(), self.tool.refuse(cause, code))
+        Judged::denial(Inputs::clone(&self.inputs), self.tool.refuse(cause, code))
     }
 }
 
@@ -228,7 +235,7 @@ pub async fn judge(
         result,
         done,
         outage,
-    } = tool.derive(call.inputs.clone(), now, facts).await;
+    } = tool.derive(Inputs::clone(&call.inputs), now, facts).await;
     inputs.rates = tool.rates_for(inputs.amount);
     tool.redact_names(
         &mut inputs,

@@ -67,7 +67,7 @@ fn has_any_role<'r>(column: &str, roles: impl IntoIterator<Item = &'r String>) -
 }
 
 impl Visibility {
-    /// For `postings` or `totals`, called `b`.
+    /// For `totals`, called `b`.
     pub(super) fn of_books(&self) -> Conditions {
         let mut any = has_any_role("b.roles", &self.roles);
         for (role, givers_agents) in &self.borrowed {
@@ -89,9 +89,10 @@ impl Visibility {
         any.add_one_of("c.agent", &self.agents);
         if !self.action_ids.is_empty() {
             let mut seen = Conditions::default();
-            seen.add_one_of("p.action", &self.action_ids);
+            seen.add_one_of("b.action", &self.action_ids);
             let sql = format!(
-                "EXISTS (SELECT 1 FROM postings p WHERE p.number = c.number AND {})",
+                "EXISTS (SELECT 1 FROM postings p CROSS JOIN totals b \
+                 WHERE p.number = c.number AND b.slot = p.slot AND b.kind = p.kind AND {})",
                 seen.to_sql()
             );
             any.add(sql, seen.params);
@@ -117,7 +118,7 @@ impl CallFilter {
         texts.iter().any(|text| text.is_some()) || self.since.is_some() || self.until.is_some()
     }
 
-    /// What it asks of `postings` or `totals`, called `b`, whoever is looking.
+    /// What it asks of `totals`, called `b`, whoever is looking.
     pub(super) fn of_books(&self) -> Conditions {
         let books = &self.books;
         let mut all = Conditions::default();
@@ -153,6 +154,27 @@ impl CallFilter {
         all
     }
 
+    /// The same for `postings`, called `p`, with one row for each call. The kinds that fit are few, and are found once.
+    fn of_postings(&self) -> Conditions {
+        let mut all = Conditions::default();
+        let kinds = self.of_visible_books();
+        let sql = format!(
+            "p.kind IN (SELECT b.kind FROM totals b WHERE {})",
+            kinds.to_sql()
+        );
+        all.add(sql, kinds.params);
+        if let Some(slots) = self.books.days.map(Days::slots) {
+            all.add(
+                "p.slot >= ? AND p.slot < ?",
+                params![slots.start, slots.end],
+            );
+        }
+        if self.books.figure.is_none() {
+            all.add("p.part = 0", Vec::new());
+        }
+        all
+    }
+
     /// A query for one row more than the limit, which shows whether there is another page. `all` has what the filter
     /// asks of `calls` alone. `numbers` are those that the totals leave, if it uses the books.
     pub(super) fn list_sql(
@@ -163,15 +185,16 @@ impl CallFilter {
     ) -> (String, Vec<Param>) {
         let number = self.number_column();
         let from = if self.uses_books() {
-            all.add("c.number = b.number", Vec::new());
-            all.add_all(self.of_visible_books());
-            if self.books.figure.is_none() {
-                all.add("b.part = 0", Vec::new());
-            }
+            all.add("c.number = p.number", Vec::new());
+            all.add_all(self.of_postings());
             // SQLite keeps this order, and so reads the small rows first.
-            "postings b CROSS JOIN calls c"
+            "postings p CROSS JOIN calls c"
         } else {
             all.add_if("c.state = ?", self.state.map(State::name));
+            if self.state.is_some_and(|state| state != State::Succeeded) {
+                // The index of states has only these, and is used only if the query says so.
+                all.add("c.state <> 'succeeded'", Vec::new());
+            }
             all.add_if("c.tool = ?", self.tool.as_deref());
             if let Some(visibility) = &self.visibility {
                 all.add_all(visibility.of_calls());
@@ -179,7 +202,7 @@ impl CallFilter {
             "calls c"
         };
         if let Some(numbers) = numbers {
-            let sql = "b.number >= ? AND b.number <= ?";
+            let sql = "p.number >= ? AND p.number <= ?";
             all.add(sql, params![*numbers.start(), *numbers.end()]);
         }
         let (order, beyond) = if self.oldest_first {
@@ -199,7 +222,7 @@ impl CallFilter {
     /// The column by which a list goes through the calls.
     pub(super) fn number_column(&self) -> &'static str {
         if self.uses_books() {
-            "b.number"
+            "p.number"
         } else {
             "c.number"
         }

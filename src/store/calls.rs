@@ -213,7 +213,7 @@ impl Store {
             return Ok(None);
         };
         self.vault()
-            .open_json(Purpose::Request, &call.id.to_string(), &sealed)
+            .open_compact(Purpose::Request, &call.id.to_string(), &sealed)
             .map(Some)
     }
 
@@ -238,10 +238,9 @@ impl Store {
             let Some(call) = calls.iter().find(|call| call.number == number) else {
                 continue;
             };
-            match row
-                .sealed(1)
-                .and_then(|sealed| vault.open_json(Purpose::Request, &call.id.to_string(), &sealed))
-            {
+            match row.sealed(1).and_then(|sealed| {
+                vault.open_compact(Purpose::Request, &call.id.to_string(), &sealed)
+            }) {
                 Ok(request) => {
                     requests.insert(call.id, request);
                 }
@@ -267,13 +266,7 @@ impl Store {
         let Some(sealed) = self.sealed_part("results", call).await? else {
             return Ok(None);
         };
-        let stored = self
-            .vault()
-            .open(Purpose::Result, &call.id.to_string(), &sealed);
-        match stored.and_then(Redacted::from_stored) {
-            Some(reply) => Ok(Some(reply)),
-            None => Err(StoreError::Damaged(format!("the result of {}", call.id))),
-        }
+        self.open_result(&call.id.to_string(), &sealed).map(Some)
     }
 
     /// A page of stored replies from this call's number on, each with its call's id and number.
@@ -284,15 +277,13 @@ impl Store {
         let sql = "SELECT c.id, r.sealed, r.number FROM results r CROSS JOIN calls c \
                    WHERE c.number = r.number AND r.number > ? ORDER BY r.number LIMIT 500";
         let (rows, _) = self.shared.database.page(sql, params![number]).await?;
-        let vault = self.vault();
         let mut results = Vec::new();
         for row in rows {
             let id: String = row.get(0)?;
-            let stored = vault.open(Purpose::Result, &id, &row.sealed(1)?);
-            let (Some(reply), Ok(call)) = (stored.and_then(Redacted::from_stored), id.parse())
-            else {
-                return Err(StoreError::Damaged(format!("the result of {id}")));
-            };
+            let reply = self.open_result(&id, &row.sealed(1)?)?;
+            let call = id
+                .parse()
+                .map_err(|_| StoreError::Damaged(format!("the result of {id}")))?;
             results.push((call, row.get(2)?, reply));
         }
         Ok(results)
@@ -309,7 +300,7 @@ impl Store {
     pub async fn gauges(&self) -> Result<StoreGauges, StoreError> {
         const QUEUED: &str = "SELECT count(*) FROM (SELECT 1 FROM queue LIMIT 100000) queued_calls";
         let global = self.global().await?;
-        let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = 'outcome_unknown' LIMIT 100000) unknown_calls";
+        let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = 'outcome_unknown' AND state <> 'succeeded' LIMIT 100000) unknown_calls";
         Ok(StoreGauges {
             waiting: global.holds.values().map(|holds| i64::from(*holds)).sum(),
             unknown: self.count(sql, Vec::new()).await?,

@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     str::FromStr,
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,7 +16,7 @@ use sqlx::{
 
 use super::{
     OpenError, Outage, StoreError,
-    postgres::{self, numbered},
+    postgres::{self, Postgres, numbered},
     sql::{Found, Insert, Lookup, PAGE_BYTES, Param, Row, Statement, within},
     sqlite::{BUSY_TIMEOUT, Sqlite},
 };
@@ -40,7 +41,16 @@ pub struct Readers<D: sqlx::Database> {
 /// The writer's own connection. Dropping it rolls back whatever it had begun.
 pub enum Connection {
     Sqlite(Sqlite),
-    Postgres(PgConnection),
+    Postgres(Box<Postgres>),
+}
+
+/// What a lookup does about the store's lock.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lock {
+    /// Begins a transaction, and waits for the lock first.
+    Take,
+    /// The connection has it already, or will change nothing.
+    Leave,
 }
 
 macro_rules! bound {
@@ -142,7 +152,8 @@ impl Database {
             match self {
                 Self::Sqlite(path, _) => Sqlite::open(path).await.map(Connection::Sqlite),
                 Self::Postgres(options, _) => {
-                    let mut connection = Connection::Postgres(options.connect().await?);
+                    let mut connection =
+                        Connection::Postgres(Postgres::new(options.connect().await?));
                     connection.script(postgres::TIME_LIMITS).await?;
                     connection.script(postgres::SETTINGS).await?;
                     Ok(connection)
@@ -217,8 +228,8 @@ impl Connection {
     pub async fn script(&mut self, sql: &str) -> Result<(), StoreError> {
         match self {
             Self::Sqlite(connection) => connection.script(sql).await,
-            Self::Postgres(connection) => Ok(sqlx::raw_sql(AssertSqlSafe(sql))
-                .execute(connection)
+            Self::Postgres(postgres) => Ok(sqlx::raw_sql(AssertSqlSafe(sql))
+                .execute(&mut postgres.connection)
                 .await
                 .map(drop)?),
         }
@@ -239,8 +250,13 @@ impl Connection {
     pub async fn run(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>, StoreError> {
         match self {
             Self::Sqlite(connection) => Ok(connection.rows(sql, params, usize::MAX).await?.0),
-            Self::Postgres(connection) => {
-                fetch!(connection, numbered(sql, "$"), params, Row::Postgres)
+            Self::Postgres(postgres) => {
+                fetch!(
+                    &mut postgres.connection,
+                    numbered(sql, "$"),
+                    params,
+                    Row::Postgres
+                )
             }
         }
     }
@@ -252,25 +268,34 @@ impl Connection {
     ) -> Result<(Vec<Row>, bool), StoreError> {
         match self {
             Self::Sqlite(connection) => connection.rows(sql, params, PAGE_BYTES).await,
-            Self::Postgres(connection) => {
-                page!(connection, numbered(sql, "$"), params, Row::Postgres)
+            Self::Postgres(postgres) => {
+                page!(
+                    &mut postgres.connection,
+                    numbered(sql, "$"),
+                    params,
+                    Row::Postgres
+                )
             }
         }
     }
 
-    /// At most `max` rows in all. Each lookup must have values.
+    /// In one trip: the head's format, keyring and sealed part with PostgreSQL's time, and then at most `max` rows that
+    /// the lookups find. Each lookup must have values.
     pub async fn look_up(
         &mut self,
-        lookups: Vec<Lookup>,
+        lock: Lock,
+        lookups: Arc<[Lookup]>,
         max: usize,
-    ) -> Result<Vec<Found>, StoreError> {
-        if lookups.is_empty() {
-            return Ok(Vec::new());
-        }
-        match self {
-            Self::Sqlite(connection) => connection.look_up(lookups, max).await,
-            Self::Postgres(connection) => postgres::look_up(connection, lookups, max).await,
-        }
+    ) -> Result<(Row, Vec<Found>), StoreError> {
+        let begins = lock == Lock::Take;
+        let (head, found) = match self {
+            Self::Sqlite(connection) => connection.look_up(begins, lookups, max).await?,
+            Self::Postgres(postgres) => postgres.look_up(begins, &lookups, max).await?,
+        };
+        Ok((
+            head.ok_or_else(|| StoreError::Damaged("the head".into()))?,
+            found,
+        ))
     }
 
     pub async fn change(&mut self, statement: Statement) -> Result<(), StoreError> {
@@ -284,7 +309,7 @@ impl Connection {
         inserts.retain(|insert| !insert.rows.is_empty());
         match self {
             Self::Sqlite(connection) => connection.insert(inserts).await,
-            Self::Postgres(connection) => postgres::insert(connection, inserts).await,
+            Self::Postgres(postgres) => postgres::insert(&mut postgres.connection, inserts).await,
         }
     }
 }

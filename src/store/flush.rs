@@ -1,10 +1,15 @@
 //! Writes a batch's changes: calls, counters and their records go to disk together or not at all.
 
+use std::sync::Arc;
+
 use super::{
     StoreError,
     database::Connection,
     head::{Head, Log},
-    postings, queue, search,
+    postings::Entries,
+    queue,
+    recent::RecentCalls,
+    search,
     sql::{Insert, OnConflict, Statement, one_of, params},
     tables::{
         CallRow, CallTagRow, CounterRow, KeyRow, NodeRow, OutboxRow, RecordRow, RequestRow,
@@ -15,7 +20,9 @@ use super::{
 };
 use crate::{
     domain::{
+        audit::Record,
         call::{Call, CallId, Erased, State},
+        redact::Redacted,
         seal::Purpose,
     },
     policy::admit::{Changes, Defect, Notification, WorkingSet},
@@ -23,6 +30,9 @@ use crate::{
 
 /// The tree's inner nodes are stored at every level that is a multiple of this.
 pub(super) const TILE_HEIGHT: u32 = 8;
+
+/// The event of the one record that may leave its reply to `results`.
+const SUCCEEDED: &str = "call.succeeded";
 
 /// SQLite rewrites an index's page even for a value that stays the same, so an update leaves out what cannot change.
 const RETAGGED_CALL: OnConflict = OnConflict::UpdateExcept(&["id", "agent", "tool", "created_at"]);
@@ -45,6 +55,7 @@ pub(super) async fn write(
     connection: &mut Connection,
     transaction: &mut Transaction,
     queued: &[Entry],
+    recent: &mut RecentCalls,
 ) -> Result<Option<Changes>, StoreError> {
     let Transaction {
         set,
@@ -55,12 +66,11 @@ pub(super) async fn write(
         ..
     } = transaction;
     let mut changes = set.take_changes()?;
-    entries.extend(
-        changes
-            .records
-            .drain(..)
-            .map(|record| Entry::new(record, vault)),
-    );
+    let format = transaction.format;
+    for record in std::mem::take(&mut changes.records) {
+        let result = result_quoted_by(&record, set, &changes).filter(|_| format > 1);
+        entries.push(Entry::beside_result(record, result, vault));
+    }
     let has_rows = changes.global
         || !changes.calls.is_empty()
         || !changes.keys.is_empty()
@@ -70,12 +80,12 @@ pub(super) async fn write(
         return Ok(None);
     }
 
-    let mut inserts = changed_rows(set, &changes, vault)?;
-    if transaction.format > 1 {
+    let mut inserts = changed_rows(set, &changes, vault, format, recent)?;
+    if format > 1 {
         let (rows, moves) = queue::changes(set, &changes);
         inserts.push(rows);
         statements.extend(moves);
-        let (rows, removals) = postings::changes(set, &changes);
+        let (rows, removals) = Entries::of_batch(set, &changes).into_changes();
         inserts.extend(rows);
         statements.extend(removals);
         inserts.push(search::added(set, &changes, &vault.tagger));
@@ -89,7 +99,7 @@ pub(super) async fn write(
         log: log.clone(),
     };
     head.global.version += 1;
-    let head_row = head.to_row(transaction.format, transaction.keyring_version, vault);
+    let head_row = head.to_row(format, transaction.keyring_version, vault);
     inserts.push(Insert::new(
         [head_row],
         OnConflict::UpdateExcept(&["format"]),
@@ -110,23 +120,38 @@ pub(super) async fn write(
     Ok(Some(changes))
 }
 
-fn changed_call(set: &WorkingSet, id: CallId) -> Result<&Call, Defect> {
-    set.loaded_call(id)
-        .map(|call| &**call)
-        .ok_or(Defect::NotLoaded("a call"))
+fn changed_call(set: &WorkingSet, id: CallId) -> Result<&Arc<Call>, Defect> {
+    set.loaded_call(id).ok_or(Defect::NotLoaded("a call"))
 }
 
-fn changed_rows(set: &WorkingSet, changes: &Changes, vault: &Vault) -> Result<Vec<Insert>, Defect> {
+/// The number and the new result of a call that the record says has succeeded.
+fn result_quoted_by<'c>(
+    record: &Record,
+    set: &WorkingSet,
+    changes: &'c Changes,
+) -> Option<(i64, &'c Redacted)> {
+    let id = record
+        .line
+        .call
+        .filter(|_| record.line.event == SUCCEEDED)?;
+    Some((set.loaded_call(id)?.number, changes.results.get(&id)?))
+}
+
+fn changed_rows(
+    set: &WorkingSet,
+    changes: &Changes,
+    vault: &Vault,
+    format: i64,
+    recent: &mut RecentCalls,
+) -> Result<Vec<Insert>, Defect> {
     let mut calls = Vec::new();
     let mut retagged_calls = Vec::new();
     let mut more_tags = Vec::new();
     for id in &changes.calls {
         let call = changed_call(set, *id)?;
-        let row = CallRow::new(
-            call,
-            vault.seal_json(Purpose::Call, &id.to_string(), call),
-            &vault.tagger,
-        );
+        let sealed = vault.seal_compact(Purpose::Call, *id, &**call, format);
+        recent.note(call, &sealed);
+        let row = CallRow::new(call, sealed, &vault.tagger);
         if changes.retagged.contains(id) {
             retagged_calls.push(row);
             if call.state() != State::Denied {
@@ -141,7 +166,7 @@ fn changed_rows(set: &WorkingSet, changes: &Changes, vault: &Vault) -> Result<Ve
     }
     let mut requests = Vec::new();
     for (id, request) in &changes.requests {
-        let sealed = vault.seal_json(Purpose::Request, &id.to_string(), request);
+        let sealed = vault.seal_compact(Purpose::Request, *id, &**request, format);
         requests.push(RequestRow {
             number: changed_call(set, *id)?.number,
             sealed,
@@ -149,7 +174,7 @@ fn changed_rows(set: &WorkingSet, changes: &Changes, vault: &Vault) -> Result<Ve
     }
     let mut results = Vec::new();
     for (id, reply) in &changes.results {
-        let sealed = vault.seal(Purpose::Result, &id.to_string(), &reply.to_stored());
+        let sealed = vault.seal(Purpose::Result, &String::from(*id), &reply.to_stored());
         results.push(ResultRow {
             number: changed_call(set, *id)?.number,
             sealed,
@@ -247,6 +272,15 @@ fn erasures(set: &WorkingSet, changes: &Changes) -> Vec<Statement> {
                 numbers,
             ));
         }
+    }
+    // These details are not whole without the result.
+    let calls = changes.erased.iter().filter_map(|id| set.loaded_call(*id));
+    let without_result = calls.filter(|call| call.erased == Erased::Details);
+    if let Some((marks, ids)) = one_of(without_result.map(|call| call.id)) {
+        let sql = format!(
+            "UPDATE records SET sealed = NULL WHERE call_id IN ({marks}) AND event = '{SUCCEEDED}'"
+        );
+        statements.push(Statement::new(sql, ids));
     }
     statements
 }

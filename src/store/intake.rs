@@ -14,6 +14,7 @@ use tokio::{
 use super::{Outage, job::Job};
 
 pub(super) const QUEUED_JOBS: usize = 4096;
+pub(super) const BATCH_JOBS: usize = 256;
 const QUEUED_URGENT_JOBS: usize = 1024;
 /// Larger jobs have at most `LARGE_KIB` between them in the queue and the batch. One that is larger still goes alone.
 const LARGE_ABOVE_BYTES: usize = 8 << 10;

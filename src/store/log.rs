@@ -7,6 +7,7 @@ use super::{
     flush::TILE_HEIGHT,
     head::Head,
     search,
+    shared_reply::Cut,
     sql::{Conditions, PAGE_BYTES, Row, params},
     vault::Vault,
 };
@@ -76,9 +77,13 @@ fn stored_record(row: &Row, vault: &Vault) -> Result<StoredRecord, StoreError> {
 }
 
 fn open_details(line: &str, sealed: &Sealed, vault: &Vault) -> Option<String> {
-    // They are sealed under their hash, which is the line's last field.
-    let hash = line.strip_suffix("\"}")?.rsplit('"').next()?;
-    String::from_utf8(vault.open(Purpose::Details, hash, sealed)?.into_bytes()).ok()
+    let opened = vault.open(Purpose::Details, details_hash(line)?, sealed)?;
+    String::from_utf8(opened.into_bytes()).ok()
+}
+
+/// Details are sealed under their hash, which is the line's last field.
+fn details_hash(line: &str) -> Option<&str> {
+    line.strip_suffix("\"}")?.rsplit('"').next()
 }
 
 impl Store {
@@ -141,7 +146,45 @@ impl Store {
         let (rows, was_cut) = self.shared.database.page(&sql, all.params).await?;
         let vault = self.vault();
         let records = rows.iter().map(|row| stored_record(row, &vault));
-        Ok((records.collect::<Result<_, _>>()?, was_cut))
+        let mut records: Vec<_> = records.collect::<Result<_, _>>()?;
+        self.put_replies_back(&mut records).await?;
+        let was_cut = was_cut || records.len() < rows.len();
+        Ok((records, was_cut))
+    }
+
+    /// Completes the details that lack their reply. It drops the records that a page then has no room for.
+    async fn put_replies_back(&self, records: &mut Vec<StoredRecord>) -> Result<(), StoreError> {
+        let mut cuts = Vec::new();
+        let mut bytes = 0;
+        let mut kept = 0;
+        while kept < records.len() && bytes < PAGE_BYTES {
+            let details = records[kept].details.as_deref().unwrap_or_default();
+            bytes += details.len();
+            if let Some(cut) = Cut::read(details) {
+                bytes += cut.result_bytes;
+                cuts.push((kept, cut));
+            }
+            kept += 1;
+        }
+        records.truncate(kept);
+
+        let results = self
+            .results_of(cuts.iter().map(|(_, cut)| cut.number))
+            .await?;
+        for (place, cut) in cuts {
+            let record = &mut records[place];
+            let Some(reply) = results.get(&cut.number) else {
+                // Both have been erased since the page was read.
+                record.details = None;
+                continue;
+            };
+            let hash = record.line.as_deref().and_then(details_hash);
+            record.details = hash.and_then(|hash| cut.fill(reply, hash));
+            if record.details.is_none() {
+                return Err(StoreError::Damaged(format!("record {}", record.index)));
+            }
+        }
+        Ok(())
     }
 
     async fn records_of(&self, call: CallId) -> Result<Vec<StoredRecord>, StoreError> {

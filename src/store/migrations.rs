@@ -32,12 +32,6 @@ const MIGRATIONS: &[Migration] = &[Migration {
     steps: &[
         Step::Define(include_str!("migrations/2.sql")),
         Step::ReindexCalls,
-        Step::Define(include_str!("migrations/2-tags.sql")),
-        Step::Define(include_str!("migrations/2-queue.sql")),
-        Step::FillQueue,
-        Step::Define(include_str!("migrations/2-books.sql")),
-        Step::ReindexCalls,
-        Step::Define(include_str!("migrations/2-totals.sql")),
     ],
 }];
 
@@ -53,10 +47,9 @@ struct Migration {
 enum Step {
     /// Statements that make or alter tables. A new store runs these too.
     Define(&'static str),
-    /// Writes every call's plain columns, postings and search terms again from its sealed form. This is how a new column gets its values.
+    /// Writes every call's plain columns, its place in the queue, the books and the search terms again from its sealed
+    /// form. This is how a new column gets its values. The books are added up afresh, so no upgrade with it can roll.
     ReindexCalls,
-    /// Puts the calls that wait to be sent in the queue.
-    FillQueue,
 }
 
 /// Where a store stands, as this release sees it.
@@ -160,7 +153,6 @@ pub(super) async fn upgrade(
             }
             Step::ReindexCalls if reindexes_later(MIGRATIONS, &row) => None,
             Step::ReindexCalls => reindex::page(connection, master, row.resume_after).await?,
-            Step::FillQueue => reindex::queue_page(connection, master, row.resume_after).await?,
         };
         match resume_after {
             Some(place) => row.resume_after = place,
@@ -227,7 +219,8 @@ async fn next_step(
         let row = progress(connection, stored)
             .await?
             .ok_or_else(|| damaged_row(stored))?;
-        if row.steps_done < migration.steps.len() as i64 {
+        // More steps than it has are refused when the next one is looked for.
+        if row.steps_done != migration.steps.len() as i64 {
             return Ok(Some((migration, row)));
         }
     }

@@ -1,8 +1,12 @@
-//! The writer's connection to PostgreSQL. Every replica waits while one holds the lock, so all of a batch's
-//! lookups are one statement, and so are all of its rows. Each column travels as an array.
+//! The writer's connection to PostgreSQL. Every replica waits while one holds the lock, so a batch's lookups
+//! travel with its request for the lock, and all of its rows are one statement. Each column travels as an array.
 
 use futures_util::TryStreamExt;
-use sqlx::{Arguments, AssertSqlSafe, PgConnection, Row as _, postgres::PgArguments};
+use rusqlite::types::Value;
+use sqlx::{
+    Arguments, AssertSqlSafe, PgConnection, Row as _,
+    postgres::{PgArguments, PgRow},
+};
 
 use super::{
     StoreError,
@@ -28,50 +32,135 @@ pub(super) const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
     SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off;
-    SET jit = off";
+    SET jit = off;
+    SET bytea_output = hex";
 
-pub(super) async fn look_up(
-    connection: &mut PgConnection,
-    lookups: Vec<Lookup>,
-    max: usize,
-) -> Result<Vec<Found>, StoreError> {
-    let mut arguments = PgArguments::default();
-    let mut parts = Vec::new();
-    for (index, Lookup { sql, values }) in lookups.iter().enumerate() {
-        let columns: String = (1..=values.first().map_or(0, Vec::len))
-            .map(|column| format!("c{column}, "))
-            .collect();
-        // With its own limit, the query is run for each value, and is never turned into a join of whole tables.
-        parts.push(format!(
-            "SELECT found.*, {index}::bigint, v.place - 1 FROM {} WITH ORDINALITY v({columns}place), LATERAL ({} LIMIT {max}) found",
-            unnest(values, &mut arguments)?,
-            numbered(sql, "v.c"),
-        ));
-    }
-    let sql = format!("{} LIMIT {max}", parts.join(" UNION ALL "));
-    let found = |row: sqlx::postgres::PgRow| {
-        let place = |column| {
-            row.try_get::<i64, _>(column)
-                .map(|place| place.unsigned_abs() as usize)
-        };
-        Ok::<_, StoreError>(Found {
-            lookup: place(2)?,
-            values: place(3)?,
-            row: Row::Postgres(row),
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT FROM head FOR UPDATE;";
+/// Replicas' clocks differ, so expiry and leases go by the database's.
+const HEAD: &str = "SELECT format, keyring, sealed, (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM head;";
+
+pub struct Postgres {
+    pub(super) connection: PgConnection,
+    /// The lookups that the server has been given. Each is named by its place here.
+    prepared: Vec<&'static str>,
+}
+
+impl Postgres {
+    pub(super) fn new(connection: PgConnection) -> Box<Self> {
+        Box::new(Self {
+            connection,
+            prepared: Vec::new(),
         })
-    };
-    let mut rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(connection);
-    let mut all = Vec::new();
-    let mut bytes = 0;
-    while let Some(row) = rows.try_next().await? {
-        let one: Found = found(row)?;
-        bytes += one.row.sealed_bytes();
-        if bytes > MAX_MATCHED_BYTES {
-            return Err(too_many_matches());
-        }
-        all.push(one);
     }
-    Ok(all)
+
+    /// The lock, the head and each lookup are statements of their own, so each sees what the lock's last holder committed.
+    pub(super) async fn look_up(
+        &mut self,
+        begins: bool,
+        lookups: &[Lookup],
+        max: usize,
+    ) -> Result<(Option<Row>, Vec<Found>), StoreError> {
+        let mut script = [if begins { BEGIN } else { "" }, HEAD].concat();
+        for (index, lookup) in lookups.iter().enumerate() {
+            let name = self.prepare(lookup, &mut script);
+            script += &format!(
+                "EXECUTE {name}({index}, {max}, {});",
+                arrays(&lookup.values)?
+            );
+        }
+
+        let mut rows = sqlx::raw_sql(AssertSqlSafe(script)).fetch(&mut self.connection);
+        let mut head = None;
+        let mut all = Vec::new();
+        let mut bytes = 0;
+        while let Some(row) = rows.try_next().await? {
+            if row.is_empty() {
+                continue;
+            }
+            if head.is_none() {
+                head = Some(Row::Postgres(row));
+                continue;
+            }
+            let one = found(&row)?;
+            bytes += one.row.sealed_bytes();
+            if bytes > MAX_MATCHED_BYTES || all.len() >= max {
+                return Err(too_many_matches());
+            }
+            all.push(one);
+        }
+        Ok((head, all))
+    }
+
+    /// Returns the lookup's name, and adds its definition to the script if it is new.
+    fn prepare(&mut self, lookup: &Lookup, script: &mut String) -> String {
+        if let Some(place) = self.prepared.iter().position(|sql| *sql == lookup.sql) {
+            return format!("lookup_{place}");
+        }
+        let name = format!("lookup_{}", self.prepared.len());
+        self.prepared.push(lookup.sql);
+
+        let mut arrays = Vec::new();
+        let mut columns = String::new();
+        for (value, number) in lookup.values.first().into_iter().flatten().zip(1..) {
+            let kind = match value {
+                Param::Int(_) => "bigint",
+                Param::Text(_) => "text",
+                Param::Bytes(_) => "bytea",
+            };
+            arrays.push(format!("${}::{kind}[]", number + 2));
+            columns += &format!("c{number}, ");
+        }
+        // With its own limit, the query is run for each value, and is never turned into a join of whole tables.
+        *script += &format!(
+            "PREPARE {name} AS SELECT found.*, $1::bigint, v.place - 1 FROM unnest({}) WITH ORDINALITY v({columns}place), \
+             LATERAL ({} LIMIT $2) found;",
+            arrays.join(", "),
+            numbered(lookup.sql, "v.c"),
+        );
+        name
+    }
+}
+
+/// Each column of the rows as an array. Statements that travel together cannot have values bound, so these are written
+/// out, and can only be numbers, hashes and ids.
+fn arrays(rows: &[Vec<Param>]) -> Result<String, StoreError> {
+    let is_id = |text: &str| {
+        text.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let mut arrays = Vec::new();
+    for column in 0..rows.first().map_or(0, Vec::len) {
+        let mut cells = Vec::new();
+        for row in rows {
+            cells.push(match row.get(column) {
+                Some(Param::Int(Some(number))) => number.to_string(),
+                Some(Param::Bytes(Some(bytes))) => format!(r"\\\\x{}", hex::encode(bytes)),
+                Some(Param::Text(Some(text))) if is_id(text) => text.clone(),
+                _ => {
+                    return Err(StoreError::Rejected(
+                        "a lookup has a value that cannot be written out".into(),
+                    ));
+                }
+            });
+        }
+        arrays.push(format!("E'{{{}}}'", cells.join(",")));
+    }
+    Ok(arrays.join(", "))
+}
+
+fn found(row: &PgRow) -> Result<Found, StoreError> {
+    let place = |column| {
+        row.try_get::<i64, _>(column)
+            .map(|place| place.unsigned_abs() as usize)
+    };
+    Ok(Found {
+        lookup: place(2)?,
+        values: place(3)?,
+        row: Row::Direct(vec![
+            Value::Text(row.try_get(0)?),
+            Value::Blob(row.try_get(1)?),
+        ]),
+    })
 }
 
 pub(super) async fn insert(

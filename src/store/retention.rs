@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::{
     Due, Store, StoreError,
+    catch_up::LAST_ARRIVAL,
     database::Database,
-    load::LAST_ARRIVAL,
     search,
     sql::{PAGE_BYTES, Statement, TableRow, params},
     tables::RecordRow,
@@ -38,7 +38,7 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<Due>, StoreError> {
         let sql = "SELECT id, CAST(length(sealed) + coalesce((SELECT length(r.sealed) FROM results r WHERE r.number = c.number), 0) AS BIGINT) \
-                   FROM calls c WHERE erased = ? AND ended_at IS NOT NULL AND ended_at <= ? ORDER BY ended_at LIMIT ?";
+                   FROM calls c WHERE erased = ? AND erased < 2 AND ended_at IS NOT NULL AND ended_at <= ? ORDER BY ended_at LIMIT ?";
         self.due(sql, params![erased as i64, cutoff, limit as i64])
             .await
     }

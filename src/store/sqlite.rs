@@ -1,10 +1,12 @@
 //! The writer's connection to SQLite. sqlx would cross to another thread and back for every statement.
 //! This crosses once for all of a batch's lookups, and once for all of its rows.
 
-use std::{path::Path, thread, time::Duration};
+use std::{path::Path, sync::Arc, thread, time::Duration};
 
 use rusqlite::{
-    OpenFlags, ToSql, params_from_iter,
+    OpenFlags, OptionalExtension, ToSql,
+    config::DbConfig,
+    params_from_iter,
     types::{ToSqlOutput, Value, ValueRef},
 };
 use tokio::sync::{mpsc, oneshot};
@@ -26,6 +28,8 @@ const PRAGMAS: &str = "
     PRAGMA wal_autocheckpoint = 8000;
     PRAGMA temp_store = MEMORY;";
 
+const HEAD: &str = "SELECT format, keyring, sealed, NULL FROM head";
+
 type Work = Box<dyn FnOnce(&rusqlite::Connection) + Send>;
 
 /// It has a thread of its own: tokio's shared ones can all be stuck in name lookups.
@@ -37,6 +41,8 @@ impl Sqlite {
         let connection = rusqlite::Connection::open_with_flags(path, flags)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(STATEMENTS);
+        // Or some statements are planned again for each value that is bound to them.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         let (sender, mut queue) = mpsc::channel::<Work>(1);
         let serve = move || {
             while let Some(work) = queue.blocking_recv() {
@@ -112,33 +118,22 @@ impl Sqlite {
 
     pub async fn look_up(
         &self,
-        lookups: Vec<Lookup>,
+        begins: bool,
+        lookups: Arc<[Lookup]>,
         max: usize,
-    ) -> Result<Vec<Found>, StoreError> {
+    ) -> Result<(Option<Row>, Vec<Found>), StoreError> {
         let look_up = move |connection: &rusqlite::Connection| {
-            let mut found = Vec::new();
-            let mut bytes = 0;
-            for (lookup, Lookup { sql, values }) in lookups.iter().enumerate() {
-                let mut statement = connection.prepare_cached(sql)?;
-                for (values, params) in values.iter().enumerate() {
-                    let rows = statement.query_map(params_from_iter(params), cells)?;
-                    for row in rows.take(max - found.len()) {
-                        let row = Row::Direct(row?);
-                        bytes += row.sealed_bytes();
-                        if bytes > MAX_MATCHED_BYTES {
-                            return Ok(None);
-                        }
-                        found.push(Found {
-                            lookup,
-                            values,
-                            row,
-                        });
-                    }
-                }
+            if begins {
+                connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
             }
-            Ok(Some(found))
+            let head = connection
+                .prepare_cached(HEAD)?
+                .query_row([], cells)
+                .optional()?;
+            Ok((head.map(Row::Direct), find(connection, &lookups, max)?))
         };
-        self.with(look_up).await?.ok_or_else(too_many_matches)
+        let (head, found) = self.with(look_up).await?;
+        Ok((head, found.ok_or_else(too_many_matches)?))
     }
 
     pub async fn insert(&self, inserts: Vec<Insert>) -> Result<(), StoreError> {
@@ -160,6 +155,35 @@ impl Sqlite {
         };
         self.with(insert).await.map(drop)
     }
+}
+
+/// `None` if the rows are too large together.
+fn find(
+    connection: &rusqlite::Connection,
+    lookups: &[Lookup],
+    max: usize,
+) -> rusqlite::Result<Option<Vec<Found>>> {
+    let mut found = Vec::new();
+    let mut bytes = 0;
+    for (lookup, Lookup { sql, values }) in lookups.iter().enumerate() {
+        let mut statement = connection.prepare_cached(sql)?;
+        for (values, params) in values.iter().enumerate() {
+            let rows = statement.query_map(params_from_iter(params), cells)?;
+            for row in rows.take(max - found.len()) {
+                let row = Row::Direct(row?);
+                bytes += row.sealed_bytes();
+                if bytes > MAX_MATCHED_BYTES {
+                    return Ok(None);
+                }
+                found.push(Found {
+                    lookup,
+                    values,
+                    row,
+                });
+            }
+        }
+    }
+    Ok(Some(found))
 }
 
 fn cells(row: &rusqlite::Row<'_>) -> rusqlite::Result<Vec<Value>> {

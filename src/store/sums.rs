@@ -80,7 +80,7 @@ impl Source {
 
 fn sums_of_single_rows() -> String {
     format!(
-        "count(*), CAST(sum(b.minor / {HIGH_UNIT}) AS BIGINT), CAST(sum(b.minor % {HIGH_UNIT}) AS BIGINT)"
+        "count(*), CAST(sum(minor / {HIGH_UNIT}) AS BIGINT), CAST(sum(minor % {HIGH_UNIT}) AS BIGINT)"
     )
 }
 
@@ -102,10 +102,13 @@ impl Store {
         self.require_books()?;
         let mut conditions = filter.of_visible_books();
         let source = if filter.needs_calls() {
-            conditions.add("c.number = b.number", Vec::new());
+            conditions.add(
+                "p.number = c.number AND b.slot = p.slot AND b.kind = p.kind",
+                Vec::new(),
+            );
             conditions.add_all(self.conditions_on_calls(filter, "c.number").await?);
             Source {
-                from: "calls c CROSS JOIN postings b".into(),
+                from: "calls c CROSS JOIN postings p CROSS JOIN totals b".into(),
                 conditions,
                 sums: sums_of_single_rows(),
             }

@@ -133,6 +133,14 @@ tables! {
         part: i64,
         /// Its quarter hour.
         slot: i64,
+        /// Its row of `totals` says what this stands for.
+        kind: i64,
+        minor: i64,
+    }
+
+    /// The sum of the postings of one kind in one quarter hour. It changes in the same transaction as they do.
+    TotalRow in "totals" by (slot, kind) {
+        slot: i64,
         /// A hash of the columns from `figure` to `currency`, which together are too long for a key.
         kind: i64,
         figure: &'static str,
@@ -145,22 +153,6 @@ tables! {
         deciders: String,
         roles: String,
         /// Empty for a call with no amount, and `?` for one whose amount is unknown.
-        currency: &'static str,
-        minor: i64,
-    }
-
-    /// The sum of the postings of one kind in one quarter hour. It changes in the same transaction as they do.
-    TotalRow in "totals" by (slot, kind) {
-        slot: i64,
-        kind: i64,
-        figure: &'static str,
-        state: &'static str,
-        tool: String,
-        action: String,
-        agent: String,
-        rules: String,
-        deciders: String,
-        roles: String,
         currency: &'static str,
         calls: i64,
         /// The sum in two halves, so that no amount that an agent names can make it overflow.

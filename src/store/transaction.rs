@@ -4,6 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use super::{
     head::Log,
+    shared_reply::Cut,
     sql::{Param, Row, Statement},
     vault::Vault,
 };
@@ -14,10 +15,10 @@ use crate::{
             merkle::{self, Hash},
         },
         call::CallId,
+        redact::Redacted,
         seal::{Purpose, Sealed},
         search,
         time::Time,
-        wire::json,
     },
     policy::admit::WorkingSet,
 };
@@ -57,13 +58,21 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn new(record: Record, vault: &Vault) -> Self {
+        Self::beside_result(record, None, vault)
+    }
+
+    /// `result` has the number and the stored reply of a call that the record says has succeeded.
+    pub fn beside_result(record: Record, result: Option<(i64, &Redacted)>, vault: &Vault) -> Self {
         let terms = search::terms_of_refusal(&record, &vault.tagger);
         let (line, details) = record.finish(rand::random());
         let details = match (details, &line.details) {
-            (Some(text), Some(hash)) => Some(vault.seal(Purpose::Details, hash, text.as_bytes())),
+            (Some(whole), Some(hash)) => {
+                let cut = result.and_then(|(number, reply)| Cut::write(&whole, number, reply));
+                Some(vault.seal(Purpose::Details, hash, cut.unwrap_or(whole).as_bytes()))
+            }
             _ => None,
         };
-        let text = json::write(&line);
+        let text = line.to_json();
         Self {
             event: line.event,
             time: line.time,

@@ -1,22 +1,22 @@
 //! The keys. The master key wraps a keyring, whose keys seal, tag and sign.
 
-use super::StoreError;
-use crate::domain::seal::{Purpose, Sealed, SealingKey, Unsealed};
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-
 use zeroize::{Zeroize, Zeroizing};
 
+use super::StoreError;
 use crate::{
     domain::{
         audit::note::Signer,
-        call::{Tagger, sha256},
+        call::{CallId, Tagger, sha256},
+        compact,
+        seal::{Purpose, Sealed, SealingKey, Unsealed},
         wire::json,
     },
     system::files,
@@ -187,7 +187,7 @@ impl Vault {
     }
 
     pub fn seal_json(&self, purpose: Purpose, row: &str, value: &impl Serialize) -> Sealed {
-        self.seal(purpose, row, &json::bytes(value))
+        self.seal(purpose, row, json::write(value).as_bytes())
     }
 
     pub fn open_json<T: DeserializeOwned>(
@@ -199,6 +199,36 @@ impl Vault {
         let damaged = || StoreError::Damaged(format!("the {} {row}", purpose.stored_name()));
         let plain = self.open(purpose, row, sealed).ok_or_else(damaged)?;
         serde_json::from_slice(&plain.into_bytes()).map_err(|_| damaged())
+    }
+}
+
+/// Calls and requests, which are sealed under their call's id.
+impl Vault {
+    /// A store of format 1 gets JSON, since the first release may open it again.
+    pub fn seal_compact(
+        &self,
+        purpose: Purpose,
+        id: CallId,
+        value: &(impl Serialize + Encode<()>),
+        format: i64,
+    ) -> Sealed {
+        let plain = if format > 1 {
+            compact::write(value)
+        } else {
+            json::write(value).into_bytes()
+        };
+        self.seal(purpose, &String::from(id), &plain)
+    }
+
+    pub fn open_compact<T: DeserializeOwned + for<'b> Decode<'b, ()>>(
+        &self,
+        purpose: Purpose,
+        id: &str,
+        sealed: &Sealed,
+    ) -> Result<T, StoreError> {
+        self.open(purpose, id, sealed)
+            .and_then(|plain| compact::read(&plain.into_bytes()))
+            .ok_or_else(|| StoreError::Damaged(format!("the {} {id}", purpose.stored_name())))
     }
 }
 

@@ -2,7 +2,6 @@
 //! they need, runs them in memory, and commits once.
 
 use std::{
-    collections::VecDeque,
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
@@ -10,36 +9,26 @@ use std::{
 use tokio::sync::mpsc;
 
 use super::{
-    OpenError, Outage, QUEUE_WAIT, Shared, Store, StoreError,
-    database::Connection,
+    Outage, QUEUE_WAIT, Shared, Store, StoreError, catch_up,
+    database::{Connection, Lock},
     flush,
-    head::Head,
-    intake::{self, Jobs, QUEUED_JOBS, take_ready},
+    intake::{self, BATCH_JOBS, Jobs, QUEUED_JOBS, take_ready},
     job::Job,
-    keys,
-    load::{self, RecentCalls},
-    migrations, present,
-    sql::{Row, within},
+    peek,
+    recent::RecentCalls,
+    session::Session,
+    sql::within,
     transaction::{Entry, Transaction},
-    vault::MasterKey,
     watch::News,
 };
-use crate::{
-    domain::{clock_watch::ClockWatch, time::Time},
-    policy::admit::WorkingSet,
-    system::{faults, metrics, telemetry},
-};
+use crate::system::{faults, metrics, telemetry};
 
 const QUEUED_RECORDS: usize = 4096;
-const BATCH_JOBS: usize = 256;
 pub(super) const BATCH_RECORDS: usize = 1024;
 /// How often the writer lets other tasks run, and so add to a batch, before it starts.
 const GATHER_TURNS: usize = 16;
 /// How long a read's record waits for company.
 const RECORD_DELAY: Duration = Duration::from_millis(20);
-/// Jobs that came during the wait for the lock join its batch, unless the batch's time could be staler than this.
-const JOIN_WITHIN: Duration = Duration::from_millis(100);
-const STALE_AFTER: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 const BATCH_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -47,13 +36,14 @@ const BATCH_TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) fn spawn(shared: Arc<Shared>, connection: Connection) -> Store {
     let (intake, job_queue) = intake::channel();
     let (queued_records, record_queue) = mpsc::channel(QUEUED_RECORDS);
+    let peeks = connection
+        .is_postgres()
+        .then(|| peek::spawn(shared.clone()));
     let writer = Writer {
         shared: shared.clone(),
-        connection: Some(connection),
+        session: Session::for_writing(shared.clone(), connection),
         records: Vec::new(),
         failing: false,
-        recent: RecentCalls::default(),
-        clock: ClockWatch::default(),
     };
     tokio::spawn(writer.run(job_queue, record_queue));
     Store {
@@ -61,24 +51,16 @@ pub(super) fn spawn(shared: Arc<Shared>, connection: Connection) -> Store {
         intake,
         is_urgent: false,
         queued_records,
+        peeks,
     }
 }
 
 struct Writer {
     shared: Arc<Shared>,
-    connection: Option<Connection>,
+    session: Session,
     /// Records that nobody waits for. They stay here until a commit takes them.
     records: Vec<Entry>,
     failing: bool,
-    recent: RecentCalls,
-    clock: ClockWatch,
-}
-
-/// The `head` row, once it is locked.
-struct Lock {
-    head: Row,
-    /// No later than the time of the transaction.
-    began: Instant,
 }
 
 impl Writer {
@@ -153,6 +135,10 @@ impl Writer {
     ) -> Result<(), StoreError> {
         let result = self.try_batch(jobs, queue).await;
         self.failing = result.is_err();
+        if self.failing {
+            // It may have calls that were never committed, and that nothing will ask for.
+            self.session.recent = RecentCalls::default();
+        }
         match result {
             Ok(changed) => {
                 if changed && self.shared.write_failed.swap(false, Ordering::Relaxed) {
@@ -178,21 +164,18 @@ impl Writer {
         }
     }
 
-    /// Returns whether it changed anything. The connection is put back only on success: dropping it is the rollback.
+    /// Returns whether it changed anything.
     async fn try_batch(
         &mut self,
         jobs: &mut Vec<Job>,
         queue: Option<&mut Jobs>,
     ) -> Result<bool, StoreError> {
-        let (mut connection, mut transaction) =
-            within(BATCH_TIMEOUT, self.begin(jobs, queue)).await?;
-        let version = transaction.set.global().version;
-        let mut recent = std::mem::take(&mut self.recent);
-        recent.forget_unless_at(version);
-
+        let begin = self.session.begin(Lock::Take, jobs, queue);
+        let (mut connection, mut transaction) = within(BATCH_TIMEOUT, begin).await?;
         let prepare = async {
-            decide(&mut connection, &mut transaction, jobs, &recent).await?;
-            flush::write(&mut connection, &mut transaction, &self.records).await
+            decide(&mut connection, &mut transaction, jobs).await?;
+            let recent = &mut self.session.recent;
+            flush::write(&mut connection, &mut transaction, &self.records, recent).await
         };
         let changes = within(BATCH_TIMEOUT, prepare).await?;
         match &changes {
@@ -200,71 +183,12 @@ impl Writer {
                 let news = News::of(&transaction.set, changes);
                 commit(&mut connection, &news).await?;
                 self.shared.watchers.wake(&news);
-                recent.follow(&transaction.set, changes, version + 1);
                 self.announce(transaction);
             }
             None => within(BATCH_TIMEOUT, connection.script("ROLLBACK")).await?,
         }
-        self.connection = Some(connection);
-        self.recent = recent;
+        self.session.connection = Some(connection);
         Ok(changes.is_some())
-    }
-
-    /// Takes the lock, and opens the head.
-    async fn begin(
-        &mut self,
-        jobs: &mut Vec<Job>,
-        queue: Option<&mut Jobs>,
-    ) -> Result<(Connection, Transaction), StoreError> {
-        let (mut connection, Lock { head, began }) = self.lock().await?;
-        if let Some(queue) = queue
-            && began.elapsed() < JOIN_WITHIN
-        {
-            queue.take_ready(jobs, BATCH_JOBS);
-        }
-        let database_time = head.get::<Option<i64>>(3)?.map(Time);
-        if let Some(time) = database_time {
-            self.shared.peers.note_time(time);
-        }
-        let (now, clock_doubt) = present::read(&mut self.clock, database_time);
-        let format = head.get(0)?;
-        migrations::check_writable(&mut connection, format).await?;
-
-        let keyring_version: i64 = head.get(1)?;
-        if keyring_version != self.shared.vault.load().keyring.version {
-            let master = MasterKey::load(&self.shared.key_file).map_err(OpenError::from)?;
-            let vault = keys::open_vault(&mut connection, &master).await?;
-            self.shared.vault.store(Arc::new(vault));
-        }
-        let vault = self.shared.vault.load_full();
-        let Head { global, log } = Head::open(&head.sealed(2)?, &vault)?;
-        let surroundings = self.shared.surroundings.load_full();
-        let mut set = WorkingSet::new(now, vault.tagger.clone(), global, surroundings);
-        set.clock_doubt = clock_doubt;
-        let transaction = Transaction {
-            set,
-            log,
-            vault,
-            format,
-            keyring_version,
-            began,
-            entries: Vec::new(),
-            statements: Vec::new(),
-            returned: VecDeque::new(),
-        };
-        Ok((connection, transaction))
-    }
-
-    async fn lock(&mut self) -> Result<(Connection, Lock), StoreError> {
-        // A connection that the server closed while it was idle fails here, before anything has happened.
-        if let Some(mut kept) = self.connection.take()
-            && let Ok(lock) = lock_head(&mut kept).await
-        {
-            return Ok((kept, lock));
-        }
-        let mut fresh = self.shared.database.connect().await?;
-        let lock = lock_head(&mut fresh).await?;
-        Ok((fresh, lock))
     }
 
     /// Tells the metrics and the process's log what was committed.
@@ -284,16 +208,15 @@ impl Writer {
     }
 }
 
-/// Loads what the jobs read, and runs them in order.
+/// Runs the jobs in order.
 async fn decide(
     connection: &mut Connection,
     transaction: &mut Transaction,
     jobs: &mut [Job],
-    recent: &RecentCalls,
 ) -> Result<(), StoreError> {
     let queries: Vec<_> = jobs.iter().filter_map(|job| job.query.clone()).collect();
     let read_sets: Vec<_> = jobs.iter().map(|job| &job.read_set).collect();
-    load::read(connection, transaction, &read_sets, recent).await?;
+    catch_up::run(connection, transaction, &read_sets).await?;
     for query in queries {
         transaction
             .returned
@@ -320,31 +243,6 @@ async fn commit(connection: &mut Connection, news: &News) -> Result<(), StoreErr
         committed = Err(Outage::Injected.into());
     }
     committed.map_err(|error| StoreError::Uncertain(Box::new(error)))
-}
-
-async fn lock_head(connection: &mut Connection) -> Result<Lock, StoreError> {
-    // Replicas' clocks differ, so expiry and leases go by the database's. It is read once the lock is held.
-    const ON_POSTGRES: &str = "SELECT h.*, (extract(epoch FROM clock_timestamp()) * 1000)::bigint \
-        FROM (SELECT format, keyring, sealed FROM head WHERE id = 1 FOR UPDATE) h";
-    const ON_SQLITE: &str = "SELECT format, keyring, sealed, NULL FROM head";
-
-    let mut asked = Instant::now();
-    let is_postgres = connection.is_postgres();
-    let mut rows = connection
-        .begin(if is_postgres { ON_POSTGRES } else { ON_SQLITE })
-        .await?;
-    // A clearance runs from `began`, so after a long wait for the lock the time is read again.
-    if is_postgres && asked.elapsed() > STALE_AFTER {
-        asked = Instant::now();
-        rows = connection.run(ON_POSTGRES, Vec::new()).await?;
-    }
-    let head = rows
-        .pop()
-        .ok_or_else(|| StoreError::Damaged("the head".into()))?;
-    Ok(Lock {
-        head,
-        began: if is_postgres { asked } else { Instant::now() },
-    })
 }
 
 fn send_replies(jobs: Vec<Job>, result: &Result<(), StoreError>) {

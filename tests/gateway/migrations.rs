@@ -137,13 +137,13 @@ fn a_kill_at_any_step_of_a_migration_loses_nothing() {
         assert_in_the_books(&app);
         steps.push(step);
     }
-    // Five steps of SQL, one that a later step stands in for, and twice a page of calls with the look that finds no more.
+    // The SQL, a page of calls, and the look that finds no more.
     assert_eq!(
         steps
             .iter()
             .filter(|step| *step == "migration.committed")
             .count(),
-        10,
+        3,
         "{steps:?}"
     );
 }

@@ -2,23 +2,30 @@
 
 use std::fmt;
 
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode::Write};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Requirement, Settlement, State, Via};
-use crate::domain::time::Time;
+use crate::domain::{compact, time::Time};
 
 /// One entry of a call's history.
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, Encode, Decode, schemars::JsonSchema)]
 pub struct Event {
+    #[n(0)]
     pub time: Time,
     #[schemars(with = "String")]
+    #[n(1)]
     pub event: CallEvent,
+    #[n(2)]
     pub actor: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(3)]
     pub comment: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(4)]
     pub on_behalf_of: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cbor(n(5), with = "compact::json", skip_if = "Option::is_none")]
     pub via: Option<Via>,
 }
 
@@ -139,5 +146,17 @@ impl<'de> Deserialize<'de> for CallEvent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = <&str>::deserialize(deserializer)?;
         Self::named(name).ok_or_else(|| de::Error::custom(format!("`{name}` is not an event")))
+    }
+}
+
+impl<C> Encode<C> for CallEvent {
+    fn encode<W: Write>(&self, to: &mut Encoder<W>, _: &mut C) -> compact::Written<W> {
+        to.str(self.name())?.ok()
+    }
+}
+
+impl<C> Decode<'_, C> for CallEvent {
+    fn decode(from: &mut Decoder<'_>, _: &mut C) -> Result<Self, decode::Error> {
+        Self::named(from.str()?).ok_or_else(|| decode::Error::message("not an event"))
     }
 }

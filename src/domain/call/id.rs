@@ -2,22 +2,25 @@
 
 use std::{fmt, str::FromStr};
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::{Builder, Uuid};
 
 use crate::domain::{time::Time, wire::quote};
 
 /// The name by which agents, people and records refer to one call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CallId(Uuid);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[cbor(transparent)]
+pub struct CallId(#[cbor(with = "minicbor::bytes")] [u8; 16]);
 
 impl CallId {
     pub fn new(now: Time, random: [u8; 10]) -> Self {
-        Self(Builder::from_unix_timestamp_millis(now.0.unsigned_abs(), &random).into_uuid())
+        let uuid = Builder::from_unix_timestamp_millis(now.0.unsigned_abs(), &random).into_uuid();
+        Self(uuid.into_bytes())
     }
 
     pub fn uuid(self) -> Uuid {
-        self.0
+        Uuid::from_bytes(self.0)
     }
 }
 
@@ -30,7 +33,7 @@ impl fmt::Display for CallId {
 /// As `to_string`, without the formatter. A write needs its id as text a dozen times.
 impl From<CallId> for String {
     fn from(id: CallId) -> Self {
-        ["call_", hex::Buffer::<16>::new().format(id.0.as_bytes())].concat()
+        ["call_", hex::Buffer::<16>::new().format(&id.0)].concat()
     }
 }
 
@@ -47,7 +50,7 @@ impl FromStr for CallId {
         if let Some(digits) = text.strip_prefix("call_")
             && let Ok(uuid) = Uuid::try_parse(digits)
         {
-            return Ok(Self(uuid));
+            return Ok(Self(uuid.into_bytes()));
         }
         Err(ParseCallIdError {
             quoted: quote(text),

@@ -5,10 +5,12 @@ use std::{
     sync::Arc,
 };
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{CallId, Cause, Ids};
 use crate::domain::{
+    compact,
     money::Amount,
     time::Time,
     wire::{Map, Value, graphql::Aliases, quote},
@@ -18,87 +20,122 @@ use crate::domain::{
 pub const UNKNOWN_TOOL: &str = "tillkeeper_unknown";
 
 /// What policy knows about a call: what the agent gave, and what was derived from that.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Encode, Decode)]
 pub struct Inputs {
+    #[n(0)]
     pub agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(7)]
     pub owner: Option<String>,
     /// Set if the agent came with a signed token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cbor(n(22), with = "compact::json", skip_if = "Option::is_none")]
     pub bearer: Option<Box<Bearer>>,
+    #[n(1)]
     pub tool: String,
+    #[n(2)]
     pub action: String,
+    #[n(3)]
     pub upstream: String,
     #[serde(default, skip_serializing_if = "Ids::are_the_names")]
+    #[cbor(n(19), with = "compact::json", skip_if = "Ids::are_the_names")]
     pub ids: Ids,
     /// Which of its tool's routes it took. Format 1 did not record that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(8)]
     pub route: Option<String>,
+    #[n(4)]
     pub read: bool,
     /// Its agent was only observed when it came.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[cbor(n(24), skip_if = "compact::is_false")]
     pub is_observed: bool,
     /// Why no tool would have taken it, if its agent had not been observed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(25)]
     pub misfit: Option<String>,
+    #[n(5)]
     pub created_at: Time,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(6)]
     pub amount: Option<Amount>,
     #[serde(default, skip_serializing_if = "Value::is_null")]
+    #[cbor(n(9), with = "compact::json", skip_if = "Value::is_null")]
     pub args: Value,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cbor(n(10), skip_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
     /// Which field each key of a GraphQL reply will stand for.
     #[serde(default, skip_serializing_if = "Aliases::is_empty")]
+    #[cbor(n(26), with = "compact::json", skip_if = "Aliases::is_empty")]
     pub aliases: Aliases,
     /// The idempotency key inside its GraphQL document.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cbor(n(27), with = "compact::json", skip_if = "Option::is_none")]
     pub document_key: Option<DocumentKey>,
     /// Its ids that would pass for card numbers, from the fields that `not_cards` names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(28), skip_if = "Vec::is_empty")]
     pub not_cards: Vec<String>,
     /// The verified claims of the signed-in user.
     #[serde(default, skip_serializing_if = "Value::is_null")]
+    #[cbor(n(21), with = "compact::json", skip_if = "Value::is_null")]
     pub user: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(20)]
     pub account: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(11)]
     pub subject: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(12)]
     pub customer: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(13)]
     pub reference: Option<String>,
     /// The agent's unverified case. Policy never reads it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(23)]
     pub evidence: Option<String>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[cbor(n(14), with = "compact::json", skip_if = "Map::is_empty")]
     pub facts: Map,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cbor(n(15), with = "compact::json", skip_if = "BTreeMap::is_empty")]
     pub readings: BTreeMap<String, Reading>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[cbor(n(16), with = "compact::json", skip_if = "Map::is_empty")]
     pub values: Map,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cbor(n(17), skip_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// The base currency and the rates by which its amount was converted, if it was.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cbor(n(18), skip_if = "BTreeMap::is_empty")]
     pub rates: BTreeMap<String, String>,
     /// What an answer shows for a placeholder whose value policy redacts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cbor(n(29), skip_if = "BTreeMap::is_empty")]
     pub redacted: BTreeMap<String, String>,
     /// The placeholders whose values the agent may not learn, after an exclusive denial.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(30), skip_if = "Vec::is_empty")]
     pub concealed: Vec<String>,
     /// The call was denied, and its large parts were not kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[cbor(n(31), skip_if = "compact::is_false")]
     pub is_abridged: bool,
     /// What earlier files would have called its subject and its customer, where that differs. Stored calls may be
     /// known only by those.
     #[serde(skip)]
+    #[cbor(skip)]
     pub former_subjects: Vec<String>,
     #[serde(skip)]
+    #[cbor(skip)]
     pub former_customers: Vec<String>,
     /// Only in a backtest of a provider's refunds: what to add to a value, by name, to take it back to the call's day.
     #[serde(skip)]
+    #[cbor(skip)]
     pub added_to_values: BTreeMap<String, i64>,
 }
 

@@ -2,19 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::sha256;
 
 /// An agent's HTTP request as the upstream will get it, less the gateway's credential.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Encode, Decode)]
 pub struct Request {
+    #[n(0)]
     pub method: String,
     /// The path below the mount, and the query, as the agent wrote them.
+    #[n(1)]
     pub target: String,
     /// The headers that are forwarded, with lower-case names.
+    #[n(2)]
     pub headers: Vec<(String, String)>,
     /// JSON and forms are both UTF-8, and nothing else is accepted.
+    #[n(3)]
     pub body: String,
 }
 

@@ -2,20 +2,44 @@
 
 use std::{fmt, str::FromStr};
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    Encode,
+    Decode,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
+#[cbor(index_only)]
 pub enum State {
+    #[n(0)]
     Denied,
+    #[n(1)]
     PendingApproval,
+    #[n(2)]
     Approved,
+    #[n(3)]
     Rejected,
+    #[n(4)]
     Expired,
+    #[n(5)]
     Cancelled,
+    #[n(6)]
     Executing,
+    #[n(7)]
     Succeeded,
+    #[n(8)]
     Failed,
+    #[n(9)]
     OutcomeUnknown,
 }
 
@@ -121,13 +145,19 @@ impl FromStr for State {
     Ord,
     Serialize,
     Deserialize,
+    Encode,
+    Decode,
     schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
+#[cbor(index_only)]
 pub enum Effect {
+    #[n(0)]
     Allow,
+    #[n(1)]
     Hold,
     #[default]
+    #[n(2)]
     Deny,
 }
 
@@ -153,13 +183,20 @@ impl fmt::Display for Effect {
 }
 
 /// What became of the money after the upstream accepted the call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
+#[cbor(index_only)]
 pub enum Settlement {
     /// Someone must still act, such as by presenting a card, so nothing is paid yet.
+    #[n(0)]
     AwaitingAction,
+    #[n(1)]
     Submitted,
+    #[n(2)]
     Confirmed,
+    #[n(3)]
     Reversed,
 }
 

@@ -1,6 +1,7 @@
 //! Hashes over lists of text. Each part is framed by its length, so no two lists collide.
 
 use hmac::{Hmac, KeyInit, Mac};
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
 
@@ -19,8 +20,9 @@ fn frame<'a>(parts: impl IntoIterator<Item = &'a str>, mut update: impl FnMut(&[
 }
 
 /// A keyed hash: without the key, nobody can test a guess at the customer behind one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Tag(pub [u8; 16]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[cbor(transparent)]
+pub struct Tag(#[cbor(with = "minicbor::bytes")] pub [u8; 16]);
 
 impl Tag {
     /// Not keyed. It names a definition in policy, which is no secret.

@@ -1,5 +1,6 @@
 //! The keyed hashes by which the store finds a call without keeping its data in the clear.
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::Tag;
@@ -8,28 +9,37 @@ use super::Tag;
 const MAX_MORE: usize = 32;
 
 /// A call keeps the tags that it had, and gains those that later files give it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct Tags {
     /// Equal for identical requests.
     #[serde(rename = "identity")]
+    #[n(0)]
     pub request: Tag,
     /// Its first fingerprint: a tag that it shares with its repeats.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(1)]
     pub repeat: Option<Tag>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(2)]
     pub subject: Option<Tag>,
     /// `repeat` is a hash of `subject` among other things.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[n(3)]
     pub repeats_on_subject: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(4)]
     pub customer: Option<Tag>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(5)]
     pub reference: Option<Tag>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(6), skip_if = "Vec::is_empty")]
     pub more_repeats: Vec<Tag>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(7), skip_if = "Vec::is_empty")]
     pub more_subjects: Vec<Tag>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(8), skip_if = "Vec::is_empty")]
     pub more_customers: Vec<Tag>,
 }
 

@@ -2,78 +2,103 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{CallId, Code, Effect, Repeated, Requirement, Settlement, State};
 use crate::domain::{
     calendar::Calendar,
+    compact,
     money::{Money, Sums},
     time::Time,
 };
 
 /// The final verdict as the call keeps it: what policy said, and why.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Encode, Decode)]
 pub struct StoredVerdict {
     /// The effect on arrival.
+    #[n(0)]
     pub effect: Effect,
+    #[cbor(n(1), with = "compact::digits")]
     pub policy: String,
     /// The rules and limits that decided.
     #[serde(rename = "grounds", default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(2), with = "compact::shared_items")]
     pub causes: Vec<Arc<Cause>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cbor(n(6), with = "compact::json", skip_if = "Vec::is_empty")]
     pub shadow: Vec<Shadow>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[n(3)]
     pub limits: Vec<Standing>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cbor(n(7), with = "compact::json", skip_if = "Option::is_none")]
     pub observed: Option<Observed>,
     /// The customer's text, by state or settlement.
+    #[cbor(n(4), with = "compact::shared")]
     pub answers: Arc<BTreeMap<String, String>>,
     /// Why a denied call was denied.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cbor(n(5), with = "compact::json", skip_if = "Option::is_none")]
     pub code: Option<Code>,
     /// The call that this one repeats.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(8)]
     pub original: Option<CallId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cbor(n(9), with = "compact::json", skip_if = "Option::is_none")]
     pub repeated: Option<Repeated>,
     /// What the person who rejected it told the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(10)]
     pub rejection: Option<String>,
     /// The amount that they would take in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[n(11)]
     pub suggested: Option<Money>,
     /// Those two, of the call that this one repeats. They are never stored here, so they are erased with that call's.
     #[serde(skip)]
+    #[cbor(skip)]
     pub rejection_of_original: Option<(String, Option<Money>)>,
 }
 
 /// A rule, a limit or a built-in check that had an effect on a call.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Encode, Decode)]
 #[serde(default)]
 pub struct Cause {
+    #[n(0)]
     pub name: String,
+    #[n(1)]
     pub effect: Effect,
     /// For the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(2)]
     pub reason: Option<String>,
     /// For people only.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(3)]
     pub note: Option<String>,
     /// For the customer.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(4)]
     pub answer: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[cbor(n(5), skip_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// One for each stage.
     #[serde(skip)]
+    #[cbor(skip)]
     pub requirements: Vec<Requirement>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[n(6)]
     pub expires: Option<Duration>,
     /// Set if `expires` counts only this calendar's business hours.
     #[serde(skip)]
+    #[cbor(skip)]
     pub business_hours: Option<Arc<Calendar>>,
     /// The agent is told of this cause alone.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[cbor(n(7), skip_if = "compact::is_false")]
     pub exclusive: bool,
 }
 
@@ -138,14 +163,19 @@ impl Observed {
 }
 
 /// How much of a limit was used before this call.
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, Encode, Decode, schemars::JsonSchema)]
 pub struct Standing {
+    #[n(0)]
     pub name: String,
+    #[n(1)]
     pub count: i64,
+    #[cbor(n(2), with = "compact::json")]
     pub total: Sums,
+    #[n(3)]
     pub exceeded: bool,
     /// The limit is recorded and not enforced.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[cbor(n(4), skip_if = "compact::is_false")]
     pub shadow: bool,
 }
 

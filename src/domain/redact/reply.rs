@@ -226,15 +226,24 @@ impl Redacted {
             body_sha256: None,
         };
         if self.body.len() <= body_bytes {
-            summary.body = self.on_one_line();
+            summary.body = self.as_one_line_of_json();
         } else {
             summary.body_sha256 = Some(hex::encode(Sha256::digest(&self.body)));
         }
         Clean(json::write(&summary))
     }
 
-    /// The body as JSON with no line break. JSON has those only between its tokens, so they can become spaces.
-    fn on_one_line(&self) -> Option<Box<RawValue>> {
+    fn as_one_line_of_json(&self) -> Option<Box<RawValue>> {
+        if let Some(text) = self.body_on_one_line()
+            && let Ok(json) = RawValue::from_string(text)
+        {
+            return Some(json);
+        }
+        serde_json::value::to_raw_value(&self.document()).ok()
+    }
+
+    /// JSON has line breaks only between its tokens, so they can become spaces. Stored records rely on just this text.
+    pub fn body_on_one_line(&self) -> Option<String> {
         let flatten = |byte: &u8| {
             if matches!(byte, b'\r' | b'\n') {
                 b' '
@@ -242,12 +251,16 @@ impl Redacted {
                 *byte
             }
         };
-        if let Ok(text) = String::from_utf8(self.body.iter().map(flatten).collect())
-            && let Ok(json) = RawValue::from_string(text)
-        {
-            return Some(json);
-        }
-        serde_json::value::to_raw_value(&self.document()).ok()
+        String::from_utf8(self.body.iter().map(flatten).collect()).ok()
+    }
+
+    /// About how much it takes when it is stored.
+    pub fn bytes(&self) -> usize {
+        let headers = self.headers().iter();
+        self.body.len()
+            + headers
+                .map(|(name, value)| name.len() + value.len())
+                .sum::<usize>()
     }
 
     /// The bytes that the store seals: one line of JSON, then the body.

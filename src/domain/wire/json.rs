@@ -25,13 +25,13 @@ pub fn write<T: serde::Serialize + ?Sized>(value: &T) -> String {
     serde_json::to_string(value).expect("serializable")
 }
 
-/// Compact JSON as bytes, for a value that is about to be sealed. The buffer starts with room
-/// for a usual call.
-pub fn bytes<T: serde::Serialize>(value: &T) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(2048);
+/// The same, for a value that usually takes up to this many bytes.
+pub fn write_with_room(value: &impl serde::Serialize, bytes: usize) -> String {
+    let mut text = Vec::with_capacity(bytes);
     #[expect(clippy::expect_used, reason = "as in `write`")]
-    serde_json::to_writer(&mut bytes, value).expect("serializable");
-    bytes
+    serde_json::to_writer(&mut text, value).expect("serializable");
+    #[expect(clippy::expect_used, reason = "JSON is written as UTF-8")]
+    String::from_utf8(text).expect("UTF-8")
 }
 
 fn build(reader: &mut Reader<'_>, shape: Shape, depth: usize) -> Result<Value, WireError> {

@@ -1,6 +1,6 @@
 //! Admits a new call. The checks run in this order: key, join, freeze, subject, rules, repeats, limits.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Actor, CountNeeded, Next, ReadSet, RetryTags, SendTerms, Started, WorkingSet,
@@ -194,7 +194,7 @@ impl WorkingSet {
                 shadow: verdict.shadows(rules),
                 observed: verdict.observed(),
                 limits: verdict.standings.clone(),
-                answers: rules.answers.clone(),
+                answers: answers_within_reach(&rules.answers, effect),
                 code: verdict.code,
                 ..StoredVerdict::default()
             },
@@ -257,6 +257,32 @@ impl WorkingSet {
             Next::Stop(call) => Next::Stop(Admission::Made(call)),
         }
     }
+}
+
+/// A call that is sent at once is never held or refused, so it need not keep the texts for those.
+fn answers_within_reach(
+    answers: &Arc<BTreeMap<String, String>>,
+    effect: Effect,
+) -> Arc<BTreeMap<String, String>> {
+    const NEVER_IF_ALLOWED: [&str; 7] = [
+        "pending_approval",
+        "approved",
+        "rejected",
+        "expired",
+        "cancelled",
+        "denied",
+        "duplicate",
+    ];
+    if effect != Effect::Allow || answers.is_empty() {
+        return answers.clone();
+    }
+    let kept = answers
+        .iter()
+        .filter(|(key, _)| !NEVER_IF_ALLOWED.contains(&key.as_str()));
+    Arc::new(
+        kept.map(|(key, text)| (key.clone(), text.clone()))
+            .collect(),
+    )
 }
 
 impl Call {

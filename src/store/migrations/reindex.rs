@@ -1,26 +1,18 @@
-//! The migration steps that write plain columns again from calls' sealed form, which they leave as it is.
+//! The migration step that writes all that is derived from calls' sealed form, which it leaves as it is.
 
 use crate::store::{
     StoreError,
     database::Connection,
-    keys, load, postings, search,
+    keys, load,
+    postings::Entries,
+    search,
     sql::{Insert, OnConflict, params},
-    tables::{CallRow, CallTermRow, PostingRow, QueueRow},
+    tables::{CallRow, QueueRow},
     vault::MasterKey,
 };
 
 const CALLS_AT_ONCE: i64 = 500;
 const KEEP_SEALED: OnConflict = OnConflict::UpdateExcept(&["sealed"]);
-
-/// The rows for one page of calls.
-#[derive(Default)]
-struct Page {
-    calls: Vec<CallRow>,
-    queued: Vec<QueueRow>,
-    postings: Vec<PostingRow>,
-    terms: Vec<CallTermRow>,
-    last_number: Option<i64>,
-}
 
 /// Does one page of the calls after this number. Returns the last number done, or `None` if there were none left.
 pub(super) async fn page(
@@ -28,57 +20,30 @@ pub(super) async fn page(
     master: &MasterKey,
     after: i64,
 ) -> Result<Option<i64>, StoreError> {
-    let sql = "SELECT id, sealed, number FROM calls WHERE number > ? ORDER BY number LIMIT ?";
-    let page = read(connection, master, sql, after).await?;
-    let inserts = vec![
-        Insert::new(page.calls, KEEP_SEALED),
-        Insert::new(page.queued, OnConflict::KeepOld),
-        Insert::new(page.postings, OnConflict::UPDATE),
-        Insert::new(page.terms, OnConflict::KeepOld),
-    ];
-    connection.insert(inserts).await?;
-    Ok(page.last_number)
-}
-
-/// The same for the calls that may belong in the queue, which it puts there.
-pub(super) async fn queue_page(
-    connection: &mut Connection,
-    master: &MasterKey,
-    after: i64,
-) -> Result<Option<i64>, StoreError> {
-    let sql = "SELECT id, sealed, number FROM calls WHERE state IN ('approved', 'outcome_unknown') AND number > ? \
-               ORDER BY number LIMIT ?";
-    let page = read(connection, master, sql, after).await?;
-    let inserts = vec![
-        Insert::new(page.calls, KEEP_SEALED),
-        Insert::new(page.queued, OnConflict::UPDATE),
-    ];
-    connection.insert(inserts).await?;
-    Ok(page.last_number)
-}
-
-async fn read(
-    connection: &mut Connection,
-    master: &MasterKey,
-    sql: &str,
-    after: i64,
-) -> Result<Page, StoreError> {
+    if after == 0 {
+        connection
+            .script("DELETE FROM postings; DELETE FROM totals")
+            .await?;
+    }
     // Read under the lock, since a replica of an older release may have rotated the keyring.
     let vault = keys::open_vault(connection, master).await?;
+    let sql = "SELECT id, sealed, number FROM calls WHERE number > ? ORDER BY number LIMIT ?";
     let (stored, _) = connection.page(sql, params![after, CALLS_AT_ONCE]).await?;
 
-    let mut page = Page::default();
+    let mut calls = Vec::new();
+    let mut queued = Vec::new();
+    let mut terms = Vec::new();
+    let mut books = Entries::default();
+    let mut last_number = None;
     for row in &stored {
         let number: i64 = row.get(2)?;
-        page.last_number = Some(number);
+        last_number = Some(number);
         match load::call(row, &vault) {
             Ok(call) if call.number == number => {
-                page.calls
-                    .push(CallRow::new(&call, row.sealed(1)?, &vault.tagger));
-                page.queued.extend(QueueRow::new(&call, None));
-                page.postings
-                    .extend(postings::rows(number, call.booking().as_ref()));
-                page.terms.extend(search::call_rows(&call, &vault.tagger));
+                calls.push(CallRow::new(&call, row.sealed(1)?, &vault.tagger));
+                queued.extend(QueueRow::new(&call, None));
+                terms.extend(search::call_rows(&call, &vault.tagger));
+                books.enter(number, None, call.booking().as_ref());
             }
             // It was of no use before either, and must not keep every other call from being served.
             _ => tracing::error!(
@@ -86,5 +51,12 @@ async fn read(
             ),
         }
     }
-    Ok(page)
+    let mut inserts = vec![
+        Insert::new(calls, KEEP_SEALED),
+        Insert::new(queued, OnConflict::KeepOld),
+        Insert::new(terms, OnConflict::KeepOld),
+    ];
+    inserts.extend(books.into_changes().0);
+    connection.insert(inserts).await?;
+    Ok(last_number)
 }
