@@ -198,13 +198,13 @@ class Server:
     """A gateway's process. Whoever makes one writes its files, and then starts it."""
 
     def __init__(self, rig: Rig, cores: str = "0") -> None:
-        self.rig, self.cores = rig, cores
+        self.rig, self.cores, self.binary = rig, cores, BINARY
         self.port, self.control = free_port(), free_port()
         self.folder = rig.folder / str(self.port)
         self.environment = {"TILLKEEPER_LOG": "error", "SHOP_KEY": "sk_bench_0123456789"}
 
     def start(self, **options: Any) -> None:
-        command = [str(shutil.which("taskset")), "-c", self.cores, BINARY, "serve"]
+        command = [str(shutil.which("taskset")), "-c", self.cores, self.binary, "serve"]
         self.process = self.rig.start(self.port, command, cwd=self.folder, env=self.environment, **options)
 
     def stop(self) -> None:
@@ -240,7 +240,7 @@ class Server:
     def timed(self, *arguments: str) -> tuple[float, float, bytes]:
         """Runs a command, and gives its seconds, its peak megabytes and its output."""
         began = time.perf_counter()
-        command = ["/usr/bin/time", "-f", "%M", BINARY, *arguments]
+        command = ["/usr/bin/time", "-f", "%M", self.binary, *arguments]
         done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, check=True)
         return time.perf_counter() - began, int(done.stderr.split()[-1]) / 1024, done.stdout
 
@@ -257,8 +257,10 @@ class Gateway(Server):
         agents: dict[str, Any] | None = None,
         files: dict[str, str] | None = None,
         settings: dict[str, Any] | None = None,
+        binary: str = BINARY,
     ) -> None:
         super().__init__(rig, "0,1" if store else "0")
+        self.binary = binary
         agents = {"bot": {}, "other": {}, **(agents or {})}
         (self.folder / "policies").mkdir(parents=True)
         (self.folder / "config").mkdir()

@@ -24,6 +24,7 @@ from replicas import distant, postgres
 from rig import HERE, ROUNDS, SECONDS, Gateway, Load, Rig, expect, fetch, milliseconds, row, spread, wrk
 from space import space
 from stripe_refund import StripeGateway
+from upgrade import upgrade
 
 
 def refund(gateway: Gateway, amount: int, status: int, mount: str = "shop") -> bytes:
@@ -282,13 +283,14 @@ def main() -> None:
             books,
             soak,
             build,
+            upgrade,
         )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help=f"any of {', '.join(parts)}; the default is all but soak and build"
+        "parts", nargs="*", help=f"any of {', '.join(parts)}; the default is all but the last three"
     )
-    chosen = parser.parse_args().parts or list(parts)[:-2]
+    chosen = parser.parse_args().parts or list(parts)[:-3]
     if not set(chosen) <= set(parts):
         parser.error(f"a part is one of {', '.join(parts)}")
     prepare()

@@ -2,11 +2,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked
+RUN cargo build --profile dist --locked
 
 FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /source/target/release/tillkeeper /usr/local/bin/
+COPY --from=build /source/target/dist/tillkeeper /usr/local/bin/
 USER 65532:65532
 ENV TILLKEEPER_CONFIG=/etc/tillkeeper/config/tillkeeper.yaml TILLKEEPER_LOG_FORMAT=json
 EXPOSE 8080 8081

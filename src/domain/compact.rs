@@ -148,3 +148,80 @@ pub mod shared_items {
         Ok(items.into_iter().map(Arc::new).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::domain::call::{Call, Hold};
+
+    /// A call with a value in every field but `hold`, as JSON and as format 2 wrote it.
+    const AS_JSON: &str = include_str!("../../tests/fixtures/format-2/every-field.json");
+    const AS_STORED: &[u8] = include_bytes!("../../tests/fixtures/format-2/every-field.cbor");
+
+    fn as_json(stored: &[u8]) -> Value {
+        serde_json::to_value(read::<Call>(stored).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn every_field_of_a_stored_call_keeps_its_number() {
+        assert_eq!(
+            as_json(AS_STORED),
+            serde_json::from_str::<Value>(AS_JSON).unwrap()
+        );
+    }
+
+    #[test]
+    fn a_call_reads_as_it_was_written_whichever_field_it_lacks() {
+        let mut whole: Value = serde_json::from_str(AS_JSON).unwrap();
+        whole["hold"] = serde_json::to_value(Hold::default()).unwrap();
+        let mut tried = 0;
+        let parts = [
+            "",
+            "/inputs",
+            "/tags",
+            "/judgement",
+            "/judgement/grounds/0",
+            "/sending",
+            "/uses/0",
+            "/history/0",
+        ];
+        for part in parts {
+            for name in whole.pointer(part).unwrap().as_object().unwrap().keys() {
+                let mut less = whole.clone();
+                less.pointer_mut(part)
+                    .unwrap()
+                    .as_object_mut()
+                    .unwrap()
+                    .remove(name);
+                // A field that every call has cannot be left out.
+                if let Some(call) = read::<Call>(less.to_string().as_bytes()) {
+                    assert_eq!(
+                        as_json(&write(&call)),
+                        serde_json::to_value(&call).unwrap(),
+                        "{part}/{name}"
+                    );
+                    tried += 1;
+                }
+            }
+        }
+        assert!(tried > 70, "{tried}");
+    }
+
+    #[test]
+    fn a_key_keeps_its_spelling() {
+        let mut call: Call = read(AS_JSON.as_bytes()).unwrap();
+        for key in [
+            "6253E9D8-5CA0-4597-BB24-6633493869A0".into(),
+            "6253e9d85ca04597bb246633493869a0".into(),
+            format!("0x{}", "a".repeat(62)),
+            "A".repeat(64),
+            "é".repeat(18),
+            String::new(),
+        ] {
+            call.upstream_key = Some(key.clone());
+            assert_eq!(as_json(&write(&call))["upstream_key"], key);
+        }
+    }
+}

@@ -82,15 +82,13 @@ impl Currency {
 
     /// Minor units as a plain decimal, such as `1234.50`, which a spreadsheet can sum.
     pub fn number(self, minor: i128) -> String {
-        let decimals = self.decimals();
+        let decimals = self.decimals() as usize;
         let sign = if minor < 0 { "-" } else { "" };
-        let size = minor.unsigned_abs();
-        let scale = 10u128.pow(decimals);
-        if decimals == 0 {
-            return format!("{sign}{size}");
+        let mut text = format!("{sign}{:01$}", minor.unsigned_abs(), decimals + 1);
+        if decimals > 0 {
+            text.insert(text.len() - decimals, '.');
         }
-        let width = decimals as usize;
-        format!("{sign}{}.{:0width$}", size / scale, size % scale)
+        text
     }
 }
 

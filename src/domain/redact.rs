@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 pub use reply::{PrivateReply, Redacted};
 pub use selector::Selector;
-pub use text::{Detector, Secrets};
+pub use text::{Detector, Pattern, Secrets};
 
 use crate::domain::wire::{Shape, Value, WireError, graphql::Aliases, json};
 
@@ -27,7 +27,7 @@ pub struct Rules {
     /// A field passes only if every one of these lists keeps it.
     pub keep: Vec<Vec<Selector>>,
     pub detect: Vec<Detector>,
-    pub patterns: Vec<regex::Regex>,
+    pub patterns: Vec<Pattern>,
     pub binary: bool,
     /// Fields that hold ids, in which nothing is taken for a card number.
     pub not_cards: Vec<Selector>,
@@ -316,12 +316,13 @@ fn apply(text: &str, edits: &[Edit]) -> Option<String> {
     if edits.is_empty() {
         return None;
     }
-    let mut output = String::with_capacity(text.len());
+    let mut output = String::with_capacity(text.len() + edits.len() * MARK.len());
     let mut copied = 0;
     for edit in edits {
         let quote = match edit.quotes {
-            Some(depth) => "\\".repeat((1 << depth) - 1) + "\"",
-            None => String::new(),
+            None => Cow::Borrowed(""),
+            Some(0) => Cow::Borrowed("\""),
+            Some(depth) => Cow::Owned("\\".repeat((1 << depth) - 1) + "\""),
         };
         output.extend([&text[copied..edit.range.start], &quote, MARK, &quote]);
         copied = edit.range.end;

@@ -1,10 +1,7 @@
 //! Sealing with AES-256-GCM: the cipher and its byte format. The store's vault holds the keys.
 
-use aes_gcm::{
-    Aes256Gcm, KeyInit,
-    aead::{Aead, AeadInOut, Payload},
-};
-use hmac::{Hmac, Mac};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 const SEAL_VERSION: u8 = 1;
@@ -96,8 +93,10 @@ impl SealingKey {
         Self { key, generation }
     }
 
-    fn cipher(&self, head: &[u8]) -> Aes256Gcm {
-        Aes256Gcm::new(&self.key.clone().chain_update(head).finalize().into_bytes())
+    fn cipher(&self, head: &[u8]) -> LessSafeKey {
+        let key = self.key.clone().chain_update(head).finalize().into_bytes();
+        #[expect(clippy::expect_used, reason = "the hash is as long as a key")]
+        LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &key).expect("an AES key"))
     }
 
     /// `salt` must be random. `row` names the place where the result is kept, and is authenticated too.
@@ -122,26 +121,30 @@ impl SealingKey {
         )]
         let tag = self
             .cipher(head)
-            .encrypt_inout_detached(&[0; NONCE_BYTES].into(), place.as_bytes(), body.into())
+            .seal_in_place_separate_tag(nonce(), Aad::from(place), body)
             .expect("a bounded message");
-        sealed.extend_from_slice(&tag);
+        sealed.extend_from_slice(tag.as_ref());
         Sealed(sealed)
     }
 
     /// `None` if the bytes were changed, or were sealed under another key or for another place.
     pub fn open(&self, purpose: Purpose, row: &str, sealed: &Sealed) -> Option<Unsealed> {
         let (head, body) = sealed.0.split_at_checked(HEAD_BYTES)?;
-        let place = place(purpose, row);
-        let payload = Payload {
-            msg: body,
-            aad: place.as_bytes(),
-        };
-        let bytes = self
+        let mut bytes = body.to_vec();
+        let place = Aad::from(place(purpose, row));
+        let length = self
             .cipher(head)
-            .decrypt(&[0; NONCE_BYTES].into(), payload)
-            .ok()?;
+            .open_in_place(nonce(), place, &mut bytes)
+            .ok()?
+            .len();
+        bytes.truncate(length);
         Some(Unsealed { purpose, bytes })
     }
+}
+
+/// Each key seals only one message.
+fn nonce() -> Nonce {
+    Nonce::assume_unique_for_key([0; NONCE_BYTES])
 }
 
 fn place(purpose: Purpose, row: &str) -> String {

@@ -181,7 +181,7 @@ fn check_shape(read: &FactRead, lookup: Lookup) -> Result<Lookup, FactError> {
         ));
     }
     if let Lookup::Found(document) = &lookup
-        && let Err(error) = read.fact.kept(document)
+        && let Err(error) = read.fact.check_shape(document)
     {
         return Err(FactError::WrongShape(error.to_string()));
     }

@@ -284,7 +284,7 @@ impl NewCall {
             details: self.live.details(&judged.inputs),
             renewal: self.renewal().cloned(),
             callback: self.callback.clone(),
-            inputs: Arc::new(judged.inputs),
+            inputs: judged.inputs,
             verdict: judged.verdict,
         })
     }

@@ -214,7 +214,7 @@ impl Listed<'_> {
             return Err(PastRefundsError::Forbidden(refusal.cause().into()));
         }
         let inputs = match judged {
-            Ok(judged) => judged.inputs,
+            Ok(judged) => Arc::unwrap_or_clone(judged.inputs),
             Err(Unjudged::Invalid { inputs, .. }) => *inputs,
             Err(Unjudged::FactUnavailable { fact }) => {
                 return Ok((given, Some(SimulationError::FactNotRead(fact))));

@@ -319,7 +319,7 @@ pub(super) fn recheck(
         facts_version,
         terms,
         details: live.details(&judged.inputs),
-        today: Arc::new(judged.inputs),
+        today: judged.inputs,
         verdict: judged.verdict,
     }
 }

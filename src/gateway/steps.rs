@@ -100,7 +100,7 @@ impl Gateway {
         faults::step("call.judged");
         let arrival = Box::new(call.arrival(judged, facts_version, &self.store.vault().tagger)?);
         let _place = call.place_at_store().await?;
-        Ok(self.clear(self.store.admit(arrival)).await?)
+        Ok(self.clear(Box::pin(self.store.admit(arrival))).await?)
     }
 }
 

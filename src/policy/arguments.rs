@@ -73,7 +73,7 @@ impl Tool {
     pub(super) fn route_of(&self, request: &Request) -> Option<String> {
         let segments = path::segments(request.path_and_query().0).ok()?;
         let mut routes = self.routes.iter();
-        let taken = routes.find(|route| route.bind(&request.method, &segments).is_some());
+        let taken = routes.find(|route| route.fits(&request.method, &segments));
         Some(self.shape_of(taken?))
     }
 

@@ -95,6 +95,11 @@ impl Tool {
         kept.chain(self.former.paths_in(&fact.name)).collect()
     }
 
+    /// Whether a call's inputs are complete once its request has been read.
+    pub(super) fn derives_nothing(&self) -> bool {
+        self.steps.is_empty() && self.former.is_empty()
+    }
+
     pub fn has_facts(&self) -> bool {
         self.fact_names().next().is_some()
     }

@@ -45,7 +45,7 @@ pub struct Caller<'a> {
 
 /// A call with its facts, and the rules' verdict on it. Repeats and limits may still make that stricter.
 pub struct Judged {
-    pub inputs: Inputs,
+    pub inputs: Arc<Inputs>,
     pub verdict: RuleVerdict,
     /// False if its account, a fact or an expression stopped the call before the rules.
     pub reached_rules: bool,
@@ -151,7 +151,12 @@ impl ParsedCall {
         self.inputs.clone()
     }
 
-    fn with_verdict(&self, inputs: Inputs, verdict: RuleVerdict, reached_rules: bool) -> Judged {
+    fn with_verdict(
+        &self,
+        inputs: Arc<Inputs>,
+        verdict: RuleVerdict,
+        reached_rules: bool,
+    ) -> Judged {
         let is_free_read =
             self.tool.read && verdict.effect == Effect::Allow && verdict.limits.is_empty();
         let read_permit = if is_free_read {
@@ -165,6 +170,14 @@ impl ParsedCall {
             reached_rules,
             read_permit,
         }
+    }
+
+    fn apply_rules(&self, mut inputs: Arc<Inputs>, tagger: &Tagger, now: Time) -> Judged {
+        let verdict = self.tool.decide(&inputs, now, tagger);
+        if verdict.is_exclusive() {
+            self.tool.conceal(Arc::make_mut(&mut inputs));
+        }
+        self.with_verdict(inputs, verdict, true)
     }
 
     /// Allows the call, and notes what would have become of it. `derived` says whether all about it could be worked out.
@@ -198,19 +211,19 @@ impl ParsedCall {
             inputs.amount.get_or_insert(Amount::Unknown);
         }
         let verdict = tool.observe(would, &inputs, now, tagger);
-        self.with_verdict(inputs, verdict, reached_rules)
+        self.with_verdict(Arc::new(inputs), verdict, reached_rules)
     }
 
     /// Denies the call without reading any fact.
     pub fn deny(&self, cause: Arc<Cause>, code: Code) -> Judged {
-        Judged::denial(Inputs::clone(&self.inputs), self.tool.refuse(cause, code))
+        Judged::denial(self.inputs.clone(), self.tool.refuse(cause, code))
     }
 }
 
 impl Judged {
-    pub fn denial(inputs: Inputs, verdict: RuleVerdict) -> Self {
+    pub fn denial(inputs: impl Into<Arc<Inputs>>, verdict: RuleVerdict) -> Self {
         Self {
-            inputs,
+            inputs: inputs.into(),
             verdict,
             reached_rules: false,
             read_permit: None,
@@ -229,6 +242,20 @@ pub async fn judge(
     if let Some(cause) = &call.barred {
         return Ok(call.deny(cause.clone(), Code::Denied));
     }
+    // Most reads have nothing to work out, and need no copy of their inputs.
+    if call.tool.derives_nothing() && !call.inputs.is_observed {
+        return Ok(call.apply_rules(call.inputs.clone(), tagger, now));
+    }
+    Box::pin(derive_and_judge(call, facts, secrets, tagger, now)).await
+}
+
+async fn derive_and_judge(
+    call: &ParsedCall,
+    facts: &mut impl FactReader,
+    secrets: &Secrets,
+    tagger: &Tagger,
+    now: Time,
+) -> Result<Judged, Unjudged> {
     let tool = &call.tool;
     let Derived {
         mut inputs,
@@ -273,12 +300,7 @@ pub async fn judge(
         }
         Err(Stop::Unavailable { fact }) => return Err(Unjudged::FactUnavailable { fact }),
     }
-
-    let verdict = tool.decide(&inputs, now, tagger);
-    if verdict.is_exclusive() {
-        tool.conceal(&mut inputs);
-    }
-    Ok(call.with_verdict(inputs, verdict, true))
+    Ok(call.apply_rules(Arc::new(inputs), tagger, now))
 }
 
 impl From<Unjudged> for Refusal {

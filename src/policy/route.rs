@@ -59,11 +59,11 @@ impl Part {
         matches!(self, Self::Literal(text) if text.is_empty())
     }
 
-    fn text(&self, with_name: bool) -> String {
+    fn write(&self, text: &mut String, with_name: bool) {
         match self {
-            Self::Literal(text) => text.clone(),
-            Self::Parameter { name, suffix } if with_name => format!("{{{name}}}{suffix}"),
-            Self::Parameter { suffix, .. } => format!("{{}}{suffix}"),
+            Self::Literal(literal) => text.push_str(literal),
+            Self::Parameter { name, suffix } if with_name => text.extend(["{", name, "}", suffix]),
+            Self::Parameter { suffix, .. } => text.extend(["{}", suffix]),
         }
     }
 }
@@ -108,12 +108,16 @@ impl Route {
     }
 
     fn text(&self, with_names: bool) -> String {
-        let segments: Vec<_> = self
-            .parts
-            .iter()
-            .map(|part| part.text(with_names))
-            .collect();
-        format!("{} /{}", self.method, segments.join("/"))
+        const USUAL_BYTES: usize = 64;
+        let mut text = String::with_capacity(USUAL_BYTES);
+        text.extend([&self.method, " /"]);
+        for (index, part) in self.parts.iter().enumerate() {
+            if index > 0 {
+                text.push('/');
+            }
+            part.write(&mut text, with_names);
+        }
+        text
     }
 
     /// Whether some request fits both.
@@ -124,7 +128,7 @@ impl Route {
             && pairs.all(|(ours, theirs)| ours.overlaps(theirs))
     }
 
-    fn fits(&self, method: &str, segments: &[String]) -> bool {
+    pub(super) fn fits(&self, method: &str, segments: &[String]) -> bool {
         self.method == method && all_fit(&self.parts, segments, str::eq)
     }
 

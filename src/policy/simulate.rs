@@ -171,7 +171,7 @@ impl<'c> Simulation<'c> {
                 former_keys: Vec::new(),
                 joins: false,
             },
-            inputs: Arc::new(judged.inputs),
+            inputs: judged.inputs,
             request: parsed.request().clone(),
             upstream_key: None,
             policy: self.policy.clone(),

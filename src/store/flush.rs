@@ -6,6 +6,7 @@ use super::{
     StoreError,
     database::Connection,
     head::{Head, Log},
+    log::{TILE_HEIGHT, is_of_call},
     postings::Entries,
     queue,
     recent::RecentCalls,
@@ -27,9 +28,6 @@ use crate::{
     },
     policy::admit::{Changes, Defect, Notification, WorkingSet},
 };
-
-/// The tree's inner nodes are stored at every level that is a multiple of this.
-pub(super) const TILE_HEIGHT: u32 = 8;
 
 /// The event of the one record that may leave its reply to `results`.
 const SUCCEEDED: &str = "call.succeeded";
@@ -276,11 +274,13 @@ fn erasures(set: &WorkingSet, changes: &Changes) -> Vec<Statement> {
     // These details are not whole without the result.
     let calls = changes.erased.iter().filter_map(|id| set.loaded_call(*id));
     let without_result = calls.filter(|call| call.erased == Erased::Details);
-    if let Some((marks, ids)) = one_of(without_result.map(|call| call.id)) {
+    if let Some((marks, numbers)) = one_of(without_result.map(|call| call.number)) {
         let sql = format!(
-            "UPDATE records SET sealed = NULL WHERE call_id IN ({marks}) AND event = '{SUCCEEDED}'"
+            "UPDATE records SET sealed = NULL WHERE position IN (SELECT r.position FROM calls c CROSS JOIN records r \
+             WHERE c.number IN ({marks}) AND {} AND r.event = '{SUCCEEDED}')",
+            is_of_call("c.id")
         );
-        statements.push(Statement::new(sql, ids));
+        statements.push(Statement::new(sql, numbers));
     }
     statements
 }

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::{
     Store, StoreError,
-    flush::TILE_HEIGHT,
     head::Head,
     search,
     shared_reply::Cut,
@@ -22,6 +21,8 @@ use crate::domain::{
     time::Time,
 };
 
+/// The tree's inner nodes are stored at every level that is a multiple of this.
+pub(super) const TILE_HEIGHT: u32 = 8;
 const RECEIPT_RECORDS: usize = 10_000;
 const RECEIPT_PAGES: usize = 4;
 
@@ -47,6 +48,11 @@ pub struct StoredRecord {
     /// `None` once it has been pruned.
     pub line: Option<String>,
     pub details: Option<String>,
+}
+
+/// SQL that holds for the records of the call with this id, which it names twice. The first half is for the index.
+pub(super) fn is_of_call(id: &str) -> String {
+    format!("substr(call_id, 6, 16) = substr({id}, 6, 16) AND call_id = {id}")
 }
 
 fn hash(bytes: Vec<u8>) -> Result<Hash, StoreError> {
@@ -123,7 +129,9 @@ impl Store {
             }
         );
         let mut all = Conditions::default();
-        all.add_if("call_id = ?", filter.call);
+        if let Some(id) = filter.call {
+            all.add(is_of_call("?"), params![id, id]);
+        }
         all.add_if("event = ?", filter.event.as_deref());
         all.add_if("time >= ?", filter.since);
         all.add_if("time < ?", filter.until);
@@ -174,7 +182,13 @@ impl Store {
         for (place, cut) in cuts {
             let record = &mut records[place];
             let Some(reply) = results.get(&cut.number) else {
-                // Both have been erased since the page was read.
+                // The two are erased together, which may have happened since the page was read.
+                if self.has_details(record.index).await? {
+                    return Err(StoreError::Damaged(format!(
+                        "the result of record {}",
+                        record.index
+                    )));
+                }
                 record.details = None;
                 continue;
             };

@@ -7,6 +7,7 @@ use super::{
     Due, Store, StoreError,
     catch_up::LAST_ARRIVAL,
     database::Database,
+    log::is_of_call,
     search,
     sql::{PAGE_BYTES, Statement, TableRow, params},
     tables::RecordRow,
@@ -183,8 +184,11 @@ impl Store {
 
     /// The position of the earliest record of any call that is still open.
     pub async fn oldest_open_record(&self) -> Result<Option<u64>, StoreError> {
-        let sql = "SELECT min(r.position) FROM calls c JOIN records r ON r.call_id = c.id WHERE c.identity_tag IS NOT NULL";
-        let Some(row) = self.read_one(sql, Vec::new()).await? else {
+        let sql = format!(
+            "SELECT min(r.position) FROM calls c JOIN records r ON {} WHERE c.identity_tag IS NOT NULL",
+            is_of_call("c.id")
+        );
+        let Some(row) = self.read_one(&sql, Vec::new()).await? else {
             return Ok(None);
         };
         Ok(row.get::<Option<i64>>(0)?.map(i64::unsigned_abs))

@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 
 use domain::{audit, call, money, redact, time, wire};
 use product::{domain, system};
-use redact::{Detector, Redactor, Rules, Secrets};
+use redact::{Detector, Pattern, Pattern, Redactor, Rules, Secrets};
 use wire::{Shape, Value, form::ListStyle, graphql};
 
 const SHAPE: Shape = Shape {
@@ -240,7 +240,7 @@ pub fn redact(text: &str) {
         [
             Rules {
                 detect,
-                patterns: vec![regex::Regex::new(r#"x.?\d*|"\\"#).unwrap()],
+                patterns: vec![Pattern::new(regex::Regex::new(r#"x.?\d*|"\\"#).unwrap())],
                 ..Rules::default()
             },
             named,

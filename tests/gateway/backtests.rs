@@ -81,7 +81,7 @@ fn the_policy_in_force_changes_nothing_whatever_the_history() {
     let policy = "
         rules: [{ name: viewed, for: refund, when: facts.order.customer == 'c-new', effect: hold, approvers: { roles: lead } }]
         limits: [{ name: day, for: refund, window: 24h, total: 400 USD, effect: deny }]";
-    let app = App::new()
+    let mut app = App::new()
         .with(policy)
         .set("upstreams.shop.idempotency", json!(null))
         .start();
@@ -113,6 +113,8 @@ fn the_policy_in_force_changes_nothing_whatever_the_history() {
     app.refund("no-such-order", 5).send().is(403, "denied");
     app.agent("GET /shop/customers/c-1").send().ok();
 
+    // Or it might load an edit between the two backtests that are compared.
+    app.kill();
     assert_no_change(&backtest(&app));
     // Nor does a change that none of these calls meets.
     app.edit_policy("[2000 USD,", "[1999 USD,");

@@ -71,6 +71,7 @@ mod secret_files;
 mod settlement;
 mod signals;
 mod stages;
+mod stored_once;
 mod stripe;
 mod texts;
 mod tls;

@@ -1,4 +1,4 @@
-//! Upgrading a store, on the fixtures of format 1. `tests/upgrade.rs` does the same beside the first release's binary.
+//! Upgrading a store, on the fixtures of each format. `tests/upgrade.rs` does the same beside the first release's binary.
 
 use std::fs;
 
@@ -240,4 +240,31 @@ fn a_backup_that_was_restored_over_an_upgraded_database_upgrades_again() {
     app.database.run("UPDATE head SET format = 1");
     app.run("migrate").ok();
     assert_eq!(app.database.format(), 2);
+}
+
+#[test]
+fn a_store_of_format_2_opens_whole() {
+    let mut app = history::app();
+    let folder = if app.database.is_postgres() {
+        app.database
+            .run(&String::from_utf8(fixture("format-2-postgres/store.sql")).unwrap());
+        "format-2-postgres"
+    } else {
+        app.write("data/tillkeeper.db", fixture("format-2/store.db"));
+        "format-2"
+    };
+    for name in ["keys.txt", "checkpoint"] {
+        app.write(name, fixture(&format!("{folder}/{name}")));
+    }
+    let calls = serde_json::from_slice(&fixture(&format!("{folder}/calls.json"))).unwrap();
+    assert_eq!(app.database.format(), 2);
+    app.advance(2 * HOUR);
+    app.restart();
+
+    history::assert_unchanged(&app, &calls);
+    assert_in_the_books(&app);
+    history::assert_remembered(&app, &calls);
+    history::assert_log_extends(&app);
+    let reply = calls["succeeded"]["result"]["body"]["id"].as_str().unwrap();
+    assert_has(&app.read("after/details.jsonl"), reply);
 }

@@ -1,5 +1,7 @@
 //! What replicas share, and how they recover.
 
+use sqlx::{Connection as _, Executor, PgConnection};
+
 use crate::{on_postgres, relay::Relay, support::*};
 
 #[test]
@@ -115,6 +117,38 @@ fn a_stalled_replica_leaves_an_unknown_outcome_until_it_wakes() {
     stalled.signal("CONT");
     app.reaches(&id, "succeeded");
     assert_eq!(app.shop.count(), 1);
+    // The replica that woke must not have gone on from its own copy of the call.
+    let history = app.call(&id)["history"].take();
+    let events: Vec<_> = history
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| &entry["event"])
+        .collect();
+    assert_eq!(events, ["executing", "outcome_unknown", "succeeded"]);
+}
+
+#[test]
+fn facts_are_read_while_another_has_the_lock_and_nothing_is_sent_until_it_is_free() {
+    let app = on_postgres().start();
+    app.refund("o-1", 5).send().ok();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let mut locker = runtime
+        .block_on(PgConnection::connect(&app.database.url))
+        .unwrap();
+    runtime
+        .block_on(locker.execute("BEGIN; SELECT FROM head FOR UPDATE"))
+        .unwrap();
+
+    let mut connection = Connection::open(&app.server().agents);
+    connection.write(&app.refund("o-2", 5).wire());
+    until("the fact is read", || app.shop.reads_of("/orders/o-2") == 1);
+    assert_eq!(app.shop.count(), 1);
+    runtime.block_on(locker.execute("COMMIT")).unwrap();
+    until("it is sent", || app.shop.count() == 2);
 }
 
 #[test]

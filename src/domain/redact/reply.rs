@@ -107,7 +107,7 @@ impl Redactor<'_> {
         aliases: &Aliases,
     ) -> Redacted {
         let content_type = headers.iter().find(|(name, _)| name == "content-type");
-        let content_type = content_type.map(|(_, value)| value.to_lowercase());
+        let content_type = content_type.map(|(_, value)| value.to_ascii_lowercase());
         let checked =
             body.and_then(|body| Ok((self.body(&body, content_type.as_deref(), aliases)?, body)));
         let is_unchanged = matches!(checked, Ok((None, _)));

@@ -26,26 +26,37 @@ pub enum Step<'a> {
     Index(usize),
 }
 
-impl Selector {
-    /// Whether this names the value at `path`. Keys match in any case: `Email` is no less private
-    /// than `email`.
-    #[inline]
-    pub(super) fn matches(&self, path: &[Step<'_>]) -> bool {
-        let same = |part: &Part, step: &Step<'_>| match (part, step) {
-            (Part::Any, _) => true,
-            (Part::Key(name), Step::Key(key)) => name.eq_ignore_ascii_case(key),
-            (Part::Index(wanted), Step::Index(index)) => wanted == index,
+impl Part {
+    fn matches(&self, step: &Step<'_>) -> bool {
+        match (self, step) {
+            (Self::Any, _) => true,
+            (Self::Key(name), Step::Key(key)) => name.eq_ignore_ascii_case(key),
+            (Self::Index(wanted), Step::Index(index)) => wanted == index,
             _ => false,
+        }
+    }
+}
+
+impl Selector {
+    /// Whether one of these names the value at `path`. Keys match in any case: `Email` is no less private than `email`.
+    #[inline]
+    pub(super) fn any_matches(selectors: &[Self], path: &[Step<'_>]) -> bool {
+        // No selector has an empty key.
+        let key = match path.last() {
+            Some(Step::Key(key)) => key,
+            _ => "",
         };
-        match self {
-            Self::Key(name) => {
-                matches!(path.last(), Some(Step::Key(key)) if name.eq_ignore_ascii_case(key))
-            }
+        selectors.iter().any(|selector| match selector {
+            // This runs for every value and selector, and the lengths settle nearly all of them.
+            Self::Key(name) => name.len() == key.len() && name.eq_ignore_ascii_case(key),
             Self::Path(parts) => {
                 parts.len() == path.len()
-                    && parts.iter().zip(path).all(|(part, step)| same(part, step))
+                    && parts
+                        .iter()
+                        .zip(path)
+                        .all(|(part, step)| part.matches(step))
             }
-        }
+        })
     }
 
     /// The same selector for an MCP result, which has its document under `structuredContent`.

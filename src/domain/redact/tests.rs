@@ -125,7 +125,7 @@ fn keep_passes_only_what_it_names() {
 fn detectors_and_patterns_replace_the_matched_part() {
     let rules = Rules {
         detect: vec![Detector::Email, Detector::Phone, Detector::Iban],
-        patterns: vec![regex::Regex::new(r"VIP-\d+").unwrap()],
+        patterns: vec![Pattern::new(regex::Regex::new(r"VIP-\d+").unwrap())],
         ..Rules::default()
     };
     assert_eq!(
@@ -179,7 +179,7 @@ fn a_dotted_key_is_refused_rather_than_matching_nothing() {
 fn half_a_surrogate_pair_does_not_turn_json_into_plain_text() {
     let rules = Rules {
         fields: selectors(&["email"]),
-        patterns: vec![regex::Regex::new("x.?").unwrap()],
+        patterns: vec![Pattern::new(regex::Regex::new("x.?").unwrap())],
         ..Rules::default()
     };
     assert_eq!(

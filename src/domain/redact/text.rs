@@ -64,6 +64,30 @@ pub enum Detector {
     Iban,
 }
 
+/// One of policy's `patterns`.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    regex: Regex,
+    /// In bytes. Most keys and values are shorter, and are not searched.
+    shortest_match: usize,
+}
+
+impl Pattern {
+    pub fn new(regex: Regex) -> Self {
+        let tree = regex_syntax::parse(regex.as_str()).ok();
+        Self {
+            shortest_match: tree
+                .and_then(|tree| tree.properties().minimum_len())
+                .unwrap_or(0),
+            regex,
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.regex.as_str()
+    }
+}
+
 #[expect(
     clippy::expect_used,
     reason = "the patterns are constants, and tests use each"
@@ -95,7 +119,10 @@ static IBAN_START: LazyLock<Regex> =
 pub(super) fn is_too_short(Redactor { rules, secrets }: Redactor<'_>, text: &str) -> bool {
     text.len() < cards::FEWEST_DIGITS
         && rules.detect.is_empty()
-        && rules.patterns.is_empty()
+        && rules
+            .patterns
+            .iter()
+            .all(|pattern| text.len() < pattern.shortest_match)
         && secrets
             .0
             .first()
@@ -137,8 +164,10 @@ pub(super) fn find(redactor: Redactor<'_>, text: &str, is_id: bool) -> Vec<Range
             }
         }
     }
-    for regex in &redactor.rules.patterns {
-        find_matches(regex, text, &mut found);
+    for pattern in &redactor.rules.patterns {
+        if text.len() >= pattern.shortest_match {
+            find_matches(&pattern.regex, text, &mut found);
+        }
     }
     merged(found)
 }
@@ -149,6 +178,9 @@ fn find_matches(regex: &Regex, text: &str, found: &mut Vec<Range<usize>>) {
 
 /// Sorts ranges and joins those that overlap. It works in place, since it runs for every string of a reply.
 pub(super) fn merged(mut found: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    if found.is_empty() {
+        return found;
+    }
     found.retain(|range| !range.is_empty());
     found.sort_by_key(|range| range.start);
     let mut last = 0;

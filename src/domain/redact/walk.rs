@@ -50,6 +50,11 @@ pub(super) fn keep(
 
 /// Adds what looks like a card number in the fields that `selectors` name.
 pub(super) fn ids(selectors: &[Selector], json: &str, ids: &mut Vec<String>) {
+    let mut anywhere = Vec::new();
+    cards::find(json, &mut anywhere);
+    if anywhere.is_empty() {
+        return;
+    }
     // A document that nests too deeply gives fewer ids, which only masks more.
     ids_within(selectors, &mut Walk::new(json, Aliases::none()), ids).ok();
 }
@@ -155,19 +160,17 @@ impl<'a> Walk<'a> {
 
     #[inline]
     fn named_by(&self, selectors: &[Selector]) -> bool {
-        selectors
-            .iter()
-            .any(|selector| selector.matches(&self.path))
+        Selector::any_matches(selectors, &self.path)
     }
 
     /// Whether the value is named, or is an item of a list that is.
     #[inline]
     fn is_item_of(&self, selectors: &[Selector]) -> bool {
-        let list = match &self.path[..] {
-            [list @ .., Step::Index(_)] => list,
-            path => path,
-        };
-        self.named_by(selectors) || selectors.iter().any(|selector| selector.matches(list))
+        match &self.path[..] {
+            _ if selectors.is_empty() => false,
+            [list @ .., Step::Index(_)] if Selector::any_matches(selectors, list) => true,
+            _ => self.named_by(selectors),
+        }
     }
 
     fn replace_from(&self, start: usize) -> Edit {
@@ -261,7 +264,7 @@ impl<'r> Fields<'r> {
 
     fn plain_text(self, text: &str) -> Vec<Edit> {
         let mut found = plain::find(self.redactor, text, !self.finds_cards);
-        let last_escape = text.rfind('\\');
+        let last_escape = memchr::memrchr(b'\\', text.as_bytes());
         let mut from = 0;
         while let Some(offset) = self.named_value_in(&text[from..]) {
             let start = from + offset;
@@ -291,7 +294,8 @@ impl<'r> Fields<'r> {
             .fields
             .iter()
             .filter_map(Selector::last_key);
-        // With no key to look for, the text need not be scanned.
+        // Most texts have no quote, and many tools have no key to look for.
+        memchr::memchr(b'"', text.as_bytes())?;
         keys.clone().next()?;
         for (quote, _) in text.match_indices('"') {
             for key in keys.clone() {

@@ -102,11 +102,14 @@ impl Builder<'_> {
 
 /// What a path wants of the value under `key`, if anything.
 fn below<'p>(path: &'p str, key: &str) -> Option<&'p str> {
-    let (first, rest) = path.split_once('.').unwrap_or((path, ""));
-    if path.is_empty() || first == key {
-        Some(rest)
+    if path.is_empty() {
+        return Some("");
+    }
+    let rest = path.strip_prefix(key).filter(|_| !key.contains('.'))?;
+    if rest.is_empty() {
+        Some("")
     } else {
-        None
+        rest.strip_prefix('.')
     }
 }
 

@@ -16,7 +16,10 @@ pub fn segments(path: &str) -> Result<Vec<String>, WireError> {
     let rest = path
         .strip_prefix('/')
         .ok_or_else(|| WireError::Invalid("the path must start with `/`".into()))?;
-    if rest.contains([';', '\\', '#', '?']) {
+    if rest
+        .bytes()
+        .any(|byte| matches!(byte, b';' | b'\\' | b'#' | b'?'))
+    {
         return Err(WireError::Invalid(
             "the path has a raw `;`, `\\`, `#` or `?`; percent-encode it".into(),
         ));
@@ -48,9 +51,10 @@ pub fn encode_query_value(text: &str) -> String {
 
 fn check(segment: &str) -> Result<(), WireError> {
     // A server that decodes before it normalises would climb out through `a%2F..%2Fb`.
-    let climbs = segment
-        .split(['/', '\\', ';'])
-        .any(|piece| matches!(piece, "." | ".."));
+    let mut pieces = segment
+        .as_bytes()
+        .split(|byte| matches!(byte, b'/' | b'\\' | b';'));
+    let climbs = pieces.any(|piece| matches!(piece, b"." | b".."));
     if segment.is_empty() || climbs || segment.contains(char::is_control) {
         return Err(WireError::Invalid(format!(
             "the path segment {} is empty, a dot segment, or has a control character",

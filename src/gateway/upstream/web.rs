@@ -264,20 +264,24 @@ impl Web {
         request: &Request,
         key: Option<(&str, &str)>,
     ) -> Result<http::Request<Full<Bytes>>, http::Error> {
-        let mut builder = http::Request::builder()
-            .method(request.method.as_str())
-            .uri(format!("{}{}", self.base_path, request.target))
-            .header(header::HOST, &self.host);
+        /// Room for those that are added here, and for the credential.
+        const OWN_HEADERS: usize = 6;
+        let mut message =
+            http::Request::new(Full::new(Bytes::copy_from_slice(request.body.as_bytes())));
+        *message.method_mut() = request.method.parse()?;
+        *message.uri_mut() = [self.base_path.as_str(), &request.target]
+            .concat()
+            .try_into()?;
+        let headers = message.headers_mut();
+        headers.try_reserve(request.headers.len() + OWN_HEADERS)?;
+        headers.insert(header::HOST, self.host.clone());
         let lacking = self
             .default_headers
             .iter()
             .filter(|(name, _)| request.header(name).is_none());
         for (name, value) in request.headers.iter().chain(lacking) {
-            builder = builder.header(name, value);
+            headers.try_append(HeaderName::try_from(name)?, value.try_into()?)?;
         }
-        let mut message =
-            builder.body(Full::new(Bytes::copy_from_slice(request.body.as_bytes())))?;
-        let headers = message.headers_mut();
         headers.insert(
             header::ACCEPT_ENCODING,
             HeaderValue::from_static("identity"),

@@ -1,6 +1,6 @@
 //! A request to a provider's own path, as that provider's SDK sends it.
 
-use http::{Response, StatusCode, Uri};
+use http::{HeaderMap, Response, StatusCode, Uri};
 use http_body_util::Full;
 use serde_json::json;
 
@@ -145,6 +145,8 @@ fn plain_reply(report: &Report, pack: Option<&Pack>) -> Reply {
     };
     let mut reply = Response::new(Full::new(result.body().clone()));
     *reply.status_mut() = StatusCode::from_u16(result.status()).unwrap_or(StatusCode::BAD_GATEWAY);
+    // With room for the gateway's own.
+    *reply.headers_mut() = HeaderMap::with_capacity(result.headers().len() + 4);
     for (name, value) in result.headers() {
         common::set_header(&mut reply, name, value);
     }

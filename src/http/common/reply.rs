@@ -72,8 +72,13 @@ pub fn set_header(reply: &mut Reply, name: &str, value: &str) {
 
 /// Adds the headers that name a call and its state.
 pub fn about_call(mut reply: Reply, id: CallId, state: State) -> Reply {
-    set_header(&mut reply, "tillkeeper-call", &id.to_string());
-    set_header(&mut reply, "tillkeeper-state", state.name());
+    const CALL: HeaderName = HeaderName::from_static("tillkeeper-call");
+    const STATE: HeaderName = HeaderName::from_static("tillkeeper-state");
+    let headers = reply.headers_mut();
+    if let Ok(id) = HeaderValue::try_from(String::from(id)) {
+        headers.append(CALL, id);
+    }
+    headers.append(STATE, HeaderValue::from_static(state.name()));
     reply
 }
 

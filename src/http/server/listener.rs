@@ -220,8 +220,13 @@ async fn serve_one<F, B>(
 /// Tells one client's connections from another's, by where a token can be. It need not be a true one.
 fn owner_of(headers: &HeaderMap) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for name in ["authorization", "tillkeeper-token", "x-api-key", "cookie"] {
-        headers.get(name).hash(&mut hasher);
+    for (name, value) in headers {
+        if matches!(
+            name.as_str(),
+            "authorization" | "tillkeeper-token" | "x-api-key" | "cookie"
+        ) {
+            value.hash(&mut hasher);
+        }
     }
     hasher.finish()
 }

@@ -128,7 +128,7 @@ impl<'p> CatchUp<'p> {
         }
         for check in read_sets.iter().flat_map(|read_set| &read_set.limits) {
             if set.global.with_stand_ins.contains(&check.limit.meter) {
-                counters.extend(&check.stand_ins);
+                counters.extend(check.stand_ins(&set.tagger));
             }
             counters.extend(set.counters_of_kin(check));
         }

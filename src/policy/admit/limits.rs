@@ -48,7 +48,7 @@ impl WorkingSet {
     pub(super) fn counters_of(&self, check: &LimitCheck) -> Vec<&Counter> {
         let mut tags = vec![check.share.counter];
         if self.global.with_stand_ins.contains(&check.limit.meter) {
-            tags.extend(&check.stand_ins);
+            tags.extend(check.stand_ins(&self.tagger));
         }
         tags.into_iter()
             .filter_map(|tag| self.counter(tag))

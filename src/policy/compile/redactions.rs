@@ -1,10 +1,10 @@
 //! Compiles `redact` entries, which say what to hide in a tool's replies.
 
-use regex::{Regex, RegexBuilder};
+use regex::RegexBuilder;
 
 use super::Compiler;
 use crate::{
-    domain::redact::Selector,
+    domain::redact::{Pattern, Selector},
     policy::{Tool, config::file::Protocol, yaml::List},
 };
 
@@ -59,9 +59,9 @@ fn for_tool(selectors: &[Selector], tool: &Tool) -> Vec<Selector> {
 #[error("this is not a regular expression; {0}")]
 struct PatternError(String);
 
-fn pattern(text: &str) -> Result<Regex, PatternError> {
+fn pattern(text: &str) -> Result<Pattern, PatternError> {
     let built = RegexBuilder::new(text).size_limit(PATTERN_BYTES).build();
-    built.map_err(|error| {
+    built.map(Pattern::new).map_err(|error| {
         // The lines before the last repeat the pattern, which the problem underlines anyway.
         let error = error.to_string();
         let reason = error.lines().last().unwrap_or(&error);

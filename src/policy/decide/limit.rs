@@ -43,12 +43,37 @@ pub struct Limit {
 pub struct LimitCheck {
     pub limit: Arc<Limit>,
     pub share: LimitUse,
-    /// These hold stored calls whose own budget today's files cannot find, and that may belong in this call's.
-    pub stand_ins: Vec<Tag>,
+    /// The call's customers and subjects, by today's files and by earlier ones.
+    parties: Vec<String>,
+    /// The stand-in counters for its values of `per` under earlier files.
+    by_former_names: Vec<Tag>,
     per: Vec<Value>,
 }
 
 impl LimitCheck {
+    /// These counters hold stored calls whose own budget today's files cannot find, and that may belong in this call's.
+    /// Few limits ever have such calls, so they are worked out on demand.
+    pub fn stand_ins(&self, tagger: &Tagger) -> Vec<Tag> {
+        if self.per.is_empty() {
+            return Vec::new();
+        }
+        let limit = &self.limit;
+        let mut counters = self.by_former_names.clone();
+        // A stored call with neither a customer nor a subject may belong in any budget.
+        counters.push(limit.stand_in_for_party(None, tagger).counter);
+        for party in &self.parties {
+            counters.push(limit.stand_in_for_party(Some(party), tagger).counter);
+            counters.push(
+                limit
+                    .stand_in_for_erased(party_tag(party, tagger), tagger)
+                    .counter,
+            );
+        }
+        counters.sort();
+        counters.dedup();
+        counters
+    }
+
     /// The share that the call would have taken under an earlier definition.
     pub(in crate::policy) fn share_under(&self, kin: Kin, tagger: &Tagger) -> LimitUse {
         LimitUse {
@@ -87,33 +112,43 @@ impl Limit {
             return Ok(None);
         }
         let per = evaluate_all(&self.per, scope)?;
+        let inputs = scope.inputs;
+        let mut parties = Vec::new();
+        let mut by_former_names = Vec::new();
+        if !per.is_empty() {
+            parties.extend(
+                inputs
+                    .customer
+                    .iter()
+                    .chain(&inputs.former_customers)
+                    .cloned(),
+            );
+            parties.extend(
+                inputs
+                    .subject
+                    .iter()
+                    .chain(&inputs.former_subjects)
+                    .cloned(),
+            );
+            by_former_names = self.stand_ins_by_former_names(&per, scope, tagger);
+        }
         Ok(Some(LimitCheck {
             limit: self.clone(),
             share: self.share(&per, tagger),
-            stand_ins: self.stand_ins_of_call(&per, scope, tagger),
+            parties,
+            by_former_names,
             per: meanings(&per).into_iter().map(Value::compact).collect(),
         }))
     }
 
-    fn stand_ins_of_call(&self, per: &[Value], scope: &Scope<'_>, tagger: &Tagger) -> Vec<Tag> {
-        if per.is_empty() {
-            return Vec::new();
-        }
-        let inputs = scope.inputs;
-        // A stored call with neither a customer nor a subject may belong in any budget.
-        let mut counters = vec![self.stand_in_for_party(None, tagger).counter];
-        let customers = inputs.customer.iter().chain(&inputs.former_customers);
-        for party in customers
-            .chain(&inputs.subject)
-            .chain(&inputs.former_subjects)
-        {
-            counters.push(self.stand_in_for_party(Some(party), tagger).counter);
-            counters.push(
-                self.stand_in_for_erased(party_tag(party, tagger), tagger)
-                    .counter,
-            );
-        }
-        for former in inputs.under_former_names() {
+    fn stand_ins_by_former_names(
+        &self,
+        per: &[Value],
+        scope: &Scope<'_>,
+        tagger: &Tagger,
+    ) -> Vec<Tag> {
+        let mut counters = Vec::new();
+        for former in scope.inputs.under_former_names() {
             let as_then = Scope {
                 inputs: &former,
                 ..*scope
@@ -124,8 +159,6 @@ impl Limit {
                 counters.push(self.stand_in(&then, tagger).counter);
             }
         }
-        counters.sort();
-        counters.dedup();
         counters
     }
 

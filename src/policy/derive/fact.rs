@@ -204,6 +204,11 @@ impl Fact {
 
     /// The fields of `document` that policy keeps, with null for each that is absent.
     pub fn kept(&self, document: &Value) -> Result<Value, String> {
+        self.check_shape(document)?;
+        Ok(fields_of(document, self.keep.iter().map(String::as_str)))
+    }
+
+    pub fn check_shape(&self, document: &Value) -> Result<(), String> {
         let has_start_of = |path: &String| {
             let first = path.split('.').next();
             first.is_some_and(|first| document.get(first).is_some())
@@ -212,7 +217,7 @@ impl Fact {
         if !self.keep.iter().any(has_start_of) {
             return Err("the answer has none of the kept fields".into());
         }
-        Ok(fields_of(document, self.keep.iter().map(String::as_str)))
+        Ok(())
     }
 }
 

@@ -23,6 +23,10 @@ pub struct Former {
 }
 
 impl Former {
+    pub(super) fn is_empty(&self) -> bool {
+        self.subjects.is_empty() && self.customers.is_empty()
+    }
+
     pub(super) fn paths_in<'f>(&'f self, fact: &'f str) -> impl Iterator<Item = &'f str> {
         let exprs = self.subjects.iter().chain(&self.customers);
         let paths = exprs.flat_map(|expr| &expr.paths);
@@ -45,7 +49,7 @@ impl Tool {
     /// `facts` stand in for the call's own of the same names.
     pub(super) fn add_former_names(&self, inputs: &mut Inputs, facts: Map, now: Time) {
         let former = &self.former;
-        if former.subjects.is_empty() && former.customers.is_empty() {
+        if former.is_empty() {
             return;
         }
         let mut as_then = inputs.clone();

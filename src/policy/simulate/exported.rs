@@ -2,7 +2,10 @@
 //!
 //! A call's first record has its arguments and facts, less what was redacted, and its later ones say what became of it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 
@@ -160,7 +163,7 @@ impl Simulation<'_> {
             .judge(&call, |read| fact_by_name(&given.facts, read, line))
             .ok()?
         {
-            Ok(judged) => Some(judged.inputs),
+            Ok(judged) => Some(Arc::unwrap_or_clone(judged.inputs)),
             Err(Unjudged::Invalid { inputs, .. }) => Some(*inputs),
             Err(_) => None,
         }

@@ -16,6 +16,10 @@ CREATE INDEX calls_by_state ON calls (state, number, roles, agent) WHERE state <
 DROP INDEX calls_ended;
 CREATE INDEX calls_ended ON calls (erased, ended_at) WHERE ended_at IS NOT NULL AND erased < 2;
 
+-- The start of an id has its time and some random bits, which narrow a search enough in half the room.
+DROP INDEX records_by_call;
+CREATE INDEX records_by_call ON records (substr(call_id, 6, 16)) WHERE call_id IS NOT NULL;
+
 CREATE TABLE formats (
     format BIGINT PRIMARY KEY,
     oldest_writer BIGINT NOT NULL,
