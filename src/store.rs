@@ -5,7 +5,6 @@
 
 mod call_filter;
 mod calls;
-mod catch_up;
 mod clearance;
 mod database;
 mod error;
@@ -18,6 +17,7 @@ mod job;
 mod keys;
 mod lineage;
 mod load;
+mod load_rest;
 mod log;
 mod lookups;
 mod migrations;

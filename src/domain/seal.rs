@@ -7,6 +7,7 @@ use sha2::Sha256;
 const SEAL_VERSION: u8 = 1;
 pub const SALT_BYTES: usize = 28;
 const HEAD_BYTES: usize = 3 + SALT_BYTES;
+pub const STAMP_BYTES: usize = HEAD_BYTES;
 const NONCE_BYTES: usize = 12;
 const TAG_BYTES: usize = 16;
 
@@ -54,7 +55,7 @@ pub struct Sealed(pub Vec<u8>);
 impl Sealed {
     /// Its first bytes. They are random, so they tell one sealing of a row from every other.
     pub fn stamp(&self) -> &[u8] {
-        self.0.get(..HEAD_BYTES).unwrap_or_default()
+        self.0.get(..STAMP_BYTES).unwrap_or_default()
     }
 
     /// Which of a keyring's data keys sealed it.

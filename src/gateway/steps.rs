@@ -41,7 +41,7 @@ impl Gateway {
         let inputs = call.parsed.shared_inputs();
         let check = move |set: &mut WorkingSet| set.precheck(&tags, &inputs);
         let _place = call.place_at_store().await?;
-        // Admission checks a new call again. Any other answer is final, and a retry may bind its key, so those take the lock.
+        // Nothing is sent on this word alone. Any other answer is final, and a retry may bind its key, so those take the lock.
         if self.store.can_peek()
             && let Some(new @ Precheck::New { .. }) =
                 self.store.peek(read_set.clone(), check.clone()).await

@@ -50,7 +50,7 @@ pub enum Lock {
     /// Begins a transaction, and waits for the lock first.
     Take,
     /// The connection has it already, or will change nothing.
-    Leave,
+    NotNeeded,
 }
 
 macro_rules! bound {

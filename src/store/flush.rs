@@ -148,7 +148,7 @@ fn changed_rows(
     for id in &changes.calls {
         let call = changed_call(set, *id)?;
         let sealed = vault.seal_compact(Purpose::Call, *id, &**call, format);
-        recent.note(call, &sealed);
+        recent.note(call, &sealed, set.now);
         let row = CallRow::new(call, sealed, &vault.tagger);
         if changes.retagged.contains(id) {
             retagged_calls.push(row);
@@ -276,8 +276,8 @@ fn erasures(set: &WorkingSet, changes: &Changes) -> Vec<Statement> {
     let without_result = calls.filter(|call| call.erased == Erased::Details);
     if let Some((marks, numbers)) = one_of(without_result.map(|call| call.number)) {
         let sql = format!(
-            "UPDATE records SET sealed = NULL WHERE position IN (SELECT r.position FROM calls c CROSS JOIN records r \
-             WHERE c.number IN ({marks}) AND {} AND r.event = '{SUCCEEDED}')",
+            "UPDATE records SET sealed = NULL WHERE position IN (SELECT \
+             (SELECT max(position + 0) FROM records WHERE {} AND event = '{SUCCEEDED}') FROM calls c WHERE c.number IN ({marks}))",
             is_of_call("c.id")
         );
         statements.push(Statement::new(sql, numbers));

@@ -50,9 +50,12 @@ pub struct StoredRecord {
     pub details: Option<String>,
 }
 
-/// SQL that holds for the records of the call with this id, which it names twice. The first half is for the index.
+/// SQL that holds for the `records` of the call with this id, which it names twice. All but the last test are there so
+/// that `records_by_call` is used. Use it in a subquery for each call, since PostgreSQL would make a join read the whole log.
 pub(super) fn is_of_call(id: &str) -> String {
-    format!("substr(call_id, 6, 16) = substr({id}, 6, 16) AND call_id = {id}")
+    format!(
+        "call_id IS NOT NULL AND substr(call_id, 6, 16) = substr({id}, 6, 16) AND call_id = {id}"
+    )
 }
 
 fn hash(bytes: Vec<u8>) -> Result<Hash, StoreError> {

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     domain::{
         call::{CallId, Tag},
-        seal::Purpose,
+        seal::{Purpose, STAMP_BYTES},
         time::Time,
     },
     policy::admit::{Counter, ReadSet, WorkingSet},
@@ -46,6 +46,7 @@ impl Query {
                 "SELECT c.id, c.sealed FROM idempotency_keys k JOIN calls c ON c.number = k.number WHERE k.tag = ?"
             }
             Self::IfChanged => {
+                const _: () = assert!(STAMP_BYTES == 31);
                 "SELECT id, CASE WHEN substr(sealed, 1, 31) = ? THEN substr(sealed, 1, 31) ELSE sealed END FROM calls WHERE id = ?"
             }
             Self::ById => "SELECT id, sealed FROM calls WHERE id = ?",

@@ -136,6 +136,16 @@ pub(super) async fn upgrade(
     connection: &mut Connection,
     master: &MasterKey,
 ) -> Result<(), StoreError> {
+    if connection.is_postgres() {
+        return run_steps(connection, master).await;
+    }
+    // Making an index sorts a whole table, which may not fit in memory.
+    connection.script("PRAGMA temp_store = FILE").await?;
+    run_steps(connection, master).await?;
+    connection.script("PRAGMA temp_store = MEMORY").await
+}
+
+async fn run_steps(connection: &mut Connection, master: &MasterKey) -> Result<(), StoreError> {
     // Each turn commits a whole step or moves its place forward, so this ends.
     loop {
         let stored = lock(connection).await?;

@@ -6,10 +6,11 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 use super::{
-    Shared, StoreError, catch_up,
+    Shared, StoreError,
     database::Lock,
     intake::{BATCH_JOBS, QUEUED_JOBS, take_ready},
     job::Job,
+    load_rest,
     session::Session,
     sql::within,
 };
@@ -35,9 +36,9 @@ pub(super) fn spawn(shared: Arc<Shared>) -> mpsc::Sender<Job> {
 }
 
 async fn run(session: &mut Session, jobs: &mut Vec<Job>) -> Result<(), StoreError> {
-    let (mut connection, mut transaction) = session.begin(Lock::Leave, jobs, None).await?;
+    let (mut connection, mut transaction) = session.begin(Lock::NotNeeded, jobs, None).await?;
     let read_sets: Vec<_> = jobs.iter().map(|job| &job.read_set).collect();
-    catch_up::run(&mut connection, &mut transaction, &read_sets).await?;
+    load_rest::run(&mut connection, &mut transaction, &read_sets).await?;
     for job in jobs {
         job.work.run(&mut transaction);
     }

@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::domain::{
     call::{Call, CallId, State},
     seal::Sealed,
+    time::Time,
 };
 
-/// There is one for each send that is under way.
+/// There is at most one for each send that this process has under way.
 #[derive(Default)]
 pub(super) struct RecentCalls(BTreeMap<CallId, Recent>);
 
@@ -18,8 +19,9 @@ pub(super) struct Recent {
 }
 
 impl RecentCalls {
-    pub fn note(&mut self, call: &Arc<Call>, sealed: &Sealed) {
-        if call.state() == State::Executing {
+    /// Keeps a call that is being written at `now`, if that is when it starts.
+    pub fn note(&mut self, call: &Arc<Call>, sealed: &Sealed, now: Time) {
+        if call.state() == State::Executing && call.sending.started_at == Some(now) {
             let recent = Recent {
                 call: call.clone(),
                 stamp: sealed.stamp().into(),
@@ -28,6 +30,12 @@ impl RecentCalls {
         } else {
             self.0.remove(&call.id);
         }
+    }
+
+    /// Drops those whose end was never recorded here.
+    pub fn forget_overdue(&mut self, now: Time) {
+        self.0
+            .retain(|_, recent| recent.call.sending.lease_until > Some(now));
     }
 
     pub fn take(&mut self, id: CallId) -> Option<Recent> {

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::{
     Due, Store, StoreError,
-    catch_up::LAST_ARRIVAL,
     database::Database,
+    load_rest::LAST_ARRIVAL,
     log::is_of_call,
     search,
     sql::{PAGE_BYTES, Statement, TableRow, params},
@@ -185,7 +185,7 @@ impl Store {
     /// The position of the earliest record of any call that is still open.
     pub async fn oldest_open_record(&self) -> Result<Option<u64>, StoreError> {
         let sql = format!(
-            "SELECT min(r.position) FROM calls c JOIN records r ON {} WHERE c.identity_tag IS NOT NULL",
+            "SELECT min((SELECT min(position + 0) FROM records WHERE {})) FROM calls c WHERE c.identity_tag IS NOT NULL",
             is_of_call("c.id")
         );
         let Some(row) = self.read_one(&sql, Vec::new()).await? else {

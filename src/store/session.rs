@@ -93,31 +93,29 @@ impl Session {
         queue: Option<&mut Jobs>,
     ) -> Result<(Connection, Transaction), StoreError> {
         let guess = self.shared.peers.now() - self.last_doubt - CLOCK_MARGIN;
-        let search = self.search(jobs, guess);
-        let (mut connection, first) = self.first_trip(&search, lock).await?;
+        let early = self.search(jobs, guess);
+        let (mut connection, first) = self.first_trip(&early, lock).await?;
 
         let early_jobs = jobs.len();
         let joined = queue.map_or(0, |queue| queue.take_ready(jobs, BATCH_JOBS));
+        let late = self.search(&jobs[early_jobs..], guess);
         let mut second = None;
         if joined > 0 || first.began.elapsed() > STALE_AFTER {
-            let search = self.search(&jobs[early_jobs..], guess);
-            second = Some((
-                Trip::make(&mut connection, &search, Lock::Leave).await?,
-                search,
-            ));
+            second = Some(Trip::make(&mut connection, &late, Lock::NotNeeded).await?);
         }
 
-        let last = second.as_ref().map_or(&first, |(trip, _)| trip);
-        let mut transaction = self.open(&mut connection, &last.head, last.began).await?;
+        let last = second.as_ref().unwrap_or(&first);
+        let mut transaction = self.open(&mut connection, last, lock).await?;
         let Transaction { set, vault, .. } = &mut transaction;
-        for (trip, search) in [(first, search)].into_iter().chain(second) {
-            search.put_into(set, trip.found, vault)?;
+        early.put_into(set, first.found, vault)?;
+        if let Some(second) = second {
+            late.put_into(set, second.found, vault)?;
         }
         // The clock has jumped, and the windows reach further back than was guessed.
         if set.earliest_now() < guess {
-            let search = self.search(jobs, set.earliest_now());
-            let (_, found) = search.run(&mut connection, Lock::Leave).await?;
-            search.put_into(set, found, vault)?;
+            let further = self.search(jobs, set.earliest_now());
+            let (_, found) = further.run(&mut connection, Lock::NotNeeded).await?;
+            further.put_into(set, found, vault)?;
         }
         Ok((connection, transaction))
     }
@@ -152,9 +150,10 @@ impl Session {
     async fn open(
         &mut self,
         connection: &mut Connection,
-        head: &Row,
-        began: Instant,
+        trip: &Trip,
+        lock: Lock,
     ) -> Result<Transaction, StoreError> {
+        let head = &trip.head;
         let database_time = head.get::<Option<i64>>(3)?.map(Time);
         if let Some(time) = database_time {
             self.shared.peers.note_time(time);
@@ -173,7 +172,7 @@ impl Session {
             let master = MasterKey::load(&self.shared.key_file).map_err(OpenError::from)?;
             vault = Arc::new(keys::open_vault(connection, &master).await?);
             // Without the lock, a newer one may have been read meanwhile.
-            if self.clock.is_some() {
+            if lock == Lock::Take {
                 self.shared.vault.store(vault.clone());
             }
         }
@@ -187,7 +186,7 @@ impl Session {
             vault,
             format,
             keyring_version,
-            began,
+            began: trip.began,
             entries: Vec::new(),
             statements: Vec::new(),
             returned: VecDeque::new(),

@@ -9,12 +9,12 @@ use std::{
 use tokio::sync::mpsc;
 
 use super::{
-    Outage, QUEUE_WAIT, Shared, Store, StoreError, catch_up,
+    Outage, QUEUE_WAIT, Shared, Store, StoreError,
     database::{Connection, Lock},
     flush,
     intake::{self, BATCH_JOBS, Jobs, QUEUED_JOBS, take_ready},
     job::Job,
-    peek,
+    load_rest, peek,
     recent::RecentCalls,
     session::Session,
     sql::within,
@@ -175,6 +175,7 @@ impl Writer {
         let prepare = async {
             decide(&mut connection, &mut transaction, jobs).await?;
             let recent = &mut self.session.recent;
+            recent.forget_overdue(transaction.set.now);
             flush::write(&mut connection, &mut transaction, &self.records, recent).await
         };
         let changes = within(BATCH_TIMEOUT, prepare).await?;
@@ -216,7 +217,7 @@ async fn decide(
 ) -> Result<(), StoreError> {
     let queries: Vec<_> = jobs.iter().filter_map(|job| job.query.clone()).collect();
     let read_sets: Vec<_> = jobs.iter().map(|job| &job.read_set).collect();
-    catch_up::run(connection, transaction, &read_sets).await?;
+    load_rest::run(connection, transaction, &read_sets).await?;
     for query in queries {
         transaction
             .returned

@@ -264,21 +264,21 @@ fn answers_within_reach(
     answers: &Arc<BTreeMap<String, String>>,
     effect: Effect,
 ) -> Arc<BTreeMap<String, String>> {
-    const NEVER_IF_ALLOWED: [&str; 7] = [
-        "pending_approval",
-        "approved",
-        "rejected",
-        "expired",
-        "cancelled",
-        "denied",
-        "duplicate",
-    ];
     if effect != Effect::Allow || answers.is_empty() {
         return answers.clone();
     }
+    let out_of_reach = [
+        State::PendingApproval,
+        State::Approved,
+        State::Rejected,
+        State::Expired,
+        State::Cancelled,
+        State::Denied,
+    ]
+    .map(State::name);
     let kept = answers
         .iter()
-        .filter(|(key, _)| !NEVER_IF_ALLOWED.contains(&key.as_str()));
+        .filter(|(key, _)| *key != "duplicate" && !out_of_reach.contains(&key.as_str()));
     Arc::new(
         kept.map(|(key, text)| (key.clone(), text.clone()))
             .collect(),

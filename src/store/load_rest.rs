@@ -47,7 +47,7 @@ pub(super) async fn run(
     counters.retain(|tag| set.loaded_counter(*tag).is_none());
     if !counters.is_empty() {
         let search = Wanted::of_counters(counters).into_search();
-        let (_, found) = search.run(connection, Lock::Leave).await?;
+        let (_, found) = search.run(connection, Lock::NotNeeded).await?;
         search.put_into(set, found, vault)?;
     }
     catch_up.finish(set, read_sets);
