@@ -347,3 +347,29 @@ impl Store {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{database::Database, migrations};
+
+    /// Some versions of SQLite put the id in place of `call_id`, and then see no use for the index.
+    #[tokio::test]
+    async fn a_calls_records_are_found_by_their_index() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let database = Database::sqlite(file.path());
+        migrations::define_tables(&mut database.connect().await.unwrap())
+            .await
+            .unwrap();
+        let sql = format!(
+            "EXPLAIN QUERY PLAN SELECT line FROM records WHERE {} ORDER BY position LIMIT 50",
+            is_of_call("?")
+        );
+        let plan = database
+            .read(&sql, params!["call_1", "call_1"])
+            .await
+            .unwrap();
+        let step: String = plan[0].get(3).unwrap();
+        assert!(step.contains("records_by_call"), "{step}");
+    }
+}

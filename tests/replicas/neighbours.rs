@@ -76,9 +76,12 @@ pub fn assert_stall_is_cut_off(app: App) {
     app.run("doctor").fails("1 replica stalled");
 
     stalled.signal("CONT");
-    Message::read(&mut waiting.0)
-        .unwrap()
-        .is(503, "unavailable");
+    // It had decided nothing, so it starts again, unless the stall has outlasted its patience.
+    let reply = Message::read(&mut waiting.0).unwrap();
+    assert!(
+        ["approval_required", "unavailable"].contains(&&*reply.code()),
+        "{reply}"
+    );
     until("it serves again", || {
         app.refund("o-2", 5)
             .key("k")
