@@ -82,3 +82,14 @@ fn files_that_are_first_loaded_under_a_wrong_clock_count_all_that_matters_once_i
     app.restart();
     app.refund("o-3", 6).send().is(403, "limit_exceeded");
 }
+
+#[test]
+fn the_first_call_after_a_jump_is_still_seen_to_be_a_repeat() {
+    let (app, bank) = App::new().with_plain("bank", json!({}));
+    let app = app.start();
+    app.set_wall_clock_off_by(0);
+    app.pay("bank", "o-1", 5).send().ok();
+    app.set_wall_clock_off_by(40 * DAY);
+    app.pay("bank", "o-1", 5).send().is(403, "duplicate");
+    assert_eq!(bank.count(), 1);
+}

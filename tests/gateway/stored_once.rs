@@ -117,6 +117,9 @@ fn pruning_leaves_the_reply_for_a_retry_and_retention_takes_both() {
     );
 
     pay(&app, &bank, "o-2", r#"{"id":2}"#);
+    // A record from a clock that was far ahead holds up the erasure of those after it.
+    app.database
+        .run("UPDATE records SET time = time * 2 WHERE event = 'call.executing'");
     app.advance(3 * DAY);
     until("the results are erased", || {
         app.database.run("SELECT 1 FROM results").is_empty()

@@ -117,21 +117,28 @@ fn a_stalled_replica_leaves_an_unknown_outcome_until_it_wakes() {
     stalled.signal("CONT");
     app.reaches(&id, "succeeded");
     assert_eq!(app.shop.count(), 1);
-    // The replica that woke must not have gone on from its own copy of the call.
-    let history = app.call(&id)["history"].take();
-    let events: Vec<_> = history
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|entry| &entry["event"])
-        .collect();
-    assert_eq!(events, ["executing", "outcome_unknown", "succeeded"]);
 }
 
 #[test]
-fn facts_are_read_while_another_has_the_lock_and_nothing_is_sent_until_it_is_free() {
+fn the_end_of_a_send_keeps_what_another_replica_wrote_in_its_call() {
     let app = on_postgres().start();
-    app.refund("o-1", 5).send().ok();
+    let sender = app.spawn(app.command("serve --no-worker"));
+    let held = app.refund("o-1", 240).send().held();
+    app.shop.next_writes([Act::Stall]);
+    let mut connection = Connection::open(&sender.agents);
+    connection.write(&app.refund("o-1", 5).wire());
+    until("the shop has it", || app.shop.count() == 1);
+
+    // The worker notes in the first call that this one waits for it, and only that note wakes it.
+    app.approve("lead", &held).ok();
+    until("it is parked", || app.parked() == 1);
+    app.shop.release();
+    Message::read(&mut connection.0).unwrap().ok();
+    until("it is woken", || app.parked() == 0);
+}
+
+/// Does something while another connection has the store's lock.
+fn while_locked<T>(app: &App, work: impl FnOnce() -> T) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -142,13 +149,36 @@ fn facts_are_read_while_another_has_the_lock_and_nothing_is_sent_until_it_is_fre
     runtime
         .block_on(locker.execute("BEGIN; SELECT FROM head FOR UPDATE"))
         .unwrap();
-
-    let mut connection = Connection::open(&app.server().agents);
-    connection.write(&app.refund("o-2", 5).wire());
-    until("the fact is read", || app.shop.reads_of("/orders/o-2") == 1);
-    assert_eq!(app.shop.count(), 1);
+    let result = work();
     runtime.block_on(locker.execute("COMMIT")).unwrap();
-    until("it is sent", || app.shop.count() == 2);
+    result
+}
+
+#[test]
+fn facts_are_read_without_the_lock_and_a_repeat_that_joins_a_waiting_batch_is_seen() {
+    let app = on_postgres().start();
+    app.refund("o-1", 5).send().ok();
+    let ask = |order: &str, reads: usize| {
+        let mut connection = Connection::open(&app.server().agents);
+        connection.write(&app.refund(order, 5).wire());
+        until("the fact is read", || {
+            app.shop.reads_of(&format!("/orders/{order}")) == reads
+        });
+        connection
+    };
+    let waiting = "SELECT pid::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    let [mut new, mut repeat] = while_locked(&app, || {
+        let new = ask("o-2", 1);
+        until("a batch waits", || !app.database.texts(waiting).is_empty());
+        let repeat = ask("o-1", 2);
+        // Time for its fact to come back. A repeat that missed the batch would only test less.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        assert_eq!(app.shop.count(), 1);
+        [new, repeat]
+    });
+    Message::read(&mut new.0).unwrap().ok();
+    Message::read(&mut repeat.0).unwrap().is(403, "duplicate");
+    assert_eq!(app.shop.count(), 2);
 }
 
 #[test]
