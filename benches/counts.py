@@ -1,4 +1,4 @@
-"""Counts one call's instructions, allocations and copies with callgrind. These do not vary with the machine."""
+"""Counts one call's instructions, allocations and copies with callgrind, which no busy machine upsets."""
 
 import re
 import shutil
@@ -17,7 +17,7 @@ CRYPTOGRAPHY = re.compile(r"sha2::|sha256")
 
 
 def tally(profile: Path) -> Counter[str]:
-    """Reads callgrind's format, in which the line after `calls=` has what that call cost, and not the caller."""
+    """Reads callgrind's format. The line after `calls=` has the cost of what was called, and is skipped."""
     counts: Counter[str] = Counter()
     function = called = ""
     lines = iter(profile.read_text(errors="replace").splitlines())
@@ -42,9 +42,18 @@ def count(name: str, server: Server, kind: str) -> None:
     server.stop()
     output = server.folder / "callgrind"
     options = "--tool=callgrind -q --instr-atstart=no --compress-strings=no --compress-pos=no"
-    command = [str(shutil.which("valgrind")), *options.split(), f"--callgrind-out-file={output}", BINARY, "serve"]
+    command = [
+        str(shutil.which("valgrind")),
+        *options.split(),
+        f"--callgrind-out-file={output}",
+        BINARY,
+        "serve",
+    ]
     process = server.rig.start(
-        server.port, [str(shutil.which("taskset")), "-c", "0", *command], cwd=server.folder, env=server.environment
+        server.port,
+        [str(shutil.which("taskset")), "-c", "0", *command],
+        cwd=server.folder,
+        env=server.environment,
     )
     wrk(server.port, kind, 3)
     control = ["callgrind_control", str(process.pid)]

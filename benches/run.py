@@ -249,7 +249,8 @@ def prepare() -> None:
         "wrk": "wrk",
         "nginx": "nginx-light",
         "haproxy": "haproxy",
-        "faketime": "faketime", "valgrind": "valgrind",
+        "faketime": "faketime",
+        "valgrind": "valgrind",
         "/usr/bin/time": "time",
     }
     missing = [package for program, package in packages.items() if not shutil.which(program)]

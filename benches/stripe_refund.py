@@ -1,4 +1,4 @@
-"""A gateway as `tillkeeper init --pack stripe` writes it, before an nginx with replies shaped like Stripe's."""
+"""A gateway as `tillkeeper init --pack stripe` writes it, before an nginx that plays Stripe."""
 
 import json
 import re

@@ -31,7 +31,9 @@ def upgrade(rig: Rig) -> None:
 
     gateway.binary = BINARY
     seconds, memory, _ = gateway.timed("migrate")
-    row(f"`migrate`, with {paid:,} calls paid and {waiting:,} waiting", f"{seconds:.0f} s", f"{memory:.0f} MB")
+    row(
+        f"`migrate`, with {paid:,} calls paid and {waiting:,} waiting", f"{seconds:.0f} s", f"{memory:.0f} MB"
+    )
     began = time.perf_counter()
     gateway.start()
     # Until the limit has counted its window again, a write is told to try later.
