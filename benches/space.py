@@ -18,13 +18,13 @@ def query(server: Server, sql: str) -> int:
         return int(store.execute(sql).fetchone()[0])
 
 
-def growth_of_a_write(server: Server, kind: str) -> float:
-    """By how many bytes each write makes the file longer."""
+def write_many(server: Server, kind: str) -> tuple[int, int]:
+    """Gives how many bytes the file has grown by, and for how many calls."""
     size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     size_before, calls_before = query(server, size), server.recorded()
     while server.recorded() - calls_before < CALLS:
         server.load(kind, 1)
-    return (query(server, size) - size_before) / (server.recorded() - calls_before)
+    return query(server, size) - size_before, server.recorded() - calls_before
 
 
 def erase_and_prune(gateway: Gateway, days_ahead: int) -> None:
@@ -57,11 +57,19 @@ def erase_and_prune(gateway: Gateway, days_ahead: int) -> None:
 
 
 def space(rig: Rig) -> None:
-    row("A refund through the Stripe pack", f"{growth_of_a_write(StripeGateway(rig), 'stripe'):,.0f} B")
+    grown, calls = write_many(StripeGateway(rig), "stripe")
+    row("A refund through the Stripe pack", f"{grown / calls:,.0f} B")
     gateway = Gateway(rig, settings={"retention": {"requests": "1d", "details": "2d"}})
-    first = growth_of_a_write(gateway, "write")
-    row("A write with a 1 KB reply", f"{first:,.0f} B")
+    grown, calls = write_many(gateway, "write")
+    whole = grown / calls
+    row("A write with a 1 KB reply", f"{whole:,.0f} B")
+
+    erased = 0
     for cycle in range(1, CYCLES + 1):
         erase_and_prune(gateway, 3 * cycle)
-        left = growth_of_a_write(gateway, "write")
-        row(f"The same after erasing and pruning all, cycle {cycle}", f"{left:,.0f} B", f"{left / first:.0%}")
+        erased += calls
+        more, calls = write_many(gateway, "write")
+        grown += more
+    # The last cycle's calls are whole. All else that the file has grown by is what the others have left.
+    left = (grown - calls * whole) / erased
+    row("What it leaves after erasing and pruning", f"{left:,.0f} B", f"{left / whole:.1%}")
