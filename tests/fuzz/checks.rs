@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 
 use domain::{audit, call, money, redact, time, wire};
 use product::{domain, system};
-use redact::{Detector, Pattern, Pattern, Redactor, Rules, Secrets};
+use redact::{Detector, Pattern, Redactor, Rules, Secrets};
 use wire::{Shape, Value, form::ListStyle, graphql};
 
 const SHAPE: Shape = Shape {
