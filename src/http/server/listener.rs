@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Version, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 use hyper::{
     body::{Body, Incoming},
     service::service_fn,
@@ -219,14 +219,38 @@ async fn serve_one<F, B>(
 
 /// Tells one client's connections from another's, by where a token can be. It need not be a true one.
 fn owner_of(headers: &HeaderMap) -> u64 {
+    static PLACES: [HeaderName; 4] = [
+        header::AUTHORIZATION,
+        HeaderName::from_static("tillkeeper-token"),
+        HeaderName::from_static("x-api-key"),
+        header::COOKIE,
+    ];
     let mut hasher = DefaultHasher::new();
-    for (name, value) in headers {
-        if matches!(
-            name.as_str(),
-            "authorization" | "tillkeeper-token" | "x-api-key" | "cookie"
-        ) {
-            value.hash(&mut hasher);
-        }
+    for name in &PLACES {
+        headers.get(name).hash(&mut hasher);
     }
     hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_is_one_owner_in_whatever_order_its_headers_come() {
+        let owner = |headers: &[(&'static str, &'static str)]| {
+            let mut map = HeaderMap::new();
+            for (name, value) in headers {
+                map.append(*name, HeaderValue::from_static(value));
+            }
+            owner_of(&map)
+        };
+        let first = owner(&[("authorization", "a"), ("cookie", "b")]);
+        assert_eq!(first, owner(&[("cookie", "b"), ("authorization", "a")]));
+        assert_eq!(
+            first,
+            owner(&[("authorization", "a"), ("cookie", "b"), ("cookie", "c")])
+        );
+        assert_ne!(first, owner(&[("authorization", "z"), ("cookie", "b")]));
+    }
 }
