@@ -214,14 +214,12 @@ impl Connection {
         matches!(self, Self::Postgres(_))
     }
 
-    /// Begins a transaction that may write, and runs a first query in it.
-    pub async fn begin(&mut self, then: &'static str) -> Result<Vec<Row>, StoreError> {
-        match self {
-            Self::Sqlite(connection) => connection.begin(then).await,
-            Self::Postgres(_) => {
-                self.script("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
-                self.run(then, Vec::new()).await
-            }
+    /// Begins a transaction that may write.
+    pub async fn begin(&mut self) -> Result<(), StoreError> {
+        if self.is_postgres() {
+            self.script("BEGIN ISOLATION LEVEL READ COMMITTED").await
+        } else {
+            self.script("BEGIN IMMEDIATE").await
         }
     }
 

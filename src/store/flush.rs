@@ -11,7 +11,7 @@ use super::{
     queue,
     recent::RecentCalls,
     search,
-    sql::{Insert, OnConflict, Statement, one_of, params},
+    sql::{Insert, OnConflict, Param, Statement, one_of, params},
     tables::{
         CallRow, CallTagRow, CounterRow, KeyRow, NodeRow, OutboxRow, RecordRow, RequestRow,
         ResultRow,
@@ -235,12 +235,21 @@ fn outbox_row(channel: i64, notification: &Notification, vault: &Vault) -> Outbo
     }
 }
 
+/// The numbers of the calls that this batch has erased as far as `level`, ready for `IN`.
+fn erased_numbers(
+    set: &WorkingSet,
+    changes: &Changes,
+    level: Erased,
+) -> Option<(String, Vec<Param>)> {
+    let calls = changes.erased.iter().filter_map(|id| set.loaded_call(*id));
+    let erased = calls.filter(|call| call.erased >= level);
+    one_of(erased.map(|call| call.number))
+}
+
 /// SQLite leaves a row that shrinks in its page, where new rows never go. So a call that has lost its details is
 /// deleted before it is written, which frees whole pages.
 fn delete_shrunk_calls(set: &WorkingSet, changes: &Changes) -> Option<Statement> {
-    let calls = changes.erased.iter().filter_map(|id| set.loaded_call(*id));
-    let shrunk = calls.filter(|call| call.erased == Erased::Details);
-    let (marks, numbers) = one_of(shrunk.map(|call| call.number))?;
+    let (marks, numbers) = erased_numbers(set, changes, Erased::Details)?;
     Some(Statement::new(
         format!("DELETE FROM calls WHERE number IN ({marks})"),
         numbers,
@@ -260,11 +269,7 @@ fn erasures(set: &WorkingSet, changes: &Changes) -> Vec<Statement> {
         }
     }
     for (table, level) in [("requests", Erased::Request), ("results", Erased::Details)] {
-        let calls = changes.erased.iter().filter_map(|id| set.loaded_call(*id));
-        let numbers = calls
-            .filter(|call| call.erased >= level)
-            .map(|call| call.number);
-        if let Some((marks, numbers)) = one_of(numbers) {
+        if let Some((marks, numbers)) = erased_numbers(set, changes, level) {
             statements.push(Statement::new(
                 format!("DELETE FROM {table} WHERE number IN ({marks})"),
                 numbers,
@@ -272,9 +277,7 @@ fn erasures(set: &WorkingSet, changes: &Changes) -> Vec<Statement> {
         }
     }
     // These details are not whole without the result.
-    let calls = changes.erased.iter().filter_map(|id| set.loaded_call(*id));
-    let without_result = calls.filter(|call| call.erased == Erased::Details);
-    if let Some((marks, numbers)) = one_of(without_result.map(|call| call.number)) {
+    if let Some((marks, numbers)) = erased_numbers(set, changes, Erased::Details) {
         let sql = format!(
             "UPDATE records SET sealed = NULL WHERE position IN (SELECT \
              (SELECT max(position + 0) FROM records WHERE {} AND event = '{SUCCEEDED}') FROM calls c WHERE c.number IN ({marks}))",

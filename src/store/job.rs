@@ -1,8 +1,10 @@
-//! One piece of work in the writer's queue, and the answer that its caller gets.
+//! The pieces of work in a batch: how they are run, and the answer that each caller gets.
 
 use tokio::sync::oneshot;
 
-use super::{StoreError, sql::Statement, transaction::Transaction};
+use super::{
+    StoreError, database::Connection, load_rest, sql::Statement, transaction::Transaction,
+};
 use crate::policy::admit::ReadSet;
 
 pub(super) struct Job {
@@ -76,5 +78,32 @@ impl Job {
                 reply,
             }),
         }
+    }
+}
+
+/// Runs the jobs in order.
+pub(super) async fn decide(
+    connection: &mut Connection,
+    transaction: &mut Transaction,
+    jobs: &mut [Job],
+) -> Result<(), StoreError> {
+    let queries: Vec<_> = jobs.iter().filter_map(|job| job.query.clone()).collect();
+    let read_sets: Vec<_> = jobs.iter().map(|job| &job.read_set).collect();
+    load_rest::run(connection, transaction, &read_sets).await?;
+    for query in queries {
+        transaction
+            .returned
+            .push_back(connection.run(&query.sql, query.params).await?);
+        transaction.set.force_commit();
+    }
+    for job in jobs {
+        job.work.run(transaction);
+    }
+    Ok(())
+}
+
+pub(super) fn send_replies(jobs: Vec<Job>, result: &Result<(), StoreError>) {
+    for job in jobs {
+        job.work.reply(result.clone());
     }
 }

@@ -203,13 +203,12 @@ fn reindexes_later(migrations: &[Migration], row: &FormatRow) -> bool {
 
 /// Begins a transaction with the lock that every writer takes, and returns the head's format.
 async fn lock(connection: &mut Connection) -> Result<i64, StoreError> {
+    connection.begin().await?;
     if connection.is_postgres() {
-        connection.begin(POSTGRES_TIME_LIMIT).await?;
+        connection.script(POSTGRES_TIME_LIMIT).await?;
         connection
             .run("SELECT 1 FROM head FOR UPDATE", Vec::new())
             .await?;
-    } else {
-        connection.begin("SELECT 1").await?;
     }
     stored_format(connection).await
 }

@@ -54,7 +54,7 @@ impl Store {
         // Both sides then have the tables of `tables.rs`.
         migrations::upgrade(&mut from, &master).await?;
 
-        from.begin("SELECT 1").await?;
+        from.begin().await?;
         if !open::begin_creating(&mut to).await? {
             return Err(OpenError::NotEmpty.into());
         }

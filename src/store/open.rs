@@ -229,13 +229,10 @@ async fn exists(connection: &mut Connection) -> Result<bool, StoreError> {
 /// Begins a transaction, and makes the tables unless they exist. Returns whether it made them, which happens once
 /// however many replicas start together.
 pub(super) async fn begin_creating(connection: &mut Connection) -> Result<bool, StoreError> {
-    connection
-        .begin(if connection.is_postgres() {
-            CREATION_LOCK
-        } else {
-            "SELECT 1"
-        })
-        .await?;
+    connection.begin().await?;
+    if connection.is_postgres() {
+        connection.script(CREATION_LOCK).await?;
+    }
     if exists(connection).await? {
         return Ok(false);
     }

@@ -7,10 +7,8 @@ use tokio::sync::mpsc;
 
 use super::{
     Shared, StoreError,
-    database::Lock,
     intake::{BATCH_JOBS, QUEUED_JOBS, take_ready},
-    job::Job,
-    load_rest,
+    job::{Job, decide, send_replies},
     session::Session,
     sql::within,
 };
@@ -27,21 +25,15 @@ pub(super) fn spawn(shared: Arc<Shared>) -> mpsc::Sender<Job> {
             let mut jobs = vec![first];
             take_ready(&mut jobs, &mut queue, BATCH_JOBS);
             let result = within(TIMEOUT, run(&mut session, &mut jobs)).await;
-            for job in jobs {
-                job.work.reply(result.clone());
-            }
+            send_replies(jobs, &result);
         }
     });
     sender
 }
 
 async fn run(session: &mut Session, jobs: &mut Vec<Job>) -> Result<(), StoreError> {
-    let (mut connection, mut transaction) = session.begin(Lock::NotNeeded, jobs, None).await?;
-    let read_sets: Vec<_> = jobs.iter().map(|job| &job.read_set).collect();
-    load_rest::run(&mut connection, &mut transaction, &read_sets).await?;
-    for job in jobs {
-        job.work.run(&mut transaction);
-    }
+    let (mut connection, mut transaction) = session.begin(jobs, None).await?;
+    decide(&mut connection, &mut transaction, jobs).await?;
     // This fails if a decision had a defect.
     transaction.set.take_changes()?;
     session.connection = Some(connection);

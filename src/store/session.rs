@@ -29,14 +29,16 @@ use crate::{
 const STALE_AFTER: Duration = Duration::from_secs(1);
 /// Lookups go before the transaction's time is known, and allow for this process's clock to be so far ahead of it.
 const CLOCK_MARGIN: Duration = Duration::from_secs(1);
+/// No job joins a batch that has loaded more than this, so that two trips hold little more than one may.
+const JOINABLE_BYTES: usize = 1 << 20;
 
 pub(super) struct Session {
     shared: Arc<Shared>,
     /// It is put back only after a success: dropping it is the rollback.
     pub connection: Option<Connection>,
     pub recent: RecentCalls,
-    /// `None` if it changes nothing, and so need not doubt the clock.
-    clock: Option<ClockWatch>,
+    lock: Lock,
+    clock: ClockWatch,
     last_doubt: Duration,
 }
 
@@ -64,13 +66,17 @@ impl Trip {
         };
         Ok(Self { head, began, found })
     }
+
+    fn bytes(&self) -> usize {
+        self.found.iter().map(|one| one.row.sealed_bytes()).sum()
+    }
 }
 
 impl Session {
     pub fn for_writing(shared: Arc<Shared>, connection: Connection) -> Self {
         Self {
             connection: Some(connection),
-            clock: Some(ClockWatch::default()),
+            lock: Lock::Take,
             ..Self::for_peeking(shared)
         }
     }
@@ -80,7 +86,8 @@ impl Session {
             shared,
             connection: None,
             recent: RecentCalls::default(),
-            clock: None,
+            lock: Lock::NotNeeded,
+            clock: ClockWatch::default(),
             last_doubt: Duration::ZERO,
         }
     }
@@ -88,28 +95,32 @@ impl Session {
     /// Jobs that reach the `queue` during the wait for the lock join the batch.
     pub async fn begin(
         &mut self,
-        lock: Lock,
         jobs: &mut Vec<Job>,
         queue: Option<&mut Jobs>,
     ) -> Result<(Connection, Transaction), StoreError> {
         let guess = self.shared.peers.now() - self.last_doubt - CLOCK_MARGIN;
         let early = self.search(jobs, guess);
-        let (mut connection, first) = self.first_trip(&early, lock).await?;
+        let (mut connection, first) = self.first_trip(&early).await?;
 
         let early_jobs = jobs.len();
-        let joined = queue.map_or(0, |queue| queue.take_ready(jobs, BATCH_JOBS));
-        let late = self.search(&jobs[early_jobs..], guess);
+        if let Some(queue) = queue
+            && first.bytes() <= JOINABLE_BYTES
+        {
+            queue.take_ready(jobs, BATCH_JOBS);
+        }
         let mut second = None;
-        if joined > 0 || first.began.elapsed() > STALE_AFTER {
-            second = Some(Trip::make(&mut connection, &late, Lock::NotNeeded).await?);
+        if jobs.len() > early_jobs || first.began.elapsed() > STALE_AFTER {
+            let late = self.search(&jobs[early_jobs..], guess);
+            let trip = Trip::make(&mut connection, &late, Lock::NotNeeded).await?;
+            second = Some((late, trip));
         }
 
-        let last = second.as_ref().unwrap_or(&first);
-        let mut transaction = self.open(&mut connection, last, lock).await?;
+        let last = second.as_ref().map_or(&first, |(_, trip)| trip);
+        let mut transaction = self.open(&mut connection, last).await?;
         let Transaction { set, vault, .. } = &mut transaction;
         early.put_into(set, first.found, vault)?;
-        if let Some(second) = second {
-            late.put_into(set, second.found, vault)?;
+        if let Some((late, trip)) = second {
+            late.put_into(set, trip.found, vault)?;
         }
         // The clock has jumped, and the windows reach further back than was guessed.
         if set.earliest_now() < guess {
@@ -128,13 +139,9 @@ impl Session {
         wanted.into_search()
     }
 
-    async fn first_trip(
-        &mut self,
-        search: &Search,
-        lock: Lock,
-    ) -> Result<(Connection, Trip), StoreError> {
+    async fn first_trip(&mut self, search: &Search) -> Result<(Connection, Trip), StoreError> {
         if let Some(mut kept) = self.connection.take() {
-            match Trip::make(&mut kept, search, lock).await {
+            match Trip::make(&mut kept, search, self.lock).await {
                 Ok(trip) => return Ok((kept, trip)),
                 // A connection that the server closed while it was idle fails here, before anything has happened.
                 Err(StoreError::Unavailable(_) | StoreError::Rejected(_)) => {}
@@ -142,7 +149,7 @@ impl Session {
             }
         }
         let mut fresh = self.shared.database.connect().await?;
-        let trip = Trip::make(&mut fresh, search, lock).await?;
+        let trip = Trip::make(&mut fresh, search, self.lock).await?;
         Ok((fresh, trip))
     }
 
@@ -151,16 +158,16 @@ impl Session {
         &mut self,
         connection: &mut Connection,
         trip: &Trip,
-        lock: Lock,
     ) -> Result<Transaction, StoreError> {
         let head = &trip.head;
         let database_time = head.get::<Option<i64>>(3)?.map(Time);
         if let Some(time) = database_time {
             self.shared.peers.note_time(time);
         }
-        let (now, clock_doubt) = match &mut self.clock {
-            Some(watch) => present::read(watch, database_time),
-            None => (self.shared.peers.now(), Duration::ZERO),
+        let (now, clock_doubt) = match self.lock {
+            Lock::Take => present::read(&mut self.clock, database_time),
+            // It changes nothing, and so need not doubt the clock.
+            Lock::NotNeeded => (self.shared.peers.now(), Duration::ZERO),
         };
         self.last_doubt = clock_doubt;
         let format = head.get(0)?;
@@ -172,7 +179,7 @@ impl Session {
             let master = MasterKey::load(&self.shared.key_file).map_err(OpenError::from)?;
             vault = Arc::new(keys::open_vault(connection, &master).await?);
             // Without the lock, a newer one may have been read meanwhile.
-            if lock == Lock::Take {
+            if self.lock == Lock::Take {
                 self.shared.vault.store(vault.clone());
             }
         }

@@ -12,7 +12,7 @@ use crate::domain::{call::CallId, seal::Sealed, time::Time};
 pub(super) const PAGE_BYTES: usize = 4 << 20;
 /// Lookups that match more than these fail, since deciding on a part of the matches could miss a repeat. The batch is
 /// then run again one decision at a time.
-pub(super) const MAX_MATCHES: usize = 20_000;
+pub(super) const MAX_MATCHES: usize = 32_768;
 pub(super) const MAX_MATCHED_BYTES: usize = 24 << 20;
 
 /// A value bound to a statement. A null has a type too, since PostgreSQL needs one.

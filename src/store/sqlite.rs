@@ -77,18 +77,6 @@ impl Sqlite {
             .await
     }
 
-    pub async fn begin(&self, then: &'static str) -> Result<Vec<Row>, StoreError> {
-        self.with(|connection| {
-            connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-            connection
-                .prepare_cached(then)?
-                .query_map([], cells)?
-                .map(|row| row.map(Row::Direct))
-                .collect()
-        })
-        .await
-    }
-
     /// Stops once the rows' second columns have `max_bytes`, and says whether it did.
     pub async fn rows(
         &self,

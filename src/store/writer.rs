@@ -10,12 +10,11 @@ use tokio::sync::mpsc;
 
 use super::{
     Outage, QUEUE_WAIT, Shared, Store, StoreError,
-    database::{Connection, Lock},
+    database::Connection,
     flush,
     intake::{self, BATCH_JOBS, Jobs, QUEUED_JOBS, take_ready},
-    job::Job,
-    load_rest, peek,
-    recent::RecentCalls,
+    job::{Job, decide, send_replies},
+    peek,
     session::Session,
     sql::within,
     transaction::{Entry, Transaction},
@@ -135,10 +134,6 @@ impl Writer {
     ) -> Result<(), StoreError> {
         let result = self.try_batch(jobs, queue).await;
         self.failing = result.is_err();
-        if self.failing {
-            // It may have calls that were never committed, and that nothing will ask for.
-            self.session.recent = RecentCalls::default();
-        }
         match result {
             Ok(changed) => {
                 if changed && self.shared.write_failed.swap(false, Ordering::Relaxed) {
@@ -170,7 +165,7 @@ impl Writer {
         jobs: &mut Vec<Job>,
         queue: Option<&mut Jobs>,
     ) -> Result<bool, StoreError> {
-        let begin = self.session.begin(Lock::Take, jobs, queue);
+        let begin = self.session.begin(jobs, queue);
         let (mut connection, mut transaction) = within(BATCH_TIMEOUT, begin).await?;
         let prepare = async {
             decide(&mut connection, &mut transaction, jobs).await?;
@@ -209,27 +204,6 @@ impl Writer {
     }
 }
 
-/// Runs the jobs in order.
-async fn decide(
-    connection: &mut Connection,
-    transaction: &mut Transaction,
-    jobs: &mut [Job],
-) -> Result<(), StoreError> {
-    let queries: Vec<_> = jobs.iter().filter_map(|job| job.query.clone()).collect();
-    let read_sets: Vec<_> = jobs.iter().map(|job| &job.read_set).collect();
-    load_rest::run(connection, transaction, &read_sets).await?;
-    for query in queries {
-        transaction
-            .returned
-            .push_back(connection.run(&query.sql, query.params).await?);
-        transaction.set.force_commit();
-    }
-    for job in jobs {
-        job.work.run(transaction);
-    }
-    Ok(())
-}
-
 async fn commit(connection: &mut Connection, news: &News) -> Result<(), StoreError> {
     if faults::step("store.commit") {
         return Err(Outage::Injected.into());
@@ -244,10 +218,4 @@ async fn commit(connection: &mut Connection, news: &News) -> Result<(), StoreErr
         committed = Err(Outage::Injected.into());
     }
     committed.map_err(|error| StoreError::Uncertain(Box::new(error)))
-}
-
-fn send_replies(jobs: Vec<Job>, result: &Result<(), StoreError>) {
-    for job in jobs {
-        job.work.reply(result.clone());
-    }
 }
