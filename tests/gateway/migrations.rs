@@ -10,26 +10,39 @@ fn fixture(name: &str) -> Vec<u8> {
     fs::read(format!("{FIXTURES}/{name}")).unwrap()
 }
 
-/// A store of format 1 on the database under test, with nothing running, and its calls as the first release showed them.
-fn format_1() -> (App, Json) {
-    let mut app = App::new();
-    let folder = if app.database.is_postgres() {
-        // This fixture was made by `history::write`.
-        app = history::app();
-        app.database
-            .run(&String::from_utf8(fixture("format-1-postgres/store.sql")).unwrap());
-        app.write("checkpoint", fixture("format-1-postgres/checkpoint"));
-        app.advance(2 * HOUR);
-        "format-1-postgres"
+/// A store of this format that `history::write` made on the database under test, with nothing running, and its calls
+/// as its own release showed them.
+fn stored_history(format: i64) -> (App, Json) {
+    let app = history::app();
+    let mut folder = format!("format-{format}");
+    if app.database.is_postgres() {
+        folder += "-postgres";
+        let sql = fixture(&format!("{folder}/store.sql"));
+        app.database.run(&String::from_utf8(sql).unwrap());
     } else {
-        app.write("data/tillkeeper.db", fixture("format-1/store.db"));
-        app.write("checkpoint", fixture("format-1/export/checkpoint"));
-        app.advance(HOUR);
-        "format-1"
-    };
-    app.write("keys.txt", fixture(&format!("{folder}/keys.txt")));
-    assert_eq!(app.database.format(), 1);
+        app.write("data/tillkeeper.db", fixture(&format!("{folder}/store.db")));
+    }
+    for name in ["keys.txt", "checkpoint"] {
+        app.write(name, fixture(&format!("{folder}/{name}")));
+    }
+    app.advance(2 * HOUR);
+    assert_eq!(app.database.format(), format);
     let calls = serde_json::from_slice(&fixture(&format!("{folder}/calls.json"))).unwrap();
+    (app, calls)
+}
+
+/// The same for format 1, whose fixture for SQLite has other calls.
+fn format_1() -> (App, Json) {
+    let app = App::new();
+    if app.database.is_postgres() {
+        return stored_history(1);
+    }
+    app.write("data/tillkeeper.db", fixture("format-1/store.db"));
+    app.write("checkpoint", fixture("format-1/export/checkpoint"));
+    app.write("keys.txt", fixture("format-1/keys.txt"));
+    app.advance(HOUR);
+    assert_eq!(app.database.format(), 1);
+    let calls = serde_json::from_slice(&fixture("format-1/calls.json")).unwrap();
     (app, calls)
 }
 
@@ -244,21 +257,7 @@ fn a_backup_that_was_restored_over_an_upgraded_database_upgrades_again() {
 
 #[test]
 fn a_store_of_format_2_opens_whole() {
-    let mut app = history::app();
-    let folder = if app.database.is_postgres() {
-        app.database
-            .run(&String::from_utf8(fixture("format-2-postgres/store.sql")).unwrap());
-        "format-2-postgres"
-    } else {
-        app.write("data/tillkeeper.db", fixture("format-2/store.db"));
-        "format-2"
-    };
-    for name in ["keys.txt", "checkpoint"] {
-        app.write(name, fixture(&format!("{folder}/{name}")));
-    }
-    let calls = serde_json::from_slice(&fixture(&format!("{folder}/calls.json"))).unwrap();
-    assert_eq!(app.database.format(), 2);
-    app.advance(2 * HOUR);
+    let (mut app, calls) = stored_history(2);
     app.restart();
 
     history::assert_unchanged(&app, &calls);

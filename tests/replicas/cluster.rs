@@ -1,8 +1,6 @@
 //! What replicas share, and how they recover.
 
-use sqlx::{Connection as _, Executor, PgConnection};
-
-use crate::{on_postgres, relay::Relay, support::*};
+use crate::{on_postgres, relay::Relay, support::*, while_locked};
 
 #[test]
 fn a_limit_a_key_and_a_freeze_hold_across_replicas() {
@@ -137,23 +135,6 @@ fn the_end_of_a_send_keeps_what_another_replica_wrote_in_its_call() {
     until("it is woken", || app.parked() == 0);
 }
 
-/// Does something while another connection has the store's lock.
-fn while_locked<T>(app: &App, work: impl FnOnce() -> T) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
-    let mut locker = runtime
-        .block_on(PgConnection::connect(&app.database.url))
-        .unwrap();
-    runtime
-        .block_on(locker.execute("BEGIN; SELECT FROM head FOR UPDATE"))
-        .unwrap();
-    let result = work();
-    runtime.block_on(locker.execute("COMMIT")).unwrap();
-    result
-}
-
 #[test]
 fn facts_are_read_without_the_lock_and_a_repeat_that_joins_a_waiting_batch_is_seen() {
     let app = on_postgres().start();
@@ -167,7 +148,7 @@ fn facts_are_read_without_the_lock_and_a_repeat_that_joins_a_waiting_batch_is_se
         connection
     };
     let waiting = "SELECT pid::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    let [mut new, mut repeat] = while_locked(&app, || {
+    let [mut new, mut repeat] = while_locked(&app, "SELECT FROM head FOR UPDATE", || {
         let new = ask("o-2", 1);
         until("a batch waits", || !app.database.texts(waiting).is_empty());
         let repeat = ask("o-1", 2);

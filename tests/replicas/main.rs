@@ -17,6 +17,8 @@ mod pooler;
 mod relay;
 mod stall;
 
+use sqlx::{Connection as _, Executor, PgConnection};
+
 /// Nothing is running yet.
 fn on_postgres() -> support::App {
     let app = support::App::new();
@@ -25,4 +27,20 @@ fn on_postgres() -> support::App {
         "set TILLKEEPER_TEST_POSTGRES, as in postgres://USER@127.0.0.1/postgres"
     );
     app
+}
+
+/// Does something while another connection holds the lock that this statement takes.
+fn while_locked<T>(app: &support::App, lock: &'static str, work: impl FnOnce() -> T) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let mut locker = runtime
+        .block_on(PgConnection::connect(&app.database.url))
+        .unwrap();
+    runtime.block_on(locker.execute("BEGIN")).unwrap();
+    runtime.block_on(locker.execute(lock)).unwrap();
+    let result = work();
+    runtime.block_on(locker.execute("COMMIT")).unwrap();
+    result
 }

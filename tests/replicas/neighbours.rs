@@ -1,8 +1,16 @@
 //! One replica's files, stall or clock stop no other.
 
-use std::{fs, process::Command, thread};
+use std::{
+    fs,
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
 
 use crate::{on_postgres, stall, support::*};
+
+/// How long the writer gives a batch.
+const BATCH_LIMIT: Duration = Duration::from_secs(15);
 
 /// A second replica, whose files are a copy of the first's with this policy beside them.
 pub fn replica_with(app: &App, policy: &str) -> Process {
@@ -65,6 +73,7 @@ pub fn assert_stall_is_cut_off(app: App) {
     let app = app.with(stall::POLICY).start();
     let stalled = app.spawn(app.command("serve --no-worker"));
     let mut waiting = stall::in_the_middle_of_a_result(&app, &stalled).unwrap();
+    let stopped_at = Instant::now();
 
     app.refund("o-1", 5).send().ok();
     app.admin("freezes", json!({ "agent": "reader" })).ok();
@@ -75,13 +84,14 @@ pub fn assert_stall_is_cut_off(app: App) {
     assert_has(&app.get("/readyz").ok(), "Other replicas have stalled: 1.");
     app.run("doctor").fails("1 replica stalled");
 
+    // A batch's limit runs on the machine's own clock. Past it, the replica gives up on the batch.
+    thread::sleep(BATCH_LIMIT.saturating_sub(stopped_at.elapsed()));
     stalled.signal("CONT");
-    // It had decided nothing, so it starts again, unless the stall has outlasted its patience.
-    let reply = Message::read(&mut waiting.0).unwrap();
-    assert!(
-        ["approval_required", "unavailable"].contains(&&*reply.code()),
-        "{reply}"
-    );
+    Message::read(&mut waiting.0)
+        .unwrap()
+        .is(503, "unavailable");
+    let notes = "SELECT id FROM calls WHERE tool = 'note'";
+    assert_eq!(app.database.texts(notes).len(), 1);
     until("it serves again", || {
         app.refund("o-2", 5)
             .key("k")

@@ -2,9 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use sqlx::{Connection as _, Executor, PgConnection};
-
-use crate::support::*;
+use crate::{support::*, while_locked};
 
 /// Each call of this tool is held, and loads the earlier one on its topic, since it repeats that.
 pub const POLICY: &str = "
@@ -50,20 +48,12 @@ pub fn in_the_middle_of_a_result(app: &App, replica: &Process) -> Option<Connect
     };
     let mut request = Connection::open(&replica.agents);
     // A lock on the table keeps the replica's lookup from running until the replica has been stopped.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
-    let mut locker = runtime
-        .block_on(PgConnection::connect(&app.database.url))
-        .unwrap();
-    runtime
-        .block_on(locker.execute("BEGIN; LOCK TABLE idempotency_keys"))
-        .unwrap();
-    request.write(&note("second").wire());
-    let is_looking_up = waits_for("relation");
-    replica.signal("STOP");
-    runtime.block_on(locker.execute("COMMIT")).unwrap();
+    let is_looking_up = while_locked(app, "LOCK TABLE idempotency_keys", || {
+        request.write(&note("second").wire());
+        let is_waiting = waits_for("relation");
+        replica.signal("STOP");
+        is_waiting
+    });
     let is_stalled = is_looking_up && waits_for("ClientWrite");
     seal_as(format!("substring(sealed FOR length(sealed) - {PADDING})"));
     is_stalled.then_some(request)
