@@ -6,7 +6,7 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from rig import BINARY, Gateway, Rig, Server, row, wrk
+from rig import Gateway, Rig, Server, row, wrk
 from stripe_refund import StripeGateway
 
 SECONDS = 15
@@ -42,21 +42,9 @@ def count(name: str, server: Server, kind: str) -> None:
     server.stop()
     output = server.folder / "callgrind"
     options = "--tool=callgrind -q --instr-atstart=no --compress-strings=no --compress-pos=no"
-    command = [
-        str(shutil.which("valgrind")),
-        *options.split(),
-        f"--callgrind-out-file={output}",
-        BINARY,
-        "serve",
-    ]
-    process = server.rig.start(
-        server.port,
-        [str(shutil.which("taskset")), "-c", "0", *command],
-        cwd=server.folder,
-        env=server.environment,
-    )
+    server.start(str(shutil.which("valgrind")), *options.split(), f"--callgrind-out-file={output}")
     wrk(server.port, kind, 3)
-    control = ["callgrind_control", str(process.pid)]
+    control = ["callgrind_control", str(server.process.pid)]
     subprocess.run([*control, "--instr=on"], check=True, capture_output=True)
     before = server.recorded()
     server.load(kind, SECONDS)
@@ -64,7 +52,7 @@ def count(name: str, server: Server, kind: str) -> None:
     subprocess.run([*control, "--dump"], check=True, capture_output=True)
     counts = tally(output.with_suffix(".1"))
     row(name, *(f"{counts[what] / calls:,.0f}" for what in ("instructions", "allocations", "copies")))
-    process.terminate()
+    server.stop()
 
 
 def counts(rig: Rig) -> None:

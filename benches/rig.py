@@ -18,7 +18,7 @@ from statistics import median
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-BINARY = os.environ.get("TILLKEEPER_BINARY", str(HERE.parent / "target/dist/tillkeeper"))
+BINARY = os.environ.get("TILLKEEPER_BINARY", str(HERE.parent / "target/guided/tillkeeper"))
 SECONDS, ROUNDS = 4, 5
 CUSTOMER = {
     "id": "cus_1",
@@ -31,6 +31,24 @@ CUSTOMER = {
         for n in range(11)
     ],
 }
+
+
+def install_tools() -> None:
+    os.environ["PATH"] += ":/usr/sbin"
+    packages = {
+        "wrk": "wrk",
+        "nginx": "nginx-light",
+        "haproxy": "haproxy",
+        "faketime": "faketime",
+        "valgrind": "valgrind",
+        "/usr/bin/time": "time",
+    }
+    missing = [package for program, package in packages.items() if not shutil.which(program)]
+    missing += [] if list(Path("/usr/lib/postgresql").glob("*/bin/initdb")) else ["postgresql"]
+    if missing:
+        as_root = ["sudo"] if os.geteuid() else []
+        subprocess.run([*as_root, "apt-get", "update", "-qq"], check=True)
+        subprocess.run([*as_root, "apt-get", "install", "-y", "-qq", *missing], check=True)
 
 
 def row(*cells: object) -> None:
@@ -203,9 +221,14 @@ class Server:
         self.folder = rig.folder / str(self.port)
         self.environment = {"TILLKEEPER_LOG": "error", "SHOP_KEY": "sk_bench_0123456789"}
 
-    def start(self, **options: Any) -> None:
-        command = [str(shutil.which("taskset")), "-c", self.cores, self.binary, "serve"]
+    def start(self, *under: str, **options: Any) -> None:
+        """`under` is a command that runs it, such as a profiler."""
+        command = [str(shutil.which("taskset")), "-c", self.cores, *under, self.binary, "serve"]
         self.process = self.rig.start(self.port, command, cwd=self.folder, env=self.environment, **options)
+        self.check_redaction()
+
+    def check_redaction(self) -> None:
+        raise NotImplementedError
 
     def stop(self) -> None:
         self.process.terminate()
@@ -297,5 +320,7 @@ class Gateway(Server):
         (self.folder / "config/tillkeeper.yaml").write_text(json.dumps(config, indent=1))
         self.environment["TILLKEEPER_MASTER_KEY"] = "A" * 43 + "="
         self.start()
+
+    def check_redaction(self) -> None:
         status, body = fetch(self.port, "/shop/customers/c-1", "bot")
         assert (status, json.loads(body)) == (200, {**CUSTOMER, "email": "[REDACTED]", "phone": "[REDACTED]"})

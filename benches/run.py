@@ -5,7 +5,6 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 import time
 import uuid
@@ -19,9 +18,23 @@ from statistics import median
 from books import books
 from build import build
 from counts import counts
+from guided_build import guided_build
 from neighbours import neighbours, tenfold
 from replicas import distant, postgres
-from rig import HERE, ROUNDS, SECONDS, Gateway, Load, Rig, expect, fetch, milliseconds, row, spread, wrk
+from rig import (
+    ROUNDS,
+    SECONDS,
+    Gateway,
+    Load,
+    Rig,
+    expect,
+    fetch,
+    install_tools,
+    milliseconds,
+    row,
+    spread,
+    wrk,
+)
 from space import space
 from stripe_refund import StripeGateway
 from upgrade import upgrade
@@ -243,26 +256,6 @@ def soak(rig: Rig) -> None:
             )
 
 
-def prepare() -> None:
-    os.environ["PATH"] += ":/usr/sbin"
-    packages = {
-        "wrk": "wrk",
-        "nginx": "nginx-light",
-        "haproxy": "haproxy",
-        "faketime": "faketime",
-        "valgrind": "valgrind",
-        "/usr/bin/time": "time",
-    }
-    missing = [package for program, package in packages.items() if not shutil.which(program)]
-    missing += [] if list(Path("/usr/lib/postgresql").glob("*/bin/initdb")) else ["postgresql"]
-    if missing:
-        subprocess.run(
-            [*(["sudo"] if os.geteuid() else []), "apt-get", "install", "-y", "-qq", *missing], check=True
-        )
-    if "TILLKEEPER_BINARY" not in os.environ:
-        subprocess.run(["cargo", "build", "--profile", "dist", "--locked"], cwd=HERE.parent, check=True)
-
-
 def main() -> None:
     parts = {
         part.__name__: part
@@ -294,7 +287,9 @@ def main() -> None:
     chosen = parser.parse_args().parts or list(parts)[:-3]
     if not set(chosen) <= set(parts):
         parser.error(f"a part is one of {', '.join(parts)}")
-    prepare()
+    install_tools()
+    if "TILLKEEPER_BINARY" not in os.environ:
+        guided_build()
     with tempfile.TemporaryFile(buffering=0) as file:
 
         def append() -> None:

@@ -72,15 +72,16 @@ REFUND = {
 class StripeGateway(Server):
     """Only its addresses, its tokens and the source of its key are changed."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, binary: str = BINARY) -> None:
         super().__init__(rig)
+        self.binary = binary
         upstream = rig.nginx(
             1,
             "",
             f"location ~ ^/v1/charges/ch_(?<charge>.+) {{ return 200 '{json.dumps(CHARGE, indent=2)}'; }}"
             f"location = /v1/refunds {{ return 200 '{json.dumps(REFUND, indent=2)}'; }}",
         )
-        subprocess.run([BINARY, "init", self.folder, "--pack", "stripe"], check=True, capture_output=True)
+        subprocess.run([binary, "init", self.folder, "--pack", "stripe"], check=True, capture_output=True)
         file = self.folder / "config/tillkeeper.yaml"
         config = file.read_text()
         for old, new in (
@@ -95,4 +96,6 @@ class StripeGateway(Server):
             config = re.sub(rf'({name}:[^"]*")[0-9a-f]{{64}}', rf"\g<1>{digest}", config)
         file.write_text(config + "secrets: { stripe-key: { env: SHOP_KEY } }\n")
         self.start()
+
+    def check_redaction(self) -> None:
         assert b"zoe@" not in expect(200, fetch(self.port, "/v1/charges/ch_1", "bot"))
