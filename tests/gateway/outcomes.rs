@@ -186,6 +186,29 @@ fn a_late_success_overrides_a_persons_failed_and_raises_an_alarm() {
 }
 
 #[test]
+fn a_late_success_of_an_erased_call_is_counted_and_its_reply_is_not_kept() {
+    let app = without_idempotency().start();
+    let (_connection, id) = stalled(&app);
+    app.advance(60 * SECOND);
+    app.reaches(&id, "outcome_unknown");
+    resolve(&app, &id, "failed").ok();
+    app.run("customer erase c-1 --yes").ok();
+    app.shop.release();
+    app.reaches(&id, "succeeded");
+
+    assert_eq!(app.shop.count(), 1);
+    assert!(
+        app.database
+            .texts("SELECT number || '' FROM results")
+            .is_empty()
+    );
+    let records = app
+        .get(&format!("/v1/audit?call={id}&event=call.succeeded"))
+        .ok();
+    assert_has(&records, "body_sha256");
+}
+
+#[test]
 fn a_try_that_provably_did_not_run_leaves_a_call_approved() {
     let app = without_idempotency().start();
     let id = app.refund("o-1", 240).send().held();

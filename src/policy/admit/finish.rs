@@ -4,7 +4,7 @@ use super::{WorkingSet, changes::EventNote};
 use crate::{
     domain::{
         audit::Details,
-        call::{Call, CallEvent, CallId, State},
+        call::{Call, CallEvent, CallId, Erased, State},
         redact::{Redacted, Redactor},
     },
     policy::Outcome,
@@ -179,10 +179,10 @@ impl WorkingSet {
     }
 
     fn result_note(&self, call: &Call, result: &SendResult) -> EventNote<'static> {
-        let body_bytes = if call.is_plain_read() {
-            0
-        } else {
+        let body_bytes = if keeps_reply(call) {
             RECORDED_BODY_BYTES
+        } else {
+            0
         };
         EventNote {
             comment: Some(result.summary()),
@@ -216,9 +216,14 @@ impl WorkingSet {
             }
         });
         if let SendResult::Answered(reply, _) = result
-            && !call.is_plain_read()
+            && keeps_reply(call)
         {
             self.changes.results.insert(call.id, reply);
         }
     }
+}
+
+/// A late reply can come after its call was erased, and nothing would erase that call again.
+fn keeps_reply(call: &Call) -> bool {
+    !call.is_plain_read() && call.erased != Erased::Details
 }
