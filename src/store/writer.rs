@@ -15,6 +15,7 @@ use super::{
     intake::{self, BATCH_JOBS, Jobs, QUEUED_JOBS, take_ready},
     job::{Job, decide, send_replies},
     peek,
+    recent::RecentCalls,
     session::Session,
     sql::within,
     transaction::{Entry, Transaction},
@@ -134,6 +135,10 @@ impl Writer {
     ) -> Result<(), StoreError> {
         let result = self.try_batch(jobs, queue).await;
         self.failing = result.is_err();
+        if self.failing {
+            // Nothing will ask for calls that were never committed, so they would pile up while a disk is full.
+            self.session.recent = RecentCalls::default();
+        }
         match result {
             Ok(changed) => {
                 if changed && self.shared.write_failed.swap(false, Ordering::Relaxed) {
