@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from rig import HERE, Gateway, Rig, install_tools
+from rig import HERE, Gateway, Rig, missing_packages
 from stripe_refund import StripeGateway
 
 FOLDER = HERE.parent / "target/guided"
@@ -38,7 +38,13 @@ def build(name: str, flag: str) -> Path:
     # With a target named, the flag does not reach build scripts.
     target = ask_rustc("host-tuple")
     command = ["cargo", "build", "--profile", "dist", "--locked", "--target", target]
-    environment = {**os.environ, "CARGO_ENCODED_RUSTFLAGS": flag}
+    environment = {
+        **os.environ,
+        "CARGO_ENCODED_RUSTFLAGS": flag,
+        # Optimising at link time would keep each of the two builds on one core for many minutes.
+        "CARGO_PROFILE_DIST_LTO": "false",
+        "CARGO_PROFILE_DIST_CODEGEN_UNITS": "8",
+    }
     subprocess.run([*command, "--target-dir", FOLDER / name], cwd=HERE.parent, env=environment, check=True)
     return FOLDER / name / target / "dist/tillkeeper"
 
@@ -64,6 +70,8 @@ def exercise(binary: str) -> None:
 
 def guided_build() -> None:
     profdata = merger()
+    if missing := missing_packages("wrk", "nginx-light", "postgresql", "time"):
+        raise SystemExit(f"the loads need these packages of Debian's: {' '.join(missing)}")
     counts, merged = FOLDER / "counts", FOLDER / "counts.profdata"
     counting = build("counting", f"-Cprofile-generate={counts}")
     shutil.rmtree(counts, ignore_errors=True)
@@ -73,5 +81,4 @@ def guided_build() -> None:
 
 
 if __name__ == "__main__":
-    install_tools()
     guided_build()

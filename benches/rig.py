@@ -19,6 +19,8 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 BINARY = os.environ.get("TILLKEEPER_BINARY", str(HERE.parent / "target/guided/tillkeeper"))
+# nginx and haproxy are there.
+os.environ["PATH"] += ":/usr/sbin"
 SECONDS, ROUNDS = 4, 5
 CUSTOMER = {
     "id": "cus_1",
@@ -33,22 +35,11 @@ CUSTOMER = {
 }
 
 
-def install_tools() -> None:
-    os.environ["PATH"] += ":/usr/sbin"
-    packages = {
-        "wrk": "wrk",
-        "nginx": "nginx-light",
-        "haproxy": "haproxy",
-        "faketime": "faketime",
-        "valgrind": "valgrind",
-        "/usr/bin/time": "time",
-    }
-    missing = [package for program, package in packages.items() if not shutil.which(program)]
-    missing += [] if list(Path("/usr/lib/postgresql").glob("*/bin/initdb")) else ["postgresql"]
-    if missing:
-        as_root = ["sudo"] if os.geteuid() else []
-        subprocess.run([*as_root, "apt-get", "update", "-qq"], check=True)
-        subprocess.run([*as_root, "apt-get", "install", "-y", "-qq", *missing], check=True)
+def missing_packages(*packages: str) -> list[str]:
+    """Those of these Debian packages whose program is not there."""
+    path = ":".join([os.environ["PATH"], *map(str, Path("/usr/lib/postgresql").glob("*/bin"))])
+    programs = {"nginx-light": "nginx", "postgresql": "initdb"}
+    return [package for package in packages if not shutil.which(programs.get(package, package), path=path)]
 
 
 def row(*cells: object) -> None:

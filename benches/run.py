@@ -5,6 +5,7 @@ import argparse
 import json
 import os
 import shutil
+import subprocess
 import tempfile
 import time
 import uuid
@@ -29,8 +30,8 @@ from rig import (
     Rig,
     expect,
     fetch,
-    install_tools,
     milliseconds,
+    missing_packages,
     row,
     spread,
     wrk,
@@ -254,6 +255,13 @@ def soak(rig: Rig) -> None:
                 f"{gateway.megabytes('VmRSS'):.0f} MB",
                 f"{gateway.stored('*-wal') / 2**20:.0f} MB",
             )
+
+
+def install_tools() -> None:
+    missing = missing_packages("wrk", "nginx-light", "haproxy", "faketime", "valgrind", "time", "postgresql")
+    if missing:
+        as_root = ["sudo"] if os.geteuid() else []
+        subprocess.run([*as_root, "apt-get", "install", "-y", "-qq", *missing], check=True)
 
 
 def main() -> None:
