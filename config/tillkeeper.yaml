@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=schemas/config.json
-# Relative paths start at this file's folder. Changes apply while the gateway runs, except to `listen`, `store` and `key_file`.
+# Relative paths start at this file's folder. Changes apply while the gateway runs,
+# except to `listen`, `store`, `key_file`, `egress` and the paths under `tls`.
 version: 1
 
 listen:
