@@ -114,6 +114,7 @@ def test_the_recipes_for_the_books(tmp_path, provider, localstripe):
     by_hand = provider.refunds.create({"charge": charge, "amount": 1200})
     edits = f"s#https://api.stripe.com#{localstripe}#; s/:8080/:{agents}/; s/:8081/:{control}/"
     compare, *rest = blocks("docs/recipes.md", "sh")[5:] + blocks("docs/books.md", "sh")
+    rest = [block.replace("audit follow", "audit follow --once") for block in rest]
     [acknowledge] = re.findall("`(tillkeeper reconcile .*)`", (ROOT / "docs/recipes.md").read_text())
     script = f"""
         tillkeeper init gateway --pack stripe
