@@ -20,12 +20,13 @@ def first_release(folder: Path) -> str:
 
 def upgrade(rig: Rig) -> None:
     gateway = Gateway(rig, binary=first_release(rig.folder / "first"))
+    reads = gateway.recorded()
     oldest = {"order": "the-oldest", "amount": 1}
     expect(200, fetch(gateway.port, "/shop/refunds", "bot", oldest))
     gateway.load("hold", 2)
     while gateway.recorded() < CALLS:
         gateway.load("write", 5)
-    paid, waiting = gateway.recorded(), gateway.recorded("pending_approval")
+    paid, waiting = gateway.recorded() - reads, gateway.recorded("pending_approval")
     gateway.stop()
     os.sync()
 
