@@ -206,8 +206,8 @@ class Rig(ExitStack):
 class Server:
     """A gateway's process. Whoever makes one writes its files, and then starts it."""
 
-    def __init__(self, rig: Rig, cores: str = "0") -> None:
-        self.rig, self.cores, self.binary = rig, cores, BINARY
+    def __init__(self, rig: Rig, binary: str, cores: str = "0") -> None:
+        self.rig, self.cores, self.binary = rig, cores, binary
         self.port, self.control = free_port(), free_port()
         self.folder = rig.folder / str(self.port)
         self.environment = {"TILLKEEPER_LOG": "error", "SHOP_KEY": "sk_bench_0123456789"}
@@ -273,8 +273,7 @@ class Gateway(Server):
         settings: dict[str, Any] | None = None,
         binary: str = BINARY,
     ) -> None:
-        super().__init__(rig, "0,1" if store else "0")
-        self.binary = binary
+        super().__init__(rig, binary, "0,1" if store else "0")
         agents = {"bot": {}, "other": {}, **(agents or {})}
         (self.folder / "policies").mkdir(parents=True)
         (self.folder / "config").mkdir()

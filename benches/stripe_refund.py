@@ -73,8 +73,7 @@ class StripeGateway(Server):
     """Only its addresses, its tokens and the source of its key are changed."""
 
     def __init__(self, rig: Rig, binary: str = BINARY) -> None:
-        super().__init__(rig)
-        self.binary = binary
+        super().__init__(rig, binary)
         upstream = rig.nginx(
             1,
             "",
