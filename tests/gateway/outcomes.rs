@@ -23,7 +23,11 @@ fn edit_config(app: &App, from: &str, to: &str) {
 
 /// Sends a refund that the shop sits on, and returns its id.
 fn stalled(app: &App) -> (Connection, String) {
-    app.shop.next_writes([Act::Stall]);
+    stalled_by(app, Act::Stall)
+}
+
+fn stalled_by(app: &App, stall: Act) -> (Connection, String) {
+    app.shop.next_writes([stall]);
     let mut connection = Connection::open(&app.server().agents);
     connection.write(&app.refund("o-1", 5).key("k").wire());
     until("the shop has it", || app.shop.count() == 1);
@@ -188,7 +192,12 @@ fn a_late_success_overrides_a_persons_failed_and_raises_an_alarm() {
 #[test]
 fn a_late_success_of_an_erased_call_is_counted_and_its_reply_is_not_kept() {
     let app = without_idempotency().start();
-    let (_connection, id) = stalled(&app);
+    let late = reply(
+        201,
+        "content-type: application/json\r\nlocation: /customers/c-1/refunds/re-1\r\n",
+        r#"{"id":"re-1","customer":"c-1"}"#,
+    );
+    let (_connection, id) = stalled_by(&app, Act::StallThen(Box::new(late)));
     app.advance(60 * SECOND);
     app.reaches(&id, "outcome_unknown");
     resolve(&app, &id, "failed").ok();
@@ -205,7 +214,9 @@ fn a_late_success_of_an_erased_call_is_counted_and_its_reply_is_not_kept() {
     let records = app
         .get(&format!("/v1/audit?call={id}&event=call.succeeded"))
         .ok();
-    assert_has(&records, "body_sha256");
+    assert_has(&records, "call.succeeded");
+    assert_lacks(&records, "/customers/c-1");
+    assert_lacks(&records, r#""c-1""#);
 }
 
 #[test]

@@ -179,6 +179,11 @@ impl WorkingSet {
     }
 
     fn result_note(&self, call: &Call, result: &SendResult) -> EventNote<'static> {
+        // A late reply can come after its call was erased, and nothing would erase that call again.
+        // Even its `location` header can name the customer.
+        if call.erased == Erased::Details {
+            return EventNote::gateway(Vec::new());
+        }
         let body_bytes = if keeps_reply(call) {
             RECORDED_BODY_BYTES
         } else {
@@ -223,7 +228,6 @@ impl WorkingSet {
     }
 }
 
-/// A late reply can come after its call was erased, and nothing would erase that call again.
 fn keeps_reply(call: &Call) -> bool {
     !call.is_plain_read() && call.erased != Erased::Details
 }
